@@ -1,0 +1,3 @@
+from rayvive.cli.main import main
+
+main()

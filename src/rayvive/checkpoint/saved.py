@@ -1,0 +1,98 @@
+"""What the files of a checkpoint say, as plain data. Nothing here is a default or a guess."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+from rayvive.errors import RayviveError
+from rayvive.spaces import Space
+
+Version = tuple[int, int, int]
+WeightLayout = Literal["named", "listed", "flat"]
+
+FLAT_VECTOR = "flat"
+
+
+def listed_name(index: int) -> str:
+    """The name that we give an entry of an unnamed list of weights."""
+    return f"weight_{index}"
+
+
+@dataclass(frozen=True)
+class Release:
+    """The Ray releases that can have written a file; both ends are included."""
+
+    earliest: Version
+    latest: Version
+
+    def __str__(self) -> str:
+        earliest, latest = (".".join(map(str, version)) for version in (self.earliest, self.latest))
+        return earliest if earliest == latest else f"{earliest} to {latest}"
+
+
+@dataclass(frozen=True)
+class Named:
+    """A class, function or other object in a config, known only by its name. It is never imported."""
+
+    module: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.module}.{self.name}" if self.module else self.name
+
+
+@dataclass(frozen=True, eq=False)
+class SavedFilter:
+    """A MeanStdFilter's statistics, flat and in float64. `std` is as that release computed it."""
+
+    mean: NDArray[Any]
+    std: NDArray[Any]
+    demean: bool
+    destd: bool
+    clip: float | None
+
+
+@dataclass(eq=False)
+class SavedPolicy:
+    """One policy, with the caller's hints laid over the files.
+
+    `weights` are in saved order, without optimizer state. The `listed` layout uses `listed_name`, and the
+    `flat` one has the single key `FLAT_VECTOR`. They are empty where the checkpoint holds none.
+
+    `config` is the trainer's, with this policy's overrides and then the caller's laid over it. It holds
+    plain containers, numbers, text, arrays, spaces and `Named`. `has_config` is false when neither a file
+    nor the caller gave one. `user_settings` is a `config.pkl` that is not an RLlib config.
+
+    `problem` is why this policy cannot be built, where the reader already knows.
+    """
+
+    policy_id: str
+    path: Path
+    release: Release
+    weights: dict[str, NDArray[Any]]
+    weight_layout: WeightLayout = "named"
+    config: dict[str, Any] = field(default_factory=dict)
+    has_config: bool = False
+    user_settings: dict[str, Any] = field(default_factory=dict)
+    algorithm: str | None = None
+    policy_class: Named | None = None
+    observation_space: Space | None = None
+    action_space: Space | None = None
+    filter: SavedFilter | None = None
+    problem: RayviveError | None = None
+
+
+@dataclass(eq=False)
+class SavedAgent:
+    """`path` is the checkpoint that was chosen; `notes` tell the user of such choices."""
+
+    path: Path
+    release: Release
+    policies: dict[str, SavedPolicy]
+    iteration: int | None = None
+    files: tuple[Path, ...] = ()
+    notes: tuple[str, ...] = ()

@@ -1,0 +1,97 @@
+"""ONNX graphs as plain data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+OPSET = 17
+
+OBS = "obs"
+PREV_ACTION = "prev_action"
+PREV_REWARD = "prev_reward"
+LOGITS = "logits"
+VALUE = "value"
+
+
+def state_in(index: int) -> str:
+    return f"state_in_{index}"
+
+
+def state_out(index: int) -> str:
+    return f"state_out_{index}"
+
+
+@dataclass(frozen=True)
+class Node:
+    """One operator of ONNX's default domain. Attributes are numbers, text, lists of those, or arrays."""
+
+    op: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output. `shape` leaves out the batch axis, which comes first and is dynamic."""
+
+    shape: tuple[int, ...]
+    dtype: str = "float32"
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Nodes in running order, with no loops or branches.
+
+    `weights` are trainable, and have the checkpoint's names and shapes. `constants` are all other arrays.
+    """
+
+    nodes: tuple[Node, ...]
+    inputs: Mapping[str, Port]
+    outputs: Mapping[str, Port]
+    weights: Mapping[str, Array]
+    constants: Mapping[str, Array]
+    opset: int = OPSET
+
+    def pruned(self, outputs: Iterable[str] | None = None) -> Self:
+        """Only what `outputs` (by default, all) depend on. Inputs stay."""
+        kept = {name: self.outputs[name] for name in (self.outputs if outputs is None else outputs)}
+        needed, nodes = set(kept), []
+        for node in reversed(self.nodes):
+            if needed.intersection(node.outputs):
+                nodes.append(node)
+                needed.update(name for name in node.inputs if name)
+        return replace(
+            self,
+            nodes=tuple(reversed(nodes)),
+            outputs=kept,
+            weights={name: array for name, array in self.weights.items() if name in needed},
+            constants={name: array for name, array in self.constants.items() if name in needed},
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class StepGraph(Graph):
+    """One step of a policy's network. Every port is float32.
+
+    | Port | Shape after the batch axis | Present |
+    |---|---|---|
+    | `obs` | (n,): preprocessed, filtered, flattened row-major | always |
+    | `prev_action` | (a,): the action's raw vector, a Discrete as its index | if the network reads it |
+    | `prev_reward` | () | if the network reads it |
+    | `state_in_i`, `state_out_i` | that of `initial_state[i]` | in the old model's order |
+    | `logits` | (l,) | always |
+    | `value` | () | if the policy has a value function |
+
+    `memory_states` are the states that hold a window of past rows, the newest last: the graph shifts
+    the window itself, where the old API returned only the new row.
+    """
+
+    initial_state: tuple[Array, ...] = ()
+    memory_states: tuple[int, ...] = ()

@@ -1,0 +1,90 @@
+"""Everything that defines how one policy acts, as plain data that can be pickled and stored."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from rayvive.graph.model import Array, StepGraph
+from rayvive.spaces import Space
+
+Distribution = Literal["default", "q_values", "deterministic", "squashed_gaussian", "beta"]
+Scaling = Literal["none", "clip", "unsquash"]
+
+
+@dataclass(frozen=True)
+class PixelPreprocessing:
+    """What old releases did to a Box of shape (210, 160, 3): crop, resize to `dim`, scale."""
+
+    dim: int
+    grayscale: bool
+    zero_mean: bool
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """How a release made a network's input of an observation. A Discrete is always one-hot.
+
+    `ram_scaling` is (offset, divisor), for each Box of shape (128,), which was taken for Atari's RAM.
+    """
+
+    one_hot_multi_discrete: bool = False
+    ram_scaling: tuple[float, float] | None = None
+    pixels: PixelPreprocessing | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class ObservationFilter:
+    """A frozen MeanStdFilter: clip((x - mean) / divisor), on the flat preprocessed input, in float64."""
+
+    mean: Array
+    divisor: Array
+    clip: float | None = None
+
+
+@dataclass(frozen=True)
+class ActionRule:
+    """How logits become an action.
+
+    | `distribution` | Logits | Greedy raw action |
+    |---|---|---|
+    | `default` | for each leaf in order: scores (Discrete, MultiDiscrete, integer Box), or means and then
+      log standard deviations (Box) | argmax, or the mean |
+    | `q_values` | one for each action | argmax; exploring is uniform with probability `epsilon` |
+    | `deterministic` | the action itself | the logits; exploring adds Gaussian `noise_stddev` |
+    | `squashed_gaussian` | means, then log standard deviations | tanh(mean), in [-1, 1] |
+    | `beta` | both concentrations, before softplus | the mean, in [0, 1] |
+
+    `scaling` then makes the environment's action of each Box: `clip` to its bounds, or `unsquash` from
+    [-1, 1] to them. `scaled_by_environment` marks releases whose `compute_action` returned the raw action
+    and left the scaling to a wrapper. `categorical_integer_box` is false where a release treated an
+    integer Box like any other.
+    """
+
+    distribution: Distribution = "default"
+    scaling: Scaling = "none"
+    scaled_by_environment: bool = False
+    categorical_integer_box: bool = False
+    epsilon: float = 0.0
+    noise_stddev: float = 0.0
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a policy came from, for people to read. None means that the files do not say."""
+
+    release: str | None = None
+    algorithm: str | None = None
+    framework: str | None = None
+    network: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class PolicySpec:
+    observation_space: Space
+    action_space: Space
+    graph: StepGraph
+    preprocessing: Preprocessing = field(default_factory=Preprocessing)
+    filter: ObservationFilter | None = None
+    action_rule: ActionRule = field(default_factory=ActionRule)
+    origin: Origin = field(default_factory=Origin)

@@ -1,0 +1,35 @@
+"""Observation and action spaces as plain data, so that acting never has to import gymnasium."""
+
+from rayvive.spaces.gym_bridge import from_gym, to_gymnasium
+from rayvive.spaces.json_form import from_json, to_json
+from rayvive.spaces.kinds import (
+    Box,
+    Dict,
+    Discrete,
+    Leaf,
+    MultiBinary,
+    MultiDiscrete,
+    Space,
+    Tuple,
+    leaves,
+    nest,
+    vector_size,
+)
+
+__all__ = [
+    "Box",
+    "Dict",
+    "Discrete",
+    "Leaf",
+    "MultiBinary",
+    "MultiDiscrete",
+    "Space",
+    "Tuple",
+    "from_gym",
+    "from_json",
+    "leaves",
+    "nest",
+    "to_gymnasium",
+    "to_json",
+    "vector_size",
+]

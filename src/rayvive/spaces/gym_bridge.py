@@ -1,0 +1,68 @@
+"""To and from the space objects of gymnasium and of the old gym."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rayvive.errors import RayviveError
+from rayvive.spaces.kinds import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
+
+if TYPE_CHECKING:
+    import gymnasium
+
+
+def from_gym(space: Any) -> Space:
+    """Read a gym or gymnasium space by its class names, so that neither has to be imported."""
+    if isinstance(space, Space):
+        return space
+    kinds = {cls.__name__ for cls in type(space).__mro__}
+    if np.any(getattr(space, "start", 0)):
+        raise RayviveError(f"{space} does not start at 0, which RLlib did not support. Leave out `start`.")
+    if "Box" in kinds:
+        return Box(space.shape, space.low, space.high, space.dtype)
+    if "Discrete" in kinds:
+        return Discrete(int(space.n))
+    if "MultiDiscrete" in kinds and np.ndim(space.nvec) == 1:
+        return MultiDiscrete(tuple(int(n) for n in space.nvec))
+    if "MultiBinary" in kinds:
+        return MultiBinary(tuple(int(n) for n in space.shape))
+    if "Tuple" in kinds:
+        return Tuple(tuple(from_gym(member) for member in space.spaces))
+    if "Dict" in kinds:
+        return Dict(tuple((key, from_gym(member)) for key, member in space.spaces.items()))
+    raise RayviveError(
+        f"{space!r} is not a supported space. Use a gymnasium Box, Discrete, one-dimensional "
+        "MultiDiscrete, MultiBinary, Tuple or Dict."
+    )
+
+
+def to_gymnasium(space: Space) -> gymnasium.Space[Any]:
+    """A Box whose bounds are not known gets the widest that its dtype allows."""
+    from gymnasium import spaces
+
+    if isinstance(space, Box):
+        low, high = (_cast_bound(bound, space.dtype) for bound in space.bounds())
+        return spaces.Box(low, high, space.shape, space.dtype.type)
+    if isinstance(space, Discrete):
+        return spaces.Discrete(space.n)
+    if isinstance(space, MultiDiscrete):
+        return spaces.MultiDiscrete(list(space.nvec))
+    if isinstance(space, MultiBinary):
+        return spaces.MultiBinary(space.shape[0] if len(space.shape) == 1 else space.shape)
+    if isinstance(space, Tuple):
+        return spaces.Tuple([to_gymnasium(member) for member in space.spaces])
+    # gymnasium sorts a plain dict's keys, and keeps the order of an OrderedDict.
+    members: dict[Any, Any] = OrderedDict((key, to_gymnasium(member)) for key, member in space.items)
+    return spaces.Dict(members)
+
+
+def _cast_bound(bound: Any, dtype: np.dtype[Any]) -> Any:
+    if dtype.kind == "f":
+        return np.array(bound, dtype=dtype)
+    lowest, highest = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    cast = np.array(np.where((bound > lowest) & (bound < highest), bound, 0), dtype=dtype)
+    cast[bound <= lowest], cast[bound >= highest] = lowest, highest
+    return cast

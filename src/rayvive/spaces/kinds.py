@@ -1,0 +1,193 @@
+"""The six kinds of space. `str(space)` is the text form that the command line accepts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from rayvive.errors import RayviveError
+
+MAX_ELEMENTS = 2**24
+MAX_AXES = 8
+MAX_DEPTH = 32
+
+
+def _check_shape(shape: tuple[int, ...]) -> None:
+    if len(shape) > MAX_AXES or any(n < 1 for n in shape) or math.prod(shape) > MAX_ELEMENTS:
+        raise RayviveError(
+            f"A space of shape {shape[: MAX_AXES + 1]} is not usable: it must have 1 to {MAX_ELEMENTS:,} "
+            f"elements on at most {MAX_AXES} axes."
+        )
+
+
+def _compact_bound(bound: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.float64]:
+    array = np.asarray(bound, dtype=np.float64)
+    if array.ndim and array.size != math.prod(shape):
+        raise RayviveError(f"A Box of shape {shape} cannot have a bound of shape {array.shape}.")
+    if np.isnan(array).any():
+        raise RayviveError("A Box cannot have NaN as a bound.")
+    return np.array(array.flat[0]) if (array == array.flat[0]).all() else array.reshape(shape)
+
+
+class Box:
+    """`low` and `high` are None where no file gave them, and have no axes where they are uniform."""
+
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        low: ArrayLike | None = None,
+        high: ArrayLike | None = None,
+        dtype: DTypeLike = "float32",
+    ) -> None:
+        self.shape = tuple(int(n) for n in shape)
+        _check_shape(self.shape)
+        self.dtype: np.dtype[Any] = np.dtype(dtype)
+        if self.dtype.kind not in "fiub":
+            raise RayviveError(f"A Box of dtype {self.dtype} is not usable: it must hold numbers.")
+        self.low: NDArray[np.float64] | None = None
+        self.high: NDArray[np.float64] | None = None
+        if low is not None and high is not None:
+            self.low, self.high = (self._rounded(_compact_bound(b, self.shape)) for b in (low, high))
+            if (self.low > self.high).any():
+                raise RayviveError(f"{self} is not usable: its lower bound is above its upper bound.")
+
+    def _rounded(self, bound: NDArray[np.float64]) -> NDArray[np.float64]:
+        with np.errstate(over="ignore"):
+            return bound.astype(self.dtype).astype(np.float64) if self.dtype.kind == "f" else bound
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def has_bounds(self) -> bool:
+        return self.low is not None
+
+    def bounds(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Both bounds at the Box's shape; infinite where they are not known."""
+        low, high = (-np.inf, np.inf) if self.low is None or self.high is None else (self.low, self.high)
+        return np.broadcast_to(low, self.shape), np.broadcast_to(high, self.shape)
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Box)
+            and (self.shape, self.dtype, self.has_bounds) == (other.shape, other.dtype, other.has_bounds)
+            and all(np.array_equal(a, b) for a, b in zip(self.bounds(), other.bounds(), strict=True))
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.shape, self.dtype))
+
+    def __repr__(self) -> str:
+        if self.low is None or self.high is None:
+            return f"Box{self.shape}"
+        return f"Box({self._show(self.low)}, {self._show(self.high)}, {self.shape}, {self.dtype})"
+
+    def _show(self, bound: NDArray[np.float64]) -> str:
+        shown = bound.astype(self.dtype) if self.dtype.kind == "f" else bound
+        numbers = [str(number) for number in shown.flat[:32]] + ["..."] * (bound.size > 32)
+        return f"[{', '.join(numbers)}]" if bound.ndim else numbers[0]
+
+
+@dataclass(frozen=True, repr=False)
+class Discrete:
+    n: int
+    shape = ()
+    size = 1
+    dtype = np.dtype(np.int64)
+
+    def __post_init__(self) -> None:
+        _check_shape((self.n,))
+
+    def __repr__(self) -> str:
+        return f"Discrete({self.n})"
+
+
+@dataclass(frozen=True, repr=False)
+class MultiDiscrete:
+    nvec: tuple[int, ...]
+    dtype = np.dtype(np.int64)
+
+    def __post_init__(self) -> None:
+        _check_shape(self.shape)
+        if min(self.nvec) < 1:
+            raise RayviveError(f"{self} is not usable: each entry must be 1 or more.")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.nvec),)
+
+    @property
+    def size(self) -> int:
+        return len(self.nvec)
+
+    def __repr__(self) -> str:
+        return f"MultiDiscrete({list(self.nvec)})"
+
+
+@dataclass(frozen=True, repr=False)
+class MultiBinary:
+    shape: tuple[int, ...]
+    dtype = np.dtype(np.int8)
+
+    def __post_init__(self) -> None:
+        _check_shape(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __repr__(self) -> str:
+        return f"MultiBinary({self.shape[0] if len(self.shape) == 1 else list(self.shape)})"
+
+
+@dataclass(frozen=True, repr=False)
+class Tuple:
+    spaces: tuple[Space, ...]
+
+    def __repr__(self) -> str:
+        return f"Tuple({', '.join(map(repr, self.spaces))})"
+
+
+@dataclass(frozen=True, repr=False)
+class Dict:
+    """Members are flattened in the order of `items`."""
+
+    items: tuple[tuple[str | int, Space], ...]
+
+    def __repr__(self) -> str:
+        members = (f"{key!r}: {space!r}" for key, space in self.items)
+        return f"Dict({', '.join(members)})"
+
+
+Leaf = Box | Discrete | MultiDiscrete | MultiBinary
+Space = Leaf | Tuple | Dict
+LeafPath = tuple[str | int, ...]
+
+
+def leaves(space: Space, path: LeafPath = ()) -> Iterator[tuple[LeafPath, Leaf]]:
+    """Each innermost space with the keys that lead to it, in flattening order."""
+    if isinstance(space, Tuple | Dict):
+        for key, member in space.items if isinstance(space, Dict) else enumerate(space.spaces):
+            yield from leaves(member, (*path, key))
+    else:
+        yield path, space
+
+
+def nest(space: Space, values: Iterator[Any]) -> Any:
+    """Arrange one value for each leaf, given in flattening order, as `space` nests them."""
+    if isinstance(space, Tuple):
+        return tuple(nest(member, values) for member in space.spaces)
+    if isinstance(space, Dict):
+        return {key: nest(member, values) for key, member in space.items}
+    return next(values)
+
+
+def vector_size(space: Space) -> int:
+    """The length of a value's *raw vector*: its leaves end to end, a Discrete as its index."""
+    return sum(leaf.size for _, leaf in leaves(space))

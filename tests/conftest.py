@@ -1,0 +1,29 @@
+import importlib.util
+import os
+import shutil
+
+import pytest
+from hypothesis import settings
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    modules = [name for mark in item.iter_markers("needs") for name in mark.args]
+    programs = [name for mark in item.iter_markers("needs_tool") for name in mark.args]
+    missing = [name for name in modules if not _is_installed(name)]
+    missing += [name for name in programs if shutil.which(name) is None]
+    if missing:
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop(f"not installed: {', '.join(missing)}")
+
+
+def _is_installed(module):
+    try:
+        return importlib.util.find_spec(module) is not None
+    except (ImportError, ValueError):
+        return False
