@@ -1,0 +1,1 @@
+"""Build the model that RLlib's catalog would have built."""

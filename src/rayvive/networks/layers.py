@@ -1,0 +1,162 @@
+"""Layers, with their weights named and laid out as TensorFlow or torch saved them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from rayvive.errors import RayviveError
+from rayvive.graph.builder import GraphBuilder
+from rayvive.networks import activations
+from rayvive.networks.activations import Activation
+from rayvive.networks.settings import Settings
+from rayvive.networks.weights import Shape, WeightStore
+
+Framework = Literal["tf", "torch"]
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A value in the graph. `shape` leaves out the batch axis."""
+
+    name: str
+    shape: Shape
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class Layers:
+    """`name` is a layer's: its weights are `name/kernel` and `name/bias`, or `name.weight` and `name.bias`.
+
+    Images are channels-first between `image` and `flatten_image`.
+    """
+
+    def __init__(self, builder: GraphBuilder, weights: WeightStore, framework: Framework) -> None:
+        self._builder = builder
+        self._weights = weights
+        self._is_torch = framework == "torch"
+
+    def activation(self, settings: Settings, key: str, default: str | None = None) -> Activation:
+        """The activation that a setting names; None means linear."""
+        known = activations.TORCH if self._is_torch else activations.TENSORFLOW
+        name = settings.get(key, default)
+        name = "linear" if name is None else name
+        if not isinstance(name, str) or name.lower() not in known:
+            raise settings.invalid(key, f"one of the activations that we reproduce ({', '.join(known)})")
+        return known[name.lower()]
+
+    def activate(self, x: Tensor, activation: Activation | str | None) -> Tensor:
+        """A `str` is one of our own, such as "relu"; read those of a config with `activation`."""
+        if activation is None:
+            return x
+        function = activations.TENSORFLOW[activation] if isinstance(activation, str) else activation
+        return Tensor(function(self._builder, x.name), x.shape)
+
+    def dense(
+        self, x: Tensor, name: str, size: int, activation: Activation | str | None = None, bias: bool = True
+    ) -> Tensor:
+        """`x` may have further leading axes."""
+        take, inputs = self._weights.take, x.shape[-1]
+        if self._is_torch:
+            kernel = self._builder.op("Transpose", take(f"{name}.weight", (size, inputs)), perm=[1, 0])
+        else:
+            kernel = take(f"{name}/kernel", (inputs, size))
+        offset = take(name + (".bias" if self._is_torch else "/bias"), (size,)) if bias else None
+        return self.activate(self.affine(x, kernel, offset, size), activation)
+
+    def slim_dense(
+        self, x: Tensor, name: str, size: int, activation: Activation | str | None = None, bias: bool = True
+    ) -> Tensor:
+        """RLlib's `SlimFC`, for torch."""
+        return self.dense(x, f"{name}._model.0", size, activation, bias)
+
+    def linear_v1(self, x: Tensor, name: str, size: int) -> Tensor:
+        """RLlib's `linear`, whose weights are `w` and `b`."""
+        kernel = self._weights.take(f"{name}/w", (x.size, size))
+        return self.affine(x, kernel, self._weights.take(f"{name}/b", (size,)), size)
+
+    def affine(self, x: Tensor, kernel: str, bias: str | None, size: int) -> Tensor:
+        """`x @ kernel + bias`, of values already in the graph."""
+        if bias is not None and len(x.shape) == 1:
+            return Tensor(self._builder.op("Gemm", x.name, kernel, bias), (size,))
+        product = self._builder.op("MatMul", x.name, kernel)
+        return Tensor(product if bias is None else self._builder.op("Add", product, bias), (*x.shape[:-1], size))
+
+    def layer_norm(self, x: Tensor, name: str, epsilon: float) -> Tensor:
+        """Over the last axis. Keras's default epsilon is 1e-3 and torch's 1e-5."""
+        suffixes = (".weight", ".bias") if self._is_torch else ("/gamma", "/beta")
+        scale, offset = (self._weights.take(name + suffix, x.shape[-1:]) for suffix in suffixes)
+        normal = self._builder.op("LayerNormalization", x.name, scale, offset, axis=-1, epsilon=epsilon)
+        return Tensor(normal, x.shape)
+
+    def image(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        """A flat channels-last image of `shape`, made ready for `conv`."""
+        height, width, channels = shape
+        last = self._builder.reshape(x.name, [-1, height, width, channels])
+        return Tensor(self._builder.op("Transpose", last, perm=[0, 3, 1, 2]), (channels, height, width))
+
+    def conv(
+        self,
+        x: Tensor,
+        name: str,
+        filters: int,
+        kernel: tuple[int, int],
+        stride: tuple[int, int] = (1, 1),
+        padding: Literal["same", "valid"] = "valid",
+        activation: Activation | str | None = None,
+    ) -> Tensor:
+        take, (channels, *sides) = self._weights.take, x.shape
+        if self._is_torch:
+            weight = take(f"{name}.weight", (filters, channels, *kernel))
+        else:
+            saved = take(f"{name}/kernel", (*kernel, channels, filters))
+            weight = self._builder.op("Transpose", saved, perm=[3, 2, 0, 1])
+        bias = take(name + (".bias" if self._is_torch else "/bias"), (filters,))
+        totals = [0, 0]
+        if padding == "same":
+            totals = [(-(-n // s) - 1) * s + k - n for n, k, s in zip(sides, kernel, stride, strict=True)]
+        value = x.name
+        for axis, total in enumerate(totals):
+            if total < 0 and self._is_torch:  # RLlib's torch padding crops where TensorFlow's pads nothing
+                value = self._builder.slice(value, -(total // 2), sides[axis] + total - total // 2, 2 + axis)
+                sides[axis] += total
+        totals = [max(total, 0) for total in totals]
+        result = [(n + p - k) // s + 1 for n, p, k, s in zip(sides, totals, kernel, stride, strict=True)]
+        if min(result) < 1:
+            raise self._weights.mismatch(f"the kernel of {name} is larger than its input, {tuple(sides)}")
+        pads = [total // 2 for total in totals] + [total - total // 2 for total in totals]
+        attributes = {"kernel_shape": list(kernel), "strides": list(stride), "pads": pads}
+        convolved = self._builder.op("Conv", value, weight, bias, **attributes)
+        return self.activate(Tensor(convolved, (filters, *result)), activation)
+
+    def flatten_image(self, x: Tensor) -> Tensor:
+        """In the framework's own order: channels vary fastest in TensorFlow, and slowest in torch."""
+        if self._is_torch or x.size == x.shape[0]:
+            return self.reshape(x, (x.size,))
+        last = self._builder.op("Transpose", x.name, perm=[0, 2, 3, 1])
+        return Tensor(self._builder.reshape(last, [-1, x.size]), (x.size,))
+
+    def reshape(self, x: Tensor, shape: Shape) -> Tensor:
+        if math.prod(shape) != x.size:
+            raise RayviveError(f"A layer of shape {x.shape} cannot be read as {shape}.")
+        return x if shape == x.shape else Tensor(self._builder.reshape(x.name, [-1, *shape]), shape)
+
+    def concat(self, parts: Sequence[Tensor]) -> Tensor:
+        """Flat tensors, end to end."""
+        return Tensor(self._builder.concat([part.name for part in parts]), (sum(p.size for p in parts),))
+
+
+def keras_order(*branches: Sequence[str]) -> list[str]:
+    """The order in which a Keras model lists its layers: the furthest from an output first.
+
+    Each branch names the layers from the input to one output, with "" for a layer without weights.
+    """
+    depths: dict[str, int] = {}
+    for branch in branches:
+        for depth, layer in enumerate(reversed(branch)):
+            depths[layer] = max(depth, depths.get(layer, 0))
+    return sorted(filter(None, depths), key=lambda layer: -depths[layer])

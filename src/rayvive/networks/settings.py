@@ -1,0 +1,86 @@
+"""Typed reading of a saved config, which may hold anything."""
+
+from __future__ import annotations
+
+import math
+import reprlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rayvive.errors import RayviveError
+
+MAX_SIZE = 2**24
+MAX_LAYERS = 256
+
+
+class Settings:
+    """A config or one of its sections. A value of the wrong kind is an error that names its key."""
+
+    def __init__(self, values: Mapping[str, Any], where: str, section: str = "") -> None:
+        self.values = values
+        self._where = where
+        self._section = section
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.values
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self.values.get(key, default)
+
+    def section(self, key: str) -> Settings:
+        values = self.get(key)
+        if values is not None and not isinstance(values, Mapping):
+            raise self.invalid(key, "a dict")
+        return Settings(values or {}, self._where, f"{self._section}{key}.")
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> Settings:
+        return Settings({**defaults, **self.values}, self._where, self._section)
+
+    def replaced(self, **values: Any) -> Settings:
+        return Settings({**self.values, **values}, self._where, self._section)
+
+    def flag(self, key: str, default: bool = False) -> bool:
+        value = self.get(key, default)
+        if value is not None and not isinstance(value, int | np.bool_ | np.integer):
+            raise self.invalid(key, "true or false")
+        return bool(value)
+
+    def integer(self, key: str, default: int | None = None, least: int = 1) -> int:
+        return self.as_size(key, self.get(key, default), least)
+
+    def number(self, key: str, default: float | None = None) -> float:
+        value = self.get(key, default)
+        if not isinstance(value, int | float | np.integer | np.floating) or not abs(value) < math.inf:
+            raise self.invalid(key, "a finite number")
+        return float(max(min(value, 1e300), -1e300))
+
+    def sizes(self, key: str, default: list[int] | None = None) -> list[int]:
+        """A list of layer sizes; None is the empty list."""
+        return [self.as_size(key, size) for size in self.as_list(key, self.get(key, default))]
+
+    def as_list(self, key: str, value: Any) -> list[Any]:
+        """`value`, found under `key`, as a list."""
+        is_list = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
+        if value is not None and not (is_list and len(value) <= MAX_LAYERS):
+            raise self.invalid(key, f"a list of at most {MAX_LAYERS} entries")
+        return [] if value is None else list(value)
+
+    def as_size(self, key: str, value: Any, least: int = 1) -> int:
+        """`value`, found under `key`, as a whole number."""
+        is_number = isinstance(value, int | float | np.integer | np.floating)
+        if not (is_number and least <= value <= MAX_SIZE and value == int(value)):
+            raise self.invalid(key, f"made of whole numbers from {least} to {MAX_SIZE:,}")
+        return int(value)
+
+    def show(self, key: str) -> str:
+        value = self.get(key)
+        shown = "a huge number" if isinstance(value, int) and abs(value) > 2**64 else reprlib.repr(value)
+        return f"{self._section}{key} = {shown}"
+
+    def invalid(self, key: str, expected: str) -> RayviveError:
+        return RayviveError(
+            f"{self._where} has the setting {self.show(key)}, which must be {expected}. "
+            "Pass the right value with config= (--config FILE)."
+        )

@@ -1,0 +1,211 @@
+"""Strict matching of a network's weights with the saved ones."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rayvive.checkpoint.saved import FLAT_VECTOR, SavedPolicy
+from rayvive.errors import MissingInformation
+from rayvive.graph.builder import GraphBuilder
+from rayvive.graph.model import Array, StepGraph
+
+Shape = tuple[int, ...]
+
+_UNBOUND = np.empty(0, dtype=np.float32)
+# Keras 2.4 and later put a recurrent layer's weights under its cell.
+_KERAS_CELL = re.compile(r"(?<!rnn)/lstm_cell(_\d+)?/")
+
+
+class WeightMismatch(MissingInformation):
+    """The saved weights are not those of the network that the config and the spaces describe.
+
+    `fit` counts the weights that did match: of several failed attempts, the nearest is reported.
+    """
+
+    fit = 0
+
+
+class WeightStore:
+    """A network declares its weights as it is written; `bind` then fills them in, or refuses.
+
+    Names leave out TensorFlow's leading policy id. Where the checkpoint has no names, position decides:
+
+    - a list holds every declared weight, in the order of declaration unless `arrange` changes it;
+    - a flat vector holds, in that order, those that the graph reads or that `keep` names.
+    """
+
+    def __init__(self, saved: SavedPolicy, builder: GraphBuilder, has_policy_scope: bool) -> None:
+        self.layout = saved.weight_layout
+        self._saved = saved
+        self._builder = builder
+        self._names = _short_names(saved, has_policy_scope) if self.layout == "named" else {}
+        self._declared: dict[str, Shape] = {}
+        self._layer_uses: Counter[str] = Counter()
+        self._claimed: set[str] = set()
+        self._claimed_numbers = 0
+        self._ignored: list[str] = []
+        self._kept: list[str] = []
+        self._rest_is_unused = False
+
+    def take(self, name: str, shape: Sequence[int]) -> str:
+        """Declare a weight; returns its value in the graph. One that the graph never reads may be absent."""
+        self._declared[name] = tuple(shape)
+        return self._builder.weight(name, _UNBOUND)
+
+    def unused(self, name: str, shape: Sequence[int] = ()) -> None:
+        """Declare a weight that is saved and that acting does not read, such as a loss coefficient."""
+        self._declared[name] = tuple(shape)
+        self.keep(re.escape(name))
+
+    def keep(self, pattern: str) -> None:
+        """The declared weights that match are in a flat vector even if the graph does not read them."""
+        self._kept.append(pattern)
+
+    def ignore(self, pattern: str) -> None:
+        """Saved weights whose whole name matches are known to be unused."""
+        self._ignored.append(pattern)
+
+    def ignore_rest(self) -> None:
+        """Whatever a list or a flat vector holds after the declared weights is known to be unused."""
+        self._rest_is_unused = True
+
+    def claim(self, names: Iterable[str], numbers: int = 0) -> None:
+        """Saved weights, by their full names, that a captured model took; of a flat vector, `numbers`."""
+        self._claimed.update(names)
+        self._claimed_numbers += numbers
+
+    def arrange(self, layers: Iterable[str]) -> None:
+        """Move these layers' weights (or these weights) behind all others, in this order."""
+        for layer in layers:
+            for name in [n for n in self._declared if n == layer or n.rpartition("/")[0] == layer]:
+                self._declared[name] = self._declared.pop(name)
+
+    def find(self, pattern: str) -> list[str]:
+        """The saved names that match wholly; none where the checkpoint has no names."""
+        return [name for name in self._names if re.fullmatch(pattern, name)]
+
+    def shape_of(self, name: str) -> Shape | None:
+        return self._saved.weights[self._names[name]].shape if name in self._names else None
+
+    def unique(self, layer: str) -> str:
+        """TensorFlow's name for the next layer called `layer`: `fc_1`, then `fc_1_1`, `fc_1_2`."""
+        uses = self._layer_uses[layer]
+        self._layer_uses[layer] += 1
+        return f"{layer}_{uses}" if uses else layer
+
+    def numbered(self, kind: str) -> str:
+        """The next layer that Keras named itself (`dense`, `dense_1`...), wherever its count started."""
+        pattern = re.compile(rf"({re.escape(kind)}(?:_(\d{{1,9}}))?)/.*")
+        unclaimed = (name for name, full in self._names.items() if full not in self._claimed)
+        found = {(int(m[2] or 0), m[1]) for name in unclaimed if (m := pattern.fullmatch(name))}
+        index, fallback = self._layer_uses[kind], self.unique(kind)
+        if index < len(found):
+            return sorted(found)[index][1]
+        return f"{kind}_{max(found)[0] + 1 + index - len(found)}" if found else fallback
+
+    def bind(self, graph: StepGraph) -> StepGraph:
+        """`graph` with the saved arrays, under the checkpoint's names."""
+        read = {name for name in graph.weights if name in self._declared}
+        match = {"named": self._match_names, "listed": self._match_list, "flat": self._match_vector}
+        found = match[self.layout](read)
+        names = {name: found[name][0] for name in read}
+        weights = {name: array for name, array in graph.weights.items() if name not in read}
+        weights.update(
+            (saved_name, np.asarray(array, dtype=np.float32))
+            for name, (saved_name, array) in found.items()
+            if name in read
+        )
+        nodes = tuple(replace(n, inputs=tuple(names.get(x, x) for x in n.inputs)) for n in graph.nodes)
+        return replace(graph, nodes=nodes, weights=weights)
+
+    def _match_names(self, read: set[str]) -> dict[str, tuple[str, Array]]:
+        found, faults = {}, []
+        for name, shape in self._declared.items():
+            actual = self.shape_of(name)
+            if actual == shape:
+                found[name] = (self._names[name], self._saved.weights[self._names[name]])
+            elif actual is not None:
+                faults.append(f"the weight {self._names[name]} has shape {actual}, where {shape} is needed")
+            elif name in read:
+                faults.append(f"the weight {name}, of shape {shape}, is missing")
+        leftovers = [
+            full
+            for name, full in self._names.items()
+            if name not in self._declared and full not in self._claimed and not _matches(name, self._ignored)
+        ]
+        if leftovers:
+            faults.append(f"no part of the network uses the weight {_list_some(leftovers)}")
+        if faults:
+            raise self.mismatch(faults[0], fit=len(found))
+        return found
+
+    def _match_list(self, read: set[str]) -> dict[str, tuple[str, Array]]:
+        entries = [(name, array) for name, array in self._saved.weights.items() if name not in self._claimed]
+        for index, ((name, shape), (saved_name, array)) in enumerate(
+            zip(self._declared.items(), entries, strict=False)
+        ):
+            if array.shape != shape:
+                fault = f"{saved_name} has shape {array.shape}, where {name} needs {shape}"
+                raise self.mismatch(fault, fit=index)
+        extra = len(entries) - len(self._declared)
+        if extra < 0:
+            missing = list(self._declared)[len(entries)]
+            raise self.mismatch(f"the list of weights ends where {missing} is needed", fit=len(entries))
+        if extra and not self._rest_is_unused:
+            leftovers = _list_some([name for name, _ in entries[-extra:]])
+            raise self.mismatch(f"no part of the network uses {leftovers}", fit=len(self._declared))
+        return dict(zip(self._declared, entries, strict=False))
+
+    def _match_vector(self, read: set[str]) -> dict[str, tuple[str, Array]]:
+        vector, start = self._saved.weights[FLAT_VECTOR], self._claimed_numbers
+        present = {n: shape for n, shape in self._declared.items() if n in read or _matches(n, self._kept)}
+        needed = start + sum(math.prod(shape) for shape in present.values())
+        if needed > vector.size or (needed < vector.size and not self._rest_is_unused):
+            fault = f"the weights are one vector of {vector.size:,} numbers, where {needed:,} are needed"
+            raise self.mismatch(fault, fit=-abs(needed - vector.size))
+        found = {}
+        for name, shape in present.items():
+            found[name] = (name, vector[start : start + math.prod(shape)].reshape(shape))
+            start += math.prod(shape)
+        return found
+
+    def mismatch(self, fault: str, fit: int = 0) -> WeightMismatch:
+        saved = self._saved
+        error = WeightMismatch(
+            f"{saved.path}: policy {saved.policy_id!r} does not fit its config and spaces: {fault}. "
+            f"It was read with observation space {saved.observation_space} and action space "
+            f"{saved.action_space}. Pass the settings that it was trained with as config= (--config FILE), "
+            "or its spaces as observation_space= and action_space= (--observation-space, --action-space). "
+            "If those are right, the file is damaged: get a fresh copy."
+        )
+        error.fit = fit
+        return error
+
+
+def _short_names(saved: SavedPolicy, has_policy_scope: bool) -> dict[str, str]:
+    if not has_policy_scope:
+        return {name: name for name in saved.weights}
+    # The scope is the id that the policy had in training, which a renamed folder no longer shows.
+    scopes = Counter(name.partition("/")[0] for name in saved.weights if "/" in name)
+    scope = f"{saved.policy_id}/"
+    if scopes and not any(name.startswith(scope) for name in saved.weights):
+        scope = f"{scopes.most_common(1)[0][0]}/"
+    names: dict[str, str] = {}
+    for name in saved.weights:
+        short = _KERAS_CELL.sub("/", name.removeprefix(scope))
+        names[f"{name} (again)" if short in names else short] = name
+    return names
+
+
+def _matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(re.fullmatch(pattern, name) for pattern in patterns)
+
+
+def _list_some(names: Sequence[str]) -> str:
+    return names[0] + (f" or {len(names) - 1} more" if len(names) > 1 else "")
