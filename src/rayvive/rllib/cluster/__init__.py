@@ -1,0 +1,1 @@
+"""Files for Ray's cluster launcher: writing one, and finding the faults of any."""
