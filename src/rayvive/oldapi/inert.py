@@ -1,0 +1,72 @@
+"""Placeholders for names that a file imports but its model does not need, such as trainers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from rayvive.errors import RayviveError
+
+_tolerated = ContextVar("tolerated", default=False)
+
+
+@contextmanager
+def tolerated() -> Iterator[None]:
+    """Within this, using a placeholder does nothing: a model file's top level starts no training."""
+    token = _tolerated.set(True)
+    try:
+        yield
+    finally:
+        _tolerated.reset(token)
+
+
+class InertBase:
+    """What a class that names a placeholder as its base really derives from."""
+
+    stands_for: Inert
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+
+class Inert:
+    """Can be imported, subclassed and named in annotations. Any real use raises `reason`."""
+
+    def __init__(self, name: str, reason: RayviveError) -> None:
+        self._name = name
+        self.reason = reason
+
+    def _use(self, *args: Any, **kwargs: Any) -> Inert:
+        if not _tolerated.get():
+            raise self.reason
+        return self
+
+    __call__ = __setitem__ = __add__ = __radd__ = _use
+
+    def __getattr__(self, name: str) -> Inert:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return Inert(f"{self._name}.{name}", self.reason)
+
+    def __getitem__(self, key: object) -> Inert:
+        return self
+
+    def __or__(self, other: object) -> Inert:
+        return self
+
+    __ror__ = __or__
+
+    def __iter__(self) -> Iterator[Any]:
+        self._use()
+        return iter(())
+
+    def __bool__(self) -> bool:
+        return False
+
+    def __mro_entries__(self, bases: tuple[Any, ...]) -> tuple[type]:
+        return (type(self._name.rpartition(".")[2], (InertBase,), {"stands_for": self}),)
+
+    def __repr__(self) -> str:
+        return f"<{self._name}, which has no stand-in>"

@@ -1,0 +1,1 @@
+"""Stand-ins for the TensorFlow half of the old API."""

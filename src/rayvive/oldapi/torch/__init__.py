@@ -1,0 +1,1 @@
+"""Stand-ins for the torch half of the old API."""
