@@ -10,7 +10,7 @@ smoke: $(PYTHON)
 	$(PYTHON) -m rayvive smoke agents
 
 test: $(PYTHON)
-	$(PYTHON) -m pytest -n 2 -m "not system" $(PYTEST_ARGS)
+	$(PYTHON) -m pytest -n 2 --dist loadgroup -m "not system" $(PYTEST_ARGS)
 
 lint: $(PYTHON)
 	$(PYTHON) -m ruff check .

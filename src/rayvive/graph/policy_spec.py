@@ -14,11 +14,16 @@ Scaling = Literal["none", "clip", "unsquash"]
 
 @dataclass(frozen=True)
 class PixelPreprocessing:
-    """What old releases did to a Box of shape (210, 160, 3): crop, resize to `dim`, scale."""
+    """What old releases did to a Box of shape (210, 160, 3): crop, resize to `dim`, scale.
+
+    `area` resizes by averaging instead of bilinearly. With `is_uint8`, resizing rounds and subtracting wraps.
+    """
 
     dim: int
     grayscale: bool
     zero_mean: bool
+    area: bool = False
+    is_uint8: bool = True
 
 
 @dataclass(frozen=True)
@@ -26,11 +31,13 @@ class Preprocessing:
     """How a release made a network's input of an observation. A Discrete is always one-hot.
 
     `ram_scaling` is (offset, divisor), for each Box of shape (128,), which was taken for Atari's RAM.
+    With `ram_wraps`, the offset was subtracted in the Box's own dtype, so that uint8 wrapped around.
     """
 
     one_hot_multi_discrete: bool = False
     ram_scaling: tuple[float, float] | None = None
     pixels: PixelPreprocessing | None = None
+    ram_wraps: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +65,7 @@ class ActionRule:
     `scaling` then makes the environment's action of each Box: `clip` to its bounds, or `unsquash` from
     [-1, 1] to them. `scaled_by_environment` marks releases whose `compute_action` returned the raw action
     and left the scaling to a wrapper. `categorical_integer_box` is false where a release treated an
-    integer Box like any other.
+    integer Box like any other. A squashed Gaussian clips its log standard deviations to `log_std_range`.
     """
 
     distribution: Distribution = "default"
@@ -67,6 +74,7 @@ class ActionRule:
     categorical_integer_box: bool = False
     epsilon: float = 0.0
     noise_stddev: float = 0.0
+    log_std_range: tuple[float, float] = (-20.0, 2.0)
 
 
 @dataclass(frozen=True)

@@ -191,3 +191,8 @@ def nest(space: Space, values: Iterator[Any]) -> Any:
 def vector_size(space: Space) -> int:
     """The length of a value's *raw vector*: its leaves end to end, a Discrete as its index."""
     return sum(leaf.size for _, leaf in leaves(space))
+
+
+def leaf_name(prefix: str, path: LeafPath) -> str:
+    """What recordings and exports call a leaf: `obs`, or `obs/position/0`."""
+    return "/".join([prefix, *map(str, path)])

@@ -1,0 +1,34 @@
+"""`rayvive export`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rayvive.cli.hints import load_options
+from rayvive.errors import printable
+
+
+@click.command("export")
+@click.argument("path")
+@click.option("-o", "--output", metavar="FILE.onnx", required=True, type=click.Path(path_type=Path))
+@click.option("--policy", "policy_id", metavar="ID", help="Which policy, if several can act.")
+@load_options
+def command(path: str, output: Path, policy_id: str | None, hints: dict[str, Any]) -> None:
+    """Write one ONNX file, from raw observation to greedy action.
+
+    \b
+    Example:
+      rayvive export agents/overcooked_lstm_085/agent -o agent.onnx
+    """
+    from rayvive.loading import load
+    from rayvive.runtime.export import export_policy
+
+    graph = export_policy(load(path, **hints).policy(policy_id).spec, output)
+    click.echo(printable(f"Wrote {output}"))
+    for direction, ports in (("in ", graph.inputs), ("out", graph.outputs)):
+        for name, port in ports.items():
+            shape = ", ".join(["batch", *map(str, port.shape)])
+            click.echo(printable(f"  {direction} {name}: {port.dtype} [{shape}]"))

@@ -1,0 +1,97 @@
+"""From an observation's raw vector to a network's input: the old preprocessors and the filter."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from rayvive.graph.builder import GraphBuilder, int64s
+from rayvive.graph.policy_spec import ObservationFilter, Preprocessing
+from rayvive.spaces import Box, Dict, Discrete, Leaf, MultiDiscrete, Space, Tuple, leaves
+
+ATARI_SCREEN = (210, 160, 3)
+ATARI_RAM = (128,)
+
+
+def input_shape(space: Space, preprocessing: Preprocessing) -> tuple[int, ...]:
+    """The shape that the old model was given. A step graph reads it flattened."""
+    if isinstance(space, Tuple | Dict):
+        return (sum(math.prod(input_shape(leaf, preprocessing)) for _, leaf in leaves(space)),)
+    if categories := _categories(space, preprocessing):
+        return (sum(categories),)
+    if preprocessing.pixels and space.shape == ATARI_SCREEN:
+        pixels = preprocessing.pixels
+        return (pixels.dim, pixels.dim, 1 if pixels.grayscale else 3)
+    return space.shape
+
+
+def add_preprocessing(
+    builder: GraphBuilder, raw_vector: str, space: Space, preprocessing: Preprocessing, dtype: str = "float32"
+) -> str:
+    """The flat network input, in `dtype` like `raw_vector`; that very name where nothing is to be done."""
+    parts = [leaf for _, leaf in leaves(space)]
+    if not any(_is_atari(leaf, preprocessing) for leaf in parts):
+        return _add_one_hot(builder, raw_vector, parts, preprocessing, dtype)
+    values = builder.split(raw_vector, [leaf.size for leaf in parts])
+    pairs = zip(values, parts, strict=True)
+    return builder.concat([_add_leaf(builder, value, leaf, preprocessing, dtype) for value, leaf in pairs])
+
+
+def add_filter(builder: GraphBuilder, value: str, rule: ObservationFilter) -> str:
+    """`value` is float64: float32 would lose a feature whose spread is small beside its mean."""
+    centred = builder.op("Sub", value, np.asarray(rule.mean, np.float64).ravel())
+    scaled = builder.op("Div", centred, np.asarray(rule.divisor, np.float64).ravel())
+    single = builder.cast(scaled, "float32")
+    return builder.op("Clip", single, -float(rule.clip), float(rule.clip)) if rule.clip else single
+
+
+def _categories(leaf: Leaf, preprocessing: Preprocessing) -> tuple[int, ...]:
+    if isinstance(leaf, Discrete):
+        return (leaf.n,)
+    return leaf.nvec if isinstance(leaf, MultiDiscrete) and preprocessing.one_hot_multi_discrete else ()
+
+
+def _is_atari(leaf: Leaf, preprocessing: Preprocessing) -> bool:
+    if _categories(leaf, preprocessing):
+        return False
+    is_screen = isinstance(leaf, Box) and leaf.shape == ATARI_SCREEN
+    return bool(
+        (preprocessing.pixels and is_screen) or (preprocessing.ram_scaling and leaf.shape == ATARI_RAM)
+    )
+
+
+def _add_leaf(builder: GraphBuilder, value: str, leaf: Leaf, preprocessing: Preprocessing, dtype: str) -> str:
+    if not _is_atari(leaf, preprocessing):
+        return _add_one_hot(builder, value, [leaf], preprocessing, dtype)
+    if preprocessing.ram_scaling and leaf.shape == ATARI_RAM:
+        offset, divisor = (np.array(number, dtype) for number in preprocessing.ram_scaling)
+        shifted = builder.op("Sub", value, offset)
+        if preprocessing.ram_wraps and leaf.dtype == np.uint8:
+            wrapped = builder.op("Add", shifted, np.array(256, dtype))
+            shifted = builder.op("Where", builder.op("Less", value, offset), wrapped, shifted)
+        return builder.op("Div", shifted, divisor)
+    from rayvive.graph.pixels import add_pixel_preprocessing
+
+    assert preprocessing.pixels is not None
+    return add_pixel_preprocessing(builder, value, preprocessing.pixels, dtype)
+
+
+def _add_one_hot(
+    builder: GraphBuilder, value: str, parts: list[Leaf], preprocessing: Preprocessing, dtype: str
+) -> str:
+    """Repeat each index once for each of its categories and compare: four nodes for any space."""
+    if not any(_categories(leaf, preprocessing) for leaf in parts):
+        return value
+    sources: list[int] = []
+    category: list[int] = []  # -1 where the number passes through
+    column = 0
+    for leaf in parts:
+        for count in _categories(leaf, preprocessing) or [0] * leaf.size:
+            sources += [column] * max(count, 1)
+            category += range(count) if count else [-1]
+            column += 1
+    repeated = builder.op("Gather", value, int64s(sources), axis=1)
+    categories = np.array(category, dtype)
+    one_hot = builder.cast(builder.op("Equal", repeated, categories), dtype)
+    return one_hot if min(category) >= 0 else builder.op("Where", categories >= 0, one_hot, repeated)

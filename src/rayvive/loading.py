@@ -1,0 +1,140 @@
+"""`load`: from a path to an agent."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rayvive.errors import MissingDependency, MissingInformation, RayviveError, RayviveWarning
+from rayvive.runtime.agent import Agent
+from rayvive.runtime.policy import Policy
+from rayvive.runtime.stored.finding import converted_folder
+
+if TYPE_CHECKING:
+    from rayvive.checkpoint.saved import SavedAgent, SavedPolicy
+    from rayvive.graph.custom_model import ModelSource
+
+PathLike = str | os.PathLike[str]
+
+
+def load(
+    path: PathLike,
+    model_file: PathLike | None = None,
+    model_class: str | None = None,
+    config: Mapping[str, Any] | PathLike | None = None,
+    observation_space: Any = None,
+    action_space: Any = None,
+    env: Any = None,
+    *,
+    release: str | None = None,
+    algorithm: str | None = None,
+) -> Agent:
+    """Open a checkpoint or a converted agent. The other arguments say what the files may not.
+
+    Args:
+        path: A checkpoint file, any folder above it, an archive of one, or a converted agent.
+        model_file: The Python file with the agent's custom model. It is run; nothing else is.
+        model_class: The class in that file, where the file does not register it.
+        config: A dict or a file, laid over the config that was found. `{}` accepts the release's defaults.
+        observation_space: A gymnasium space or its text form, or a dict of them by policy id.
+        action_space: The same, for actions.
+        env: An environment or a Gym id, to take the spaces from.
+        release: The Ray version that saved the agent, such as "0.8.5".
+        algorithm: The algorithm that trained it, such as "PPO".
+
+    Raises:
+        MissingInformation: The files cannot settle something. The message says what to pass.
+        RayviveError: No policy can be built. If only some cannot, `Agent.policy` raises for those.
+    """
+    hints = {"config": config, "env": env, "release": release, "algorithm": algorithm}
+    hints.update(observation_space=observation_space, action_space=action_space)
+    opened = open_agent(path, model_file, model_class, **hints)
+    for note in opened.notes:
+        warnings.warn(RayviveWarning(note), stacklevel=2)
+    require_acting_policy(opened.agent)
+    return opened.agent
+
+
+@dataclass(frozen=True)
+class OpenedAgent:
+    """An agent none of whose policies need act. `saved` is None for a converted one."""
+
+    agent: Agent
+    saved: SavedAgent | None
+    notes: tuple[str, ...]
+
+
+def open_agent(
+    path: PathLike, model_file: PathLike | None = None, model_class: str | None = None, **hints: Any
+) -> OpenedAgent:
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise RayviveError(f"{path!r} is not a path. Pass a checkpoint file, or a folder above it.")
+    path = Path(os.path.expanduser(path))
+    if folder := converted_folder(path):
+        return _open_converted(folder, model_file=model_file, model_class=model_class, **hints)
+
+    from rayvive.checkpoint.archives import opened
+    from rayvive.checkpoint.hints import Hints
+    from rayvive.checkpoint.reader import read_checkpoint
+
+    with opened(path) as unpacked:
+        if unpacked != path and (folder := converted_folder(unpacked)):
+            return _open_converted(folder, model_file=model_file, model_class=model_class, **hints)
+    saved = read_checkpoint(path, Hints(**hints))
+    return OpenedAgent(build_agent(saved, _model_source(model_file, model_class)), saved, saved.notes)
+
+
+def _open_converted(folder: Path, **hints: Any) -> OpenedAgent:
+    from rayvive.runtime.stored.reading import read_agent
+
+    agent = Agent(read_agent(folder))
+    # An environment is often named for another purpose, such as to be played.
+    unused = [name for name, hint in hints.items() if hint not in (None, {}) and name != "env"]
+    note = f"{folder} is already converted, so these have no effect: {', '.join(unused)}."
+    return OpenedAgent(agent, None, (note,) if unused else ())
+
+
+def _model_source(model_file: PathLike | None, model_class: str | None) -> ModelSource | None:
+    if model_file is None:
+        if model_class is not None:
+            raise RayviveError(
+                "model_class names a class in a model file. Pass model_file (--model-file) too."
+            )
+        return None
+    from rayvive.capture.sources import ModelFile
+
+    return ModelFile(Path(os.path.expanduser(model_file)), model_class)
+
+
+def build_agent(saved: SavedAgent, models: ModelSource | None) -> Agent:
+    """A policy that cannot be built keeps its reason, and does not block the others."""
+    return Agent({policy_id: _build(policy, models) for policy_id, policy in saved.policies.items()})
+
+
+def _build(saved: SavedPolicy, models: ModelSource | None) -> Policy | RayviveError:
+    from rayvive.networks.assemble import build_policy
+
+    try:
+        spec = build_policy(saved, models)
+    except RayviveError as error:
+        return error
+    try:
+        return Policy(spec)
+    except RayviveError as error:
+        return type(error)(f"{saved.path}: policy {saved.policy_id!r}: {error}")
+
+
+def require_acting_policy(agent: Agent) -> None:
+    """Where no policy can act, raise their reasons as the kind that the user can best do something about."""
+    reasons = [reason for reason in agent.policies.values() if isinstance(reason, RayviveError)]
+    if len(reasons) < len(agent.policies):
+        return
+    if len(reasons) == 1:
+        raise reasons[0]
+    kinds = (MissingDependency, MissingInformation)
+    kind = next((kind for kind in kinds if any(isinstance(r, kind) for r in reasons)), RayviveError)
+    raise kind("\n".join(["No policy of this agent can be built.", *(f"- {reason}" for reason in reasons)]))

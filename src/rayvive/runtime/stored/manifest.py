@@ -1,0 +1,83 @@
+"""The manifest's envelope: its name, format version and checksum."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from rayvive._version import __version__
+from rayvive.errors import RayviveError
+
+MANIFEST_NAME = "manifest.json"
+FORMAT = "rayvive-agent"
+FORMAT_VERSION = 1
+MAX_MANIFEST_BYTES = 64 * 2**20
+MAX_GRAPH_BYTES = 2**31 - 1  # protobuf's own limit
+
+
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _checksum(manifest: dict[str, Any]) -> str:
+    """Of the content, so that line ends and indentation may change on the way."""
+    content = {key: value for key, value in manifest.items() if key != "checksum"}
+    return sha256(json.dumps(content, separators=(",", ":")).encode())
+
+
+def manifest_text(policies: dict[str, Any], skipped: dict[str, Any], order: list[str]) -> str:
+    manifest = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "written_by": f"rayvive {__version__}",
+        "policy_ids": order,
+        "policies": policies,
+        "skipped": skipped,
+    }
+    return json.dumps({**manifest, "checksum": _checksum(manifest)}, indent=1, allow_nan=False) + "\n"
+
+
+def damaged(path: Path, cause: str) -> RayviveError:
+    return RayviveError(f"{path}: {cause}. Copy the converted agent again, or convert the checkpoint again.")
+
+
+def read_member(folder: Path, name: str, limit: int) -> bytes:
+    """A file of the agent's own folder; no name or link leads out of it."""
+    path = folder / name
+    try:
+        if Path(name).name != name or path.resolve().parent != folder.resolve():
+            raise damaged(path, "it lies outside the agent's folder")
+        if not path.is_file():
+            raise damaged(path, "the file is missing")
+        if path.stat().st_size > limit:
+            raise damaged(path, f"it is larger than the limit of {limit:,} bytes")
+        data = path.read_bytes()
+    except (OSError, ValueError, RuntimeError) as error:
+        raise damaged(path, f"it cannot be read ({error})") from error
+    if data.startswith(b"version https://git-lfs"):
+        raise RayviveError(f"{path}: this is a Git LFS pointer, not the file. Run `git lfs pull`.")
+    return data
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    path = folder / MANIFEST_NAME
+    try:
+        manifest = json.loads(read_member(folder, MANIFEST_NAME, MAX_MANIFEST_BYTES))
+        if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+            raise damaged(path, "it is not the manifest of a converted agent")
+        checksum = _checksum(manifest)
+    except (ValueError, RecursionError) as error:
+        raise damaged(path, f"it is cut short or is not JSON ({error})") from error
+    version = manifest.get("format_version")
+    if type(version) is not int or version < 1:
+        raise damaged(path, "it has no valid format_version")
+    if version > FORMAT_VERSION:
+        raise RayviveError(
+            f"{path}: its format version {version} is newer than the {FORMAT_VERSION} that rayvive "
+            f"{__version__} reads. Upgrade rayvive."
+        )
+    if manifest.get("checksum") != checksum:
+        raise damaged(path, "it was altered after it was written, for its checksum differs")
+    return manifest
