@@ -45,15 +45,29 @@ class Named:
         return f"{self.module}.{self.name}" if self.module else self.name
 
 
+@dataclass(frozen=True)
+class UnusableSpace:
+    """Stands in a config for a space of a kind that we do not support."""
+
+    reason: str
+
+
 @dataclass(frozen=True, eq=False)
 class SavedFilter:
-    """A MeanStdFilter's statistics, flat and in float64. `std` is as that release computed it."""
+    """A MeanStdFilter: `(x - mean) / (std + epsilon)`. The statistics are flat and in float64.
+
+    Where the preprocessor was off, RLlib kept statistics for each leaf of the space. They are then joined
+    in the order of `leaves`, and the one-hot places of a Discrete or MultiDiscrete leaf pass unchanged.
+    With `keeps_dtype`, the result was cast back to the dtype of the filter's input.
+    """
 
     mean: NDArray[Any]
     std: NDArray[Any]
     demean: bool
     destd: bool
     clip: float | None
+    epsilon: float = 1e-8
+    keeps_dtype: bool = False
 
 
 @dataclass(eq=False)
@@ -61,11 +75,16 @@ class SavedPolicy:
     """One policy, with the caller's hints laid over the files.
 
     `weights` are in saved order, without optimizer state. The `listed` layout uses `listed_name`, and the
-    `flat` one has the single key `FLAT_VECTOR`. They are empty where the checkpoint holds none.
+    `flat` one has the single key `FLAT_VECTOR`. They are empty where the checkpoint holds none. The
+    arrays are read-only views of the file's bytes, and need not be aligned or contiguous.
 
     `config` is the trainer's, with this policy's overrides and then the caller's laid over it. It holds
     plain containers, numbers, text, arrays, spaces and `Named`. `has_config` is false when neither a file
     nor the caller gave one. `user_settings` is a `config.pkl` that is not an RLlib config.
+
+    `algorithm` is set only where the caller or a file states it. `folder_algorithm` is what a Tune folder's
+    name suggests. `traces` are the names of what else was saved (`current_kl_coeff`, `num_target_updates`,
+    the learner's statistics), which tell algorithms apart.
 
     `problem` is why this policy cannot be built, where the reader already knows.
     """
@@ -84,6 +103,8 @@ class SavedPolicy:
     action_space: Space | None = None
     filter: SavedFilter | None = None
     problem: RayviveError | None = None
+    folder_algorithm: str | None = None
+    traces: frozenset[str] = frozenset()
 
 
 @dataclass(eq=False)

@@ -1,0 +1,76 @@
+"""Opening a path that may be an archive, and naming files after the archive that they came from."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rayvive.errors import RayviveError
+
+_ZIP_STARTS = (b"PK\x03\x04", b"PK\x05\x06")
+_COMPRESSED_STARTS = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ\0")
+
+_open_archives: dict[Path, Path] = {}
+
+
+def shown(path: Path) -> Path:
+    """`path` as the user knows it: inside its archive, not inside our temporary folder."""
+    for folder, archive in list(_open_archives.items()):
+        if path.is_relative_to(folder):
+            return archive / path.relative_to(folder)
+    return path
+
+
+def is_litter(name: str) -> bool:
+    """What macOS and Windows leave beside a user's files."""
+    return name.startswith("._") or name in ("__MACOSX", ".DS_Store", "Thumbs.db", "desktop.ini")
+
+
+@contextmanager
+def opened(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """The path itself or, for a zip or tar archive, a temporary folder with its content."""
+    path = Path(os.path.expanduser(path))
+    head = _head(path)
+    if not (head.startswith(_ZIP_STARTS + _COMPRESSED_STARTS) or head[257:263] in (b"ustar\0", b"ustar ")):
+        yield path
+        return
+
+    import tempfile
+
+    from rayvive.checkpoint.files import blaming
+    from rayvive.checkpoint.unpacking import unpack
+
+    with blaming(path):
+        scratch = tempfile.TemporaryDirectory(prefix="rayvive-", ignore_cleanup_errors=True)
+    with scratch:
+        # The search for a config climbs two folders, and must stay within ours.
+        folder = Path(scratch.name).resolve() / "archive" / "content"
+        with blaming(path):
+            folder.mkdir(parents=True)
+            unpack(path, head, folder)
+        _open_archives[folder] = path
+        try:
+            yield _without_wrappers(folder)
+        except RayviveError as error:
+            error.args = (str(error).replace(str(folder), str(RayviveError(str(path)))),)
+            raise
+        finally:
+            del _open_archives[folder]
+
+
+def _head(path: Path) -> bytes:
+    try:
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(512)
+    except (OSError, ValueError):
+        pass  # whoever reads the path next says why it cannot be read
+    return b""
+
+
+def _without_wrappers(folder: Path) -> Path:
+    while len(content := list(folder.iterdir())) == 1 and content[0].is_dir():
+        folder = content[0]
+    return folder

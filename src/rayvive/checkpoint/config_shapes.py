@@ -1,0 +1,137 @@
+"""The shapes that an RLlib config comes in, and how one is laid over another."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from rayvive.checkpoint.layouts import policy_id
+from rayvive.checkpoint.pickles.values import SPEC_FIELDS
+from rayvive.checkpoint.saved import Named
+
+Config = dict[str, Any]
+
+# An AlgorithmConfig's attributes, and the keys that they have in a config dict.
+_KEYS_OF_ATTRIBUTES = {
+    "framework_str": "framework",
+    "lambda_": "lambda",
+    "input_": "input",
+    "callbacks_class": "callbacks",
+    "num_rollout_workers": "num_workers",
+}
+_TYPICAL_KEYS = frozenset(
+    [
+        "env",
+        "env_config",
+        "num_workers",
+        "train_batch_size",
+        "sample_batch_size",
+        "rollout_fragment_length",
+        "framework",
+        "eager",
+        "use_pytorch",
+        "observation_filter",
+        "batch_mode",
+        "num_envs_per_worker",
+        "sgd_minibatch_size",
+        "num_sgd_iter",
+        "vf_share_layers",
+        "clip_actions",
+        "hiddens",
+        "actor_hiddens",
+        "exploration_config",
+    ]
+)
+_TYPICAL_MODEL_KEYS = frozenset(
+    [
+        "fcnet_hiddens",
+        "fcnet_activation",
+        "conv_filters",
+        "use_lstm",
+        "use_attention",
+        "custom_model",
+        "vf_share_layers",
+    ]
+)
+
+
+@dataclass(frozen=True)
+class PolicyEntry:
+    """A policy's entry in `multiagent.policies`, or its spec in a checkpoint."""
+
+    policy_class: Named | None = None
+    observation_space: Any = None
+    action_space: Any = None
+    config: Config = field(default_factory=dict)
+
+
+def is_rllib_config(config: Config) -> bool:
+    """Tells a trainer's config from the authors' own settings, which are often saved under the same name."""
+    model = config.get("model", {})
+    if not isinstance(model, dict):
+        return False
+    if model.keys() & _TYPICAL_MODEL_KEYS or isinstance(config.get("multiagent"), dict):
+        return True
+    # Settings that wrap a trainer's config, or a model's, under a key of their own are not one.
+    nested = (value for key, value in config.items() if isinstance(value, dict) and key != "env_config")
+    if any(len(value.keys() & (_TYPICAL_KEYS | _TYPICAL_MODEL_KEYS)) > 1 for value in nested):
+        return len(config.keys() & _TYPICAL_KEYS) > 4
+    return len(config.keys() & _TYPICAL_KEYS) > 1 or config.keys() == {"env"}
+
+
+def as_config(value: Any) -> Config:
+    """A dict with the keys of a config dict, also where it held an AlgorithmConfig's attributes."""
+    if not isinstance(value, dict):
+        return {}
+    config = {key: item for key, item in value.items() if isinstance(key, str)}
+    for attribute, key in _KEYS_OF_ATTRIBUTES.items():
+        if attribute in config:
+            config.setdefault(key, config.pop(attribute))
+    return config
+
+
+def laid_over(base: Config, top: Config) -> Config:
+    merged = dict(base)
+    for key, value in top.items():
+        below = merged.get(key)
+        if isinstance(value, dict) and value.keys() == {"grid_search"}:
+            choices = value["grid_search"]
+            if isinstance(choices, list) and len(choices) == 1:
+                merged[key] = choices[0]
+            else:  # the trial's own files say which one it took
+                merged.setdefault(key, value)
+        elif isinstance(value, dict):
+            is_same_kind = isinstance(below, dict) and (
+                key != "exploration_config"
+                or "type" not in value
+                or str(value["type"]) == str(below.get("type"))
+            )
+            merged[key] = laid_over(below if is_same_kind and isinstance(below, dict) else {}, value)
+        else:
+            merged[key] = value
+    return merged
+
+
+def policy_entries(config: Config) -> dict[str, PolicyEntry]:
+    multiagent = config.get("multiagent")
+    multiagent = multiagent if isinstance(multiagent, dict) else {}
+    policies = multiagent.get("policies") or multiagent.get("policy_graphs") or config.get("policies")
+    if not isinstance(policies, dict):
+        return {}
+    return {name: as_policy_entry(entry) for key, entry in policies.items() if (name := policy_id(key))}
+
+
+def as_policy_entry(entry: Any) -> PolicyEntry:
+    if isinstance(entry, dict):
+        entry = [entry.get(name) for name in SPEC_FIELDS]
+    elif hasattr(entry, "policy_class"):
+        entry = [getattr(entry, name, None) for name in SPEC_FIELDS]
+    if not (isinstance(entry, list | tuple) and len(entry) == len(SPEC_FIELDS)):
+        return PolicyEntry()
+    policy_class, observation_space, action_space, config = entry
+    if isinstance(policy_class, str):  # the name under which RLlib registers one of its own
+        policy_class = Named("ray.rllib", policy_class[:256])
+    elif isinstance(policy_class, type):
+        policy_class = Named(policy_class.__module__, policy_class.__name__)
+    policy_class = policy_class if isinstance(policy_class, Named) else None
+    return PolicyEntry(policy_class, observation_space, action_space, as_config(config))

@@ -1,0 +1,146 @@
+"""Reads the config files of a trial, and the config that a caller gives."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rayvive.checkpoint import config_text, damage, limits
+from rayvive.checkpoint.archives import shown
+from rayvive.checkpoint.config_shapes import Config, as_config, is_rllib_config, laid_over, policy_entries
+from rayvive.checkpoint.files import blaming, read_bytes, read_head, read_pickle
+from rayvive.checkpoint.limits import Allowance, Unreadable
+from rayvive.checkpoint.pickles.values import ValueReader
+from rayvive.checkpoint.saved import Named
+from rayvive.errors import RayviveError
+
+# The values of these go to the user's own code, which may need the objects themselves.
+_USER_SECTIONS = ("env_config", "custom_options", "custom_model_config")
+_GIVE_A_CONFIG = "Give a file with the trainer's config, such as params.json."
+
+
+@dataclass
+class TrialConfig:
+    """`config` is None where no file gave one. `failures` are the files that could not be read."""
+
+    config: Config | None = None
+    user_settings: Config = field(default_factory=dict)
+    files: list[Path] = field(default_factory=list)
+    failures: list[RayviveError] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class GivenConfig:
+    config: Config | None = None
+    user_settings: Config = field(default_factory=dict)
+    algorithm: str | None = None
+
+
+def read_trial_config(files: list[Path], policy_ids: set[str], notes: list[str]) -> TrialConfig:
+    trial = TrialConfig()
+    for path in files:
+        try:
+            config = read_config_file(path, is_pickle=path.suffix == ".pkl")
+        except RayviveError as error:
+            trial.failures.append(error)
+            continue
+        named = policy_entries(config).keys()
+        if named and policy_ids.isdisjoint(named) and named != {"default_policy"}:
+            notes.append(f"{shown(path)} was left out: it names other policies than the checkpoint holds.")
+            continue
+        trial.files.append(path)
+        if (path.stem == "config" and not is_rllib_config(config)) or not isinstance(
+            config.get("model", {}), dict
+        ):
+            trial.user_settings = config
+        elif path.name == "params.pkl":  # the same config as params.json, with nothing lost to text
+            trial.config = {**(trial.config or {}), **config}
+        else:
+            trial.config = laid_over(trial.config or {}, config)
+    return trial
+
+
+def read_config_file(path: Path, is_pickle: bool | None = None) -> Config:
+    allowance = Allowance(limits.MAX_CONFIG_INSTRUCTIONS)
+    with blaming(path):
+        if damage.is_pickle(read_head(path)) if is_pickle is None else is_pickle:
+            config = ValueReader(allowance).read(
+                read_pickle(path, limits.MAX_PICKLED_CONFIG_BYTES, allowance)
+            )
+        else:
+            tree = _parse_text(path, read_bytes(path, limits.MAX_JSON_BYTES))
+            config = config_text.with_names(ValueReader(allowance).read(tree))
+        if not isinstance(config, dict):
+            raise Unreadable("it does not hold a config, which is a mapping of settings", _GIVE_A_CONFIG)
+        if "worker" in config and not is_rllib_config(as_config(config)):
+            raise Unreadable("it is a checkpoint, not a config", _GIVE_A_CONFIG)
+    return as_config(config)
+
+
+def read_given_config(given: Any) -> GivenConfig:
+    if given is None:
+        return GivenConfig()
+    if isinstance(given, str | os.PathLike):
+        path = Path(os.path.expanduser(given))
+        config, source = read_config_file(path), str(path)
+        if path.suffix == ".pkl" and path.stem != "params" and "training_params" in config:
+            return GivenConfig(user_settings=config)
+    elif isinstance(given, Mapping) or hasattr(given, "to_dict"):
+        live = given if isinstance(given, Mapping) else given.to_dict()
+        config, source = as_config(_from_live(live, depth=0)), "config"
+    else:
+        raise RayviveError(f"config must be a dict or the path of a file, not a {type(given).__name__}.")
+    given = _out_of_experiment(config, source)
+    if given.config and not isinstance(given.config.get("model", {}), dict):
+        raise RayviveError(f"{source}: `model` must be a mapping of settings, such as {{'use_lstm': true}}.")
+    return given
+
+
+def _parse_text(path: Path, content: bytes) -> Any:
+    if path.suffix.lower() == ".json":
+        return config_text.parse_json(content)
+    try:  # JSON is all but a part of YAML: tabs and Infinity are the exceptions
+        return config_text.parse_json(content)
+    except Unreadable:
+        return config_text.parse_yaml(content)
+
+
+def _out_of_experiment(config: Config, source: str) -> GivenConfig:
+    """The files of `rllib train` wrap the config: {name: {run: PPO, env: CartPole-v0, config: {...}}}."""
+    if config and all(map(_is_experiment, config.values())):
+        if len(config) > 1:
+            names = ", ".join(list(config)[:10])
+            raise RayviveError(
+                f"{source}: it describes several experiments ({names}). Keep only this agent's."
+            )
+        (config,) = config.values()
+    if not _is_experiment(config):
+        return GivenConfig(config)
+    inner, run = as_config(config.get("config")), config.get("run")
+    environment = {"env": config["env"]} if config.get("env") else {}
+    return GivenConfig({**inner, **environment}, algorithm=run if isinstance(run, str) else None)
+
+
+def _is_experiment(value: Any) -> bool:
+    if not isinstance(value, dict) or "model" in value:
+        return False
+    has_config = isinstance(value.get("config"), dict)
+    is_bare = value.keys() <= {"run", "env", "stop", "config"} and ("env" in value or "stop" in value)
+    return (has_config and ("run" in value or is_bare)) or ("run" in value and is_bare)
+
+
+def _from_live(value: Any, depth: int) -> Any:
+    """A copy of the caller's containers, with classes known by their names as they are in a file."""
+    if depth > limits.MAX_NESTING:
+        raise RayviveError(f"config nests more than {limits.MAX_NESTING} deep, or contains itself.")
+    if type(value) is dict or (isinstance(value, Mapping) and not hasattr(value, "spaces")):
+        return {
+            key: item if key in _USER_SECTIONS else _from_live(item, depth + 1) for key, item in value.items()
+        }
+    if isinstance(value, list | tuple):
+        items = [_from_live(item, depth + 1) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return Named(value.__module__, value.__name__) if isinstance(value, type) else value

@@ -1,0 +1,159 @@
+"""Finds the checkpoints at or under a path by their content, whatever they were renamed to."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from rayvive.checkpoint import damage, limits, metadata
+from rayvive.checkpoint.archives import is_litter
+from rayvive.checkpoint.files import is_file, read_head
+from rayvive.checkpoint.limits import Unreadable
+
+ALGORITHM_STATE = "algorithm_state.pkl"
+POLICY_STATE = "policy_state.pkl"
+POLICIES = "policies"
+CONFIG_FILES = ("params.json", "params.pkl", "config.pkl")
+TUNE_FILE = re.compile(r"checkpoint-(\d{1,18})")
+TUNE_FOLDER = re.compile(r"checkpoint_(\d{1,18})")
+
+_COMPANIONS = (*CONFIG_FILES, ".is_checkpoint", metadata.MARKER)
+_NEW_STACK_FILES = {
+    "class_and_ctor_args.pkl",
+    "module_state.pkl",
+    "module_state.pt",
+    "rl_module_metadata.json",
+}
+_MSGPACK_FILES = {"algorithm_state.msgpck", "policy_state.msgpck"}
+_SKIPPED_FOLDERS = {".git", "__pycache__", "node_modules", "site-packages", ".ipynb_checkpoints"}
+# A key of the outermost dict: a string's length or opening quote, and then the key.
+_TRAINER_KEY = re.compile(
+    rb"(\x06|\x06\0\0\0|['V])worker(?![a-z_])|[\0\t'V]evaluator|algorithm_class|trainer_state"
+)
+_WEAKER_KEY = re.compile(rb"weights|filters?|episodes_so_far|optimizer")
+
+
+def find_checkpoints(path: Path) -> list[Path]:
+    """Each is a file, or a folder in the layout of Ray 2.1 onward. There is at least one."""
+    if not path.is_dir():
+        read_head(path)
+        if not (path.name in _COMPANIONS or path.name.endswith(metadata.SUFFIX)):
+            return [path.parent if path.name in (ALGORITHM_STATE, POLICY_STATE) else path]
+        named = path.parent / path.name.removesuffix(metadata.SUFFIX)
+        if named != path and is_file(named):
+            return [named]
+        path = (
+            path.resolve().parent if path.is_symlink() and len(os.listdir(path.parent)) == 1 else path.parent
+        )
+
+    certain: dict[str, Path] = {}
+    doubtful: dict[str, Path] = {}
+    seen: list[Path] = []
+    for folder, names, subfolders in _walk(path):
+        seen += (folder / name for name in names)
+        if _is_checkpoint_folder(folder, names, subfolders):
+            subfolders.clear()
+            certain.setdefault(os.path.realpath(folder), folder)
+            continue
+        for name in names:
+            if (sure := _is_checkpoint_file(folder / name, names)) is not None:
+                (certain if sure else doubtful).setdefault(os.path.realpath(folder / name), folder / name)
+    return list((certain or doubtful).values()) or [_damaged_checkpoint(seen)]
+
+
+def refuse_other_formats(folder: Path) -> None:
+    names = set(os.listdir(folder))
+    if names & _NEW_STACK_FILES or (ALGORITHM_STATE in names and names & {"learner", "learner_group"}):
+        raise Unreadable(*damage.NEW_STACK)
+    if names & _MSGPACK_FILES and not names & {ALGORITHM_STATE, POLICY_STATE}:
+        raise Unreadable(
+            "it is in RLlib's msgpack format, which is not supported",
+            "Give the checkpoint that it was converted from.",
+        )
+
+
+def _walk(root: Path) -> Iterator[tuple[Path, dict[str, None], list[str]]]:
+    """Breadth first and through links, each folder once. The caller may empty the list of subfolders."""
+    queue, visited, count = deque([(root, 0)]), set(), 0
+    while queue:
+        folder, depth = queue.popleft()
+        names, subfolders = [], []
+        try:
+            if (real := os.path.realpath(folder)) in visited:
+                continue
+            visited.add(real)
+            with os.scandir(folder) as listing:
+                for entry in listing:
+                    if (count := count + 1) > limits.MAX_FOLDER_ENTRIES:
+                        raise Unreadable(
+                            f"it holds more than {limits.MAX_FOLDER_ENTRIES:,} files",
+                            "Give a folder nearer to the checkpoint.",
+                        )
+                    if not is_litter(entry.name) and entry.name not in _SKIPPED_FOLDERS:
+                        (subfolders if os.path.isdir(entry) else names).append(entry.name)
+        except OSError:
+            if folder == root:
+                raise
+        yield folder, dict.fromkeys(sorted(names)), subfolders
+        if depth < limits.MAX_FOLDER_DEPTH:
+            # Real folders before links to them, so that a checkpoint keeps its own name.
+            ordered = sorted(subfolders, key=lambda name: (os.path.islink(folder / name), name))
+            queue += ((folder / name, depth + 1) for name in ordered)
+
+
+def policy_folders(folder: Path) -> list[Path]:
+    """The folders under a checkpoint's `policies`."""
+    with suppress(OSError):
+        listing = sorted((folder / POLICIES).iterdir())
+        return [path for path in listing if os.path.isdir(path) and not is_litter(path.name)]
+    return []
+
+
+def _is_checkpoint_folder(folder: Path, names: dict[str, None], subfolders: list[str]) -> bool:
+    if not names.keys().isdisjoint({ALGORITHM_STATE, POLICY_STATE, *_NEW_STACK_FILES, *_MSGPACK_FILES}):
+        return True
+    return POLICIES in subfolders and any(is_file(path / POLICY_STATE) for path in policy_folders(folder))
+
+
+def _is_checkpoint_file(path: Path, names: dict[str, None]) -> bool | None:
+    """True where it surely is one, even if damaged; False where it may be; None where it is not."""
+    if path.name in _COMPANIONS or path.name.endswith(metadata.SUFFIX):
+        return None
+    if TUNE_FILE.fullmatch(path.name) or path.name + metadata.SUFFIX in names:
+        return True
+    with suppress(OSError, Unreadable):
+        head = read_head(path)[:48]
+        if damage.is_pickle(head):
+            return True if _TRAINER_KEY.search(head) else False if _WEAKER_KEY.search(head) else None
+    return None
+
+
+def _damaged_checkpoint(files: list[Path]) -> Path:
+    """Where no file looks like a checkpoint, the one that should have: reading it will name the damage."""
+    others = [
+        path for path in files if path.name not in _COMPANIONS and not path.name.endswith(metadata.SUFFIX)
+    ]
+    marked = {
+        path.parent for path in files if path.name == ".is_checkpoint" or path.name.endswith(metadata.SUFFIX)
+    }
+    suspects = [path for path in others if path.parent in marked or TUNE_FOLDER.fullmatch(path.parent.name)]
+    library = damage.other_library(path.name for path in others)
+    if len(suspects) == 1 or (len(others) == 1 and not marked and library is None):
+        return (suspects or others)[0]
+    if marked:
+        raise Unreadable(
+            "it holds a checkpoint's metadata or marker, but the checkpoint file itself is missing"
+        )
+    if library is not None:
+        raise Unreadable(f"it holds {library}, not an RLlib checkpoint", damage.GIVE_A_CHECKPOINT)
+    if archives := [path.name for path in others if path.name.endswith((".zip", ".tar", ".gz", ".tgz"))]:
+        raise Unreadable(
+            "it holds no unpacked RLlib checkpoint", f"Give the archive itself, such as {archives[0]}."
+        )
+    raise Unreadable(
+        "no RLlib checkpoint was found in it" if files else "it is empty", damage.GIVE_A_CHECKPOINT
+    )

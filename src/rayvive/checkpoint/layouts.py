@@ -1,0 +1,164 @@
+"""The layouts of a checkpoint, told apart by content and brought into one shape."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rayvive.checkpoint import damage, finding, limits
+from rayvive.checkpoint.archives import shown
+from rayvive.checkpoint.files import blaming, is_file, read_pickle
+from rayvive.checkpoint.limits import Allowance, OverLimit, Unreadable
+from rayvive.checkpoint.pickles.arrays import as_bytes
+from rayvive.checkpoint.pickles.machine import parse
+from rayvive.checkpoint.pickles.tree import entries, mapping
+from rayvive.errors import RayviveError, printable
+
+DEFAULT_POLICY = "default_policy"
+_LONGEST_ID = 1000
+
+
+@dataclass
+class StoredPolicy:
+    """The parts of one policy, still as parsed trees."""
+
+    file: Path
+    state: Any = None
+    spec: Any = None
+    filter: Any = None
+    problem: RayviveError | None = None
+
+
+@dataclass
+class Stored:
+    """`trainer` and `worker` are the entries of the two outer dicts; either may be empty."""
+
+    file: Path
+    trainer: dict[Any, Any] = field(default_factory=dict)
+    worker: dict[Any, Any] = field(default_factory=dict)
+    policies: dict[str, StoredPolicy] = field(default_factory=dict)
+    is_folder: bool = False
+
+
+def read_stored(checkpoint: Path, allowance: Allowance) -> Stored:
+    stored = _read_folder(checkpoint, allowance) if checkpoint.is_dir() else _read_file(checkpoint, allowance)
+    if not stored.policies:
+        raise RayviveError(
+            f"{shown(stored.file)}: it holds no policy. From Ray 2.1, the folder `policies` must lie beside "
+            "it. Copy the whole checkpoint again."
+        )
+    return stored
+
+
+def policy_id(key: object) -> str | None:
+    """Ids come from a stranger, and end up in messages and listings."""
+    is_usable = (isinstance(key, str) and 0 < len(key) <= _LONGEST_ID) or (
+        type(key) is int and abs(key) < 2**63
+    )
+    return printable(key) if is_usable else None
+
+
+def _read_file(path: Path, allowance: Allowance) -> Stored:
+    with blaming(path):
+        tree = read_pickle(path, limits.MAX_CHECKPOINT_BYTES, allowance)
+        outer = mapping(tree) or {}
+        if "weights" in outer and "filter" in outer:  # ES and ARS have no worker
+            return Stored(
+                path,
+                outer,
+                policies={DEFAULT_POLICY: StoredPolicy(path, outer["weights"], None, outer["filter"])},
+            )
+        if "weights" in outer and "policy_spec" in outer:
+            name = policy_id(entries(outer, "policy_spec", "config").get("__policy_id")) or DEFAULT_POLICY
+            return Stored(path, policies={name: StoredPolicy(path, outer, outer["policy_spec"])})
+        if "filters" in outer and "state" in outer:  # a worker's state, saved on its own
+            outer = {"worker": outer}
+        if "env_runner" in outer or "learner_group" in outer:
+            raise Unreadable(*damage.NEW_STACK)
+        worker = _worker(outer.get("worker", outer.get("evaluator")), allowance)
+        if worker.keys().isdisjoint(("state", "policy_states", "policy_ids")):
+            raise damage.other_pickle(tree)
+        return Stored(path, outer, worker, _policies_of_worker(path, worker))
+
+
+def _worker(node: Any, allowance: Allowance) -> dict[Any, Any]:
+    """Up to Ray 2.0, the worker's state is a second pickle inside the first."""
+    content = as_bytes(node, allowance)
+    if content is not None and damage.is_pickle(bytes(content[: damage.HEAD_BYTES])):
+        node = parse(content, allowance)
+    return entries(node)
+
+
+def _policies_of_worker(path: Path, worker: dict[Any, Any]) -> dict[str, StoredPolicy]:
+    states = entries(worker.get("policy_states", worker.get("state")))
+    _check_count(len(states))
+    policies = {}
+    for key, state in states.items():
+        if (name := policy_id(key)) is None or name in policies:
+            raise Unreadable("it is damaged: a policy's id is empty, too long, repeated or not text")
+        spec = entries(worker, "policy_specs").get(key, entries(state).get("policy_spec"))
+        policies[name] = StoredPolicy(path, state, spec, entries(worker, "filters").get(key))
+    return policies
+
+
+def _check_count(count: int) -> None:
+    if count > limits.MAX_POLICIES:
+        raise OverLimit(f"it has more than {limits.MAX_POLICIES:,} policies")
+
+
+def _read_folder(folder: Path, allowance: Allowance) -> Stored:
+    is_one_policy = (folder / finding.POLICY_STATE).exists() and not finding.policy_folders(folder)
+    home = algorithm_folder(folder)
+    with blaming(folder):
+        finding.refuse_other_formats(home)
+        folders = [folder] if is_one_policy else finding.policy_folders(folder)
+        _check_count(len(folders))
+    state_file = home / finding.ALGORITHM_STATE
+    stored = _read_file(state_file, allowance) if state_file.exists() else Stored(folder)
+    stored.is_folder = True
+    listed = stored.worker.get("policy_ids")
+    expected = (
+        [name for key in listed[: limits.MAX_POLICIES] if (name := policy_id(key))]
+        if isinstance(listed, list)
+        else []
+    )
+    filters = {policy_id(key): node for key, node in entries(stored.worker, "filters").items()}
+
+    for policy_folder in folders:
+        name, policy = _read_policy_folder(policy_folder, expected, allowance)
+        policy.filter = filters.get(name)
+        stored.policies[printable(policy_folder.name) if name in stored.policies else name] = policy
+    for name in [] if is_one_policy else expected:
+        problem = RayviveError(
+            f"{shown(folder)}: the folder policies/{name} is missing. Copy the whole checkpoint again; a "
+            "policy that was not trained may never have been saved."
+        )
+        stored.policies.setdefault(name, StoredPolicy(folder, problem=problem))
+    return stored
+
+
+def algorithm_folder(checkpoint: Path) -> Path:
+    """The whole checkpoint's folder, where `checkpoint` is the folder of one of its policies."""
+    parent = checkpoint.resolve().parent
+    is_inside = parent.name == finding.POLICIES and is_file(parent.parent / finding.ALGORITHM_STATE)
+    return parent.parent if is_inside else checkpoint
+
+
+def _read_policy_folder(folder: Path, expected: list[str], allowance: Allowance) -> tuple[str, StoredPolicy]:
+    name, path = (
+        printable(folder.resolve().name if folder.name in ("", "..") else folder.name),
+        folder / finding.POLICY_STATE,
+    )
+    try:
+        with blaming(path):
+            tree = read_pickle(path, limits.MAX_CHECKPOINT_BYTES, allowance)
+            state = entries(tree)
+            if "weights" not in state:
+                raise damage.other_pickle(tree)
+    except RayviveError as problem:
+        return name, StoredPolicy(path, problem=problem)
+    own_name = policy_id(entries(state, "policy_spec", "config").get("__policy_id"))
+    if name not in expected and (own_name in expected or folder.resolve().parent.name != finding.POLICIES):
+        name = own_name or DEFAULT_POLICY  # the folder was renamed, or exported on its own
+    return name, StoredPolicy(path, state, state.get("policy_spec"))

@@ -1,0 +1,148 @@
+"""Puts one policy together from its stored parts, the trial's config and the caller's hints."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from rayvive.checkpoint import algorithm_names, damage, filters
+from rayvive.checkpoint.archives import shown
+from rayvive.checkpoint.config_shapes import Config, PolicyEntry, as_policy_entry, laid_over, policy_entries
+from rayvive.checkpoint.layouts import StoredPolicy
+from rayvive.checkpoint.limits import Unreadable
+from rayvive.checkpoint.pickles.tree import attributes, entries
+from rayvive.checkpoint.pickles.values import ValueReader
+from rayvive.checkpoint.saved import SavedPolicy
+from rayvive.checkpoint.space_sources import ROLES, GivenSpaces, settle
+from rayvive.checkpoint.weights import has_weights_key, read_weights, refuse_non_finite
+from rayvive.errors import RayviveError
+
+_NEW_STACK_SWITCHES = ("_enable_rl_module_api", "_enable_new_api_stack", "enable_rl_module_and_learner")
+# These change nothing that the config does not also describe.
+_STANDARD_CONNECTORS = frozenset(
+    [
+        "ObsPreprocessorConnector",
+        "StateBufferConnector",
+        "ViewRequirementAgentConnector",
+        "ClipRewardAgentConnector",
+        "ConvertToNumpyConnector",
+        "NormalizeActionsConnector",
+        "ClipActionsConnector",
+        "ImmutableActionsConnector",
+    ]
+)
+
+
+@dataclass
+class PolicyReader:
+    """`found` is the trainer's config from all files, and `given` the caller's. Fills `marks` and `notes`."""
+
+    values: ValueReader
+    found: Config
+    given: Config
+    spaces: GivenSpaces
+    trainer_algorithm: str | None
+    notes: list[str]
+    marks: set[str] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        self._found_entries, self._given_entries = policy_entries(self.found), policy_entries(self.given)
+
+    def fill(self, policy: SavedPolicy, stored: StoredPolicy) -> None:
+        """Whatever is wrong becomes the policy's `problem`, and so does not stop the others."""
+        policy.problem = stored.problem
+        for part in (self._fill_config, self._fill_weights, self._fill_filter):
+            try:
+                part(policy, stored)
+            except Unreadable as error:
+                message = f"{shown(stored.file)}: policy {policy.policy_id!r}: {error}. {error.advice}"
+                policy.problem = policy.problem or RayviveError(message)
+
+    def _fill_config(self, policy: SavedPolicy, stored: StoredPolicy) -> None:
+        spec = as_policy_entry(self.values.read(stored.spec))
+        in_found = self._found_entries.get(policy.policy_id, PolicyEntry())
+        in_given = self._given_entries.get(policy.policy_id, PolicyEntry())
+        config = self.found
+        for layer in (in_found.config, spec.config, self.given, in_given.config):
+            config = laid_over(config, layer)
+        policy.config = config
+        policy.has_config |= "framework" in spec.config and "gamma" in spec.config
+        policy.policy_class = spec.policy_class or in_given.policy_class or in_found.policy_class
+        policy.algorithm = policy.algorithm or algorithm_names.of_policy(
+            policy.policy_class, self.trainer_algorithm
+        )
+        if any(laid_over(self.found, spec.config).get(switch) is True for switch in _NEW_STACK_SWITCHES):
+            raise Unreadable(*damage.NEW_STACK)
+        for role in ROLES:
+            found = [
+                getattr(in_given, role),
+                self.given.get(role),
+                getattr(spec, role),
+                getattr(in_found, role),
+            ]
+            space = settle(
+                role, policy.policy_id, self.spaces, [*found, self.found.get(role)], config.get("env")
+            )
+            setattr(policy, role, space)
+
+    def _fill_weights(self, policy: SavedPolicy, stored: StoredPolicy) -> None:
+        weights = read_weights(stored.state, self.values.allowance)
+        policy.weights, policy.weight_layout = weights.arrays, weights.layout
+        self.marks |= weights.marks
+        if has_weights_key(stored.state):
+            names = {key for key in entries(stored.state) if isinstance(key, str)}
+            self.values.allowance.spend_values(len(names))
+            policy.traces |= names
+            self.marks |= names & {"policy_spec"}
+            if "policy_spec" in names:
+                self.marks.add("num_grad_updates" if "num_grad_updates" in names else "no num_grad_updates")
+        refuse_non_finite(weights.arrays)
+
+    def _fill_filter(self, policy: SavedPolicy, stored: StoredPolicy) -> None:
+        in_connector = self._filter_connector(stored.state)
+        own_entry = self._given_entries.get(policy.policy_id, PolicyEntry())
+        if laid_over(self.given, own_entry.config).get("observation_filter") == "NoFilter":
+            if in_connector or "destd" in attributes(stored.filter):
+                self.notes.append(
+                    f"The saved filter of policy {policy.policy_id!r} is left out, as config asks."
+                )
+            return
+        fields = in_connector or filters.filter_fields(stored.filter)
+        if fields is None:
+            wanted = policy.config.get("observation_filter")
+            if stored.filter is None and policy.weights and isinstance(wanted, str) and wanted != "NoFilter":
+                raise Unreadable(
+                    f"it was trained with a {wanted[:50]}, whose statistics are not in these files",
+                    "Give the whole checkpoint's folder.",
+                )
+            return
+        self.marks.add(f"filter with{'' if 'no_preprocessor' in fields else 'out'} no_preprocessor")
+        self.marks.add("filter with rs" if "rs" in fields else "filter with running_stats")
+        policy.filter = filters.read_filter(fields, policy.observation_space, self.values.allowance)
+        if in_connector and policy.filter:
+            self.notes.append(
+                f"Policy {policy.policy_id!r} filters its observations, as it did in training and evaluation. "
+                "From Ray 2.2, compute_single_action skipped that step; to skip it too, pass "
+                'config={"observation_filter": "NoFilter"}.'
+            )
+
+    def _filter_connector(self, state: Any) -> dict[Any, Any] | None:
+        """The state of the connector that filters observations, if the policy has connectors."""
+        found = None
+        for pipeline in entries(state, "connector_configs").values():
+            connectors = pipeline[1] if isinstance(pipeline, list | tuple) and len(pipeline) == 2 else None
+            connectors = connectors if isinstance(connectors, list | tuple) else ()
+            self.values.allowance.spend_values(1 + len(connectors))
+            for connector in connectors:
+                name, fields = (
+                    connector if isinstance(connector, list | tuple) and len(connector) == 2 else ("", None)
+                )
+                name = name[:100] if isinstance(name, str) else ""
+                if name in filters.FILTER_CONNECTORS:
+                    found = entries(fields)
+                elif name not in _STANDARD_CONNECTORS:
+                    raise Unreadable(
+                        f"it uses the connector {name!r}, whose code we do not have",
+                        "Run it with the Ray release that wrote it.",
+                    )
+        return found

@@ -1,0 +1,167 @@
+"""From a path and the caller's hints to a `SavedAgent`. No code from the files runs."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from rayvive.checkpoint import algorithm_names, dating, limits, metadata, trials
+from rayvive.checkpoint.archives import opened, shown
+from rayvive.checkpoint.config_shapes import Config, as_config, laid_over
+from rayvive.checkpoint.configs import read_given_config, read_trial_config
+from rayvive.checkpoint.files import blaming, is_file
+from rayvive.checkpoint.finding import find_checkpoints
+from rayvive.checkpoint.hints import Hints
+from rayvive.checkpoint.layouts import Stored, algorithm_folder, read_stored
+from rayvive.checkpoint.limits import Allowance
+from rayvive.checkpoint.metadata import Metadata
+from rayvive.checkpoint.pickles.tree import entries, mapping
+from rayvive.checkpoint.pickles.values import ValueReader
+from rayvive.checkpoint.policies import PolicyReader
+from rayvive.checkpoint.saved import Release, SavedAgent, SavedPolicy
+from rayvive.checkpoint.space_sources import read_given_spaces
+from rayvive.errors import MissingInformation, RayviveError
+
+_UNDATED = Release(dating.RELEASES[0], dating.RELEASES[-1])
+
+
+def read_checkpoint(path: str | os.PathLike[str], hints: Hints | None = None) -> SavedAgent:
+    """`path` is a checkpoint, its metadata file, any folder above it, or an archive of one."""
+    if not os.fspath(path) or "\0" in os.fspath(path):
+        raise RayviveError(f"{os.fspath(path)!r} is not a path. Give a checkpoint, or a folder above one.")
+    with opened(path) as root, blaming(root):
+        if not os.path.exists(root):
+            cause = "it is a link to nothing" if root.is_symlink() else "no such file or folder"
+            raise RayviveError(f"{root}: {cause}. Give a checkpoint, or a folder above one.")
+        notes: list[str] = []
+        checkpoint = trials.choose(root, find_checkpoints(root), notes)
+        return _read(checkpoint, hints or Hints(), notes)
+
+
+def _read(checkpoint: Path, hints: Hints, notes: list[str]) -> SavedAgent:
+    release, given = dating.given_release(hints.release), read_given_config(hints.config)
+    algorithm = _given_algorithm(hints.algorithm) or algorithm_names.canonical(given.algorithm or "")
+    values = ValueReader(Allowance())
+    stored = read_stored(checkpoint, values.allowance)
+    home = algorithm_folder(checkpoint) if stored.is_folder else checkpoint
+    record = _read_metadata(home, notes)
+    config_files = trials.config_files(home, record and record.experiment_id, notes)
+    trial = read_trial_config(config_files, set(stored.policies), notes)
+    with blaming(stored.file):
+        own_config = as_config(values.read(stored.trainer.get("config", stored.worker.get("policy_config"))))
+        algorithm_class = values.read(stored.trainer.get("algorithm_class"))
+
+    layers = [
+        layer for layer in (trial.config, record and record.config, own_config or None) if layer is not None
+    ]
+    found: Config = {}
+    for layer in layers:
+        found = laid_over(found, as_config(layer))
+    has_config = bool(layers) or given.config is not None
+    if trial.failures and not (has_config or trial.user_settings or given.user_settings or stored.is_folder):
+        raise MissingInformation(f"{trial.failures[0]} Or pass config; {{}} accepts the release's defaults.")
+    notes += (f"Left out {failure}" for failure in trial.failures)
+
+    reader = PolicyReader(
+        values,
+        found,
+        given.config or {},
+        read_given_spaces(hints, stored.policies.keys()),
+        algorithm_names.of_trainer(algorithm_class, laid_over(found, given.config or {})),
+        notes,
+    )
+    policies = {}
+    for name, stored_policy in stored.policies.items():
+        policies[name] = SavedPolicy(
+            name,
+            shown(checkpoint),
+            _UNDATED,
+            weights={},
+            has_config=has_config,
+            user_settings=given.user_settings or trial.user_settings,
+            algorithm=algorithm,
+            folder_algorithm=algorithm_names.of_folder(shown(checkpoint)),
+            traces=_traces(stored, name),
+        )
+        reader.fill(policies[name], stored_policy)
+
+    stated = release or _stated_release(checkpoint, stored, record, notes)
+    release = dating.narrow(_marks(stored, record, reader.marks), found, within=stated)
+    for policy in policies.values():
+        policy.release = release
+    files = [stored.file, *(policy.file for policy in stored.policies.values()), *trial.files]
+    files += [record.path] if record else []
+    return SavedAgent(
+        shown(checkpoint),
+        release,
+        policies,
+        _iteration(checkpoint, stored, record),
+        files=tuple(shown(file) for file in dict.fromkeys(files) if is_file(file)),
+        notes=tuple(notes),
+    )
+
+
+def _given_algorithm(name: object) -> str | None:
+    if name is None:
+        return None
+    if not isinstance(name, str) or (algorithm := algorithm_names.canonical(name)) is None:
+        raise RayviveError(f"{name!r} is not one of RLlib's algorithms. Give a name such as PPO, DQN or SAC.")
+    return algorithm
+
+
+def _read_metadata(checkpoint: Path, notes: list[str]) -> Metadata | None:
+    path = metadata.metadata_file(checkpoint)
+    try:
+        return path and metadata.read_metadata(path, Allowance(limits.MAX_CONFIG_INSTRUCTIONS))
+    except RayviveError as error:
+        notes.append(f"Left out {error}")
+        return None
+
+
+def _stated_release(
+    checkpoint: Path, stored: Stored, record: Metadata | None, notes: list[str]
+) -> Release | None:
+    version: object = record and record.ray_version
+    folders = (
+        [checkpoint, *(policy.file.parent for policy in stored.policies.values())] if stored.is_folder else []
+    )
+    for marker in [folder / metadata.MARKER for folder in folders[:2]]:
+        try:
+            version = version or (is_file(marker) and metadata.read_marker(marker).get("ray_version"))
+        except RayviveError as error:
+            notes.append(f"Left out {error}")
+    return dating.parse_release(version[:50]) if isinstance(version, str) else None
+
+
+def _marks(stored: Stored, record: Metadata | None, of_policies: set[str]) -> set[str]:
+    """The features of this checkpoint's form that `dating` knows."""
+    marks = of_policies | {key for key in (*stored.trainer, *stored.worker) if isinstance(key, str)}
+    if "episodes_so_far" in marks:  # ES and ARS kept one form throughout
+        marks = {mark for mark in marks if mark.startswith("filter ")}
+    if stored.is_folder:
+        marks.add("folder")
+    if "algorithm_class" in marks and "training_iteration" not in marks:
+        marks.add("no training_iteration")
+    if "state" in stored.worker:
+        marks.add("worker is a pickle")
+        if "policy_config" not in marks:
+            marks.add("policy_specs without config" if "policy_specs" in marks else "no policy_specs")
+    if record:
+        marks |= record.keys & {"last_result"}
+        marks |= set() if "ray_version" in record.keys else {"metadata without version"}
+    return marks
+
+
+def _traces(stored: Stored, policy_id: str) -> frozenset[str]:
+    plan = entries(stored.trainer, "train_exec_impl")
+    statistics = entries(plan, "info", "learner", policy_id)
+    holders = [stored.trainer, statistics, entries(statistics, "learner_stats"), entries(plan, "counters")]
+    holders += [mapping(stored.trainer.get(key)) or {} for key in ("trainer_state", "counters")]
+    return frozenset(
+        key for holder in holders for key, _ in zip(holder, range(100), strict=False) if isinstance(key, str)
+    )
+
+
+def _iteration(checkpoint: Path, stored: Stored, record: Metadata | None) -> int | None:
+    stated = record.iteration if record else metadata.as_iteration(stored.trainer.get("training_iteration"))
+    return trials.iteration_in_name(checkpoint) if stated is None else stated

@@ -1,0 +1,169 @@
+"""Settles a policy's spaces: from the caller, then the environment, the files, and a standard Gym id."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from rayvive.checkpoint.gym_ids import standard_spaces
+from rayvive.checkpoint.hints import Hints
+from rayvive.checkpoint.limits import Unreadable
+from rayvive.checkpoint.saved import Named, UnusableSpace
+from rayvive.errors import MissingInformation, RayviveError
+from rayvive.spaces import Box, Dict, Discrete, MultiDiscrete, Space, Tuple, from_gym, from_json, leaves
+from rayvive.spaces.kinds import MAX_ELEMENTS
+from rayvive.spaces.text_form import parse_space
+
+ROLES = ("observation_space", "action_space")
+
+
+@dataclass(frozen=True)
+class GivenSpaces:
+    """By role and then by policy id: what the caller passed, and what the environment has."""
+
+    passed: dict[str, dict[str, Space]]
+    of_env: dict[str, dict[str, Space]]
+
+
+def read_given_spaces(hints: Hints, policy_ids: Collection[str]) -> GivenSpaces:
+    passed = {role: _by_policy(getattr(hints, role), role, policy_ids) for role in ROLES}
+    is_complete = all(len(spaces) == len(policy_ids) for spaces in passed.values())
+    if hints.env is None or is_complete:
+        return GivenSpaces(passed, {role: {} for role in ROLES})
+    return GivenSpaces(passed, _of_environment(hints.env, policy_ids))
+
+
+def settle(role: str, policy_id: str, given: GivenSpaces, found: Iterable[Any], env_id: Any) -> Space | None:
+    """`found` is what the config and the checkpoint hold, the most authoritative first."""
+    spaces = [_from_config(value) for value in found if value is not None]
+    if isinstance(env_id, str) and (standard := standard_spaces(env_id)):
+        spaces.append(parse_space(standard[ROLES.index(role)]))
+    of_env = given.of_env[role].get(policy_id)
+    # One environment may serve policies with different spaces, which only the files tell apart.
+    is_shared = len(given.of_env[role]) > 1 and len(set(map(id, given.of_env[role].values()))) == 1
+    spaces.insert(len(spaces) if is_shared else 0, of_env)
+    spaces.insert(0, given.passed[role].get(policy_id))
+
+    known = [space for space in spaces if space is not None]
+    if not known:
+        return None
+    if isinstance(space := known[0], UnusableSpace):
+        raise Unreadable(f"its {role.replace('_', ' ')} cannot be used", space.reason)
+    for other in known[1:]:
+        space = _with_bounds(space, other)
+    if sum(map(_width, (leaf for _, leaf in leaves(space)))) > MAX_ELEMENTS:
+        raise Unreadable(f"its {role.replace('_', ' ')} has more than {MAX_ELEMENTS:,} elements", "Check it.")
+    return space
+
+
+def _width(leaf: Any) -> int:
+    return (
+        leaf.n
+        if isinstance(leaf, Discrete)
+        else sum(leaf.nvec)
+        if isinstance(leaf, MultiDiscrete)
+        else leaf.size
+    )
+
+
+def _with_bounds(space: Space, other: object) -> Space:
+    """`space`, with the bounds that it lacks taken from a description of the same shape."""
+    if isinstance(space, Box) and isinstance(other, Box):
+        return other if space.shape == other.shape and not space.has_bounds and other.has_bounds else space
+    if isinstance(space, Tuple) and isinstance(other, Tuple) and len(space.spaces) == len(other.spaces):
+        return Tuple(tuple(map(_with_bounds, space.spaces, other.spaces)))
+    if isinstance(space, Dict) and isinstance(other, Dict):
+        members = dict(other.items)
+        return Dict(tuple((key, _with_bounds(member, members.get(key))) for key, member in space.items))
+    return space
+
+
+def _from_config(value: Any) -> Space | UnusableSpace | None:
+    if isinstance(value, Space | UnusableSpace):
+        return value
+    if isinstance(value, str):
+        try:
+            return parse_space(value, printed_by_gym=True)
+        except RayviveError:
+            return None  # some gyms printed only an address
+    if isinstance(value, Named):
+        return UnusableSpace(f"It is a {value}, which is not a supported kind of space.")
+    return from_gym(value) if hasattr(value, "contains") else None
+
+
+def _as_space(value: Any) -> Space:
+    if isinstance(value, str):
+        return parse_space(value)
+    return from_json(value) if _is_json_form(value) else from_gym(value)
+
+
+def _is_json_form(value: Any) -> bool:
+    kinds = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Tuple", "Dict")
+    return isinstance(value, dict) and isinstance(value.get("type"), str) and value["type"] in kinds
+
+
+def _is_plain_mapping(value: Any) -> bool:
+    return isinstance(value, Mapping) and not hasattr(value, "spaces") and not _is_json_form(value)
+
+
+def _by_policy(hint: Any, role: str, policy_ids: Collection[str]) -> dict[str, Space]:
+    if hint is None:
+        return {}
+    if not _is_plain_mapping(hint):
+        return dict.fromkeys(policy_ids, _as_space(hint))
+    if unknown := [key for key in hint if str(key) not in policy_ids]:
+        raise RayviveError(
+            f"{role} names the policy {unknown[0]!r}, but the checkpoint holds {', '.join(map(repr, policy_ids))}. "
+            "Give one space, or a dict of spaces by policy id."
+        )
+    return {str(key): _as_space(value) for key, value in hint.items() if value is not None}
+
+
+def _of_environment(env: Any, policy_ids: Collection[str]) -> dict[str, dict[str, Space]]:
+    if isinstance(env, str):
+        texts = standard_spaces(env)
+        spaces = [parse_space(text) for text in texts] if texts else _of_registered(env)
+        return {role: dict.fromkeys(policy_ids, space) for role, space in zip(ROLES, spaces, strict=True)}
+    by_role = {role: _of_env_object(env, role, policy_ids) for role in ROLES}
+    if isinstance(env, type) and not any(by_role.values()):
+        raise RayviveError(f"env must be an environment, not its class. Pass {env.__name__}(...).")
+    if not any(hasattr(env, name) for role in ROLES for name in (role, role + "s")) and not hasattr(
+        env, "step"
+    ):
+        raise RayviveError(f"env must be an environment or its id, but a {type(env).__name__} has no spaces.")
+    return by_role
+
+
+def _of_registered(env_id: str) -> list[Space]:
+    """The caller named this id, so gymnasium may import what it needs to make it."""
+    import gymnasium
+
+    try:
+        with gymnasium.make(env_id) as env:
+            return [from_gym(getattr(env, role)) for role in ROLES]
+    except (gymnasium.error.Error, ImportError, ValueError) as error:
+        raise MissingInformation(
+            f"The environment {env_id!r} cannot be made here ({error}). Pass observation_space and action_space."
+        ) from error
+
+
+def _of_env_object(env: Any, role: str, policy_ids: Collection[str]) -> dict[str, Space]:
+    by_agent, single = getattr(env, role + "s", None), getattr(env, role, None)
+    agents = getattr(env, "possible_agents", None) or getattr(env, "_agent_ids", None) or ()
+    if not (isinstance(by_agent, Mapping) and by_agent):
+        if callable(single):  # PettingZoo
+            by_agent = {agent: single(agent) for agent in agents}
+        elif _is_plain_mapping(single) or (
+            agents and isinstance(single, Mapping) and set(single) == set(agents)
+        ):
+            by_agent = dict(single or {})
+        elif single is None or isinstance(single, property):
+            return {}
+        else:
+            return dict.fromkeys(policy_ids, from_gym(single))
+    spaces = {str(agent): from_gym(space) for agent, space in by_agent.items()}
+    if len(set(spaces.values())) == 1:
+        return dict.fromkeys(policy_ids, next(iter(spaces.values())))
+    # Which policy serves which agent is code that we do not run, so only equal names are matched.
+    return {name: spaces[name] for name in policy_ids if name in spaces}
