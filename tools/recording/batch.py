@@ -72,6 +72,7 @@ def record_case(case, folder):
         if case.noise:
             training.perturb(trainer, case, spaces, rng)
         checkpoint = training.save(trainer, case, folder / "agent")
+        orders = {key: training.unnamed_weights(training.policy_in(trainer, case, key), case) for key in spaces}
     finally:
         trainer.stop()
     del trainer
@@ -103,6 +104,7 @@ def record_case(case, folder):
                 "observation_space": describe_space(observations),
                 "action_space": describe_space(actions),
                 "recurrent": "state_0" in rollouts[key],
+                **({"saved_order": orders[key]} if orders[key] else {}),
             }
             for key, (observations, actions) in spaces.items()
         },

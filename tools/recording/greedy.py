@@ -1,8 +1,10 @@
 """Make an old policy act greedily and show its logits, where its release has no switch for that.
 
 That is every policy before Ray 0.8.2, and ES and ARS at any time. Only the final draw is replaced.
+Noisy layers have no switch in any release: their draw is replaced by zero.
 """
 
+import sys
 from contextlib import ExitStack, contextmanager
 from unittest import mock
 
@@ -23,7 +25,16 @@ def greedy_distributions(case):
             patches = _torch_patches(case) if case.framework == "torch" else _tf_patches(case)
             for cls, method, replacement in patches:
                 stack.enter_context(mock.patch.object(cls, method, replacement))
+        if case.config.get("noisy"):
+            for cls, method in _noise_methods():
+                stack.enter_context(mock.patch.object(cls, method, lambda self, draw: 0 * draw))
         yield
+
+
+def _noise_methods():
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith("ray.rllib")]
+    classes = {value for module in modules for value in vars(module).values() if isinstance(value, type)}
+    return [(cls, name) for cls in classes for name in ("f_epsilon", "_f_epsilon") if name in vars(cls)]
 
 
 def _torch_patches(case):

@@ -52,7 +52,7 @@ def flattened(action):
     return action
 
 
-def compute(trainer, case, policy_id, obs, state, actions, rewards):
+def compute(trainer, case, policy_id, obs, state, actions, rewards, **options):
     if case.is_evolution:
         action, extra = greedy.evolution_step(trainer, obs)
         return action, [], extra
@@ -66,6 +66,7 @@ def compute(trainer, case, policy_id, obs, state, actions, rewards):
         prev_reward=past(policy, "prev_rewards", rewards),
         policy_id=policy_id,
         full_fetch=True,
+        **options,
         **({} if greedy.needs_help(case) else {"explore": False}),
     )
 
@@ -78,6 +79,15 @@ def action_wrapper(trainer, case):
     return env if type(env).__name__ == "NormalizeActionWrapper" else None
 
 
+def scaling_left_out(trainer, case):
+    """The options that make `compute_single_action` scale as sampling does, where it did not by default."""
+    if case.is_evolution or case.version < (1, 8):
+        return {}
+    unsquash, clip = trainer.config["normalize_actions"], trainer.config["clip_actions"]
+    is_left_out = case.version < (1, 11) if unsquash else clip
+    return {"unsquash_action": unsquash, "clip_action": clip} if is_left_out else {}
+
+
 def record(trainer, case, policy_id, observation_space, action_space, rng):
     state = []
     if not case.is_evolution:
@@ -85,6 +95,7 @@ def record(trainer, case, policy_id, observation_space, action_space, rng):
             greedy.stop_exploring(trainer.get_policy(policy_id))
         state = initial_state(trainer.get_policy(policy_id))
     columns, wrapper = defaultdict(list), action_wrapper(trainer, case)
+    scaling = scaling_left_out(trainer, case)
     actions, rewards = [zeros(action_space)], [0.0]
     for _ in range(STEPS):
         obs = sample(observation_space, rng)
@@ -95,6 +106,9 @@ def record(trainer, case, policy_id, observation_space, action_space, rng):
         add_row(columns, "action", action, action_space)
         if wrapper:
             add_row(columns, "env_action", wrapper.action(np.array(action)), action_space)
+        if scaling:
+            scaled = compute(trainer, case, policy_id, obs, state, actions, rewards, **scaling)[0]
+            add_row(columns, "env_action", scaled, action_space)
         logits = next((extra[key] for key in LOGITS_KEYS if extra.get(key) is not None), None)
         if logits is not None:
             add_row(columns, "logits", logits)

@@ -111,9 +111,27 @@ def perturbed(weights, case, rng, name=""):
     return np.abs(result) if VARIANCES.search(name) else result
 
 
+def policy_in(trainer, case, policy_id):
+    return trainer.policy if case.is_evolution else trainer.get_policy(policy_id)
+
+
+def unnamed_weights(policy, case):
+    """What TensorFlow called each weight, in saved order, where the checkpoint does not say."""
+    is_unnamed = case.is_eager or case.is_evolution or case.version < (0, 7, 7)
+    if case.framework == "torch" or not is_unnamed:
+        return []
+    holder = getattr(policy, "variables", None)
+    if callable(holder) and case.is_eager:
+        variables = holder()
+    else:
+        variables = getattr(holder, "variables", None) or policy._variables.variables
+    variables = variables.values() if isinstance(variables, dict) else variables
+    return [f"{variable.name} {variable.shape.as_list()}" for variable in variables]
+
+
 def perturb(trainer, case, policy_ids, rng):
     for policy_id in policy_ids:
-        policy = trainer.policy if case.is_evolution else trainer.get_policy(policy_id)
+        policy = policy_in(trainer, case, policy_id)
         if hasattr(policy, "get_flat_weights"):
             policy.set_flat_weights(perturbed(policy.get_flat_weights(), case, rng))
         else:
