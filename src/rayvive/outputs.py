@@ -6,10 +6,12 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from rayvive.errors import RayviveError
+
+SCRATCH_PREFIX = ".rayvive-"
 
 
 @contextmanager
@@ -21,31 +23,48 @@ def staged(target: Path) -> Iterator[Path]:
     target = Path(os.path.realpath(target))
     try:
         # Staged in the nearest folder that exists, so that a failure leaves no empty parents.
-        home = next(parent for parent in target.parents if parent.exists())
-        scratch = Path(tempfile.mkdtemp(prefix=".rayvive-", dir=home))
+        nearest = (target,) if _must_stay(target) else target.parents
+        home = next(folder for folder in nearest if folder.exists())
+        scratch = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=home))
+        new, old = scratch / "new", scratch / "old"
         try:
-            yield scratch / "new"
+            yield new
             target.parent.mkdir(parents=True, exist_ok=True)
-            _swap(scratch / "new", target, scratch / "old")
-        finally:
-            if target.exists() or not (scratch / "old").exists():
+            _move_into_place(new, target, old)
+        except BaseException:
+            # What could not be moved back is the only copy of the earlier output.
+            if not (old.is_dir() and any(old.iterdir())):
                 shutil.rmtree(scratch, ignore_errors=True)
+            raise
+        shutil.rmtree(scratch, ignore_errors=True)
     except OSError as error:
         raise RayviveError(
             f"{target}: cannot be written ({error.strerror or error}). Choose another place."
         ) from error
 
 
-def _swap(new: Path, target: Path, aside: Path) -> None:
+def _must_stay(target: Path) -> bool:
+    """A container's mounted folder or the working folder cannot be swapped; only its content can."""
+    if not target.is_dir():
+        return False
+    return os.path.ismount(target) or target == Path.cwd() or not os.access(target.parent, os.W_OK)
+
+
+def _move_into_place(new: Path, target: Path, old: Path) -> None:
     if not (new.is_dir() and target.is_dir()):
         new.replace(target)
         return
-    target.rename(aside)
-    try:
-        new.rename(target)
-    except BaseException:
-        aside.rename(target)
-        raise
+    old.mkdir()
+    if new.parent.parent == target:
+        moves = [(entry, old / entry.name) for entry in target.iterdir() if entry != new.parent]
+        moves += [(entry, target / entry.name) for entry in sorted(new.iterdir(), reverse=True)]
+    else:
+        moves = [(target, old / target.name), (new, target)]
+    with ExitStack() as undo:
+        for source, destination in moves:
+            source.rename(destination)
+            undo.callback(destination.rename, source)
+        undo.pop_all()
 
 
 def write_whole(target: Path, content: bytes | str) -> None:

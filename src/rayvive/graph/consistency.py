@@ -26,7 +26,7 @@ def check_consistency(spec: PolicySpec) -> None:
     for name in {**expected, **ports}:
         if ports.get(name) != expected.get(name):
             raise RayviveError(
-                f"The network has {ports.get(name)} as {name!r}, where the spaces {spec.observation_space} and "
+                f"The network has {ports.get(name)} as {name!r}, where {spec.observation_space} and "
                 f"{spec.action_space} need {expected.get(name)}. Pass the spaces that it was trained on."
             )
     if spec.filter is not None:

@@ -8,13 +8,13 @@ from typing import Any
 
 from rayvive.errors import MissingInformation, RayviveError
 from rayvive.graph.onnx_io import to_onnx
-from rayvive.outputs import staged
+from rayvive.outputs import SCRATCH_PREFIX, staged
 from rayvive.runtime.policy import Policy
 from rayvive.runtime.stored.manifest import MANIFEST_NAME, manifest_text, read_manifest, sha256
 from rayvive.runtime.stored.policy_entry import to_entry
 from rayvive.runtime.stored.reading import read_agent
 
-_FILE_BROWSER_LITTER = {".DS_Store", "Thumbs.db"}
+_LITTER = (".DS_Store", "Thumbs.db", SCRATCH_PREFIX)
 
 
 def write_agent(policies: Mapping[str, Policy | RayviveError], folder: Path) -> None:
@@ -44,10 +44,10 @@ def _check_replaceable(folder: Path) -> None:
         raise RayviveError(
             f"{folder}: this is a file, and a converted agent is a folder. Choose another name."
         )
-    present = {entry.name for entry in folder.iterdir()} - _FILE_BROWSER_LITTER
+    present = {entry.name for entry in folder.iterdir() if not entry.name.startswith(_LITTER)}
     if others := sorted(present - _files_of_agent(folder)):
         raise RayviveError(
-            f"{folder}: it holds {others[0]!r}, which is no part of a whole converted agent and would be lost. "
+            f"{folder}: it holds {others[0]!r}, which is not part of a converted agent and would be lost. "
             "Choose a new or empty folder."
         )
 

@@ -3,7 +3,14 @@
 from __future__ import annotations
 
 from rayvive.graph.model import Graph
+from rayvive.runtime.tuning.folding import fold_constants, read_kernels_in_place
 
 
 def tuned(graph: Graph, batch: int | None) -> Graph:
-    return graph.pruned()
+    """The same function, for `batch` rows, or for any number where that is None."""
+    graph = fold_constants(graph)
+    if any(node.op == "Conv" for node in graph.nodes):
+        from rayvive.runtime.tuning.convolutions import lower_convolutions
+
+        graph = lower_convolutions(graph, is_batched=batch != 1)
+    return read_kernels_in_place(graph)

@@ -1,0 +1,147 @@
+"""Rewriting each tower of convolutions in whichever of three equal forms needs the least work.
+
+onnxruntime's fast kernels want long rows and a channel count that is a multiple of 4. A game's grid,
+such as 5 x 4 x 26, has neither.
+
+- `padded`: channels are padded with zeros.
+- `by_rows`: each row of the image becomes one pixel, and the convolution runs down the rows.
+- `dense`: each layer becomes one matrix. That is large, so it pays only over a batch.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from rayvive.graph.builder import GraphBuilder, int64s
+from rayvive.graph.model import Array, Graph, Node
+from rayvive.runtime.tuning.towers import Convolution, Tower, find_towers
+
+_CHANNEL_MULTIPLE = 4
+_VECTOR_WIDTH = 8
+_DENSE_ADVANTAGE = 1.5  # Gemm does this many multiplications in the time of one of Conv's
+
+
+def lower_convolutions(graph: Graph, is_batched: bool) -> Graph:
+    constants = dict(graph.constants)
+    replacements: dict[str, list[Node]] = {}
+    for tower in find_towers(graph):
+        builder, result = GraphBuilder(), tower.nodes[-1].outputs[0]
+        lowered = _lower(builder, builder.input("source", ()), tower, is_batched)
+        if lowered is None:
+            continue
+        builder.output("result", lowered, ())
+        part = builder.graph()
+        # The builder's own names are unique only within this part.
+        inner = (*part.constants, *(node.outputs[0] for node in part.nodes))
+        names = {name: f"{result}/{name}" for name in inner} | {"source": tower.source, "result": result}
+        constants.update({names[name]: array for name, array in part.constants.items()})
+        replacements[result] = [_renamed(node, names) for node in part.nodes]
+    nodes = (new for node in graph.nodes for new in replacements.get(node.outputs[0], [node]))
+    return replace(graph, nodes=tuple(nodes), constants=constants).pruned()
+
+
+def _renamed(node: Node, names: dict[str, str]) -> Node:
+    inputs, outputs = (tuple(names.get(name, name) for name in ns) for ns in (node.inputs, node.outputs))
+    return replace(node, inputs=inputs, outputs=outputs)
+
+
+def _lower(builder: GraphBuilder, source: str, tower: Tower, is_batched: bool) -> str | None:
+    """None where the tower is best left as it is."""
+    layers = tower.layers
+    as_given = sum(_work(layer, fold_columns=False) for layer in layers)
+    by_rows = sum(_work(layer, fold_columns=True) for layer in layers)
+    dense = sum(math.prod(_dense_shape(layer)) for layer in layers) / _DENSE_ADVANTAGE
+    if is_batched and dense < min(as_given, by_rows):
+        return _dense(builder, source, tower)
+    if by_rows < as_given:
+        return _padded(builder, source, [_by_rows(layer) for layer in layers], tower.result_order)
+    channel_counts = [layer.kernel.shape[1] for layer in layers]
+    if any(count > _VECTOR_WIDTH and count % _CHANNEL_MULTIPLE for count in channel_counts):
+        return _padded(builder, source, layers, tower.result_order)
+    return None
+
+
+def _round_up(count: int, multiple: int) -> int:
+    return count + -count % multiple
+
+
+def _work(layer: Convolution, fold_columns: bool) -> int:
+    """Multiplications for one image, with the channels that vector registers pad."""
+    filters, channels, kernel_rows, kernel_columns = layer.kernel.shape
+    rows, columns = layer.result_sides
+    if fold_columns:
+        filters, channels, kernel_columns, columns = filters * columns, channels * layer.sides[1], 1, 1
+    pairs = _round_up(filters, _VECTOR_WIDTH) * _round_up(channels, _VECTOR_WIDTH)
+    return int(pairs * kernel_rows * kernel_columns * rows * columns)
+
+
+def _dense_shape(layer: Convolution) -> tuple[int, int]:
+    filters, channels = layer.kernel.shape[:2]
+    return channels * math.prod(layer.sides), filters * math.prod(layer.result_sides)
+
+
+def _by_rows(layer: Convolution) -> Convolution:
+    """The same layer on an image of one row, whose pixels are the original's rows."""
+    filters, channels, kernel_rows, kernel_columns = layer.kernel.shape
+    (rows, columns), result_columns = layer.sides, layer.result_sides[1]
+    kernel = np.zeros((result_columns, filters, columns, channels, kernel_rows), np.float32)
+    for result_column, offset in np.ndindex(result_columns, kernel_columns):
+        if 0 <= (column := result_column * layer.strides[1] - layer.pads[1] + offset) < columns:
+            kernel[result_column, :, column] = layer.kernel[..., offset]
+    return Convolution(
+        kernel.reshape(result_columns * filters, columns * channels, 1, kernel_rows),
+        np.tile(layer.bias, result_columns),
+        (1, rows),
+        (1, layer.strides[0]),
+        (0, layer.pads[0], 0, layer.pads[2]),
+        layer.activations,
+    )
+
+
+def _activated(builder: GraphBuilder, value: str, layer: Convolution) -> str:
+    for node in layer.activations:
+        value = builder.op(node.op, value, **node.attributes)
+    return value
+
+
+def _dense(builder: GraphBuilder, source: str, tower: Tower) -> str:
+    value = builder.reshape(source, [-1, _dense_shape(tower.layers[0])[0]])
+    for layer in tower.layers:
+        whole = _by_rows(_by_rows(layer))  # the image is now a single pixel
+        matrix, bias = whole.kernel[:, :, 0, 0], whole.bias
+        if layer is tower.layers[-1]:
+            matrix, bias = matrix[tower.result_order.ravel()], bias[tower.result_order.ravel()]
+        value = _activated(builder, builder.op("Gemm", value, matrix, bias, transB=1), layer)
+    return builder.reshape(value, [-1, *tower.result_order.shape])
+
+
+def _padded(builder: GraphBuilder, source: str, layers: list[Convolution], result_order: Array) -> str:
+    channels = layers[0].kernel.shape[1]
+    value = builder.reshape(source, [-1, *layers[0].sides, channels])
+    if channels > _VECTOR_WIDTH and (extra := -channels % _CHANNEL_MULTIPLE):
+        value, channels = builder.op("Pad", value, int64s([0] * 7 + [extra])), channels + extra
+    value = builder.op("Transpose", value, perm=[0, 3, 1, 2])
+    for layer in layers:
+        filters, given_channels = layer.kernel.shape[:2]
+        extra = 0 if layer is layers[-1] else -filters % _CHANNEL_MULTIPLE
+        kernel = np.pad(layer.kernel, [(0, extra), (0, channels - given_channels), (0, 0), (0, 0)])
+        geometry = {"strides": list(layer.strides), "pads": list(layer.pads)}
+        value = builder.op("Conv", value, kernel, np.pad(layer.bias, (0, extra)), **geometry)
+        value, channels = _activated(builder, value, layer), filters + extra
+    return _in_order(builder, value, channels, result_order)
+
+
+def _in_order(builder: GraphBuilder, channels_first: str, channels: int, order: Array) -> str:
+    size = order.size
+    if np.array_equal(order.ravel(), np.arange(size)):
+        return builder.reshape(builder.op("Transpose", channels_first, perm=[0, 2, 3, 1]), [-1, *order.shape])
+    pixel, channel = np.divmod(order, channels)
+    positions = channel * (size // channels) + pixel
+    if np.array_equal(positions.ravel(), np.arange(size)):
+        return builder.reshape(channels_first, [-1, *order.shape])
+    return builder.op(
+        "Gather", builder.reshape(channels_first, [-1, size]), positions.astype(np.int64), axis=1
+    )

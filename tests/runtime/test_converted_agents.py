@@ -1,0 +1,182 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import onnx
+import pytest
+from cases import load_case
+from places import AGENTS
+
+import rayvive
+from rayvive import MissingInformation, RayviveError, RayviveWarning
+from rayvive.runtime.stored import manifest, writing
+from rayvive.smoke import replay_case
+
+CASE = AGENTS / "ray084_ppo_lstm_prev_action_reward"
+
+
+@pytest.fixture
+def agent():
+    return load_case(CASE)[1]
+
+
+@pytest.fixture
+def folder(agent, tmp_path):
+    agent.save(tmp_path / "converted")
+    return tmp_path / "converted"
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def matches(path):
+    return replay_case(load_case(CASE)[0], rayvive.load(path))["default_policy"].matches
+
+
+def forge(folder, graph=None, **changes):
+    """Change the policy, and make the checksums agree, as the author of a hostile file would."""
+    content = json.loads((folder / "manifest.json").read_text())
+    entry = content["policies"]["default_policy"]
+    if graph is not None:
+        (folder / entry["file"]).write_bytes(graph)
+        entry.update(bytes=len(graph), sha256=manifest.sha256(graph))
+    entry.update(changes)
+    (folder / "manifest.json").write_text(manifest.manifest_text(content["policies"], {}, ["default_policy"]))
+
+
+def test_the_weights_keep_the_checkpoint_s_names(folder):
+    model = onnx.load(folder / "policy_0.onnx")
+    onnx.checker.check_model(model, full_check=True)
+    names = json.loads((folder / "manifest.json").read_text())["policies"]["default_policy"]["weights"]
+    assert set(names) <= {array.name for array in model.graph.initializer}
+    assert all(name.startswith("default_policy/") for name in names)
+
+
+def test_it_opens_by_any_of_its_paths_and_from_an_archive(folder, tmp_path):
+    assert matches(folder / "manifest.json")
+    assert matches(tmp_path)
+    assert matches(shutil.make_archive(tmp_path / "packed", "zip", tmp_path, "converted"))
+
+
+def test_it_survives_windows_line_ends_and_a_byte_order_mark(folder):
+    path = folder / "manifest.json"
+    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+    assert matches(folder)
+
+
+def test_hints_for_a_converted_agent_are_reported_as_unused(folder):
+    with pytest.warns(RayviveWarning, match="no effect: action_space"):
+        rayvive.load(folder, action_space="Discrete(9)")
+
+
+@pytest.mark.parametrize(
+    ("name", "spoil", "message"),
+    [
+        ("policy_0.onnx", lambda data: data[:-1], "cut short"),
+        ("policy_0.onnx", lambda data: b"", "cut short"),
+        ("policy_0.onnx", lambda data: data[:9000] + bytes([data[9000] ^ 1]) + data[9001:], "altered"),
+        ("policy_0.onnx", lambda data: b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+        ("policy_0.onnx", None, "missing"),
+        ("manifest.json", None, "missing"),
+        ("manifest.json", lambda data: data[:300], "cut short"),
+        ("manifest.json", lambda data: b"[" * 100_000, "not JSON"),
+        ("manifest.json", lambda data: b"[]", "not the manifest"),
+        ("manifest.json", lambda data: data.replace(b'"epsilon": 0.0', b'"epsilon": 0.5'), "altered"),
+        ("manifest.json", lambda data: data.replace(b'version": 1', b'version": 2'), "newer"),
+    ],
+)
+def test_damage_is_named(folder, name, spoil, message):
+    data = (folder / name).read_bytes()
+    (folder / name).unlink()
+    if spoil:
+        (folder / name).write_bytes(spoil(data))
+    with pytest.raises(RayviveError, match=f"{name}.*{message}"):
+        rayvive.load(folder)
+
+
+@pytest.mark.parametrize("route", ["relative", "absolute", "link"])
+def test_it_cannot_name_a_file_outside_its_folder(folder, tmp_path, route):
+    outside = (folder / "policy_0.onnx").rename(tmp_path / "outside.onnx")
+    (folder / "link.onnx").symlink_to(outside)
+    forge(folder, file={"relative": "../outside.onnx", "absolute": str(outside), "link": "link.onnx"}[route])
+    with pytest.raises(RayviveError, match="outside the agent's folder"):
+        rayvive.load(folder)
+
+
+def test_its_graph_cannot_read_another_file(folder):
+    model = onnx.load(folder / "policy_0.onnx")
+    onnx.external_data_helper.set_external_data(model.graph.initializer[0], "../secret")
+    forge(folder, model.SerializeToString())
+    with pytest.raises(RayviveError, match="kept in another file"):
+        rayvive.load(folder)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"observation_space": {"type": "Discrete", "n": 10**15}},
+        {"observation_space": {"type": "Discrete", "n": 999}},
+        {"action_space": None},
+        {"filter": {"mean": [0], "divisor": [1], "clip": None}},
+        {"initial_state": [0]},
+        {"weights": ["absent"]},
+        {"file": 7},
+    ],
+    ids=str,
+)
+def test_a_manifest_that_does_not_fit_its_graph_is_refused(folder, change):
+    forge(folder, **change)
+    with pytest.raises(RayviveError, match="converted"):
+        rayvive.load(folder)
+
+
+def test_skipped_policies_are_warned_of_listed_and_keep_their_reason(agent, tmp_path):
+    mixed = rayvive.Agent({"../../out": agent.policy(), "partner": MissingInformation("Pass its spaces.")})
+    with pytest.warns(RayviveWarning, match="partner"):
+        mixed.save(tmp_path / "a" / "b")
+    assert {str(path) for path in contents(tmp_path)} == {"a/b/manifest.json", "a/b/policy_0.onnx"}
+    again = rayvive.load(tmp_path / "a" / "b")
+    assert again.policy_ids == ("../../out", "partner")
+    with pytest.raises(MissingInformation, match="Pass its spaces"):
+        again.policy("partner")
+
+
+def test_an_earlier_result_is_replaced_whole(agent, tmp_path):
+    load_case(AGENTS / "ray085_ppo_multiagent")[1].save(tmp_path / "converted")
+    agent.save(tmp_path / "converted")
+    assert {str(path) for path in contents(tmp_path)} == {
+        "converted/manifest.json",
+        "converted/policy_0.onnx",
+    }
+    assert matches(tmp_path / "converted")
+
+
+def test_a_failed_save_leaves_nothing_and_harms_nothing(agent, folder, tmp_path, monkeypatch):
+    def full_disk(*_):
+        raise OSError(28, "No space left on device")
+
+    before = contents(tmp_path)
+    monkeypatch.setattr(writing, "manifest_text", full_disk)
+    for target in (folder, tmp_path / "new" / "deeper"):
+        with pytest.raises(RayviveError, match="No space left"):
+            agent.save(target)
+    assert contents(tmp_path) == before
+    assert list(tmp_path.iterdir()) == [folder]
+
+
+def test_the_user_s_own_files_are_never_replaced(agent, folder, tmp_path):
+    (folder / "notes.txt").write_text("mine")
+    checkpoint = shutil.copytree(CASE / "agent", tmp_path / "checkpoint")
+    before = contents(tmp_path)
+    for target in (folder, folder / "notes.txt", checkpoint):
+        with pytest.raises(RayviveError, match="Choose"):
+            agent.save(target)
+    assert contents(tmp_path) == before
+
+
+def test_saving_into_the_working_folder_keeps_that_folder(tmp_path):
+    code = "import os, sys, rayvive; rayvive.load(sys.argv[1]).save('.'); print(*sorted(os.listdir()))"
+    command = [sys.executable, "-c", code, AGENTS / "ray085_ppo_multiagent" / "agent"]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True).split()[0] == "manifest.json"
