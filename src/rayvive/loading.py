@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -84,8 +85,9 @@ def open_agent(
     with opened(path) as unpacked:
         if unpacked != path and (folder := converted_folder(unpacked)):
             return _open_converted(folder, model_file=model_file, model_class=model_class, **hints)
-    saved = read_checkpoint(path, Hints(**hints))
-    return OpenedAgent(build_agent(saved, _model_source(model_file, model_class)), saved, saved.notes)
+        saved = read_checkpoint(unpacked, Hints(**hints))
+    with _model_source(model_file, model_class) as models:
+        return OpenedAgent(build_agent(saved, models), saved, saved.notes)
 
 
 def _open_converted(folder: Path, **hints: Any) -> OpenedAgent:
@@ -98,13 +100,15 @@ def _open_converted(folder: Path, **hints: Any) -> OpenedAgent:
     return OpenedAgent(agent, None, (note,) if unused else ())
 
 
-def _model_source(model_file: PathLike | None, model_class: str | None) -> ModelSource | None:
+def _model_source(
+    model_file: PathLike | None, model_class: str | None
+) -> AbstractContextManager[ModelSource | None]:
     if model_file is None:
         if model_class is not None:
             raise RayviveError(
                 "model_class names a class in a model file. Pass model_file (--model-file) too."
             )
-        return None
+        return nullcontext()
     from rayvive.capture.sources import ModelFile
 
     return ModelFile(Path(os.path.expanduser(model_file)), model_class)
