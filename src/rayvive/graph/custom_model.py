@@ -6,22 +6,32 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
+from rayvive.errors import MissingInformation
 from rayvive.graph.model import Array, StepGraph
 from rayvive.graph.policy_spec import Preprocessing
 from rayvive.spaces import Space
+
+Role = Literal["policy", "encoder", "lstm_input"]
+
+
+class ModelNotFound(MissingInformation):
+    """The source has no class for this policy, or several. The message says what it has."""
 
 
 @dataclass(frozen=True, eq=False)
 class ModelRequest:
     """What the old release would have constructed the user's class with.
 
-    `model_config` has the release's defaults filled in. `weights` are the candidates, in saved order; with
-    `weights_are_named` false, the class's own start at the first. `role` says what the graph's `logits` are:
+    `model_name` is the config's `custom_model` as text, or empty where no config names one. Where the files
+    leave the release open, it lies between `release` and `latest_release`. `model_config` has the defaults
+    filled in. `weights` are the candidates, in saved order; with `weights_are_named` false, the class's own
+    start at the first. `role` says what the graph's `logits` are:
 
     - `policy`: the model's output, with its value function where it has one.
     - `encoder`: the model's output, for an algorithm's own heads; no value.
-    - `lstm_input`: what `use_lstm` or `use_attention` read: a ModelV1's last layer, or the output of a
-      ModelV2 built with `num_outputs=None`; no value.
+    - `lstm_input`: what `use_lstm` or `use_attention` read: the output of a ModelV2, with no value, or a
+      ModelV1's last layer, with the value of its separate value network if it has one. `num_outputs` is
+      still the policy's number of logits.
     """
 
     policy_id: str
@@ -35,23 +45,29 @@ class ModelRequest:
     model_config: Mapping[str, Any]
     weights: Mapping[str, Array]
     weights_are_named: bool = True
-    role: Literal["policy", "encoder", "lstm_input"] = "policy"
+    role: Role = "policy"
+    latest_release: tuple[int, int, int] | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class CapturedModel:
-    """`claimed` names every saved weight that the class owns, read by the graph or not."""
+    """`claimed` names every saved weight that the class owns, read by the graph or not.
+
+    `role` is `policy` in answer to `lstm_input` where that release did not wrap such a class.
+    """
 
     graph: StepGraph
     claimed: frozenset[str]
     class_name: str
     is_model_v1: bool = False
+    role: Role = "policy"
 
 
 class ModelSource(Protocol):
     """A user's model file, or the classes that a script registered."""
 
     def provides(self, model_name: str) -> bool:
-        """Whether it has the class that a config's `custom_model` names."""
+        """False if it surely lacks that class. A file must be run to tell, so `capture` may yet refuse."""
 
-    def capture(self, request: ModelRequest) -> CapturedModel: ...
+    def capture(self, request: ModelRequest) -> CapturedModel:
+        """Raises `ModelNotFound` where the class is not there."""

@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from rayvive.errors import RayviveError, missing_extra
-from rayvive.oldapi import old_python, releases
+from rayvive.oldapi import old_python, releases, tensorflow_one
 from rayvive.oldapi.inert import Inert
 from rayvive.oldapi.releases import Version
 from rayvive.oldapi.table import TABLE, TRAINING_PACKAGES, Table, merged
@@ -31,27 +31,31 @@ def install(release: Version, extra_table: Table | None = None, *, inert_trainin
 
     With `inert_training`, a missing name in a package that only training needs is a placeholder.
     """
-    finder = _installed_finder()
-    if finder is None:
-        if "ray" in sys.modules:
-            raise RayviveError(
-                "A real Ray is already imported, and the old API would have to shadow it. Install the "
-                "shim before anything imports ray, or use a separate process."
-            )
+    if not is_installed() and "ray" in sys.modules:
+        raise RayviveError(
+            "A real Ray is already imported, and the old API would have to shadow it. Install the "
+            "shim before anything imports ray, or use a separate process."
+        )
+    install_successors(extra_table)
+    if not _finder.shadows_ray:
         releases.choose(release)
         os.environ["TF_USE_LEGACY_KERAS"] = "1"  # Keras 3 cannot run these files
+        _finder.successors["keras"] = "tf_keras"
+        _finder.shadows_ray, _finder.inert_training = True, inert_training
+
+
+def install_successors(extra_table: Table | None = None) -> None:
+    """Only NumPy's old aliases and the stand-in for `gym`: a real Ray can run beside these."""
+    if _finder not in sys.meta_path:
         old_python.restore_aliases()
-        finder = _OldFinder(inert_training)
-        sys.meta_path.insert(0, finder)
-    finder.table = merged(finder.table, extra_table or {})
+        if importlib.util.find_spec("gym") is None:
+            _finder.successors["gym"] = "gymnasium"
+        sys.meta_path.insert(0, _finder)
+    _finder.table = merged(_finder.table, extra_table or {})
 
 
 def is_installed() -> bool:
-    return _installed_finder() is not None
-
-
-def _installed_finder() -> _OldFinder | None:
-    return next((finder for finder in sys.meta_path if isinstance(finder, _OldFinder)), None)
+    return _finder.shadows_ray
 
 
 def _lacking(name: str) -> str:
@@ -62,17 +66,18 @@ def _lacking(name: str) -> str:
 
 
 class _OldFinder(MetaPathFinder, Loader):
-    def __init__(self, inert_training: bool) -> None:
+    def __init__(self) -> None:
         self.table: Table = TABLE
-        self._inert_training = inert_training
-        self._successors = {"keras": "tf_keras"}
-        if importlib.util.find_spec("gym") is None:
-            self._successors["gym"] = "gymnasium"
+        self.successors: dict[str, str] = {}
+        self.shadows_ray = False
+        self.inert_training = False
 
     def find_spec(
         self, fullname: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        is_ray = fullname.partition(".")[0] == "ray"
+        if fullname == "tensorflow" and self.shadows_ray:
+            return tensorflow_one.spec_that_lends_names()
+        is_ray = self.shadows_ray and fullname.partition(".")[0] == "ray"
         if is_ray and not (self._is_listed(fullname) or self._is_inert(fullname)):
             raise UnsupportedName(_lacking(fullname))
         if is_ray or self._has_successor(fullname):
@@ -86,11 +91,11 @@ class _OldFinder(MetaPathFinder, Loader):
         return any(f"{listed}.".startswith(f"{module}.") for listed in self.table)
 
     def _is_inert(self, name: str) -> bool:
-        return self._inert_training and any(f"{name}.".startswith(f"{p}.") for p in TRAINING_PACKAGES)
+        return self.inert_training and any(f"{name}.".startswith(f"{p}.") for p in TRAINING_PACKAGES)
 
     def _successor(self, module: str) -> str | None:
         package, dot, rest = module.partition(".")
-        return self._successors[package] + dot + rest if package in self._successors else None
+        return self.successors[package] + dot + rest if package in self.successors else None
 
     def _has_successor(self, module: str) -> bool:
         successor = self._successor(module)
@@ -126,3 +131,6 @@ def _resolve(old_name: str, target: str) -> Any:
         if error.name not in _EXTRA_OF_PACKAGE:
             raise
         return Inert(old_name, missing_extra(error.name, _EXTRA_OF_PACKAGE[error.name], old_name))
+
+
+_finder = _OldFinder()

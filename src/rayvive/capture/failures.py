@@ -1,0 +1,116 @@
+"""What goes wrong in a user's code, as an error that gives the file, the line and the way forward."""
+
+from __future__ import annotations
+
+import re
+import sysconfig
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from rayvive.errors import MissingDependency, MissingInformation, RayviveError
+from rayvive.graph.custom_model import ModelNotFound
+from rayvive.oldapi import releases
+from rayvive.oldapi.hook import UnsupportedName
+
+LEGACY_IMAGE = "Run this agent in the legacy image, on the real old Ray: see docs/custom-models.md."
+GIVE_SETTINGS = (
+    "Pass the settings that it was trained with as config= (--config FILE), and its spaces as "
+    "observation_space= and action_space= (--observation-space, --action-space)."
+)
+
+_UNTRACEABLE = re.compile(
+    r"OperatorNotAllowedInGraphError|GuardOnDataDependentSymNode|DataDependentOutputException"
+    r"|has no attribute 'numpy'|Cannot convert a symbolic|numpy\(\) is not supported|data pointer"
+)
+_WRONG_RELEASE = re.compile(
+    r"cannot unpack non-iterable \w*[mM]odule\w*|'tuple' object has no attribute"
+    r"|KeyError: 'custom_(options|model_config)'"
+)
+
+
+class ModelFault(Exception):
+    """A fault that we found in a model. `explained` says where; `frames` are those that caused it."""
+
+    def __init__(self, cause: str, advice: str = LEGACY_IMAGE, frames: Iterable[Any] = ()) -> None:
+        super().__init__(cause)
+        self.advice = advice
+        self.frames = list(frames)
+
+
+class WeightsDoNotFit(ModelFault):
+    def __init__(self, cause: str) -> None:
+        super().__init__(
+            cause, f"Check that this is the class that the agent was trained with. {GIVE_SETTINGS}"
+        )
+
+
+@cache
+def _library_folders() -> tuple[Path, ...]:
+    folders = (sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+    return (*(Path(folder).resolve() for folder in folders), Path(__file__).resolve().parents[1])
+
+
+def is_users(filename: str) -> bool:
+    path = Path(filename).resolve()
+    is_installed = "site-packages" in path.parts or any(map(path.is_relative_to, _library_folders()))
+    return not is_installed and path.is_file()
+
+
+@contextmanager
+def explained(path: Path, what_failed: str) -> Iterator[None]:
+    try:
+        yield
+    except (ModelNotFound, MissingDependency):
+        raise
+    except (Exception, SystemExit) as error:
+        cause, advice, kind = _diagnose(error)
+        raise kind(f"{_place(error, path)}: {what_failed}: {cause.rstrip('.')}. {advice}".rstrip()) from error
+
+
+def _place(error: BaseException, path: Path) -> str:
+    if isinstance(error, SyntaxError) and error.filename and error.lineno:
+        return f"{error.filename}, line {error.lineno}"
+    frames = [*traceback.extract_tb(error.__traceback__), *getattr(error, "frames", ())]
+    for frame in reversed(frames):
+        if is_users(frame.filename) or Path(frame.filename) == path.absolute():
+            return f"{frame.filename}, line {frame.lineno}"
+    return str(path)
+
+
+def _diagnose(error: BaseException) -> tuple[str, str, type[RayviveError]]:
+    if isinstance(error, ModelFault):
+        return str(error), error.advice, RayviveError if error.advice == LEGACY_IMAGE else MissingInformation
+    if isinstance(error, RayviveError | UnsupportedName) or "no stand-in for" in str(error):
+        return str(error), "", RayviveError
+    if isinstance(error, SyntaxError):
+        return f"syntax error ({error.msg})", "Correct it, or name another file.", RayviveError
+    if isinstance(error, SystemExit):
+        advice = 'Put what it does as a script under `if __name__ == "__main__":`.'
+        return f"it exits with status {error.code} when imported", advice, RayviveError
+    first_lines = " ".join(str(error).split("\n\n")[0].split())
+    cause = f"{type(error).__name__}: {first_lines[:300]}"
+    if re.search(r"tensorflow\.contrib|'tensorflow[\w.]*' has no attribute 'contrib'|'contrib' from", cause):
+        return "it uses tf.contrib, which no current TensorFlow has", LEGACY_IMAGE, RayviveError
+    if isinstance(error, ModuleNotFoundError):
+        return cause, "Install that package, or put that module beside the model file.", RayviveError
+    if _UNTRACEABLE.search(cause):
+        summary = "Python code there depends on a tensor's value, and such control flow cannot be traced"
+        return f"{summary} ({type(error).__name__})", LEGACY_IMAGE, RayviveError
+    if _WRONG_RELEASE.search(cause):
+        release = ".".join(map(str, releases.current()))
+        advice = (
+            f"It was run as Ray {release}, and seems written for another release. Use the file that the "
+            "agent was trained with, or say which release wrote the checkpoint with release= (--release)."
+        )
+        return cause, advice, MissingInformation
+    if isinstance(error, KeyError) or re.search(r"required \S+ argument|original_space", cause):
+        return cause, GIVE_SETTINGS, MissingInformation
+    return (
+        cause,
+        f"Check the file, and the config and spaces. If they are right: {LEGACY_IMAGE}",
+        RayviveError,
+    )

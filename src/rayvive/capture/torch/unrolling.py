@@ -1,0 +1,98 @@
+"""torch's recurrent and normalising layers in plain operators, for the length of a trace."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import rnn
+
+from rayvive.capture.failures import ModelFault
+from rayvive.capture.user_code import Namespace, rebound, replaced
+
+_CELLS: dict[str, Any] = {
+    "LSTM": torch.lstm_cell,
+    "GRU": torch.gru_cell,
+    "RNN_TANH": torch.rnn_tanh_cell,
+    "RNN_RELU": torch.rnn_relu_cell,
+}
+
+
+@contextmanager
+def unrolled(namespaces: list[Namespace]) -> Iterator[None]:
+    packing = {"pack_padded_sequence": _pack, "pad_packed_sequence": _unpack}
+    swaps = {id(getattr(rnn, name)): function for name, function in packing.items()}
+    with ExitStack() as stack:
+        stack.enter_context(rebound(namespaces, swaps, added={"len": _length}))
+        for name, function in packing.items():
+            stack.enter_context(replaced(rnn, name, function))
+        for layer in (nn.LSTM, nn.GRU, nn.RNN):
+            stack.enter_context(replaced(layer, "forward", _recurrent_forward))
+        for norm in (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d):
+            stack.enter_context(replaced(norm, "forward", _batch_norm_forward))
+        yield
+
+
+def _length(value: Any) -> Any:
+    """The built-in `len` makes a plain int, which would fix the batch size."""
+    return value.shape[0] if isinstance(value, Tensor) else len(value)
+
+
+@dataclass
+class _Packed:
+    """Sequences of one step each, time first."""
+
+    data: Tensor
+
+
+def _pack(input: Tensor, lengths: Any, batch_first: bool = False, enforce_sorted: bool = True) -> _Packed:
+    data = input.transpose(0, 1) if batch_first else input
+    if data.shape[0] != 1:
+        raise ModelFault("it packs sequences whose lengths depend on the data, which cannot be traced")
+    return _Packed(data)
+
+
+def _unpack(sequence: _Packed, batch_first: bool = False, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+    data = sequence.data
+    return data.transpose(0, 1) if batch_first else data, torch.ones(data.shape[1], dtype=torch.int64)
+
+
+def _recurrent_forward(self: Any, input: Any, hx: Any = None) -> tuple[Any, Any]:
+    is_packed, is_lstm = isinstance(input, _Packed), self.mode == "LSTM"
+    sequence = input.data if is_packed else input.transpose(0, 1) if self.batch_first else input
+    steps, directions = list(sequence.unbind(0)), ("", "_reverse")[: 1 + self.bidirectional]
+    if hx is None:
+        zeros = sequence.new_zeros(self.num_layers * len(directions), sequence.shape[1], self.hidden_size)
+        hx = (zeros, zeros) if is_lstm else zeros
+    finals: list[Any] = []
+    for layer in range(self.num_layers):
+        passes = []
+        for suffix in directions:
+            kinds = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+            weights = [getattr(self, f"{kind}_l{layer}{suffix}", None) for kind in kinds]
+            state = tuple(part[len(finals)] for part in hx) if is_lstm else hx[len(finals)]
+            order, outputs = -1 if suffix else 1, []
+            for step in steps[::order]:
+                state = _CELLS[self.mode](step, state, *weights)
+                outputs.append(state[0] if is_lstm else state)
+            passes.append(outputs[::order])
+            finals.append(state)
+        steps = [torch.cat(parts, dim=1) for parts in zip(*passes, strict=True)]
+    output = _Packed(torch.stack(steps)) if is_packed else torch.stack(steps, dim=int(self.batch_first))
+    return output, tuple(map(torch.stack, zip(*finals, strict=True))) if is_lstm else torch.stack(finals)
+
+
+def _batch_norm_forward(self: Any, input: Tensor) -> Tensor:
+    """Updates no statistics, in either mode."""
+    shape, axes = (-1, *[1] * (input.dim() - 2)), (0, *range(2, input.dim()))
+    if self.training or self.running_mean is None:
+        mean = input.mean(axes, keepdim=True)
+        variance = (input - mean).square().mean(axes, keepdim=True)
+    else:
+        mean, variance = self.running_mean.reshape(shape), self.running_var.reshape(shape)
+    normal: Tensor = (input - mean) / torch.sqrt(variance + self.eps)
+    return normal * self.weight.reshape(shape) + self.bias.reshape(shape) if self.affine else normal

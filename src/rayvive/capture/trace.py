@@ -1,0 +1,95 @@
+"""What either framework hands back."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from rayvive.capture.failures import ModelFault
+from rayvive.errors import RayviveError, RayviveWarning
+from rayvive.graph.custom_model import ModelRequest
+from rayvive.graph.model import (
+    LOGITS,
+    OBS,
+    PREV_ACTION,
+    PREV_REWARD,
+    VALUE,
+    Array,
+    Graph,
+    Port,
+    state_in,
+    state_out,
+)
+from rayvive.graph.onnx_io import from_onnx
+from rayvive.graph.preprocessing import input_shape
+from rayvive.spaces import vector_size
+
+Arrays = Mapping[str, Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """`reference` runs a second build of the model, made without the changes that tracing needs."""
+
+    graph: Graph
+    claimed: frozenset[str]
+    initial_state: tuple[Array, ...]
+    reference: Callable[[Arrays], Arrays]
+
+
+def input_shapes(request: ModelRequest, initial_state: Sequence[Array]) -> dict[str, tuple[int, ...]]:
+    """Every input that a step graph can have, without the batch axis."""
+    return {
+        OBS: (math.prod(input_shape(request.observation_space, request.preprocessing)),),
+        PREV_ACTION: (vector_size(request.action_space),),
+        PREV_REWARD: (),
+        **{state_in(index): state.shape for index, state in enumerate(initial_state)},
+    }
+
+
+def named_outputs(logits: Any, value: Any, next_state: Sequence[Any]) -> dict[str, Any]:
+    states = {state_out(index): state for index, state in enumerate(next_state)}
+    return {LOGITS: logits, **({} if value is None else {VALUE: value}), **states}
+
+
+def optional_value(cls: type, value_function: Callable[[], Any]) -> Any:
+    """Many algorithms never call it, so a model can act though its value function is absent or broken."""
+    try:
+        return value_function()
+    except NotImplementedError:
+        return None
+    except Exception as error:
+        cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
+        message = f"{cls.__name__}.value_function fails ({cause}), so its steps have no value."
+        warnings.warn(RayviveWarning(message), stacklevel=2)
+        return None
+
+
+def read_trace(data: bytes) -> Graph:
+    try:
+        return from_onnx(data)
+    except RayviveError as error:
+        raise ModelFault(f"its trace is {error}") from error
+
+
+def with_weights_bound(
+    graph: Graph, names: Mapping[str, str], ports: Mapping[str, Port], weights: Arrays, constants: Arrays
+) -> Graph:
+    """An exporter's graph under our `names`, with `weights` and `constants` in place of those inputs."""
+
+    def ours(values: Sequence[str]) -> tuple[str, ...]:
+        return tuple(names.get(value) or (value and f"traced/{value}") for value in values)
+
+    return Graph(
+        tuple(replace(node, inputs=ours(node.inputs), outputs=ours(node.outputs)) for node in graph.nodes),
+        ports,
+        dict.fromkeys(ours(list(graph.outputs)), Port(())),
+        {name: np.asarray(array, np.float32) for name, array in weights.items()},
+        {**dict(zip(ours(list(graph.constants)), graph.constants.values(), strict=True)), **constants},
+        graph.opset,
+    )

@@ -1,0 +1,134 @@
+"""From a model class to a checked step graph, in this process."""
+
+from __future__ import annotations
+
+import io
+import math
+import pkgutil
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import replace
+from typing import Any
+
+from rayvive.capture.failures import GIVE_SETTINGS, ModelFault, explained
+from rayvive.capture.model_file import framework_of
+from rayvive.capture.probing import run, sample_inputs
+from rayvive.capture.simplifying import simplified
+from rayvive.capture.trace import Trace
+from rayvive.capture.user_code import source_path
+from rayvive.capture.verification import verify
+from rayvive.checkpoint.saved import FLAT_VECTOR
+from rayvive.errors import RayviveError, RayviveWarning
+from rayvive.graph.builder import GraphBuilder
+from rayvive.graph.custom_model import CapturedModel, ModelRequest
+from rayvive.graph.model import LOGITS, VALUE, StepGraph, state_in, state_out
+from rayvive.oldapi import releases
+from rayvive.oldapi.inert import Inert
+from rayvive.spaces import Box
+
+_TRACERS = {"tf": "rayvive.capture.tf.tracing:trace", "torch": "rayvive.capture.torch.tracing:trace"}
+_Q_HEADS = ("get_q_value_distributions", "get_state_value", "get_advantages_or_q_values")
+_RANDOM = ("Random", "Multinomial", "Bernoulli")
+
+
+def capture_class(cls: Any, request: ModelRequest) -> CapturedModel:
+    if isinstance(cls, Inert):
+        raise cls.reason
+    if not isinstance(cls, type):
+        raise RayviveError(
+            f"The custom model {request.model_name!r} is {cls!r}, not a class. Register a class."
+        )
+    what_failed = f"{cls.__name__} cannot be captured for policy {request.policy_id!r}"
+    with explained(source_path(cls), what_failed), _acting_as(request.release), _quietly():
+        _check_class(cls, request)
+        is_model_v1 = hasattr(cls, "_build_layers_v2")
+        if request.role == "lstm_input" and not is_model_v1 and not releases.has("wrapped custom models"):
+            request = replace(request, role="policy")
+        trace = _trace(cls, request)
+        graph = _step_graph(trace, request)
+        verify(graph, trace.reference, request)
+    return CapturedModel(graph, trace.claimed, cls.__name__, is_model_v1, request.role)
+
+
+@contextmanager
+def _acting_as(release: releases.Version) -> Iterator[None]:
+    """The checkpoint's release settles names and behaviour, even where a script was written for another."""
+    before = releases.current()
+    releases.choose(release)
+    try:
+        yield
+    finally:
+        releases.choose(before)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The model is built several times: drop what it prints, and all warnings but ours, once each."""
+    with warnings.catch_warnings(record=True) as caught, redirect_stdout(io.StringIO()):
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("always", RayviveWarning)
+        yield
+    for note in dict.fromkeys(str(w.message) for w in caught if w.category is RayviveWarning):
+        warnings.warn(RayviveWarning(note), stacklevel=2)
+
+
+def _check_class(cls: type, request: ModelRequest) -> None:
+    if placeholder := vars(next((b for b in cls.__mro__ if "stands_for" in vars(b)), object)).get(
+        "stands_for"
+    ):
+        raise placeholder.reason
+    framework = framework_of(cls)
+    if framework is None:
+        raise ModelFault("it derives from none of TFModelV2, TorchModelV2 and Model")
+    if framework != request.framework:
+        cause = f"it is a {framework} model, and the checkpoint's weights are {request.framework}'s"
+        raise ModelFault(
+            cause, "Name the class that the agent was trained with: model_class= (--model-class)."
+        )
+    if list(request.weights) == [FLAT_VECTOR]:
+        raise ModelFault("Ray 0.7 saved one unnamed vector, whose order is not known for a custom model")
+    if request.role == "encoder" and (head := next((name for name in _Q_HEADS if hasattr(cls, name)), None)):
+        raise ModelFault(f"it has its own {head}, and only RLlib's Q heads are supported")
+
+
+def _trace(cls: type, request: ModelRequest) -> Trace:
+    """An integer Box came as floats or as integers, by release and filter. A model that minds says so."""
+    tracer = pkgutil.resolve_name(_TRACERS[request.framework])
+    space = request.observation_space
+    try:
+        trace: Trace = tracer(cls, request, "float32")
+    except (TypeError, ValueError, RuntimeError, IndexError) as error:
+        if not isinstance(space, Box) or space.dtype.kind == "f":
+            raise
+        try:
+            trace = tracer(cls, request, "int64" if space.dtype.itemsize == 8 else "int32")
+        except Exception:
+            raise error from None
+    return trace
+
+
+def _step_graph(trace: Trace, request: ModelRequest) -> StepGraph:
+    if random := next((node.op for node in trace.graph.nodes if node.op.startswith(_RANDOM)), None):
+        raise ModelFault(f"it draws random numbers as it acts ({random}), so it has no one right output")
+    lean = simplified(trace.graph, [sample_inputs(request, trace.initial_state, batch) for batch in (2, 11)])
+    shapes = {name: a.shape for name, a in run(lean, sample_inputs(request, trace.initial_state, 2)).items()}
+    if len(shapes[LOGITS]) != 2 or shapes[LOGITS][0] != 2:
+        raise ModelFault(f"for 2 observations its output has shape {shapes[LOGITS]}", GIVE_SETTINGS)
+    size = shapes[LOGITS][1]
+    if request.role == "policy" and request.num_outputs not in (None, size):
+        cause = f"it gives {size} outputs, and {request.action_space} needs {request.num_outputs}"
+        raise ModelFault(cause, GIVE_SETTINGS)
+
+    builder = GraphBuilder()
+    states = {state_in(index): builder.state(state) for index, state in enumerate(trace.initial_state)}
+    others = {
+        name: builder.input(name, port.shape) for name, port in lean.inputs.items() if name not in states
+    }
+    values = builder.inline(lean, states | others)
+    next_state = []
+    for index, state in enumerate(trace.initial_state):
+        value, shape = values[state_out(index)], shapes[state_out(index)]
+        next_state.append(value if shape == (2, *state.shape) else builder.reshape(value, [-1, *state.shape]))
+    has_value = VALUE in shapes and math.prod(shapes[VALUE]) == 2
+    return builder.step_graph(values[LOGITS], size, values[VALUE] if has_value else None, next_state)

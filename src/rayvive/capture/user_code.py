@@ -1,0 +1,62 @@
+"""The modules that a model class is written in, and temporary changes to what they see."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from rayvive.capture.failures import is_users
+
+Namespace = dict[str, Any]
+
+
+def namespaces_of(cls: type) -> list[Namespace]:
+    """The globals of the class's own methods, then of the user's modules in the same folders."""
+    functions = (value for base in cls.__mro__ for value in vars(base).values() if inspect.isfunction(value))
+    own = [
+        f.__globals__ for f in functions if f.__module__ == cls.__module__ or is_users(f.__code__.co_filename)
+    ]
+    own = [namespace for namespace in own if not namespace["__name__"].startswith("rayvive.")]
+    folders = tuple({str(Path(namespace["__file__"]).parent) for namespace in own if "__file__" in namespace})
+    modules = (
+        object.__getattribute__(m, "__dict__") for m in list(sys.modules.values()) if inspect.ismodule(m)
+    )
+    near = [n for n in modules if str(n.get("__file__")).startswith(folders) and is_users(n["__file__"])]
+    return list({id(namespace): namespace for namespace in own + near}.values())
+
+
+def source_path(cls: type) -> Path:
+    namespaces = namespaces_of(cls)
+    return Path(namespaces[0].get("__file__", cls.__module__) if namespaces else cls.__module__)
+
+
+@contextmanager
+def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    had_own, original = name in vars(owner), vars(owner).get(name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original) if had_own else delattr(owner, name)
+
+
+@contextmanager
+def rebound(
+    namespaces: list[Namespace], swaps: Mapping[int, Any], added: Namespace | None = None
+) -> Iterator[None]:
+    """Swap globals by the `id` of their value, which reaches names that `from x import y` has copied."""
+    with ExitStack() as undo:
+        for namespace in namespaces:
+            for name, value in list(namespace.items()):
+                if id(value) in swaps:
+                    namespace[name] = swaps[id(value)]
+                    undo.callback(namespace.__setitem__, name, value)
+            for name, value in (added or {}).items():
+                if name not in namespace:
+                    namespace[name] = value
+                    undo.callback(namespace.pop, name)
+        yield
