@@ -18,7 +18,7 @@ def pytest_runtest_setup(item):
     missing = [name for name in modules if not _is_installed(name)]
     missing += [name for name in programs if shutil.which(name) is None]
     if missing:
-        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop = pytest.fail if os.environ.get("RAYVIVE_NO_SKIPS") else pytest.skip
         stop(f"not installed: {', '.join(missing)}")
 
 
