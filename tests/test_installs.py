@@ -118,7 +118,7 @@ def test_the_torch_extra(empty, wheel):
 @pytest.mark.needs_tool("micromamba")
 def test_the_rllib_extra(empty, wheel):
     empty.install(f"{wheel}[rllib]", conda=CPU_TORCH)
-    code = "import sys, rayvive; print(rayvive.rllib.to_rl_module(rayvive.load(sys.argv[1]).policy()).is_stateful())"
+    code = "import sys, rayvive as r; print(r.rllib.to_rl_module(r.load(sys.argv[1]).policy()).is_stateful())"
     assert empty.python(code, AGENTS / "overcooked_lstm_085" / "agent").split()[-1] == "True"
 
 

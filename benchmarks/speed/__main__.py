@@ -1,4 +1,7 @@
-"""Measure rayvive beside Ray 0.8.5, today's RLlib and bare onnxruntime. Needs x86-64 Linux, and `rayvive[all]`."""
+"""Measure rayvive beside Ray 0.8.5, today's RLlib and bare onnxruntime.
+
+Needs x86-64 Linux, uv and `rayvive[rllib,tensorflow,plot]`.
+"""
 
 from __future__ import annotations
 

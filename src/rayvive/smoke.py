@@ -25,6 +25,8 @@ def load_case_agent(case: Case, **hints: Any) -> Agent:
     release = case.details.get("ray")
     origin = {"algorithm": case.details.get("algorithm"), "release": None if "x" in str(release) else release}
     *attempts, last_attempt = [{}, spaces, settings, {**settings, **origin}]
+    if case.details.get("needs_hints"):  # they overruled files that would load without complaint
+        attempts = []
 
     def attempt(help_from_case: dict[str, Any]) -> Agent:
         model = {"model_file": case.model_file, "model_class": case.details.get("model_class")}
