@@ -1,5 +1,6 @@
 """Record several cases in one process of one old stack. Started by record.py, which isolates it."""
 
+import gc
 import json
 import os
 import pickle
@@ -88,7 +89,7 @@ def record_case(case, folder):
     (folder / "expected").mkdir()
     for policy_id, arrays in rollouts.items():
         np.savez_compressed(folder / "expected" / f"{policy_id}.npz", **arrays)
-    if case.model_file:
+    if case.model_file and case.keeps_model_file:
         shutil.copyfile(ROOT / case.model_file, folder / "models.py")
     if checkpoint.is_dir():
         checkpoint = next(checkpoint.glob("checkpoint-*[0-9]"), checkpoint)
@@ -125,6 +126,7 @@ def summary(arrays):
 
 
 def main(plan):
+    gc.set_threshold(500000)  # building a graph makes millions of objects, and frees few
     cases = pickle.loads(plan.read_bytes())
     if cases[0].is_eager:
         import tensorflow as tf

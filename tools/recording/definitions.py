@@ -52,6 +52,7 @@ class Case:
     policies: dict = field(default_factory=dict)  # {id: Policy}, in place of the two spaces
     env: Optional[str] = None  # a Gym id, in place of the two spaces and the random environment
     model_file: Optional[str] = None  # from the repository's root; copied into the case as models.py
+    keeps_model_file: bool = True  # False leaves models.py out, for a class that is built in
     custom_models: dict = field(default_factory=dict)  # {name in the config: class in the model file}
     saved_as: str = "logdir"  # or "save" (with the full config as config.pkl), or "bare" (no config file)
     iterations: int = 1  # 0 saves the initial weights, and is the cheapest

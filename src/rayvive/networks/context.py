@@ -8,21 +8,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from rayvive.checkpoint.releases import Behaviour
+from rayvive.checkpoint.releases import MODEL_DEFAULTS, RAM_SCALING, Behaviour
 from rayvive.checkpoint.saved import SavedPolicy
 from rayvive.errors import MissingInformation, RayviveError
 from rayvive.graph.builder import GraphBuilder
 from rayvive.graph.custom_model import ModelSource
 from rayvive.graph.model import OBS, PREV_ACTION, PREV_REWARD
+from rayvive.graph.pixels import CROPPED_SIDE
 from rayvive.graph.policy_spec import ActionRule, PixelPreprocessing, Preprocessing
-from rayvive.graph.preprocessing import input_shape
+from rayvive.graph.preprocessing import ATARI_RAM, ATARI_SCREEN, input_shape
 from rayvive.networks.layers import Framework, Layers, Tensor
 from rayvive.networks.settings import Settings
 from rayvive.networks.weights import WeightStore
-from rayvive.spaces import Box, MultiDiscrete, Space, leaves, vector_size
-
-ATARI_SCREEN = (210, 160, 3)
-ATARI_RAM = (128,)
+from rayvive.spaces import Leaf, MultiDiscrete, Space, leaves, vector_size
 
 
 @dataclass(frozen=True)
@@ -73,28 +71,40 @@ class Context:
 
     def model_settings(self, section: str = "model") -> Settings:
         """A model section of the config, over the release's defaults."""
-        return self.config.section(section).with_defaults(self.release.model_defaults)
+        return self.config.section(section).with_defaults(MODEL_DEFAULTS)
 
     @cached_property
     def preprocessing(self) -> Preprocessing:
         """Only the rules that touch this observation space, so that releases which agree compare equal."""
         parts = [leaf for _, leaf in leaves(self.observation_space)]
-        shapes = {leaf.shape for leaf in parts if isinstance(leaf, Box)}
         rules: dict[str, Any] = {}
         if any(isinstance(leaf, MultiDiscrete) for leaf in parts):
             rules["one_hot_multi_discrete"] = self.release.one_hot_multi_discrete
-        if self.uses_preprocessor and ATARI_RAM in shapes:
-            rules["ram_scaling"] = self.release.ram_scaling
-        if self.uses_preprocessor and ATARI_SCREEN in shapes and self.release.resizes_atari_screens:
-            model = self.model_settings()
-            rules["pixels"] = PixelPreprocessing(
-                model.integer("dim"), model.flag("grayscale"), model.flag("zero_mean")
-            )
+        ram, screens = ([leaf for leaf in parts if leaf.shape == s] for s in (ATARI_RAM, ATARI_SCREEN))
+        if ram and self.uses_preprocessor:
+            rules["ram_scaling"] = RAM_SCALING
+            rules["ram_wraps"] = any(leaf.dtype.name == "uint8" for leaf in ram) and self.release.ram_wraps
+        if screens and self.uses_preprocessor:
+            rules["pixels"] = self._pixel_rule(screens)
         return Preprocessing(**rules)
+
+    def _pixel_rule(self, screens: list[Leaf]) -> PixelPreprocessing:
+        model = self.model_settings()
+        if any(screen.dtype.name != "uint8" for screen in screens):
+            raise MissingInformation(
+                f"{self.where}: RLlib resized observations of shape {ATARI_SCREEN}, which we reproduce for "
+                "uint8 only. If they were that, pass observation_space=gymnasium.spaces.Box(0, 255, "
+                f"{ATARI_SCREEN}, 'uint8') (--observation-space 'Box(0, 255, {ATARI_SCREEN}, uint8)')."
+            )
+        if model.integer("dim") > CROPPED_SIDE:
+            raise self.refuse(f"{model.show('dim')} to enlarge its screen")
+        flags = model.flag("grayscale"), model.flag("zero_mean")
+        return PixelPreprocessing(model.integer("dim"), *flags, area=self.release.area_resize)
 
     @property
     def uses_preprocessor(self) -> bool:
-        return not self.config.flag("_disable_preprocessor_api")
+        by_default = self.algorithm == "PG" and self.release.pg_skips_preprocessor
+        return not self.config.flag("_disable_preprocessor_api", by_default)
 
     @cached_property
     def obs_shape(self) -> tuple[int, ...]:
@@ -120,10 +130,7 @@ class Context:
 
     def refuse(self, what: str) -> RayviveError:
         """`what` completes "the policy uses ...", for something that we do not reproduce."""
-        return RayviveError(
-            f"{self.where} uses {what}, which rayvive does not reproduce. Run this agent on the Ray release "
-            f"that saved it ({self.saved.release})."
-        )
+        return not_reproduced(self.saved, what)
 
 
 Family = Callable[[Context], Network]
@@ -131,6 +138,13 @@ Family = Callable[[Context], Network]
 
 def where(saved: SavedPolicy) -> str:
     return f"{saved.path}: policy {saved.policy_id!r}"
+
+
+def not_reproduced(saved: SavedPolicy, what: str) -> RayviveError:
+    return RayviveError(
+        f"{where(saved)} uses {what}, which rayvive does not reproduce. Run this agent on the Ray release "
+        f"that saved it ({saved.release})."
+    )
 
 
 def required_spaces(saved: SavedPolicy) -> tuple[Space, Space]:

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from rayvive.errors import RayviveError
 from rayvive.graph.builder import GraphBuilder
 from rayvive.networks import activations
 from rayvive.networks.activations import Activation
@@ -61,10 +60,11 @@ class Layers:
     ) -> Tensor:
         """`x` may have further leading axes."""
         take, inputs = self._weights.take, x.shape[-1]
-        if self._is_torch:
-            kernel = self._builder.op("Transpose", take(f"{name}.weight", (size, inputs)), perm=[1, 0])
-        else:
-            kernel = take(f"{name}/kernel", (inputs, size))
+        kernel = (
+            take(f"{name}.weight", (size, inputs))
+            if self._is_torch
+            else take(f"{name}/kernel", (inputs, size))
+        )
         offset = take(name + (".bias" if self._is_torch else "/bias"), (size,)) if bias else None
         return self.activate(self.affine(x, kernel, offset, size), activation)
 
@@ -80,11 +80,18 @@ class Layers:
         return self.affine(x, kernel, self._weights.take(f"{name}/b", (size,)), size)
 
     def affine(self, x: Tensor, kernel: str, bias: str | None, size: int) -> Tensor:
-        """`x @ kernel + bias`, of values already in the graph."""
+        """`x @ kernel + bias`, of values already in the graph; torch's kernels are stored transposed."""
+        op = self._builder.op
         if bias is not None and len(x.shape) == 1:
-            return Tensor(self._builder.op("Gemm", x.name, kernel, bias), (size,))
-        product = self._builder.op("MatMul", x.name, kernel)
-        return Tensor(product if bias is None else self._builder.op("Add", product, bias), (*x.shape[:-1], size))
+            return Tensor(op("Gemm", x.name, kernel, bias, transB=int(self._is_torch)), (size,))
+        product = op("MatMul", x.name, op("Transpose", kernel, perm=[1, 0]) if self._is_torch else kernel)
+        return Tensor(product if bias is None else op("Add", product, bias), (*x.shape[:-1], size))
+
+    def append_log_std(self, means: Tensor, name: str) -> Tensor:
+        """`free_log_std`: the same learned vector follows each row of means."""
+        log_std = self._weights.take(name, means.shape)
+        rows = self._builder.op("Add", self._builder.op("Mul", means.name, 0.0), log_std)
+        return self.concat([means, Tensor(rows, means.shape)])
 
     def layer_norm(self, x: Tensor, name: str, epsilon: float) -> Tensor:
         """Over the last axis. Keras's default epsilon is 1e-3 and torch's 1e-5."""
@@ -141,8 +148,6 @@ class Layers:
         return Tensor(self._builder.reshape(last, [-1, x.size]), (x.size,))
 
     def reshape(self, x: Tensor, shape: Shape) -> Tensor:
-        if math.prod(shape) != x.size:
-            raise RayviveError(f"A layer of shape {x.shape} cannot be read as {shape}.")
         return x if shape == x.shape else Tensor(self._builder.reshape(x.name, [-1, *shape]), shape)
 
     def concat(self, parts: Sequence[Tensor]) -> Tensor:

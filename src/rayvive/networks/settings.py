@@ -41,6 +41,9 @@ class Settings:
     def replaced(self, **values: Any) -> Settings:
         return Settings({**self.values, **values}, self._where, self._section)
 
+    def is_text(self, key: str, *choices: str) -> bool:
+        return isinstance(self.get(key), str) and self.get(key) in choices
+
     def flag(self, key: str, default: bool = False) -> bool:
         value = self.get(key, default)
         if value is not None and not isinstance(value, int | np.bool_ | np.integer):

@@ -48,7 +48,6 @@ class WeightStore:
         self._declared: dict[str, Shape] = {}
         self._layer_uses: Counter[str] = Counter()
         self._claimed: set[str] = set()
-        self._claimed_numbers = 0
         self._ignored: list[str] = []
         self._kept: list[str] = []
         self._rest_is_unused = False
@@ -75,10 +74,16 @@ class WeightStore:
         """Whatever a list or a flat vector holds after the declared weights is known to be unused."""
         self._rest_is_unused = True
 
-    def claim(self, names: Iterable[str], numbers: int = 0) -> None:
-        """Saved weights, by their full names, that a captured model took; of a flat vector, `numbers`."""
+    def claim(self, names: Iterable[str]) -> None:
+        """Saved weights, by their full names, that something else accounts for, such as a captured model."""
         self._claimed.update(names)
-        self._claimed_numbers += numbers
+
+    def unclaimed(self) -> dict[str, Array]:
+        """What a captured model may choose from, by full name."""
+        return {name: array for name, array in self._saved.weights.items() if name not in self._claimed}
+
+    def declared(self) -> list[str]:
+        return list(self._declared)
 
     def arrange(self, layers: Iterable[str]) -> None:
         """Move these layers' weights (or these weights) behind all others, in this order."""
@@ -89,6 +94,16 @@ class WeightStore:
     def find(self, pattern: str) -> list[str]:
         """The saved names that match wholly; none where the checkpoint has no names."""
         return [name for name in self._names if re.fullmatch(pattern, name)]
+
+    def first_free(self, pattern: str) -> str | None:
+        """The first saved name that matches and that nothing has taken yet."""
+        matching = (name for name in self.find(pattern) if name not in self._declared)
+        return next((name for name in matching if self._names[name] not in self._claimed), None)
+
+    def require_room(self, numbers: int, what: str) -> None:
+        """Refuse, before memory is taken for it, a layer that is larger than all the saved weights."""
+        if numbers > sum(array.size for array in self._saved.weights.values()):
+            raise self.mismatch(f"there are too few weights for {what}")
 
     def shape_of(self, name: str) -> Shape | None:
         return self._saved.weights[self._names[name]].shape if name in self._names else None
@@ -146,7 +161,7 @@ class WeightStore:
         return found
 
     def _match_list(self, read: set[str]) -> dict[str, tuple[str, Array]]:
-        entries = [(name, array) for name, array in self._saved.weights.items() if name not in self._claimed]
+        entries = list(self.unclaimed().items())
         for index, ((name, shape), (saved_name, array)) in enumerate(
             zip(self._declared.items(), entries, strict=False)
         ):
@@ -163,9 +178,9 @@ class WeightStore:
         return dict(zip(self._declared, entries, strict=False))
 
     def _match_vector(self, read: set[str]) -> dict[str, tuple[str, Array]]:
-        vector, start = self._saved.weights[FLAT_VECTOR], self._claimed_numbers
+        vector, start = self._saved.weights[FLAT_VECTOR], 0
         present = {n: shape for n, shape in self._declared.items() if n in read or _matches(n, self._kept)}
-        needed = start + sum(math.prod(shape) for shape in present.values())
+        needed = sum(math.prod(shape) for shape in present.values())
         if needed > vector.size or (needed < vector.size and not self._rest_is_unused):
             fault = f"the weights are one vector of {vector.size:,} numbers, where {needed:,} are needed"
             raise self.mismatch(fault, fit=-abs(needed - vector.size))

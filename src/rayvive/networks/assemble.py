@@ -1,0 +1,196 @@
+"""From a saved policy to its `PolicySpec`.
+
+The files often leave the release and the algorithm open. Each that they allow is tried; those that do not fit
+the weights drop out, and the rest must agree.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rayvive.checkpoint import releases
+from rayvive.checkpoint.releases import Behaviour
+from rayvive.checkpoint.saved import SavedPolicy
+from rayvive.errors import MissingDependency, MissingInformation, RayviveError, RayviveWarning
+from rayvive.graph.consistency import check_consistency
+from rayvive.graph.custom_model import ModelNotFound, ModelSource
+from rayvive.graph.model import VALUE
+from rayvive.graph.policy_spec import ObservationFilter, Origin, PolicySpec, Preprocessing
+from rayvive.networks import custom, overcooked, policy_gradient, requirements
+from rayvive.networks.algorithms import FAMILIES, candidate_algorithms
+from rayvive.networks.context import Context, where
+from rayvive.networks.fingerprint import compute_the_same
+from rayvive.networks.layers import Framework
+from rayvive.networks.settings import Settings
+from rayvive.networks.weights import WeightMismatch
+from rayvive.spaces import Box, MultiBinary
+
+_FAMILIES = {**dict.fromkeys(policy_gradient.ALGORITHMS, policy_gradient.build), **FAMILIES}
+
+
+@dataclass(frozen=True)
+class _Built:
+    context: Context
+    spec: PolicySpec
+
+
+def build_policy(saved: SavedPolicy, models: ModelSource | None) -> PolicySpec:
+    spec, notes = _build(saved, models)
+    for note in notes:
+        warnings.warn(RayviveWarning(note), stacklevel=2)
+    return spec
+
+
+def describe(saved: SavedPolicy) -> Origin:
+    """As much as the files tell, even of a policy that cannot be built."""
+    with suppress(RayviveError):
+        return _build(saved, None)[0].origin
+    network = None
+    with suppress(RayviveError):
+        saved = overcooked.with_config(saved)
+        settings = Settings(saved.config, where(saved)).section("model")
+        if known_class := overcooked.identify(saved, settings):
+            network = overcooked.describe(known_class)
+        elif name := custom.model_name(settings):
+            network = f"custom model {name}"
+    if not saved.weights:
+        return Origin(str(saved.release), network=network)
+    algorithms = candidate_algorithms(saved)
+    algorithm = algorithms[0] if len(algorithms) == 1 else saved.algorithm
+    return Origin(
+        str(saved.release), algorithm, _framework(saved, Behaviour(saved.release.earliest)), network
+    )
+
+
+def _build(saved: SavedPolicy, models: ModelSource | None) -> tuple[PolicySpec, list[str]]:
+    saved = overcooked.with_config(saved)
+    requirements.check(saved, models)
+    outcomes = list(_attempts(saved, models))
+    if models is not None and _fits_no_built_in(saved, outcomes):
+        with suppress(ModelNotFound):
+            return _build(custom.with_unnamed_model(saved), models)
+    built = [outcome for outcome in outcomes if isinstance(outcome, _Built)]
+    if not built:
+        raise _nearest_failure(saved, [error for error in outcomes if isinstance(error, RayviveError)])
+    chosen = next((each for each in built if VALUE in each.spec.graph.outputs), built[0])
+    for other in built:
+        if other is not chosen and not compute_the_same(chosen.spec, other.spec):
+            raise _ask_which(chosen.context, other.context)
+    algorithms = " or ".join(dict.fromkeys(each.context.algorithm for each in built))
+    spec = replace(chosen.spec, origin=replace(chosen.spec.origin, algorithm=algorithms))
+    return spec, chosen.context.notes + requirements.caveats(saved)
+
+
+def _attempts(saved: SavedPolicy, models: ModelSource | None) -> Iterator[_Built | RayviveError]:
+    possible = releases.narrowed(saved.release, saved.config)
+    if models is not None:
+        models = custom.CaptureOnce(models, possible)
+    algorithms = [name for name in candidate_algorithms(saved) if name in _FAMILIES]
+    if not algorithms:
+        raise RayviveError(
+            f"{where(saved)} was trained with {saved.algorithm or saved.policy_class or 'an unknown algorithm'}, "
+            f"which rayvive does not reproduce. It knows {', '.join(_FAMILIES)}; if the network is that of "
+            "one of these, pass algorithm= (--algorithm NAME)."
+        )
+    for algorithm in algorithms:
+        tried: list[Behaviour] = []
+        for release in releases.candidates(possible):
+            if not all(earlier.differences(release) for earlier in tried):
+                continue  # an earlier attempt took the same path
+            tried.append(release)
+            try:
+                context = Context(saved, algorithm, release, _framework(saved, release), models)
+                yield _Built(context, _build_as(context))
+            except MissingDependency:
+                raise
+            except RayviveError as error:
+                yield error
+
+
+def _framework(saved: SavedPolicy, release: Behaviour) -> Framework:
+    if saved.weight_layout == "named":  # TensorFlow's names are paths
+        return "tf" if 2 * sum("/" in name for name in saved.weights) > len(saved.weights) else "torch"
+    framework = saved.config.get("framework")
+    if saved.weight_layout == "listed":
+        return "tf"
+    if not isinstance(framework, str):
+        framework = "torch" if saved.config.get("use_pytorch") is True else release.default_framework
+    return "torch" if framework == "torch" else "tf"
+
+
+def _build_as(context: Context) -> PolicySpec:
+    network = _FAMILIES[context.algorithm](context)
+    context.weights.ignore(r"_curiosity_\w+\..*")  # an exploration module that torch hung on the model
+    value = network.value.name if network.value else None
+    graph = context.builder.step_graph(network.logits.name, network.logits.size, value, network.next_state)
+    spec = PolicySpec(
+        context.observation_space,
+        context.action_space,
+        context.weights.bind(graph),
+        context.preprocessing,
+        _filter(context),
+        network.action_rule,
+        Origin(str(context.saved.release), context.algorithm, context.framework, network.description),
+    )
+    try:
+        check_consistency(spec)
+    except RayviveError as error:
+        raise MissingInformation(f"{context.where}: {error}") from error
+    return spec
+
+
+def _filter(context: Context) -> ObservationFilter | None:
+    saved = context.saved.filter
+    if saved is None:
+        return None
+    space = context.observation_space
+    is_as_given = context.preprocessing == Preprocessing()
+    if saved.keeps_dtype and is_as_given and isinstance(space, Box | MultiBinary) and space.dtype.kind != "f":
+        raise context.refuse(f"a MeanStdFilter whose result was cut back to the integers of {space}")
+    mean = saved.mean if saved.demean else np.zeros_like(saved.mean)
+    divisor = saved.std + saved.epsilon if saved.destd else np.ones_like(saved.std)
+    return ObservationFilter(mean, divisor, saved.clip)
+
+
+def _fits_no_built_in(saved: SavedPolicy, outcomes: Sequence[_Built | RayviveError]) -> bool:
+    """Whether the weights are those of a custom model that the config does not mention."""
+    if saved.weight_layout != "named" or custom.model_name(Settings(saved.config, where(saved)).section("model")):
+        return False
+    return all(isinstance(outcome, WeightMismatch) and outcome.fit == 0 for outcome in outcomes)
+
+
+def _nearest_failure(saved: SavedPolicy, errors: list[RayviveError]) -> RayviveError:
+    """A request for something comes before a mismatch, which may only be the wrong release or algorithm."""
+    mismatches = [error for error in errors if isinstance(error, WeightMismatch)]
+    others = [error for error in errors if not isinstance(error, WeightMismatch)]
+    if others:
+        return max(others, key=lambda error: isinstance(error, MissingInformation))
+    nearest = max(mismatches, key=lambda error: error.fit)
+    if _fits_no_built_in(saved, errors):
+        return ModelNotFound(
+            f"{nearest} None of its weights fit a built-in network. If it had a custom model, pass the file that "
+            "defines it as model_file= (--model-file FILE), with a config that names it under model.custom_model."
+        )
+    return nearest
+
+
+def _ask_which(first: Context, second: Context) -> MissingInformation:
+    if first.algorithm != second.algorithm and first.release.version == second.release.version:
+        return MissingInformation(
+            f"{first.where} fits both {first.algorithm} and {second.algorithm}, which would act differently. Pass "
+            f"the one that trained it, such as algorithm={first.algorithm!r} (--algorithm {first.algorithm})."
+        )
+    reasons = "; ".join(fact.meaning for fact in first.release.differences(second.release))
+    also = " Name its algorithm too, with algorithm= (--algorithm NAME)." * (
+        first.algorithm != second.algorithm
+    )
+    return MissingInformation(
+        f"{first.where} was saved by Ray {first.saved.release}, and it would act differently on {first.release} and "
+        f"{second.release} (they differ in: {reasons}). Pass the release that saved it, such as "
+        f"release='{second.release}' (--release {second.release}).{also}"
+    )

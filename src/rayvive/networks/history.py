@@ -1,0 +1,56 @@
+"""Inputs from earlier steps: the previous action, and windows that the old sampler kept for a model."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rayvive.graph.policy_spec import Preprocessing
+from rayvive.graph.preprocessing import add_preprocessing, input_shape
+from rayvive.networks.context import Context
+from rayvive.networks.layers import Tensor
+from rayvive.networks.settings import MAX_SIZE
+from rayvive.spaces import Dict, Tuple
+
+_ONE_HOT = Preprocessing(one_hot_multi_discrete=True)
+
+
+def encoded_previous_action(context: Context, raw: Tensor) -> Tensor:
+    """An action's raw vector, as a ModelV2 wrapper read it."""
+    space, rule = context.action_space, context.release.previous_action_one_hot
+    if rule == "none" or (rule == "not nested" and isinstance(space, Tuple | Dict)):
+        return raw
+    encoded = add_preprocessing(context.builder, raw.name, space, _ONE_HOT)
+    return Tensor(encoded, (int(np.prod(input_shape(space, _ONE_HOT))),))
+
+
+def declare_window(context: Context, steps: int, size: int, is_memory: bool = False) -> Tensor:
+    """A state that holds a row for each of the last `steps` steps, zeros at first."""
+    if steps * size > MAX_SIZE:
+        raise context.refuse(f"a window of {steps:,} steps of {size:,} numbers")
+    return Tensor(context.builder.state(np.zeros((steps, size), np.float32), is_memory), (steps, size))
+
+
+def slide(context: Context, window: Tensor, newest: Tensor) -> tuple[Tensor, str]:
+    """The window's rows followed by `newest`, and the window for the next step."""
+    rows = context.builder.concat([window.name, context.layers.reshape(newest, (1, newest.size)).name])
+    return Tensor(rows, (window.shape[0] + 1, newest.size)), context.builder.slice(rows, 1)
+
+
+def last_steps(context: Context, newest: Tensor, steps: int) -> tuple[Tensor, tuple[str, ...]]:
+    """This input over the last `steps` steps, a row for each, and the state that keeps them, if any."""
+    if steps == 1:
+        return context.layers.reshape(newest, (1, newest.size)), ()
+    rows, next_window = slide(context, declare_window(context, steps - 1, newest.size), newest)
+    return rows, (next_window,)
+
+
+def last_frames(context: Context, steps: int) -> tuple[Tensor, tuple[str, ...]]:
+    """`last_steps` of the observation. Where the first frame was repeated, a second state marks the start."""
+    if not context.release.repeats_first_frame:
+        return last_steps(context, context.obs, steps)
+    op, window = context.builder.op, declare_window(context, steps - 1, context.obs.size)
+    has_started = declare_window(context, 1, 1).name
+    newest = context.layers.reshape(context.obs, (1, context.obs.size)).name
+    filled = op("Add", window.name, op("Mul", newest, op("Sub", 1.0, has_started)))
+    rows, next_window = slide(context, Tensor(filled, window.shape), context.obs)
+    return rows, (next_window, op("Add", op("Mul", has_started, 0.0), 1.0))
