@@ -134,6 +134,8 @@ def perturb(trainer, case, policy_ids, rng):
         policy = policy_in(trainer, case, policy_id)
         if hasattr(policy, "get_flat_weights"):
             policy.set_flat_weights(perturbed(policy.get_flat_weights(), case, rng))
+        elif case.version < (0, 7, 7) and hasattr(policy, "_variables"):  # by name, to spare the scalars
+            policy._variables.set_weights(perturbed(policy._variables.get_weights(), case, rng))
         else:
             policy.set_weights(perturbed(policy.get_weights(), case, rng))
 

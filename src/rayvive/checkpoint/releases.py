@@ -61,7 +61,7 @@ def during(first: str, end: str, meaning: str) -> Fact[bool]:
 
 @dataclass(frozen=True)
 class Key:
-    """A config key, which releases from `first` and before `end` have. Others rejected it."""
+    """A key of the `model` section, which releases from `first` and before `end` have. Others rejected it."""
 
     default: Any = None
     first: str = "0.7"
@@ -117,30 +117,6 @@ MODEL_KEYS: Mapping[str, Key] = {
     "_disable_preprocessor_api": Key(False, "1.8"),
     "_disable_action_flattening": Key(False, "1.11"),
     "encoder_latent_dim": Key(None, "2.4"),
-}
-
-# Top-level keys that date a config. Their defaults are facts below, or do not bear on acting.
-TRAINER_KEYS: Mapping[str, Key] = {
-    "local_evaluator_tf_session_args": Key(end="0.7.2"),
-    "local_tf_session_args": Key(first="0.7.2"),
-    "log_sys_usage": Key(first="0.7.3"),
-    "eager": Key(first="0.7.4", end="1.0"),
-    "eager_tracing": Key(first="0.7.5"),
-    "exploration_config": Key(first="0.8.2"),
-    "rollout_fragment_length": Key(first="0.8.3"),
-    "sample_batch_size": Key(end="1.0"),
-    "use_pytorch": Key(end="1.0"),
-    "use_exec_api": Key(first="0.8.3", end="0.8.6"),
-    "extra_python_environs_for_driver": Key(first="0.8.5"),
-    "fake_sampler": Key(first="0.8.6"),
-    "_use_trajectory_view_api": Key(first="0.8.7", end="1.3"),
-    "logger_config": Key(first="1.0"),
-    "render_env": Key(first="1.3"),
-    "env_task_fn": Key(first="1.4"),
-    "actions_in_input_normalized": Key(first="1.5"),
-    "eager_max_retraces": Key(first="1.9"),
-    "evaluation_duration": Key(first="1.10"),
-    "disable_env_checking": Key(first="1.12"),
 }
 
 MODEL_DEFAULTS: Mapping[str, Any] = {name: key.default for name, key in MODEL_KEYS.items()}
@@ -275,10 +251,9 @@ def facts() -> Iterator[Fact[Any]]:
 
 
 def narrowed(release: Release, config: Mapping[str, Any]) -> Release:
-    """`release` without those that would have rejected a key of `config`, unless all would have."""
+    """`release` without those that would have rejected a key of the `model` section, unless all would have."""
     model = config.get("model")
-    keys = [key for name, key in TRAINER_KEYS.items() if name in config]
-    keys += [key for name, key in MODEL_KEYS.items() if isinstance(model, Mapping) and name in model]
+    keys = [key for name, key in MODEL_KEYS.items() if isinstance(model, Mapping) and name in model]
     earliest = max([release.earliest, *(_version(key.first) for key in keys)])
     latest = min([release.latest, *(_just_before(_version(key.end)) for key in keys)])
     return Release(earliest, latest) if earliest <= latest else release

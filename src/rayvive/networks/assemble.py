@@ -77,6 +77,7 @@ def _build(saved: SavedPolicy, models: ModelSource | None) -> tuple[PolicySpec, 
     built = [outcome for outcome in outcomes if isinstance(outcome, _Built)]
     if not built:
         raise _nearest_failure(saved, [error for error in outcomes if isinstance(error, RayviveError)])
+    built = [each for each in built if not each.context.weights.is_doubtful] or built
     chosen = next((each for each in built if VALUE in each.spec.graph.outputs), built[0])
     for other in built:
         if other is not chosen and not compute_the_same(chosen.spec, other.spec):
@@ -159,7 +160,9 @@ def _filter(context: Context) -> ObservationFilter | None:
 
 def _fits_no_built_in(saved: SavedPolicy, outcomes: Sequence[_Built | RayviveError]) -> bool:
     """Whether the weights are those of a custom model that the config does not mention."""
-    if saved.weight_layout != "named" or custom.model_name(Settings(saved.config, where(saved)).section("model")):
+    if saved.weight_layout != "named" or custom.model_name(
+        Settings(saved.config, where(saved)).section("model")
+    ):
         return False
     return all(isinstance(outcome, WeightMismatch) and outcome.fit == 0 for outcome in outcomes)
 

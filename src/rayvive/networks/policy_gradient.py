@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 
 from rayvive.checkpoint.releases import UNSET
 from rayvive.graph.actions import logits_size
-from rayvive.networks import custom
+from rayvive.networks import custom, flat_vector
 from rayvive.networks.action_rules import action_rule
 from rayvive.networks.catalog import build_model
 from rayvive.networks.context import Context, Model, Network
-from rayvive.networks.model_v1 import VALUE_SCOPE
 from rayvive.networks.settings import Settings
 
 ALGORITHMS = ("PPO", "APPO", "IMPALA", "A2C", "A3C", "PG", "MARWIL", "BC")
@@ -32,16 +30,12 @@ def build(context: Context) -> Network:
         model = _build_early_marwil(context, settings, size)
     else:
         model = build_model(context, settings, size, name="func" if has_target else "default_model")
+    has_value = context.algorithm != "PG"  # PG never trained the value head that its model came with
     if context.weights.layout == "flat":
-        return _as_in_flat_vector(
-            context,
-            model,
-            settings,
-            Network(model.output, model.value, rule, model.description, model.next_state),
-        )
+        flat_vector.declare_the_rest(context, settings, size)
+        has_value = has_value and flat_vector.holds_value_function(context)
     context.weights.ignore("kl_coeff|entropy_coeff|lr|moving_average_of_advantage_norm")
-    # PG never trained the value head that its model came with.
-    value = None if context.algorithm == "PG" else model.value
+    value = model.value if has_value else None
     return Network(model.output, value, rule, model.description, model.next_state)
 
 
@@ -92,41 +86,3 @@ def _build_early_marwil(context: Context, settings: Settings, size: int) -> Mode
     model = build_model(context, settings, size, name="p_func", role="encoder", model_v1=True)
     assert model.last_layer is not None
     return replace(model, value=context.layers.linear_v1(model.last_layer, "v_func/value", 1))
-
-
-def _as_in_flat_vector(context: Context, model: Model, settings: Settings, network: Network) -> Network:
-    """Ray 0.7 saved the variables that the loss read, in the order of their creation."""
-    weights, config, algorithm = context.weights, context.config, context.algorithm
-    value_weights = [name for name in weights.declared() if VALUE_SCOPE in name]
-    for name in _coefficients(context):
-        weights.unused(name)
-    has_target = algorithm == "APPO" and context.release.appo_has_target and config.flag("vtrace")
-    if has_target:
-        _declare_flat_target(context, settings, network.logits.size, value_weights)
-    if algorithm in context.release.coefficients_precede_value.split():
-        weights.arrange(value_weights)
-    trains_value = algorithm != "PG" and (algorithm != "PPO" or config.flag("use_gae", True))
-    return network if trains_value else replace(network, value=None)
-
-
-def _coefficients(context: Context) -> list[str]:
-    algorithm, release = context.algorithm, context.release
-    uses_kl = algorithm == "APPO" and release.appo_has_target and context.config.flag("use_kl_loss")
-    names = ["kl_coeff"] if algorithm == "PPO" or uses_kl else []
-    if algorithm in ("PPO", "IMPALA") and release.entropy_is_a_variable:
-        names.append("entropy_coeff")
-    return names + (["moving_average_of_advantage_norm"] if algorithm == "MARWIL" else [])
-
-
-def _declare_flat_target(context: Context, settings: Settings, size: int, value_weights: list[str]) -> None:
-    """With V-trace, APPO's loss read the target network's logits. Only coefficients follow them."""
-    if value_weights or custom.model_name(settings):
-        raise context.refuse(
-            "APPO with V-trace on a ModelV1 or a custom model, in the flat vector of Ray 0.7"
-        )
-    known = set(context.weights.declared())
-    build_model(context, settings, size, name="target_func")
-    for name in context.weights.declared():
-        if name not in known and "value" not in name:
-            context.weights.keep(re.escape(name))
-    context.weights.arrange(_coefficients(context))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -50,15 +50,24 @@ class WeightStore:
         self._claimed: set[str] = set()
         self._ignored: list[str] = []
         self._kept: list[str] = []
+        self._tests: dict[str, Callable[[float], bool]] = {}
         self._rest_is_unused = False
+        self.is_doubtful = False
 
     def take(self, name: str, shape: Sequence[int]) -> str:
         """Declare a weight; returns its value in the graph. One that the graph never reads may be absent."""
         self._declared[name] = tuple(shape)
         return self._builder.weight(name, _UNBOUND)
 
-    def unused(self, name: str, shape: Sequence[int] = ()) -> None:
-        """Declare a weight that is saved and that acting does not read, such as a loss coefficient."""
+    def unused(
+        self, name: str, shape: Sequence[int] = (), is_possible: Callable[[float], bool] | None = None
+    ) -> None:
+        """Declare a weight that is saved and that acting does not read, such as a loss coefficient.
+
+        If its first number in a flat vector fails `is_possible`, this reading of the vector `is_doubtful`.
+        """
+        if is_possible is not None:
+            self._tests[name] = is_possible
         self._declared[name] = tuple(shape)
         self.keep(re.escape(name))
 
@@ -188,6 +197,7 @@ class WeightStore:
         for name, shape in present.items():
             found[name] = (name, vector[start : start + math.prod(shape)].reshape(shape))
             start += math.prod(shape)
+        self.is_doubtful = not all(test(float(found[name][1].flat[0])) for name, test in self._tests.items())
         return found
 
     def mismatch(self, fault: str, fit: int = 0) -> WeightMismatch:
