@@ -245,6 +245,51 @@ class Behaviour:
 
     # Algorithms other than the policy-gradient ones
 
+    dqn_reads_last_layer = before("0.7.3", "DQN's heads read a ModelV1's last hidden layer, not its output")
+    has_r2d2 = since("1.3", "R2D2 exists, and passes a recurrent state through DQN's network")
+    parameter_noise_is_slim = before("0.8.5", "Parameter noise normalizes before the activation, not after")
+    tf_noisy_layers = Fact(
+        "The weights of TensorFlow's noisy layers", "saved", {"0.8.1": "not saved", "0.8.7": "saved"}
+    )
+    torch_noisy_layers = Fact(
+        "The weights of torch's noisy layers", "not built", {"0.8.7": "not saved", "1.1": "saved"}
+    )
+    torch_dqn_heads = Fact(
+        "Which heads torch's DQN has", "dueling, or one layer", {"0.8.6": "dueling, or none", "0.8.7": "full"}
+    )
+    torch_value_stream_mirrors_advantages = since(
+        "1.6", "torch's state-value stream is noisy and distributional where the advantages are"
+    )
+    torch_softmax_spans_batch = Fact(
+        "When torch's distributional DQN takes its softmax across the batch",
+        "always",
+        {"1.0": "if dueling", "1.5": "never"},
+    )
+    ddpg_actor = Fact(
+        "How TensorFlow's DDPG actor is built",
+        "scopes",
+        {"0.7.3": "ModelV2", "0.7.4": "scopes", "0.8.5": "Keras"},
+    )
+    ddpg_allows_unbounded = since("0.8.6", "DDPG leaves the actions of an unbounded Box unsquashed")
+    ddpg_final_noise_scale = Fact("DDPG's default final noise scale", 0.02, {"0.8.3": 1.0, "1.7": 0.02})
+    td3_final_noise_scale = Fact("TD3's default final noise scale", 1.0, {})
+    sac_actor = Fact(
+        "What SAC's actor is", "none", {"0.7.4": "triangular", "0.8.1": "dense layers", "1.3": "catalog"}
+    )
+    sac_has_distributions = since(
+        "0.8.3", "SAC has discrete actions, and an unsquashed Gaussian if unnormalized"
+    )
+    sac_has_fcnet_keys = since("0.8.5", "SAC's sections say `fcnet_hiddens`, and `model` is always built")
+    sac_actor_section = Fact("The section of SAC's actor", "policy_model", {"2.0": "policy_model_config"})
+    sac_section_replaces_defaults = since(
+        "2.2", "That section replaces SAC's defaults, and is not laid over them"
+    )
+    sac_inherits_model_section = since("2.4", "SAC's actor takes further settings from `model`")
+    sac_log_std_range = Fact(
+        "What SAC clips its log standard deviations to", (-20.0, 2.0), {"1.4": (-5.0, 2.0)}
+    )
+    evolution_is_model_v1 = before("0.8.6", "ES and ARS build a ModelV1 in TensorFlow")
+
 
 def facts() -> Iterator[Fact[Any]]:
     return (value for value in vars(Behaviour).values() if isinstance(value, Fact))

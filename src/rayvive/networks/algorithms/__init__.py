@@ -1,14 +1,18 @@
-"""Which algorithm trained a policy, and the networks of those that are not policy-gradient ones."""
+"""The algorithms that put heads of their own on the catalog's model, and how to tell which one ran."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 
-from rayvive.checkpoint.saved import SavedPolicy
+from rayvive.networks.algorithms import ddpg, dqn, evolution, sac
+from rayvive.networks.algorithms.identify import DDPG_KIN, DQN_KIN, EVOLUTION, candidate_algorithms
 from rayvive.networks.context import Family
 
-FAMILIES: Mapping[str, Family] = {}
+FAMILIES: Mapping[str, Family] = {
+    **dict.fromkeys(DQN_KIN, dqn.build),
+    **dict.fromkeys(DDPG_KIN, ddpg.build),
+    "SAC": sac.build,
+    **dict.fromkeys(EVOLUTION, evolution.build),
+}
 
-
-def candidate_algorithms(saved: SavedPolicy) -> tuple[str, ...]:
-    return (saved.algorithm,) if saved.algorithm else ("PPO", "A2C", "PG")
+__all__ = ["FAMILIES", "candidate_algorithms"]

@@ -1,0 +1,46 @@
+"""The networks that are saved beside an actor and take no part in acting: targets and critics."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from rayvive.checkpoint.saved import FLAT_VECTOR
+from rayvive.networks.context import Context
+from rayvive.networks.weights import Shape
+
+_COPY_MARKS = re.compile(r"target_|(_\d+)+(?=/|$)")
+
+
+def set_target_aside(context: Context) -> None:
+    """TensorFlow saved the target network after the one that acts. Call this before declaring any weight."""
+    weights, saved = context.weights, context.saved.weights
+    if context.framework == "torch" or weights.layout == "flat":
+        return
+    if weights.layout == "listed":
+        names, half = list(saved), len(saved) // 2
+        if [saved[name].shape for name in names[:half]] != [saved[name].shape for name in names[half:]]:
+            raise weights.mismatch("the list of weights is not one network followed by its target network")
+        weights.claim(names[half:])
+        return
+    # Keras told the copy's layers apart by numbers alone. Pairing them, where halving would do, leaves a
+    # weight that is missing or foreign to be named as such.
+    alike: dict[tuple[str, Shape], list[str]] = defaultdict(list)
+    for name, array in saved.items():
+        alike[_COPY_MARKS.sub("", name), array.shape].append(name)
+    weights.claim(name for names in alike.values() for name in names[(len(names) + 1) // 2 :])
+
+
+def declare_flat_target(context: Context) -> None:
+    """The second half of a flat vector. Call this after declaring the first, which must fill it exactly."""
+    if context.weights.layout == "flat":
+        context.weights.unused("target network", (context.saved.weights[FLAT_VECTOR].size // 2,))
+
+
+def declare_critics(context: Context, inputs: int, sizes: Sequence[int], outputs: int, is_twin: bool) -> None:
+    """Where weights have no names, only their sizes can show that the critics are what follows."""
+    for critic in ("q", "twin_q")[: 1 + is_twin]:
+        for index, (rows, columns) in enumerate(zip([inputs, *sizes], [*sizes, outputs], strict=True)):
+            context.weights.unused(f"{critic}_{index}/kernel", (rows, columns))
+            context.weights.unused(f"{critic}_{index}/bias", (columns,))
