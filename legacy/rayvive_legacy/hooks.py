@@ -1,0 +1,15 @@
+"""Imported as Python starts, through a .pth file, so that scripts and Ray's workers need no change.
+
+Nothing of Ray or TensorFlow is imported here. RAYVIVE_STOCK_RAY=1 leaves Ray as it is.
+"""
+
+import os
+
+from wrapt import register_post_import_hook
+
+from rayvive_legacy import patches
+
+if os.environ.get("RAYVIVE_STOCK_RAY") != "1":
+    register_post_import_hook(patches.use_graph_mode, "ray.rllib.utils.framework")
+    register_post_import_hook(patches.map_names, "ray.experimental.tf_utils")
+    register_post_import_hook(patches.restore_completely, "ray.rllib.policy.tf_policy")
