@@ -64,8 +64,9 @@ class ActionRule:
 
     `scaling` then makes the environment's action of each Box: `clip` to its bounds, or `unsquash` from
     [-1, 1] to them. `scaled_by_environment` marks releases whose `compute_action` returned the raw action
-    and left the scaling to a wrapper. `categorical_integer_box` is false where a release treated an
-    integer Box like any other. A squashed Gaussian clips its log standard deviations to `log_std_range`.
+    and left the scaling to a wrapper. With `clips_first`, the raw action is clipped to the Box's bounds
+    before it is unsquashed. `categorical_integer_box` is false where a release treated an integer Box like
+    any other. A squashed Gaussian clips its log standard deviations to `log_std_range`.
     """
 
     distribution: Distribution = "default"
@@ -75,6 +76,7 @@ class ActionRule:
     epsilon: float = 0.0
     noise_stddev: float = 0.0
     log_std_range: tuple[float, float] = (-20.0, 2.0)
+    clips_first: bool = False
 
 
 @dataclass(frozen=True)

@@ -105,6 +105,8 @@ class _LeafChooser:
         if scaling == "unsquash":
             if self._groups:
                 return (self._low + raw_action).astype(raw_action.dtype)
-            action = self._low + (raw_action + 1) * self._half_range
+            if self._rule.clips_first:
+                action = np.minimum(np.maximum(action, self._low), self._high)
+            action = self._low + (action + 1) * self._half_range
         action = np.minimum(np.maximum(action, self._low), self._high)
         return action.astype(raw_action.dtype) if self._groups else action

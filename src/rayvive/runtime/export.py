@@ -55,7 +55,8 @@ def exported_graph(spec: PolicySpec) -> Graph:
 
     for head in heads:
         flat = _add_greedy(builder, builder.slice(results[LOGITS], head.start, head.stop), head)
-        for name, value in (("action", _add_scaling(builder, flat, head)), ("raw_action", flat)):
+        scaled = _add_scaling(builder, flat, head, spec.action_rule.clips_first)
+        for name, value in (("action", scaled), ("raw_action", flat)):
             dtype, shape = _action_dtype(head), head.leaf.shape
             shaped = builder.reshape(builder.cast(value, dtype), [-1, *shape])
             builder.output(leaf_name(name, head.path), shaped, shape, dtype)
@@ -90,13 +91,15 @@ def _add_greedy(builder: GraphBuilder, logits: str, head: ActionHead) -> str:
     return builder.op("Tanh", mean) if head.kind == "squashed_gaussian" else mean
 
 
-def _add_scaling(builder: GraphBuilder, action: str, head: ActionHead) -> str:
+def _add_scaling(builder: GraphBuilder, action: str, head: ActionHead, clips_first: bool) -> str:
     if head.scaling == "none" or not isinstance(head.leaf, Box):
         return action
     low, high = (bound.ravel().astype(_action_dtype(head)) for bound in head.leaf.bounds())
     if head.scaling == "unsquash":
         if head.categories:
             return builder.op("Add", action, low)
+        if clips_first:
+            action = builder.op("Min", builder.op("Max", action, low), high)
         stretched = builder.op("Mul", builder.op("Add", action, 1.0), (high - low) / np.float32(2))
         action = builder.op("Add", stretched, low)
     return builder.op("Min", builder.op("Max", action, low), high)
