@@ -1,4 +1,4 @@
-# `bazel build //:inputs_arm64` makes what build_ray.sh hands to Ray's own Bazel build:
+# `bazel build //:all` makes what build_ray.sh hands to Ray's own Bazel build:
 # bazel-bin/distdir for --distdir, and bazel-bin/overrides/NAME for --override_repository.
 load("//:recipe/pins.bzl", "PINS")
 load("//:recipe/rules.bzl", "distdir", "repository_override")
@@ -17,19 +17,4 @@ distdir(
         expect = override["expect"],
     )
     for name, override in PINS["overrides"].items()
-]
-
-[
-    filegroup(
-        name = "inputs_" + architecture,
-        srcs = [":distdir"] + [
-            ":overrides/" + name
-            for name, override in PINS["overrides"].items()
-            if architecture in override["architectures"]
-        ],
-    )
-    for architecture in [
-        "amd64",
-        "arm64",
-    ]
 ]
