@@ -9,7 +9,17 @@ import sys
 import tempfile
 from pathlib import Path
 
-from rattler import GenericVirtualPackage, MatchSpec, PackageName, RepoDataRecord, Version, install, solve
+from rattler import (
+    GenericVirtualPackage,
+    MatchSpec,
+    PackageName,
+    RepoDataRecord,
+    Subdir,
+    Version,
+    install,
+    solve,
+)
+from rattler.package import BuildString
 
 SYSTEM = {"__glibc": "2.36", "__linux": "4.19", "__unix": "0"}
 
@@ -32,13 +42,16 @@ async def main(version: str, prefix: Path) -> None:
         ["conda-forge"],
         [MatchSpec(f"pytorch {version} cpu_generic*"), MatchSpec(f"python {python}.*")],
         platforms=["linux-64", "noarch"],
-        virtual_packages=[GenericVirtualPackage(PackageName(k), Version(v), "0") for k, v in SYSTEM.items()],
+        virtual_packages=[
+            GenericVirtualPackage(PackageName(name), Version(number), BuildString("0"))
+            for name, number in SYSTEM.items()
+        ],
     )
     records = {record.name.normalized: record for record in solved}
     wanted = [records[name] for name in sorted(with_native_libraries("pytorch", records))]
     print("from conda-forge:", *(record.name.normalized for record in wanted), flush=True)
     with tempfile.TemporaryDirectory() as cache:
-        await install(wanted, prefix, cache_dir=Path(cache), platform="linux-64", show_progress=False)
+        await install(wanted, prefix, cache_dir=Path(cache), platform=Subdir("linux-64"), show_progress=False)
 
 
 if __name__ == "__main__":
