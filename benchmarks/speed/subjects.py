@@ -57,6 +57,6 @@ SUBJECTS = (
         ROOT / "agents" / "overcooked_lstm_085",
         12,
         _tower("MyPPOModel", 3, 64, 256),
-        ROOT / "OVERCOOKED",
+        ROOT / "tools" / "recording" / "models" / "overcooked.py",
     ),
 )
