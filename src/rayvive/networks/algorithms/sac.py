@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
+from rayvive.checkpoint.releases import MODEL_DEFAULTS
 from rayvive.graph.policy_spec import ActionRule, Distribution
 from rayvive.networks import custom
 from rayvive.networks.action_rules import action_rule
@@ -136,7 +137,7 @@ def _actor_settings(context: Context) -> Settings:
         settings = settings.with_defaults(defaults.SAC_MODEL)
     if release.sac_inherits_model_section:
         settings = settings.with_defaults(context.config.section("model").values)
-    return settings.with_defaults(release.model_defaults)
+    return settings.with_defaults(MODEL_DEFAULTS)
 
 
 def _ignore_keras_critics(context: Context) -> None:
