@@ -39,19 +39,17 @@ mkdir "$scratch/context"
 packages=ca-certificates,libstdc++6,netbase$with
 path=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 options=(--dpkgopt='force-unsafe-io')
-for folder in doc info locale man; do
-    options+=(--dpkgopt="path-exclude=/usr/share/$folder/*")
-done
 
 # shellcheck disable=SC2016 # mmdebstrap gives each hook the new root as $1
 {
+    # As in the official images. With dpkg's path-exclude, mmdebstrap would start a Python for each package.
+    slim='cd "$1/usr" && rm -rf share/doc/* share/info/* share/locale/* share/man/*'
+    slim+=' && find . -name __pycache__ -prune -exec rm -r {} +'
     if [ "$arch" = "$native" ]; then
         # Without the hook, Perl is installed just to merge /usr.
-        options+=(--variant=apt --hook-dir=/usr/share/mmdebstrap/hooks/merged-usr)
-        # The official images ship no byte code either.
-        options+=(--customize-hook='find "$1/usr" -name __pycache__ -prune -exec rm -r {} +')
+        options+=(--variant=apt --hook-dir=/usr/share/mmdebstrap/hooks/merged-usr --customize-hook="$slim")
     else
-        options+=(--variant=extract)
+        options+=(--variant=extract --extract-hook="$slim")
         packages+=,base-files,bash,coreutils,dash
     fi
     if [ -z "$python" ]; then
