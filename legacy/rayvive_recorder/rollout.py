@@ -1,5 +1,6 @@
 """Stepping a restored policy greedily, and keeping what goes in and what comes out."""
 
+import inspect
 from collections import defaultdict
 from typing import Any, Dict, Tuple, Union
 
@@ -67,6 +68,7 @@ def play(trainer: Any, policy_id: str, policy: Dict[str, Any], inputs: Inputs, s
     wrapper = type(env)(env.env) if type(env).__name__ == "NormalizeActionWrapper" else None
     if wrapper:
         wrapper.action_space = action_space
+    scaling = _scaling_as_sampled(compute, trainer.config)
 
     columns = defaultdict(list)
     state = [np.array(part) for part in trainer.get_policy(policy_id).get_initial_state()]
@@ -82,6 +84,7 @@ def play(trainer: Any, policy_id: str, policy: Dict[str, Any], inputs: Inputs, s
             policy_id=policy_id,
             full_fetch=True,
             explore=False,
+            **scaling,
         )
         state = [np.array(part) for part in state]
         row.update(spaces.leaves("action", action_space, action))
@@ -97,6 +100,13 @@ def play(trainer: Any, policy_id: str, policy: Dict[str, Any], inputs: Inputs, s
             columns[name].append(np.array(value))
         obs, reward = inputs.step(row.get("env_action", action))
     return {name: np.stack(rows) for name, rows in columns.items()}
+
+
+def _scaling_as_sampled(compute: Any, config: Dict[str, Any]) -> Dict[str, bool]:
+    """From Ray 1.8, an action is not always scaled or clipped for the environment unless that is asked for."""
+    if "unsquash_action" not in inspect.signature(compute).parameters:
+        return {}
+    return {"unsquash_action": config["normalize_actions"], "clip_action": config["clip_actions"]}
 
 
 def _as_sampler_fed_it(space: gym.Space, action: Any, config: Dict[str, Any]) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from rayvive import spaces
 from rayvive.checkpoint.saved import Named, SavedAgent, SavedPolicy
 from rayvive.errors import MissingDependency, MissingInformation, RayviveError, RayviveWarning
 from rayvive.graph.custom_model import ModelSource
+from rayvive.networks import overcooked
+from rayvive.networks.algorithms import candidate_algorithms
 from rayvive.networks.assemble import build_policy, describe
 
 # Before the first, no policy can be told to act greedily. After the second, a checkpoint is a folder.
@@ -50,7 +52,7 @@ def describe_job(saved: SavedAgent, models: ModelSource | None) -> dict[str, Any
     policies = {}
     for policy_id, policy in saved.policies.items():
         if policy.weights:
-            policies[policy_id] = _describe_policy(policy, models)
+            policies[policy_id] = overcooked.with_config(policy)
         elif policy.problem and len(saved.policies) == 1:
             raise policy.problem
         else:
@@ -59,21 +61,33 @@ def describe_job(saved: SavedAgent, models: ModelSource | None) -> dict[str, Any
     if not policies:
         raise RayviveError(f"{saved.path}: it holds the weights of no policy. Give another checkpoint.")
     return {
-        "algorithm": _algorithm([saved.policies[policy_id] for policy_id in policies]),
+        "algorithm": _algorithm(list(policies.values())),
         "earliest_release": max(saved.release.earliest, RECORDABLE[0]),
         "latest_release": min(saved.release.latest, RECORDABLE[1]),
-        "policies": policies,
+        "policies": {policy_id: _describe_policy(policy, models) for policy_id, policy in policies.items()},
     }
 
 
 def _algorithm(policies: list[SavedPolicy]) -> str:
-    names = {policy.algorithm or describe(policy).algorithm for policy in policies}
-    path, name = policies[0].path, next(iter(names))
-    if len(names) > 1 or name is None:
-        raise MissingInformation(f"{path}: the files do not name one algorithm. Pass it, as --algorithm PPO.")
-    if name in _NOT_RECORDABLE:
-        raise RayviveError(f"{path}: {name} cannot be recorded, since its trainer does not show its logits.")
-    return name
+    """The likeliest that fits every policy. A wrong one cannot restore the weights, or shows in `verify`."""
+    first, *others = map(_possible_algorithms, policies)
+    names = [name for name in first if all(name in other for other in others)]
+    path = policies[0].path
+    if not names:
+        raise MissingInformation(f"{path}: no one algorithm fits its policies. Name it, as --algorithm PPO.")
+    if names[0] in _NOT_RECORDABLE:
+        raise RayviveError(f"{path}: {names[0]} cannot be recorded, since its trainer shows no logits.")
+    if len(names) > 1:
+        message = (
+            f"The files do not name the algorithm. It is taken as {names[0]}; --algorithm names another."
+        )
+        warnings.warn(RayviveWarning(message), stacklevel=3)
+    return names[0]
+
+
+def _possible_algorithms(policy: SavedPolicy) -> Sequence[str]:
+    fitting = policy.algorithm or describe(policy).algorithm
+    return fitting.split(" or ") if fitting else candidate_algorithms(policy)
 
 
 def _describe_policy(policy: SavedPolicy, models: ModelSource | None) -> dict[str, Any]:
@@ -91,6 +105,8 @@ def _describe_policy(policy: SavedPolicy, models: ModelSource | None) -> dict[st
     model = config.get("model") or {}
     if model.get("use_attention"):
         raise RayviveError(f"{place}: an attention model cannot be recorded.")
+    if config.get("noisy"):
+        raise RayviveError(f"{place}: noisy layers draw at every step, so no two recordings would agree.")
     if model.get("custom_model") and models is None:
         raise MissingInformation(
             f"{place}: the old stack needs the class of its custom model {model['custom_model']!r}. "

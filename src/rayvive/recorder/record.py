@@ -8,15 +8,16 @@ import pickle
 import shutil
 import tempfile
 import warnings
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from rayvive.capture.sources import ModelFile
 from rayvive.checkpoint.archives import opened, shown
 from rayvive.checkpoint.configs import read_given_config
 from rayvive.checkpoint.hints import Hints
 from rayvive.checkpoint.reader import read_checkpoint
 from rayvive.errors import MissingDependency, RayviveError, RayviveWarning
-from rayvive.graph.custom_model import ModelSource
 from rayvive.outputs import staged
 from rayvive.recorder import case_files
 from rayvive.recorder.job import describe_job, plain_settings
@@ -52,7 +53,8 @@ def record(
         files = [_unpacked(file, path, root) for file in saved.files]
         checkpoint = files[0]
         case_files.check_replaceable(output, [path, *files, *([model_path] if model_path else [])])
-        job = describe_job(saved, _model_source(model_path, model_class))
+        with ModelFile(model_path, model_class) if model_path else nullcontext() as models:
+            job = describe_job(saved, models)
         job.update(model_class=model_class, steps=steps, seed=seed, own_network=stack.own_network)
         if isinstance(hints.get("env"), str):
             for policy in job["policies"].values():
@@ -81,12 +83,6 @@ def _model_path(model_file: str | os.PathLike[str] | None, model_class: str | No
     if not path.is_file() or path.suffix != ".py":
         raise RayviveError(f"{path}: no such Python file. Name the .py file that defines the model.")
     return path.resolve()
-
-
-def _model_source(model_file: Path | None, model_class: str | None) -> ModelSource | None:
-    from rayvive.capture.sources import ModelFile
-
-    return ModelFile(model_file, model_class) if model_file else None
 
 
 def _unpacked(file: Path, path: Path, root: Path) -> Path:

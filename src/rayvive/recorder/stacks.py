@@ -154,6 +154,5 @@ def _find_image(tag: str | None) -> Image:
 
 
 def _build_command(tag: str, architecture: str) -> str:
-
     published = ["--build-arg", "LEGACY_RAY=published"] if architecture == "amd64" else []
     return shlex.join(["docker", "build", "--target", "legacy", *published, "--tag", tag, str(recipe_root())])

@@ -40,7 +40,12 @@ def make_trainer():
         model = pickle.load(file)["model"]
     register_env("kitchen", lambda _: Kitchen())
     policies = {"policies": {"ppo": (None, OBSERVATIONS, ACTIONS, {})}, "policy_mapping_fn": lambda _: "ppo"}
-    brief = {"train_batch_size": 40, "rollout_fragment_length": 40, "sgd_minibatch_size": 20, "num_sgd_iter": 1}
+    brief = {
+        "train_batch_size": 40,
+        "rollout_fragment_length": 40,
+        "sgd_minibatch_size": 20,
+        "num_sgd_iter": 1,
+    }
     config = {"model": model, "multiagent": policies, "num_workers": 0, "simple_optimizer": True, **brief}
     return PPOTrainer(env="kitchen", config=config)
 

@@ -1,0 +1,56 @@
+"""The legacy image: Ray 0.8.5 on the TensorFlow that arm64 has, against recordings made on TensorFlow 2.0."""
+
+import json
+import shutil
+import sys
+
+import numpy as np
+import pytest
+from images.containers import AS_CALLER, call, native_image, run_python
+from places import AGENTS, RECORDED, ROOT
+
+pytestmark = [pytest.mark.system, pytest.mark.needs_tool("docker")]
+
+CUSTOM_LSTM = RECORDED / "ray085_ppo_custom_conv_lstm"
+RAYVIVE = (sys.executable, "-m", "rayvive")
+
+
+def users_script(*arguments, options=()):
+    mounts = {"/case": CUSTOM_LSTM, "/script.py": ROOT / "tests/images/old_stack/restore_and_train.py"}
+    options = [AS_CALLER, "--shm-size=256m", *options]
+    result = run_python(
+        native_image("legacy"), "/script.py", "/case", *arguments, mounts=mounts, options=options
+    )
+    return json.loads(next(line for line in result.stdout.splitlines() if line.startswith("{")))
+
+
+def test_an_unchanged_script_restores_and_trains_on():
+    report = users_script("tensorflow-first", "damage", "train")
+    assert report["restored"] < 1e-4
+    assert "Weights with no variable: ppo/extra/kernel" in report["one_more"]
+    assert "Variables with no weight: ppo/logits/bias" in report["one_fewer"]
+    assert report["iteration"] == 2
+    assert report["trained"] > 1e-4
+    assert report["restored_again"] == report["trained"]
+
+
+def test_without_the_name_mapping_the_lstm_stays_random():
+    assert users_script(options=["--env=RAYVIVE_STOCK_RAY=1"])["restored"] > 0.05
+
+
+@pytest.mark.needs("tensorflow")
+def test_verify_passes_on_a_custom_recurrent_model():
+    result = call(*RAYVIVE, "verify", CUSTOM_LSTM / "agent", "--model-file", CUSTOM_LSTM / "models.py")
+    assert "ok    ppo: largest error" in result.stdout
+
+
+def test_record_writes_a_case_that_smoke_replays(tmp_path):
+    agent = shutil.copytree(AGENTS / "ray085_ppo_multiagent" / "agent", tmp_path / "my agent, 1")
+    case = tmp_path / "case"
+    spaces = json.loads((AGENTS / "ray085_ppo_multiagent" / "case.json").read_text())["policies"]
+    call(*RAYVIVE, "record", agent, "-o", case, "--steps", "5")
+    assert "ok    case: largest error" in call(*RAYVIVE, "smoke", case).stdout
+    for policy_id in spaces:
+        logits = np.load(case / "expected" / f"{policy_id}.npz")["logits"]
+        assert len(np.unique(logits, axis=0)) > 1
+        assert len(logits) == 5

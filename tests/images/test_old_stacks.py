@@ -1,0 +1,102 @@
+"""Finding and starting the old stack, and the parts of `legacy/` that need no Ray."""
+
+import importlib
+import pickle
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+from places import AGENTS, ROOT
+
+from rayvive.errors import MissingDependency, RayviveError
+from rayvive.recorder.record import record
+from rayvive.recorder.stacks import find_stack
+
+AGENT = AGENTS / "ray085_ppo_default" / "agent"
+
+pytestmark = pytest.mark.filterwarnings("ignore::rayvive.errors.RayviveWarning")
+
+
+def program(path, script):
+    path.write_text("#!/bin/sh\n" + textwrap.dedent(script))
+    path.chmod(0o755)
+    return str(path)
+
+
+@pytest.fixture
+def legacy(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "legacy")
+    return lambda name: importlib.import_module(f"rayvive_recorder.{name}")
+
+
+@pytest.mark.parametrize(
+    ("docker", "remedy"),
+    [
+        (None, "not installed"),
+        ("echo stopped >&2; exit 1", r"does not answer \(stopped\)"),
+        ('[ "$1" = version ] && echo amd64', "--target legacy --build-arg LEGACY_RAY=published --tag"),
+        ('[ "$1" = version ] && echo arm64', "--target legacy --tag rayvive:legacy-arm64"),
+    ],
+)
+def test_without_the_image_the_error_says_how_to_get_it(tmp_path, monkeypatch, docker, remedy):
+    if docker:
+        program(tmp_path / "docker", docker)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(MissingDependency, match=remedy):
+        find_stack()
+
+
+def test_an_interpreter_must_exist_and_be_the_only_stack(tmp_path):
+    with pytest.raises(MissingDependency, match="no such program"):
+        find_stack(python=str(tmp_path / "python"))
+    with pytest.raises(RayviveError, match="not both"):
+        find_stack(python=sys.executable, image="mine")
+
+
+@pytest.mark.parametrize(
+    ("source", "error", "cause"),
+    [
+        ("__version__ = '1.1.0'", RayviveError, "It has Ray 1.1.0, but the agent was saved by 0.8.5"),
+        ("import absent_dependency", MissingDependency, "It cannot import Ray"),
+    ],
+)
+def test_another_ray_is_refused(tmp_path, monkeypatch, source, error, cause):
+    (tmp_path / "ray.py").write_text(source)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with pytest.raises(error, match=cause):
+        record(AGENT, tmp_path / "case", find_stack(python=sys.executable), release="0.8.5")
+
+
+def test_a_stack_that_dies_shows_its_last_words(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    python = program(tmp_path / "python", "echo Illegal instruction; exit 132")
+    with pytest.raises(RayviveError, match=r"status 132, and gave no result\.\nIllegal instruction"):
+        record(AGENT, tmp_path / "case", find_stack(python=python))
+    assert not (tmp_path / "case").exists()
+
+
+def test_the_old_stack_runs_no_code_from_a_checkpoint(legacy, tmp_path):
+    class MakesAFile:
+        def __reduce__(self):
+            return open, (str(tmp_path / "made"), "w")
+
+    saved = pickle.dumps({"worker": pickle.dumps({"state": {"p": {"p/fc/bias": MakesAFile()}}})})
+    (tmp_path / "checkpoint").write_bytes(saved)
+
+    class Trainer:
+        def get_policy(self, policy_id):
+            return None
+
+    with pytest.raises(legacy("failures").Refusal, match="not NumPy arrays"):
+        legacy("checkpoint").restore(Trainer(), tmp_path / "checkpoint", {"p": {}})
+    assert not (tmp_path / "made").exists()
+
+
+def test_an_error_in_a_model_file_is_given_with_its_line(legacy, tmp_path):
+    model_file = tmp_path / "mine.py"
+    with pytest.raises(np.exceptions.AxisError) as caught:
+        exec(compile("import numpy\nnumpy.zeros(2).sum(3)", model_file, "exec"))
+    assert str(legacy("failures").describe(caught.value, model_file)).startswith(
+        "AxisError in mine.py, line 2"
+    )
