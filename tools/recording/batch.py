@@ -11,6 +11,7 @@ import sys
 import time
 import traceback
 import zlib
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -66,25 +67,26 @@ def record_case(case, folder):
         set_seed(seed)
 
     training.register(case, ROOT)
-    trainer = training.make_trainer(case)
-    try:
+    with ExitStack() as stack:
+        if not case.iterations:
+            stack.enter_context(greedy.greedy_distributions(case))
+        trainer = stack.enter_context(training.trainer_of(case))
         for _ in range(case.iterations):
             trainer.train()
-        if case.noise:
-            training.perturb(trainer, case, spaces, rng)
+        training.perturb(trainer, case, spaces, rng)
         checkpoint = training.save(trainer, case, folder / "agent")
-        orders = {key: training.unnamed_weights(training.policy_in(trainer, case, key), case) for key in spaces}
-    finally:
-        trainer.stop()
-    del trainer
+        orders = {
+            key: training.unnamed_weights(training.policy_in(trainer, case, key), case) for key in spaces
+        }
 
-    with greedy.greedy_distributions(case):
-        trainer = training.make_trainer(case)
-        try:
-            trainer.restore(str(checkpoint))
-            rollouts = {key: rollout.record(trainer, case, key, *pair, rng) for key, pair in spaces.items()}
-        finally:
-            trainer.stop()
+        if case.iterations:
+            stack.close()
+            stack.enter_context(greedy.greedy_distributions(case))
+            trainer = stack.enter_context(training.trainer_of(case))
+        else:  # building a trainer is most of the cost, and an untrained one holds nothing but its weights
+            training.perturb(trainer, case, spaces, rng)
+        trainer.restore(str(checkpoint))
+        rollouts = {key: rollout.record(trainer, case, key, *pair, rng) for key, pair in spaces.items()}
 
     (folder / "expected").mkdir()
     for policy_id, arrays in rollouts.items():
@@ -128,6 +130,10 @@ def summary(arrays):
 def main(plan):
     gc.set_threshold(500000)  # building a graph makes millions of objects, and frees few
     cases = pickle.loads(plan.read_bytes())
+    if cases[0].version >= (1, 0) and all(case.framework != "torch" for case in cases):
+        os.environ["RLLIB_TEST_NO_TORCH_IMPORT"] = "1"
+    elif cases[0].version >= (1, 0) and all(case.framework == "torch" for case in cases):
+        os.environ["RLLIB_TEST_NO_TF_IMPORT"] = "1"
     if cases[0].is_eager:
         import tensorflow as tf
 

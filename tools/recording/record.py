@@ -24,7 +24,7 @@ from make_stack import make_stack
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
-SECONDS_FOR_A_CASE = 300
+SECONDS_FOR_A_CASE = 900
 
 ISOLATED = ["unshare", "--map-root-user", "--net", "--uts", "--pid", "--mount-proc", "--kill-child"]
 SET_UP = 'ip link set lo up && hostname localhost && "$@"'

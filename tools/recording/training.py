@@ -6,6 +6,7 @@ import importlib.util
 import re
 import shutil
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -92,8 +93,13 @@ def register(case, root):
             ModelCatalog.register_custom_model(name, getattr(module, class_name))
 
 
-def make_trainer(case):
-    return algorithm_class(case.algorithm)(config=user_config(case), env=case.env or ENV_NAME)
+@contextmanager
+def trainer_of(case):
+    trainer = algorithm_class(case.algorithm)(config=user_config(case), env=case.env or ENV_NAME)
+    try:
+        yield trainer
+    finally:
+        trainer.stop()
 
 
 def perturbed(weights, case, rng, name=""):
@@ -130,7 +136,7 @@ def unnamed_weights(policy, case):
 
 
 def perturb(trainer, case, policy_ids, rng):
-    for policy_id in policy_ids:
+    for policy_id in policy_ids if case.noise else ():
         policy = policy_in(trainer, case, policy_id)
         if hasattr(policy, "get_flat_weights"):
             policy.set_flat_weights(perturbed(policy.get_flat_weights(), case, rng))
