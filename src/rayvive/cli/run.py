@@ -1,0 +1,35 @@
+"""`rayvive run`."""
+
+from __future__ import annotations
+
+import click
+
+
+@click.command("run", context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--release", metavar="VERSION", help="The Ray that the script was written for.  [default: 0.8.5]"
+)
+@click.option(
+    "--metal",
+    is_flag=True,
+    help="Let the script's own TensorFlow code use Apple's GPU, if that agrees with the CPU.",
+)
+@click.argument("script", metavar="SCRIPT.py")
+@click.argument("arguments", metavar="[ARGS]...", nargs=-1, type=click.UNPROCESSED)
+def command(release: str | None, metal: bool, script: str, arguments: tuple[str, ...]) -> None:
+    """Run an old loading script, unchanged and without Ray.
+
+    All that follows SCRIPT.py goes to the script. Its exceptions and exit status pass through.
+
+    \b
+    Example:
+      rayvive run --release 1.1 play.py --checkpoint checkpoint_50/checkpoint-50
+    """
+    from rayvive.compat.script import run_script
+
+    if metal:
+        from rayvive.doctor.findings import require_metal
+        from rayvive.doctor.machine import this_machine
+
+        require_metal(this_machine())
+    run_script(script, arguments, release, allow_metal=metal)

@@ -1,0 +1,69 @@
+"""Reading the checkpoint that a script names."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from rayvive.checkpoint.hints import Hints
+from rayvive.checkpoint.reader import read_checkpoint
+from rayvive.checkpoint.saved import Release, SavedPolicy
+from rayvive.compat import conventions
+from rayvive.compat.restoring import is_scripts_release, note
+from rayvive.compat.setups import POLICY_KEYS, PolicySetup
+from rayvive.errors import RayviveError
+from rayvive.loading import open_agent
+from rayvive.runtime.policy import Policy
+from rayvive.runtime.stored.finding import converted_folder
+
+Found = SavedPolicy | Policy | RayviveError
+"""A policy of a checkpoint, or else of a converted agent."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    policies: Mapping[str, Found]
+    iteration: int = 0
+
+
+def open_checkpoint(given: Any, setups: Mapping[str, PolicySetup], env: Any = None) -> Checkpoint:
+    """The spaces of `setups` and of `env` outrank those in the files."""
+    path = _path_of(given)
+    if converted_folder(path):
+        return Checkpoint(path, open_agent(path).agent.policies)
+    spaces = {
+        str(name): (None, setup.observation_space, setup.action_space, {}) for name, setup in setups.items()
+    }
+    saved = read_checkpoint(path, Hints({"multiagent": {"policies": spaces}}, env=env))
+    for message in saved.notes:
+        if "compute_single_action" not in message:  # that note is for callers of `rayvive.load`
+            note(message)
+    release = _narrowed(saved.release)
+    policies = {
+        name: replace(
+            policy,
+            release=release,
+            config={key: value for key, value in policy.config.items() if key not in POLICY_KEYS},
+        )
+        for name, policy in saved.policies.items()
+    }
+    return Checkpoint(saved.path, policies, saved.iteration or 0)
+
+
+def _path_of(given: Any) -> Path:
+    """Ray 2 also took the object that `save` returned."""
+    path = given if isinstance(given, str | os.PathLike) else getattr(given, "path", None)
+    if not path:
+        raise RayviveError(f"{given!r:.80} is not a path. Pass a checkpoint file, or a folder above it.")
+    return Path(os.path.expanduser(path))
+
+
+def _narrowed(release: Release) -> Release:
+    stated = conventions.stated_release
+    if stated is None or not is_scripts_release(release):
+        return release
+    return Release(max(stated.earliest, release.earliest), min(stated.latest, release.latest))

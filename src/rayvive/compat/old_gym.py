@@ -1,0 +1,151 @@
+"""gym's four-value API, for where gymnasium stands in for an absent gym."""
+
+from __future__ import annotations
+
+import hashlib
+import secrets
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+_Base: Any = gymnasium.Env  # its signatures are those that these classes undo
+
+
+class _RandomState(np.random.RandomState):
+    """Old environments call `randint`, and gymnasium's call `integers`."""
+
+    def integers(
+        self, low: Any, high: Any = None, size: Any = None, dtype: Any = int, endpoint: bool = False
+    ) -> Any:
+        low, high = (0, low) if high is None else (low, high)
+        return self.randint(low, np.add(high, endpoint), size, dtype)
+
+
+class RandomNumberGenerator(np.random.Generator):
+    """gym 0.22 to 0.25 pickled one of these with every space that had been sampled."""
+
+    @staticmethod
+    def _generator_ctor(bit_generator_name: str = "MT19937") -> RandomNumberGenerator:
+        return RandomNumberGenerator(getattr(np.random, bit_generator_name)())
+
+
+def np_random(seed: int | None = None) -> tuple[np.random.RandomState, int]:
+    """Draws the numbers that gym up to 0.21 drew for this seed."""
+    seed = secrets.randbits(64) if seed is None else int(seed) % 2**64
+    words = np.frombuffer(hashlib.sha512(str(seed).encode()).digest()[:8], "<u4")
+    return _RandomState(words), seed
+
+
+class Env(_Base):  # type: ignore[misc]
+    reward_range = (-float("inf"), float("inf"))
+    action_space: Any = None
+    observation_space: Any = None
+
+    def seed(self, seed: int | None = None) -> Any:
+        return None
+
+    def render(self, mode: str = "human") -> Any:
+        raise NotImplementedError
+
+
+class Wrapper(Env):
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        for name in ("action_space", "observation_space", "reward_range", "metadata", "spec"):
+            # A subclass may define any of them as a property.
+            if hasattr(env, name) and not isinstance(getattr(type(self), name, None), property):
+                setattr(self, name, getattr(env, name))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "env":
+            raise AttributeError(name)
+        return getattr(self.env, name)
+
+    @property
+    def unwrapped(self) -> Any:
+        return getattr(self.env, "unwrapped", self.env)
+
+    def reset(self, **kwargs: Any) -> Any:
+        return self.env.reset(**kwargs)
+
+    def step(self, action: Any) -> Any:
+        return self.env.step(action)
+
+    def seed(self, seed: int | None = None) -> Any:
+        return self.env.seed(seed)
+
+    def render(self, mode: str = "human", **kwargs: Any) -> Any:
+        return self.env.render(mode, **kwargs)
+
+    def close(self) -> Any:
+        return self.env.close()
+
+
+class ObservationWrapper(Wrapper):
+    def reset(self, **kwargs: Any) -> Any:
+        return self.observation(self.env.reset(**kwargs))
+
+    def step(self, action: Any) -> Any:
+        observation, *rest = self.env.step(action)
+        return self.observation(observation), *rest
+
+
+class RewardWrapper(Wrapper):
+    def step(self, action: Any) -> Any:
+        observation, reward, *rest = self.env.step(action)
+        return observation, self.reward(reward), *rest
+
+
+class ActionWrapper(Wrapper):
+    def step(self, action: Any) -> Any:
+        return self.env.step(self.action(action))
+
+
+class TimeLimit(Wrapper):
+    def __init__(self, env: Any, max_episode_steps: int | None = None) -> None:
+        super().__init__(env)
+        self._max_episode_steps = max_episode_steps or env.spec.max_episode_steps
+        self._elapsed_steps = 0
+
+    def reset(self, **kwargs: Any) -> Any:
+        self._elapsed_steps = 0
+        return self.env.reset(**kwargs)
+
+    def step(self, action: Any) -> Any:
+        observation, reward, done, info = self.env.step(action)
+        self._elapsed_steps += 1
+        if self._elapsed_steps >= self._max_episode_steps:
+            done, info["TimeLimit.truncated"] = True, not done
+        return observation, reward, done, info
+
+
+class FourValueView(Wrapper):
+    """One of gymnasium's own environments, as `gym.make` returned it."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or name == "env":
+            raise AttributeError(name)
+        return self.env.get_wrapper_attr(name)
+
+    def seed(self, seed: int | None = None) -> list[int]:
+        self.unwrapped.np_random, seed = np_random(seed)
+        return [seed]
+
+    def reset(self, *, seed: int | None = None, return_info: bool = False, options: Any = None) -> Any:  # type: ignore[override]
+        observation, info = self.env.reset(seed=seed, options=options)
+        return (observation, info) if return_info else observation
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if truncated:
+            info = {**info, "TimeLimit.truncated": not terminated}
+        return observation, reward, bool(terminated or truncated), info
+
+    def render(self, mode: str = "human", **kwargs: Any) -> Any:
+        inner = self.unwrapped
+        chosen, inner.render_mode = inner.render_mode, mode
+        try:
+            return inner.render()
+        finally:
+            inner.render_mode = chosen

@@ -1,0 +1,139 @@
+"""Building a saved policy as a script configures it.
+
+Old Ray built the network from the script's config and never read the saved one, so neither do we, with
+two exceptions. Where that network cannot hold the weights, or the script's release cannot have saved
+them, old Ray failed or left layers random. The saved config then fills in what the script left alone.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from rayvive.capture.sources import RegisteredModels
+from rayvive.checkpoint.config_shapes import laid_over
+from rayvive.checkpoint.dating import parse_release
+from rayvive.checkpoint.saved import Release, SavedAgent, SavedPolicy
+from rayvive.compat import conventions
+from rayvive.compat.conventions import Conventions, script_release
+from rayvive.compat.defaults import Config, default_config, is_same, merge_dicts
+from rayvive.compat.setups import as_saved_config, execution_settings, with_imported_models
+from rayvive.errors import MissingDependency, RayviveError, RayviveWarning
+from rayvive.loading import build_agent
+from rayvive.runtime.policy import Policy
+
+# Settings that change what a policy does, and may leave the shapes of its weights alone.
+_ACTING_KEYS = frozenset(
+    ["model", "policy_model", "policy_model_config", "observation_filter", "clip_actions", "normalize_actions", "actor_hidden_activation", "v_min", "v_max"]
+)
+_ACTING_MODEL_KEYS = frozenset(
+    ["fcnet_activation", "conv_activation", "post_fcnet_activation", "hidden_activation", "conv_filters", "no_final_linear", "zero_mean", "attention_memory_inference", "custom_options", "custom_model_config"]
+)
+
+
+@dataclass(frozen=True)
+class Restored:
+    """`config` is what `policy` was built from, with the defaults. `saved` is None for a converted agent."""
+
+    policy: Policy
+    saved: SavedPolicy | None
+    config: Config
+    conventions: Conventions
+
+
+def note(message: str) -> None:
+    warnings.warn(RayviveWarning(message), stacklevel=1)
+
+
+def is_scripts_release(release: Release) -> bool:
+    stated = conventions.stated_release or Release(conventions.DEFAULT_RELEASE, conventions.DEFAULT_RELEASE)
+    return stated.earliest <= release.latest and release.earliest <= stated.latest
+
+
+def restore_policy(found: SavedPolicy, settings: Config, is_declared: bool = True) -> Restored:
+    """`found.config` is from the files, and `settings` are the script's, which may not list this policy."""
+    chosen = as_saved_config(settings)
+    if found.weight_layout == "flat":  # only the config can tell such a vector's framework
+        chosen = {**chosen, **execution_settings(settings), **execution_settings(found.config)}
+    filled_in = laid_over(with_imported_models(found.config), chosen)
+    if not (is_declared and is_scripts_release(found.release)):
+        return build(found, filled_in)
+    as_scripted = {**execution_settings(found.config), **chosen}
+    scripted = _with_defaults(found, as_scripted)
+    try:
+        restored = build(
+            _unfiltered(found) if scripted["observation_filter"] == "NoFilter" else found, as_scripted
+        )
+    except MissingDependency:
+        raise
+    except RayviveError:
+        if not found.config:
+            raise
+        restored = build(found, filled_in)
+        note(
+            f"{found.path}: the weights of policy {found.policy_id!r} do not fit the script's config alone. "
+            "The saved config was used for the settings that the script leaves at their defaults."
+        )
+        return restored
+    differences = list(_differences(found.config, scripted, _ACTING_KEYS))
+    if found.filter and restored.policy.spec.filter is None and "observation_filter" not in found.config:
+        differences.append("observation_filter is 'NoFilter', but was 'MeanStdFilter'")
+    if differences:
+        note(
+            f"{found.path}: policy {found.policy_id!r} follows the script's config, as it did on old Ray, "
+            f"and so does not act as it was trained to: {'; '.join(differences)}."
+        )
+    return restored
+
+
+def restore_converted(policy: Policy) -> Restored:
+    """Its config was applied when it was converted."""
+    origin, scaling = policy.spec.origin, policy.spec.action_rule.scaling
+    release = parse_release((origin.release or "").partition(" ")[0])
+    config = {"normalize_actions": scaling == "unsquash", "clip_actions": scaling != "none"}
+    return Restored(policy, None, config, Conventions(release.earliest if release else script_release()))
+
+
+def build(found: SavedPolicy, config: Config) -> Restored:
+    saved = replace(found, config=config, has_config=True)
+    if config.get("observation_filter") == "NoFilter":
+        saved = _unfiltered(saved)
+    agent = build_agent(SavedAgent(saved.path, saved.release, {saved.policy_id: saved}), RegisteredModels())
+    policy = agent.policy(saved.policy_id)
+    saved = replace(saved, algorithm=saved.algorithm or policy.spec.origin.algorithm)
+    return Restored(
+        policy, saved, _with_defaults(saved, config), Conventions(conventions.nearest(saved.release))
+    )
+
+
+def _unfiltered(saved: SavedPolicy) -> SavedPolicy:
+    return replace(saved, filter=None)
+
+
+def _with_defaults(saved: SavedPolicy, config: Config) -> Config:
+    release = conventions.nearest(saved.release)
+    defaults = default_config(saved.algorithm, release)
+    defaults["enable_connectors"] = Conventions(release).connectors_by_default
+    return merge_dicts(defaults, config)
+
+
+def _differences(
+    trained: Mapping[str, Any], scripted: Mapping[str, Any], keys: Any, path: str = ""
+) -> Iterator[str]:
+    for key, was in trained.items():
+        now = scripted.get(key)
+        if key not in scripted or (keys is not None and key not in keys):
+            continue
+        if isinstance(was, dict) and isinstance(now, dict):
+            yield from _differences(was, now, None if path else _ACTING_MODEL_KEYS, f"{path}{key}.")
+        elif _is_plain(was) and not is_same(was, now):
+            yield f"{path}{key} is {now!r:.60}, but was {was!r:.60}"
+
+
+def _is_plain(value: Any) -> bool:
+    """Only these come back from a file as they were."""
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, int | float | str)

@@ -1,0 +1,86 @@
+"""Runs a script as `python SCRIPT.py` would, with the old API installed."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from types import ModuleType
+
+from rayvive.compat import install
+from rayvive.errors import RayviveError, missing_extra
+from rayvive.oldapi.hook import UnsupportedName
+
+_EXTRA_OF_MODULE = {
+    "tensorflow": "tensorflow",
+    "tf_keras": "tensorflow",
+    "keras": "tensorflow",
+    "torch": "torch",
+}
+
+
+def run_script(
+    script: str, arguments: Sequence[str], release: str | None = None, allow_metal: bool = False
+) -> None:
+    """Takes over this process's `__main__`, arguments and import path."""
+    source, path = _read(script), os.path.abspath(script)
+    folder = os.path.dirname(os.path.realpath(script))
+    sys.argv[:] = [script, *arguments]
+    sys.path.insert(0, folder)
+    install(release, allow_metal=allow_metal)
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    main.__file__ = path
+    try:
+        exec(compile(source, path, "exec", dont_inherit=True), vars(main))
+    except SystemExit:
+        raise
+    except BaseException as error:
+        if refusal := _as_refusal(error):
+            raise _placed(refusal, error, path, folder) from error
+        # Handled here, since click would take an EOFError or an interrupt for its own.
+        own_frames = error.__traceback__ and error.__traceback__.tb_next
+        sys.excepthook(type(error), error.with_traceback(own_frames), own_frames)
+        sys.exit(128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1)
+
+
+def _read(script: str) -> bytes:
+    try:
+        with open(script, "rb") as file:
+            source = file.read()
+    except OSError as error:
+        raise RayviveError(f"{script}: cannot be read ({error.strerror}). Name a Python script.") from error
+    if b"\0" in source or script.endswith(".ipynb"):
+        raise RayviveError(
+            f"{script} is not a Python script. Name the .py file that loads the agent; in a notebook, call "
+            "rayvive.compat.install() before the first import of ray."
+        )
+    return source
+
+
+def _as_refusal(error: BaseException) -> RayviveError | None:
+    """The failures that are ours to explain. All others are the script's own."""
+    if isinstance(error, UnsupportedName):
+        return RayviveError(str(error))
+    if isinstance(error, ModuleNotFoundError) and error.name in _EXTRA_OF_MODULE:
+        return missing_extra(error.name, _EXTRA_OF_MODULE[error.name], "The script")
+    return error if isinstance(error, RayviveError) else None
+
+
+def _placed(refusal: RayviveError, error: BaseException, path: str, folder: str) -> RayviveError:
+    """`refusal`, with the innermost line of the user's that led to it."""
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if frame.filename == path
+        or (frame.filename.startswith(folder + os.sep) and not _is_installed(frame.filename))
+    ]
+    place = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else path
+    placed = RayviveError(f"{place}: {refusal}")
+    placed.exit_status = refusal.exit_status
+    return placed
+
+
+def _is_installed(file: str) -> bool:
+    return "site-packages" in file or file.startswith(os.path.dirname(os.path.dirname(__file__)) + os.sep)

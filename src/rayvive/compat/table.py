@@ -1,0 +1,167 @@
+"""The old names that scripts import, beyond those of model files."""
+
+from __future__ import annotations
+
+from rayvive.oldapi.table import Table, merged, served
+
+# An algorithm: the start of its class names, and the modules that have held it, under `agents` or `algorithms`.
+ALGORITHMS = {
+    "PPO": ("PPO", "ppo ppo.ppo"),
+    "APPO": ("APPO", "appo appo.appo ppo.appo"),
+    "DDPPO": ("DDPPO", "ddppo ddppo.ddppo ppo.ddppo"),
+    "IMPALA": ("Impala", "impala impala.impala"),
+    "A3C": ("A3C", "a3c a3c.a3c"),
+    "A2C": ("A2C", "a2c a2c.a2c a3c.a2c"),
+    "PG": ("PG", "pg pg.pg"),
+    "MARWIL": ("MARWIL", "marwil marwil.marwil"),
+    "BC": ("BC", "bc bc.bc marwil.bc"),
+    "DQN": ("DQN", "dqn dqn.dqn"),
+    "SimpleQ": ("SimpleQ", "simple_q simple_q.simple_q dqn.simple_q"),
+    "APEX": ("Apex", "apex_dqn apex_dqn.apex_dqn dqn.apex"),
+    "R2D2": ("R2D2", "r2d2 r2d2.r2d2 dqn.r2d2"),
+    "DDPG": ("DDPG", "ddpg ddpg.ddpg"),
+    "APEX_DDPG": ("ApexDDPG", "apex_ddpg apex_ddpg.apex_ddpg ddpg.apex"),
+    "TD3": ("TD3", "td3 td3.td3 ddpg.td3"),
+    "SAC": ("SAC", "sac sac.sac"),
+    "ES": ("ES", "es es.es"),
+    "ARS": ("ARS", "ars ars.ars"),
+}
+# The start of a policy class's name, and of the modules that have held it.
+_POLICIES = {
+    "PPO": "ppo.ppo",
+    "A3C": "a3c.a3c",
+    "PG": "pg.pg",
+    "VTrace": "impala.vtrace",
+    "DQN": "dqn.dqn",
+    "SimpleQ": "dqn.simple_q",
+    "DDPG": "ddpg.ddpg",
+    "SAC": "sac.sac",
+}
+
+
+def _ours(module: str, names: str, old_modules: str) -> Table:
+    return served(f"rayvive.compat.{module}", names, *old_modules.split())
+
+
+def _under_both(modules: str) -> str:
+    return " ".join(
+        f"ray.rllib.{home}.{name}" for home in ("agents", "algorithms") for name in modules.split()
+    )
+
+
+def _aliases(target: str, names: str) -> str:
+    return " ".join(f"{name}={target}" for name in names.split())
+
+
+def _trainer(name: str, prefix: str, modules: str) -> Table:
+    spellings = {prefix, name, *(["ApexDQN"] if name == "APEX" else [])}
+    names = [_aliases(name, f"{start} {start}Trainer {start}Agent") for start in spellings]
+    names += [f"{start}Config={name}Config" for start in spellings]
+    names.append(f"{name}_DEFAULT_CONFIG={name}._default_config")
+    # An algorithm in another's package is exported by that package too, but has no say in its defaults.
+    hosts = " ".join(module.partition(".")[0] for module in modules.split())
+    return merged(
+        _ours("algorithms", " ".join(names), _under_both(f"{modules} {hosts}")),
+        _ours("algorithms", f"DEFAULT_CONFIG={name}._default_config", _under_both(modules)),
+    )
+
+
+def _policy(prefix: str, stem: str) -> Table:
+    names = " ".join(
+        prefix + end for end in ("TFPolicy", "TF1Policy", "TF2Policy", "TorchPolicy", "PolicyGraph")
+    )
+    modules = [stem + end for end in ("_policy", "_tf_policy", "_torch_policy", "_policy_graph")]
+    return _ours("algorithms", names, _under_both(" ".join([stem.partition(".")[0], *modules])))
+
+
+GYM_TABLE = merged(
+    _ours("old_gym", "Env Wrapper ObservationWrapper RewardWrapper ActionWrapper", "gym gym.core"),
+    _ours("old_gym", "TimeLimit", "gym.wrappers gym.wrappers.time_limit"),
+    _ours("old_gym", "np_random RandomNumberGenerator", "gym.utils.seeding"),
+    _ours("gym_registry", "make register", "gym gym.envs gym.envs.registration"),
+)
+
+_TRAINERS = "ray.rllib.agents ray.rllib.algorithms " + _under_both("trainer algorithm agent")
+_PICKLERS = "ray.cloudpickle ray.cloudpickle.cloudpickle ray.cloudpickle.cloudpickle_fast"
+_SPACE_UTILS = "ray.rllib.utils.space_utils ray.rllib.utils.spaces.space_utils"
+
+SCRIPT_TABLE = merged(
+    _ours("session", "init is_initialized shutdown get_gpu_ids", "ray"),
+    # Trainers
+    *(_trainer(name, *details) for name, details in ALGORITHMS.items()),
+    _ours("trainer", f"{_aliases('Trainer', 'Trainer Algorithm Agent')}", _TRAINERS),
+    _ours("trainer", "COMMON_CONFIG=Trainer._default_config", _TRAINERS),
+    _ours("algorithms", "with_common_config get_agent_class", _TRAINERS),
+    _ours(
+        "algorithms",
+        _aliases("get_agent_class", "get_agent_class get_trainer_class get_algorithm_class"),
+        _under_both("registry"),
+    ),
+    _ours("algorithms", "get_trainable_cls=get_agent_class register_trainable", "ray.tune ray.tune.registry"),
+    _ours(
+        "algorithm_config",
+        "AlgorithmConfig TrainerConfig=AlgorithmConfig",
+        "ray.rllib.algorithms " + _under_both("algorithm_config trainer_config"),
+    ),
+    _ours("worker", "WorkerSet", "ray.rllib.evaluation.worker_set"),
+    _ours("worker", "RolloutWorker", "ray.rllib ray.rllib.evaluation ray.rllib.evaluation.rollout_worker"),
+    # Policies
+    *(_policy(prefix, stem) for prefix, stem in _POLICIES.items()),
+    _ours("base_policy", "Policy", "ray.rllib ray.rllib.policy ray.rllib.policy.policy"),
+    _ours("base_policy", "PolicySpec", "ray.rllib.policy.policy"),
+    _ours(
+        "base_policy",
+        "PolicyGraph=Policy",
+        "ray.rllib ray.rllib.evaluation ray.rllib.evaluation.policy_graph",
+    ),
+    _ours(
+        "filters",
+        "NoFilter MeanStdFilter ConcurrentMeanStdFilter=MeanStdFilter RunningStat",
+        "ray.rllib.utils.filter",
+    ),
+    _ours("actions", "clip_action unsquash_action flatten_to_single_ndarray", _SPACE_UTILS),
+    _ours("actions", "clip_action", "ray.rllib.policy.policy ray.rllib.evaluation.sampler"),
+    _ours("actions", "_flatten_action=flatten_to_single_ndarray", "ray.rllib.evaluation.episode"),
+    _ours("actions", "softmax", "ray.rllib.utils ray.rllib.utils.numpy"),
+    # Environments
+    _ours("environments", "register_env", "ray.tune ray.tune.registry"),
+    _ours(
+        "environments",
+        "_global_registry=registry ENV_CREATOR RLLIB_MODEL TRAINABLE_CLASS",
+        "ray.tune.registry",
+    ),
+    _ours("environments", "MultiAgentEnv", "ray.rllib ray.rllib.env ray.rllib.env.multi_agent_env"),
+    _ours("environments", "EnvContext", "ray.rllib.env ray.rllib.env.env_context"),
+    _ours("environments", "_DUMMY_AGENT_ID=DUMMY_AGENT_ID", "ray.rllib.env.base_env"),
+    _ours("training", "BaseEnv", "ray.rllib ray.rllib.env ray.rllib.env.base_env"),
+    _ours("training", "ExternalEnv VectorEnv", "ray.rllib ray.rllib.env"),
+    # Configs
+    _ours(
+        "defaults",
+        "merge_dicts deep_update",
+        "ray.rllib.utils ray.tune.util ray.tune.utils ray.tune.utils.util",
+    ),
+    _ours(
+        "training", "function=identity sample_from=identity grid_search run run_experiments=run", "ray.tune"
+    ),
+    _ours("training", "function=Function sample_from=Function", "ray.tune.sample"),
+    served("pickle", "load loads dump dumps", *_PICKLERS.split()),
+    _ours(
+        "old_pickles",
+        "_builtin_type=builtin_type subimport dynamic_subimport=discard _numpy_frombuffer=numpy_frombuffer "
+        + _aliases("OldFunction", "_make_skel_func _make_function")
+        + f" {_aliases('fill_function', '_fill_function _function_setstate')}"
+        + f" {_aliases('discard', '_make_cell _make_empty_cell _empty_cell_value cell_set')}"
+        + f" _make_skeleton_class=make_class {_aliases('fill_class', '_rehydrate_skeleton_class _class_setstate')}",
+        _PICKLERS,
+    ),
+    # Callbacks and logging
+    _ours("training", "DefaultCallbacks", _under_both("callbacks")),
+    _ours("training", "DEFAULT_RESULTS_DIR", "ray.tune.result"),
+    _ours(
+        "training",
+        "pretty_print "
+        + _aliases("Logger", "Logger UnifiedLogger NoopLogger JsonLogger CSVLogger TBXLogger"),
+        "ray.tune.logger",
+    ),
+)

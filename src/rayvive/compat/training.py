@@ -1,0 +1,90 @@
+"""Names that loading scripts mention on their way, and whose real work was training."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from rayvive.errors import RayviveError
+
+DEFAULT_RESULTS_DIR = os.path.expanduser("~/ray_results")
+_ACTING_HOOKS = ("action_", "make_model", "extra_action_")
+
+
+def refuse_training(what: str) -> NoReturn:
+    raise RayviveError(
+        f"{what} is not available: rayvive serves the old API for inference only. To train on from these "
+        "weights, fine-tune on today's RLlib with rayvive.rllib.build_algorithm (docs/fine-tuning.md). "
+        "To run this script as it is, use the legacy image, which has the real Ray 0.8.5."
+    )
+
+
+def refuse_acting_changes(cls: type, changes: Mapping[str, Any]) -> None:
+    """`with_updates` mostly swapped losses and statistics, which inference never calls."""
+    if acting := [name for name, value in changes.items() if value and name.startswith(_ACTING_HOOKS)]:
+        raise RayviveError(
+            f"{cls.__name__}.with_updates changes how actions are computed ({', '.join(acting)}), which "
+            "rayvive cannot reproduce. Use the legacy image, which has the real Ray 0.8.5."
+        )
+
+
+def run(*args: Any, **kwargs: Any) -> NoReturn:
+    refuse_training("tune.run()")
+
+
+def identity(value: Any) -> Any:
+    return value
+
+
+class Function:
+    """How Ray 0.7 wrapped a function in a config, and so in params.pkl."""
+
+    def __init__(self, func: Any) -> None:
+        self.func = func
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.func(*args, **kwargs)
+
+
+def grid_search(values: Any) -> dict[str, Any]:
+    return {"grid_search": values}
+
+
+def pretty_print(result: Mapping[str, Any]) -> str:
+    import yaml
+
+    shown = {key: value for key, value in result.items() if value is not None and key != "config"}
+    return yaml.safe_dump(json.loads(json.dumps(shown, default=str)))
+
+
+class DefaultCallbacks:
+    """Only sampling and training called these."""
+
+    def __init__(self, legacy_callbacks_dict: Any = None) -> None:
+        self.legacy_callbacks = legacy_callbacks_dict or {}
+
+
+class Logger:
+    """Writes nothing: there are no results to log."""
+
+    def __init__(self, config: Any, logdir: str, *args: Any, **kwargs: Any) -> None:
+        self.config, self.logdir = config, logdir
+
+    def close(self) -> None:
+        pass
+
+    flush = close
+
+
+def __getattr__(name: str) -> type:
+    """A class that can be named, subclassed and unpickled, but not made. The table says which there are."""
+    if not name[0].isupper():
+        raise AttributeError(name)
+
+    def refuse(self: object, *args: Any, **kwargs: Any) -> None:
+        refuse_training(name)
+
+    globals()[name] = cls = type(name, (), {"__init__": refuse, "__module__": __name__})
+    return cls

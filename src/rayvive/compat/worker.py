@@ -1,0 +1,288 @@
+"""The trainer's local worker, which holds its environment and its policies."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from rayvive.checkpoint import algorithm_names
+from rayvive.checkpoint.saved import Named, SavedPolicy
+from rayvive.compat.base_policy import Policy
+from rayvive.compat.checkpoints import Checkpoint, Found, open_checkpoint
+from rayvive.compat.conventions import script_conventions
+from rayvive.compat.defaults import Config
+from rayvive.compat.environments import (
+    EnvContext,
+    MultiAgentEnv,
+    creator_of,
+    is_gym_id,
+    with_unsquashed_actions,
+)
+from rayvive.compat.filters import NoFilter, old_filter
+from rayvive.compat.network_policy import NetworkPolicy
+from rayvive.compat.restoring import Restored, restore_converted, restore_policy
+from rayvive.compat.setups import DEFAULT_POLICY_ID, PolicySetup, policy_setups
+from rayvive.compat.training import refuse_training
+from rayvive.compat.weights import in_old_form
+from rayvive.errors import RayviveError
+from rayvive.loading import require_acting_policy
+from rayvive.oldapi.inert import InertBase
+from rayvive.oldapi.preprocessors import Preprocessor
+from rayvive.runtime.agent import Agent
+
+
+class _ByPolicy(Mapping[str, Any]):
+    """Read-only, and made as it is asked for."""
+
+    def __init__(self, policy_ids: Mapping[str, Any], make: Callable[[str], Any]) -> None:
+        self._policy_ids, self._make = policy_ids, make
+
+    def __getitem__(self, policy_id: str) -> Any:
+        if policy_id not in self._policy_ids:
+            raise KeyError(policy_id)
+        return self._make(policy_id)
+
+    def __contains__(self, policy_id: object) -> bool:
+        return policy_id in self._policy_ids
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._policy_ids)
+
+    def __len__(self) -> int:
+        return len(self._policy_ids)
+
+
+class RolloutWorker:
+    """A script's own policy is made only when it is asked for, so that it cannot block the others."""
+
+    worker_index = 0
+
+    def __init__(self, config: Config, settings: Config, algorithm: str | None, default_class: Any) -> None:
+        self.policy_config = self.config = config
+        self._algorithm, self._settings, self._default_class = algorithm, settings, default_class
+        self._setups = policy_setups(config, settings)
+        self._policies: dict[str, Any] = {}
+        self._saved_of_own: dict[str, Found] = {}
+        self.policy_map = _ByPolicy(self._setups, self._policy)
+        self.preprocessors = _ByPolicy(self._setups, lambda name: Preprocessor(self._spaces(name)[0]))
+        self.filters = _ByPolicy(self._setups, self._filter)
+        multiagent = config.get("multiagent") or {}
+        self.policy_mapping_fn = (
+            multiagent.get("policy_mapping_fn") or config.get("policy_mapping_fn") or _to_default_policy
+        )
+        self.policies_to_train = multiagent.get("policies_to_train") or list(self._setups)
+        self._create = creator_of(config.get("env"))
+
+    # The environment
+
+    def env_creator(self, env_config: Any) -> Any:
+        env = self._create(env_config)
+        release = script_conventions()
+        is_wrapped = release.has_normalize_actions and not release.normalizes_actions
+        return with_unsquashed_actions(env) if is_wrapped and self.config.get("normalize_actions") else env
+
+    @cached_property
+    def env(self) -> Any:
+        env = self.env_creator(EnvContext(self.config.get("env_config")))
+        if self.config.get("seed") is not None and hasattr(env, "seed"):
+            env.seed(self.config["seed"])
+        return env
+
+    @property
+    def multiagent(self) -> bool:
+        return set(self._setups) != {DEFAULT_POLICY_ID}
+
+    def env_for_spaces(self) -> Any:
+        """None where the config has every space, or where only the checkpoint can say."""
+        if all(s.observation_space is not None and s.action_space is not None for s in self._setups.values()):
+            return None
+        try:
+            return self.env
+        except RayviveError:
+            if is_gym_id(self.config.get("env")):  # many cannot be made today, and their spaces are known
+                return None
+            raise
+
+    def _spaces(self, policy_id: str) -> tuple[Any, Any]:
+        policy, setup = self._policies.get(policy_id), self._setups[policy_id]
+        if isinstance(policy, NetworkPolicy):
+            return policy.raw_observation_space, policy.action_space
+        env = self.env_for_spaces()
+        declared = {"observation_space": setup.observation_space, "action_space": setup.action_space}
+        observation_space, action_space = (
+            _space_of(env, role, policy_id) if space is None else space for role, space in declared.items()
+        )
+        return observation_space, action_space
+
+    # Policies
+
+    def get_policy(self, policy_id: str = DEFAULT_POLICY_ID) -> Any:
+        return self.policy_map.get(policy_id)
+
+    def _class_of(self, policy_id: str) -> Any:
+        cls = self._setups[policy_id].policy_class or self._default_class or NetworkPolicy
+        # A params.pkl holds RLlib's generated classes by value, on top of bases that we lack.
+        is_pickled_built_in = not issubclass(cls, NetworkPolicy) and _algorithm_by_name(cls, None)
+        return NetworkPolicy if is_pickled_built_in else cls
+
+    def _algorithm_of(self, policy_id: str) -> str | None:
+        cls = self._setups[policy_id].policy_class or self._default_class
+        names = (_algorithm_by_name(base, self._algorithm) for base in (cls.__mro__ if cls else ()))
+        return next((name for name in names if name not in (None, self._algorithm)), self._algorithm)
+
+    def _policy(self, policy_id: str) -> Any:
+        if policy_id not in self._policies:
+            cls, setup = self._class_of(policy_id), self._setups[policy_id]
+            if issubclass(cls, InertBase):
+                raise cls.stands_for.reason
+            observation_space, action_space = self._spaces(policy_id)
+            if issubclass(cls, NetworkPolicy):
+                policy = cls(observation_space, action_space, setup.config)
+                policy.policy_id, policy.settings = policy_id, setup.settings
+                policy.trainer_algorithm = self._algorithm_of(policy_id)
+            else:
+                flat_space = (
+                    None if observation_space is None else Preprocessor(observation_space).observation_space
+                )
+                policy = cls(flat_space, action_space, setup.config)
+                _restore_own(policy, self._saved_of_own.get(policy_id))
+            self._policies[policy_id] = policy
+        return self._policies[policy_id]
+
+    def _filter(self, policy_id: str) -> Any:
+        if not issubclass(self._class_of(policy_id), NetworkPolicy):
+            return NoFilter()
+        policy = self._policy(policy_id)
+        return old_filter(policy.restored.policy.spec.filter, policy.observation_space.shape)
+
+    # Restoring
+
+    def open_checkpoint(self, path: Any) -> Checkpoint:
+        return open_checkpoint(path, self._setups, self.env_for_spaces())
+
+    def adopt(self, checkpoint: Checkpoint, as_saved: bool = False) -> None:
+        """Raises only if no network can be built. One that cannot raises its reason when it is used."""
+        declared = {str(policy_id): policy_id for policy_id in self._setups}
+        outcomes = {}
+        for name in {**declared, **checkpoint.policies}:
+            policy_id, found = declared.get(name, name), checkpoint.policies.get(name)
+            if name not in declared:
+                self._setups[name] = PolicySetup(name, None, None, None, self._settings, self.config, False)
+            elif as_saved:
+                self._setups[policy_id] = replace(self._setups[policy_id], settings={}, is_declared=False)
+            if issubclass(self._class_of(policy_id), NetworkPolicy):
+                outcomes[policy_id] = self._restored(policy_id, found, checkpoint)
+            elif found is not None:
+                self._saved_of_own[policy_id] = found
+                if policy_id in self._policies:
+                    _restore_own(self._policies[policy_id], found)
+        if outcomes:
+            built = {name: getattr(outcome, "policy", outcome) for name, outcome in outcomes.items()}
+            require_acting_policy(Agent(built))  # type: ignore[arg-type]
+        for policy_id, outcome in outcomes.items():
+            self._policy(policy_id).adopt(outcome)
+
+    def _restored(
+        self, policy_id: str, found: Found | None, checkpoint: Checkpoint
+    ) -> Restored | RayviveError:
+        if found is None:
+            return RayviveError(
+                f"{checkpoint.path} holds no policy {policy_id!r}, only {', '.join(map(repr, checkpoint.policies))}. "
+                "Pass one of those as policy_id."
+            )
+        if not isinstance(found, SavedPolicy):
+            return found if isinstance(found, RayviveError) else restore_converted(found)
+        setup = self._setups[policy_id]
+        algorithm = self._algorithm_of(policy_id) if setup.is_declared else None
+        found = replace(found, algorithm=algorithm or found.algorithm or self._algorithm)
+        try:
+            return restore_policy(found, setup.settings, setup.is_declared)
+        except RayviveError as error:
+            return error
+
+    def get_weights(self, policies: Iterable[str] | None = None) -> dict[str, Any]:
+        wanted = self._setups if policies is None else policies
+        return {name: self._policy(name).get_weights() for name in self._setups if name in wanted}
+
+    def set_weights(self, weights: Mapping[str, Any], global_vars: Any = None) -> None:
+        for policy_id, own in weights.items():
+            self.policy_map[policy_id].set_weights(own)
+
+    # Reaching in
+
+    def for_policy(self, func: Callable[..., Any], policy_id: str = DEFAULT_POLICY_ID) -> Any:
+        return func(self.policy_map[policy_id])
+
+    def foreach_policy(self, func: Callable[..., Any]) -> list[Any]:
+        return [func(policy, policy_id) for policy_id, policy in self.policy_map.items()]
+
+    def foreach_env(self, func: Callable[[Any], Any]) -> list[Any]:
+        return [] if self.env is None else [func(self.env)]
+
+    def get_filters(self, flush_after: bool = False) -> dict[str, Any]:
+        return dict(self.filters)
+
+    def sample(self) -> Any:
+        refuse_training("RolloutWorker.sample()")
+
+    def stop(self) -> None:
+        if hasattr(env := vars(self).get("env"), "close"):
+            env.close()
+
+
+class WorkerSet:
+    def __init__(self, worker: RolloutWorker) -> None:
+        self._worker = worker
+
+    def local_worker(self) -> RolloutWorker:
+        return self._worker
+
+    def remote_workers(self) -> list[RolloutWorker]:
+        return []
+
+    def foreach_worker(self, func: Callable[[RolloutWorker], Any], **kwargs: Any) -> list[Any]:
+        return [func(self._worker)]
+
+    def foreach_policy(self, func: Callable[..., Any]) -> list[Any]:
+        return self._worker.foreach_policy(func)
+
+    def foreach_env(self, func: Callable[[Any], Any]) -> list[list[Any]]:
+        return [self._worker.foreach_env(func)]
+
+    def sync_weights(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+
+def _to_default_policy(agent_id: Any, *args: Any, **kwargs: Any) -> str:
+    return DEFAULT_POLICY_ID
+
+
+def _algorithm_by_name(cls: type, trainer_algorithm: str | None) -> str | None:
+    """Only RLlib's own classes count."""
+    module = "" if cls.__module__ in ("types", "abc", "rayvive.compat.algorithms") else cls.__module__
+    return algorithm_names.of_policy(Named(module, cls.__name__), trainer_algorithm)
+
+
+def _space_of(env: Any, role: str, policy_id: str) -> Any:
+    """A multi-agent environment may have one for each agent, and only the checkpoint knows whose this is."""
+    space = getattr(env, role, None)
+    inner = getattr(env, "unwrapped", env)
+    is_by_agent = isinstance(inner, MultiAgentEnv) and isinstance(space, Mapping)
+    if is_by_agent and (type(space) is dict or set(space or ()) == inner.get_agent_ids()):
+        return space.get(policy_id)  # type: ignore[union-attr]
+    return space if hasattr(space, "contains") else None
+
+
+def _restore_own(policy: Any, found: Found | None) -> None:
+    cls = type(policy)
+    takes_state = any(
+        getattr(cls, name, None) is not getattr(Policy, name) for name in ("set_state", "set_weights")
+    )
+    if not takes_state or not isinstance(found, SavedPolicy):
+        return
+    if found.weights:
+        policy.set_weights(in_old_form(found.weights, found.weight_layout))
+    elif found.problem is not None and policy.get_weights() is not None:
+        raise found.problem

@@ -1,0 +1,112 @@
+"""From a machine's facts to what it can do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from rayvive.doctor.machine import Machine
+from rayvive.doctor.metal import require_agreement
+from rayvive.errors import CheckFailed, MissingDependency, RayviveError
+
+State = Literal["ready", "missing", "unavailable", "faulty"]
+
+NEWEST_METAL_PYTHON = (3, 12)
+METAL_TENSORFLOW = "2.18."
+
+# An extra, what it is for, and the distributions that show it to be there.
+_EXTRAS = (
+    ("tensorflow", "Read TensorFlow model files", "tensorflow tf-keras tf2onnx dm-tree"),
+    ("torch", "Read torch model files", "torch onnxscript dm-tree"),
+    ("rllib", "Fine-tune, and use Ray clusters", "ray torch dm-tree jsonschema"),
+    ("plot", "Plot and film evaluations", "matplotlib pillow"),
+    ("build", "Audit and publish wheels", "cyclonedx-python-lib packaging pyelftools twine wheel"),
+)
+_OTHER_NAMES = {"tensorflow": ("tensorflow-cpu", "tensorflow-macos", "tensorflow-aarch64")}
+_DOCKER_FAULTS = {
+    "absent": ("docker is not on the PATH", "Install Docker: https://docs.docker.com/get-docker/"),
+    "unreachable": ("Docker's daemon does not answer", "Start Docker, and check with: docker version"),
+    "no buildx": ("Docker has no buildx plugin", "Install it: https://docs.docker.com/go/buildx/"),
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`remedy` is what to do, where anything can be done."""
+
+    name: str
+    ability: str
+    state: State
+    detail: str
+    remedy: str | None = None
+
+
+def examine(machine: Machine, check_metal: Callable[[], float] = require_agreement) -> list[Finding]:
+    return [
+        _by_packages(machine, "base", "Run agents and old scripts", "onnxruntime onnx numpy gymnasium"),
+        *(_by_packages(machine, *extra) for extra in _EXTRAS),
+        _docker(machine),
+        _metal(machine, check_metal),
+    ]
+
+
+def _install(extra: str) -> str:
+    return "pip install rayvive" if extra == "base" else f"pip install 'rayvive[{extra}]'"
+
+
+def _version(machine: Machine, package: str) -> str | None:
+    names = (package, *_OTHER_NAMES.get(package, ()))
+    return next((machine.packages[name] for name in names if name in machine.packages), None)
+
+
+def _by_packages(machine: Machine, extra: str, ability: str, packages: str) -> Finding:
+    versions = {package: _version(machine, package) for package in packages.split()}
+    if absent := [package for package, version in versions.items() if version is None]:
+        return Finding(extra, ability, "missing", f"no {', '.join(absent)}", _install(extra))
+    return Finding(extra, ability, "ready", " ".join(map(str, next(iter(versions.items())))))
+
+
+def _docker(machine: Machine) -> Finding:
+    ability = "Build images and old Ray"
+    if machine.docker == "ready":
+        return Finding("docker", ability, "ready", "Docker with buildx")
+    return Finding("docker", ability, "missing", *_DOCKER_FAULTS[machine.docker])
+
+
+def _metal(machine: Machine, check: Callable[[], float]) -> Finding:
+    def finding(state: State, detail: str, remedy: str | None = None) -> Finding:
+        return Finding("metal", "Use Apple's GPU (optional)", state, detail, remedy)
+
+    if machine.is_translated:
+        return finding("unavailable", "this is an Intel Python under Rosetta", "Use an arm64 Python.")
+    if (machine.system, machine.architecture) != ("Darwin", "arm64"):
+        where = "this is one" if machine.is_container else "it needs macOS on Apple silicon"
+        return finding(
+            "unavailable",
+            f"Metal is not reachable from a Linux container, even on a Mac; {where}",
+            f"On a Mac, outside Docker: {_install('metal')}",
+        )
+    if machine.python > NEWEST_METAL_PYTHON:
+        remedy = f"In a Python 3.11 or 3.12 environment: {_install('metal')}"
+        return finding("unavailable", "tensorflow-metal has no wheel for this Python", remedy)
+    if "tensorflow-metal" not in machine.packages:
+        return finding("missing", "no tensorflow-metal", _install("metal"))
+    tensorflow = _version(machine, "tensorflow")
+    if not (tensorflow or "").startswith(METAL_TENSORFLOW):
+        detail = f"tensorflow-metal needs TensorFlow {METAL_TENSORFLOW}x, and this has {tensorflow or 'none'}"
+        return finding("missing", detail, _install("metal"))
+    try:
+        return finding("ready", f"agrees with the CPU to {check():.1e}; used only by `rayvive run --metal`")
+    except RayviveError as error:
+        return finding("faulty" if isinstance(error, CheckFailed) else "missing", str(error))
+
+
+def require_metal(machine: Machine) -> None:
+    """Raises unless Metal is there, and has just computed what the CPU computes."""
+    metal = _metal(machine, require_agreement)
+    if metal.state != "ready":
+        kind = CheckFailed if metal.state == "faulty" else MissingDependency
+        raise kind(
+            f"Metal cannot be used: {metal.detail.rstrip('.')}. {metal.remedy or 'Leave out --metal.'}"
+        )
