@@ -50,7 +50,9 @@ def memory_mb(root: Path) -> int:
 def cpu_count(root: Path, allowed: int) -> int:
     counts = [allowed]
     for group in _control_groups(root, "cpu"):
-        text = _read(group / "cpu.max") or _read(group / "cpu.cfs_quota_us") + _read(group / "cpu.cfs_period_us")
+        text = _read(group / "cpu.max") or _read(group / "cpu.cfs_quota_us") + _read(
+            group / "cpu.cfs_period_us"
+        )
         quota = re.match(r"(\d+)\s+(\d+)", text)
         if quota:
             counts.append(math.ceil(int(quota[1]) / int(quota[2])))

@@ -35,7 +35,10 @@ def repack(wheel: Path, label: str, folder: Path, notes: Path | None = None) -> 
             files[path] = source.read(member), bool(member.external_attr >> 16 & stat.S_IXUSR)
 
     metadata = f"{new}.dist-info/METADATA"
-    files[metadata] = re.sub(rb"(?m)^Version: \S+", f"Version: {version}".encode(), files[metadata][0], count=1), False
+    files[metadata] = (
+        re.sub(rb"(?m)^Version: \S+", f"Version: {version}".encode(), files[metadata][0], count=1),
+        False,
+    )
     for note in notes.rglob("*") if notes else ():
         if notes and note.is_file():
             files[f"{new}.dist-info/{note.relative_to(notes).as_posix()}"] = note.read_bytes(), False

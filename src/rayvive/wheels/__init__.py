@@ -1,0 +1,1 @@
+"""Rebuilt Ray wheels: building them in Docker, auditing and publishing them."""

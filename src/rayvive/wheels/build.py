@@ -1,0 +1,179 @@
+"""Runs the `ray-wheel` target of the Dockerfile, once for each Python."""
+
+from __future__ import annotations
+
+import csv
+import io
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TextIO
+
+from rayvive.errors import MissingDependency, RayviveError
+from rayvive.outputs import staged
+from rayvive.resources import recipe_root
+from rayvive.wheels.context import LocalInputs, assemble_context, can_build_in_place
+from rayvive.wheels.docker_log import Progress, without_credentials
+
+ARCHITECTURES = {"amd64": "amd64", "x86_64": "amd64", "arm64": "arm64", "aarch64": "arm64"}
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+
+
+@dataclass(frozen=True)
+class Request:
+    arch: str
+    pythons: Sequence[str]
+    output: Path
+    jobs: int | None = None
+    heap_mb: int | None = None
+    any_commit: bool = False
+    allow_emulation: bool = False
+    network: str | None = None
+    build_args: Sequence[str] = ()
+    inputs: LocalInputs = field(default_factory=LocalInputs)
+
+
+def parse_architecture(name: str) -> str:
+    arch = ARCHITECTURES.get(name.lower().removeprefix("linux/"))
+    if arch is None:
+        raise RayviveError(f"The recipe does not know the architecture '{name}'. Choose amd64 or arm64.")
+    return arch
+
+
+def docker_command(request: Request, python: str, context: Path, output: Path) -> list[str]:
+    settings = {
+        "LEGACY_PYTHON": python,
+        "JOBS": request.jobs,
+        "HEAP_MB": request.heap_mb,
+        "ANY_COMMIT": request.any_commit and "yes",
+        "ALLOW_EMULATION": request.allow_emulation and "yes",
+    }
+    arguments = [f"{name}={value}" for name, value in settings.items() if value]
+    # By name only: a proxy's address can hold a password.
+    arguments += [name for name in _PROXY_VARIABLES if os.environ.get(name)]
+    command = ["docker", "buildx", "build", "--progress", "plain", "--platform", f"linux/{request.arch}"]
+    command += ["--target", "ray-wheel", "--output", _fields("type=local", f"dest={output}")]
+    for argument in (*arguments, *request.build_args):
+        command += ["--build-arg", argument]
+    if request.network:
+        command += ["--network", request.network]
+    if os.path.isfile(bundle := os.environ.get("SSL_CERT_FILE", "")):
+        command += ["--secret", _fields("id=ca", f"src={bundle}")]
+    return [*command, str(context)]
+
+
+def _fields(*fields: str) -> str:
+    """Docker reads these options as CSV, and a path may hold a comma."""
+    line = io.StringIO()
+    csv.writer(line).writerow(fields)
+    return line.getvalue().removesuffix("\r\n")
+
+
+def printed_commands(request: Request) -> list[str]:
+    """What a person would type for the same build."""
+    context = recipe_root() if can_build_in_place(request.inputs) else Path("CONTEXT")
+    return [
+        shlex.join(docker_command(request, python, context, request.output)) for python in request.pythons
+    ]
+
+
+def build(request: Request, show: Callable[[str], None]) -> list[Path]:
+    """Build every wheel, and only then move them to the output folder. Returns the files."""
+    _check_request(request)
+    folder = _new_build_folder()
+    log_path, results = folder / "build.log", folder / "results"
+    context = recipe_root() if can_build_in_place(request.inputs) else folder / "context"
+    commands = [docker_command(request, python, context, results) for python in request.pythons]
+    for command in commands:
+        show(f"$ {shlex.join(command)}")
+    try:
+        _check_docker(request)
+        if context != recipe_root():
+            assemble_context(request.inputs, context)
+    except RayviveError:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+
+    show(f"The log is {log_path}")
+    with log_path.open("w", buffering=1, encoding="utf-8") as log:
+        for python, command in zip(request.pythons, commands, strict=True):
+            progress = Progress(show)
+            progress.begin(f"Preparing the images for Python {python}")
+            if _run(command, progress, log) != 0:
+                raise progress.failure(log_path)
+            progress.end()
+
+    delivered = []
+    for file in sorted(results.iterdir()):
+        delivered.append(request.output / file.name)
+        with staged(delivered[-1]) as path:
+            shutil.copyfile(file, path)
+    for scratch in (results, folder / "context"):
+        shutil.rmtree(scratch, ignore_errors=True)
+    return delivered
+
+
+def _check_request(request: Request) -> None:
+    """What would otherwise show only after an hour of compiling."""
+    nearest = next(path for path in (request.output, *request.output.absolute().parents) if path.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise RayviveError(f"{request.output}: cannot be written to as a folder. Choose another --output.")
+    for argument in request.build_args:
+        if without_credentials(argument) != argument:
+            name = argument.partition("=")[0]
+            raise RayviveError(
+                f"--build-arg {name} holds a credential. Export {name}, and give only its name."
+            )
+
+
+def _new_build_folder() -> Path:
+    builds = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "rayvive/builds"
+    try:
+        builds.mkdir(parents=True, exist_ok=True)
+        return Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=builds))
+    except OSError as error:
+        raise RayviveError(f"{builds}: cannot be written ({error.strerror}). Set XDG_CACHE_HOME.") from error
+
+
+def _ask_docker(*arguments: str) -> str | None:
+    answer = subprocess.run(["docker", *arguments], capture_output=True, text=True, check=False)
+    return answer.stdout.strip() if answer.returncode == 0 else None
+
+
+def _check_docker(request: Request) -> None:
+    if shutil.which("docker") is None:
+        raise MissingDependency(
+            "Docker is not installed. Install Docker 20.10 or later, or on Linux run the recipe without it:"
+            f" {recipe_root() / 'build_ray.sh'} --help"
+        )
+    if _ask_docker("buildx", "version") is None:
+        raise MissingDependency(
+            "Docker has no buildx plug-in. Install the package docker-buildx-plugin (or docker-buildx)."
+        )
+    engine = _ask_docker("version", "--format", "{{.Server.Arch}}")
+    if engine is None:
+        raise MissingDependency("The Docker engine does not answer. Start it; `docker version` says more.")
+    # A named builder may be a remote machine; then the Dockerfile's first stage decides.
+    if engine != request.arch and not (request.allow_emulation or os.environ.get("BUILDX_BUILDER")):
+        raise MissingDependency(
+            f"Docker runs on {engine} here, so {request.arch} would be emulated, and Bazel 3 needs a native"
+            f" machine. Run this on a real {request.arch} one (for arm64: Apple silicon, Graviton, GitHub's"
+            " ubuntu-24.04-arm), name a remote builder in BUILDX_BUILDER, or try --allow-emulation."
+        )
+
+
+def _run(command: list[str], progress: Progress, log: TextIO) -> int:
+    log.write(f"$ {shlex.join(command)}\n")
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8", errors="replace"
+    ) as docker:
+        for line in map(without_credentials, docker.stdout or ()):
+            log.write(line)
+            progress.read(line.rstrip("\n"))
+    return docker.returncode
