@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
+from dataclasses import asdict
 from typing import Any
 
 import gymnasium
@@ -52,7 +53,7 @@ def main(job: dict[str, Any]) -> None:
         module, obs = ConvLSTM(**spaces, model_config=options), obs[None]
         state = {"state_in": {name: torch.zeros(1, options["CELL_SIZE"]) for name in "hc"}}
     else:
-        sizes = DefaultModelConfig(vf_share_layers=False)
+        sizes = asdict(DefaultModelConfig(vf_share_layers=False))
         module, state = DefaultPPOTorchRLModule(**spaces, model_config=sizes, inference_only=True), {}
 
     def step() -> Any:
