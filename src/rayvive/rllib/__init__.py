@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING, Any
 from rayvive.errors import import_extra
 
 if TYPE_CHECKING:
-    from rayvive.rllib.algorithm import build_algorithm
+    from rayvive.rllib.algorithm import build_algorithm, to_config
     from rayvive.rllib.conversion import to_agent, to_rl_module
     from rayvive.rllib.module import StepGraphModule
 
-__all__ = ["StepGraphModule", "build_algorithm", "to_agent", "to_rl_module"]
+__all__ = ["StepGraphModule", "build_algorithm", "to_agent", "to_config", "to_rl_module"]
 
 _LAZY_NAMES = {
     "StepGraphModule": "rayvive.rllib.module",
     "build_algorithm": "rayvive.rllib.algorithm",
     "to_agent": "rayvive.rllib.conversion",
+    "to_config": "rayvive.rllib.algorithm",
     "to_rl_module": "rayvive.rllib.conversion",
 }
 

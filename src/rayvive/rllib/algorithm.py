@@ -1,0 +1,148 @@
+"""Today's PPO, started from old weights."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+import ray
+from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule, MultiRLModuleSpec
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+
+from rayvive.errors import RayviveError
+from rayvive.graph.model import Array
+from rayvive.rllib.connectors import AddOldInputs, Appended, ScaleOldActions
+from rayvive.rllib.conversion import to_rl_module
+from rayvive.rllib.devices import check_device
+from rayvive.rllib.environment_check import check_seats, read_seats
+from rayvive.rllib.module import DEFAULT_MAX_SEQ_LEN, SOURCE_KEY, Source, StepGraphModule
+from rayvive.rllib.roster import Policies, as_agent, assign_modules
+from rayvive.runtime.policy import Policy
+
+
+def build_algorithm(agent: Policies, config: Any, *, frozen: Collection[str] = ()) -> Any:
+    """PPO as `config` sets it up, with the old weights confirmed in every learner and every runner.
+
+    `agent` may also be one policy, or a dict of policies by module id. The policies named in `frozen` act,
+    and are not trained. `config` is left as it was.
+    """
+    config = to_config(agent, config, frozen=frozen)
+    _check_gpus(config)
+    algorithm = config.build_algo()
+    try:
+        _confirm_weights(algorithm)
+    except BaseException:
+        algorithm.stop()
+        raise
+    return algorithm
+
+
+def to_config(agent: Policies, config: Any, *, frozen: Collection[str] = ()) -> Any:
+    """The copy of `config` that `build_algorithm` builds from. It starts no Ray."""
+    if not isinstance(config, PPOConfig):
+        raise RayviveError(f"The config must be a PPOConfig of today's RLlib, not {type(config).__name__}.")
+    is_new_stack = config.enable_rl_module_and_learner and config.enable_env_runner_and_connector_v2
+    if not is_new_stack or config.framework_str != "torch":
+        raise RayviveError(
+            "The config must use RLlib's new API stack and torch: leave both at their defaults."
+        )
+    agent, config = as_agent(agent), config.copy(copy_frozen=False)
+    seats = read_seats(config)
+    sources = assign_modules(agent, config, seats, frozen)
+    check_seats(seats, config, {module_id: source.spec for module_id, source in sources.items()})
+    for source in sources.values():
+        to_rl_module(Policy(source.spec))  # its refusals are plain here, and would be buried in a worker
+    config.rl_module(rl_module_spec=_module_specs(config, sources))
+    _add_connectors(config)
+    return config
+
+
+def _module_specs(config: Any, sources: Mapping[str, Source]) -> Any:
+    max_seq_len = config.model_config.get("max_seq_len", DEFAULT_MAX_SEQ_LEN)
+    specs = {
+        module_id: RLModuleSpec(
+            StepGraphModule, model_config={SOURCE_KEY: source, "max_seq_len": max_seq_len}, **source.spaces()
+        )
+        for module_id, source in sources.items()
+    }
+    if not config.is_multi_agent:
+        return specs[DEFAULT_MODULE_ID]
+    users = config._rl_module_spec
+    if isinstance(users, MultiRLModuleSpec):
+        users.add_modules(
+            {**{name: RLModuleSpec() for name in config.policies if name not in users}, **specs}
+        )
+        return users
+    return MultiRLModuleSpec(
+        rl_module_specs={**dict.fromkeys(config.policies, users or RLModuleSpec()), **specs}
+    )
+
+
+def _add_connectors(config: Any) -> None:
+    scaling = {"normalize_actions": config.normalize_actions, "clip_actions": config.clip_actions}
+    for_learner = functools.partial(AddOldInputs, as_learner_connector=True)
+    config.environment(normalize_actions=False, clip_actions=False)
+    config.env_runners(
+        env_to_module_connector=Appended(config._env_to_module_connector, AddOldInputs),
+        module_to_env_connector=Appended(
+            config._module_to_env_connector, functools.partial(ScaleOldActions, **scaling)
+        ),
+        episode_lookback_horizon=max(config.episode_lookback_horizon, 1),
+    )
+    config.learners(learner_connector=Appended(config._learner_connector, for_learner))
+
+
+def _check_gpus(config: Any) -> None:
+    """Ray would wait for ever. A cluster is left to itself: it may add a node that has one."""
+    if ray.is_initialized():
+        is_alone = len(ray.nodes()) == 1 and ray._private.worker.global_worker.node.head
+    else:
+        is_alone = not os.environ.get("RAY_ADDRESS")
+    learner_is_here = is_alone or not config.num_learners
+    if (config.num_gpus_per_learner and learner_is_here) or (config.num_gpus_per_env_runner and is_alone):
+        check_device("cuda")
+
+
+def _confirm_weights(algorithm: Any) -> None:
+    specs = algorithm.config.rl_module_spec.as_multi_rl_module_spec().rl_module_specs
+    expected = {
+        module_id: _digest(spec.model_config[SOURCE_KEY].spec.graph.weights)
+        for module_id, spec in specs.items()
+        if spec.module_class is StepGraphModule
+    }
+    holders = {"learner": [result.get() for result in algorithm.learner_group.foreach_learner(held_weights)]}
+    for role, group in (
+        ("runner", algorithm.env_runner_group),
+        ("evaluator", algorithm.eval_env_runner_group),
+    ):
+        if group is None:
+            continue
+        holders[role] = group.foreach_env_runner(held_weights)
+        if group.num_healthy_remote_env_runners() < group.num_remote_env_runners():
+            raise RayviveError(f"A remote {role} did not start, so its weights are unknown. See Ray's log.")
+    for role, reports in holders.items():
+        if any(report != expected for report in reports):
+            raise RayviveError(
+                f"A {role} does not hold the old weights. Check for a callback or an evaluation_config that "
+                "replaces the module or its state."
+            )
+
+
+def held_weights(worker: Any) -> dict[str, str]:
+    """A digest of each old policy's weights in a learner or a runner."""
+    is_multi = isinstance(worker.module, MultiRLModule)
+    modules = worker.module.items() if is_multi else [(DEFAULT_MODULE_ID, worker.module)]
+    return {name: _digest(m.get_state()) for name, m in modules if isinstance(m.unwrapped(), StepGraphModule)}
+
+
+def _digest(weights: Mapping[str, Array]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(weights):
+        digest.update(np.asarray(weights[name], np.float32).tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,180 @@
+"""The RLModule. RLlib's checkpoints name these classes by import path, so they never move."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import gymnasium
+import numpy as np
+import torch
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.apis import ValueFunctionAPI
+from ray.rllib.core.rl_module.torch import TorchRLModule
+from torch import Tensor, nn
+
+from rayvive.errors import RayviveError
+from rayvive.graph.model import LOGITS, OBS, VALUE, Array, state_out
+from rayvive.graph.policy_spec import PolicySpec
+from rayvive.rllib.batches import BatchReader, state_key
+from rayvive.rllib.columns import observation_graph
+from rayvive.rllib.devices import check_device
+from rayvive.rllib.distributions import distribution_class
+from rayvive.rllib.torch_graph.program import as_tensor
+from rayvive.rllib.torch_graph.runners import GraphRunner, StepGraphRunner
+from rayvive.spaces import Box, to_gymnasium
+
+SOURCE_KEY = "rayvive_source"
+DEFAULT_MAX_SEQ_LEN = 20
+
+Batch = Mapping[str, Any]
+
+
+class Source:
+    """The policy that a module starts from. As it lies in `model_config`, every copy starts from it.
+
+    It is never changed. RLlib copies and logs its config freely, which must not copy or log the weights.
+    """
+
+    def __init__(self, spec: PolicySpec, policy_id: str | None = None, is_frozen: bool = False) -> None:
+        self.spec, self.policy_id, self.is_frozen = spec, policy_id, is_frozen
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    def __repr__(self) -> str:
+        return f"<rayvive policy: {self.spec.observation_space} -> {self.spec.action_space}>"
+
+    def spaces(self) -> dict[str, gymnasium.Space[Any]]:
+        """The module's own: its observation space is that of the column `obs`."""
+        observations = to_gymnasium(self.spec.observation_space)
+        if not isinstance(self.spec.observation_space, Box):
+            observations = gymnasium.spaces.flatten_space(observations)
+        return {"observation_space": observations, "action_space": to_gymnasium(self.spec.action_space)}
+
+
+class StepGraphModule(TorchRLModule, ValueFunctionAPI):  # type: ignore[misc]
+    """An old policy's network, for today's RLlib. `to_rl_module` and `build_algorithm` make these.
+
+    It reads the columns `obs` (unfiltered), and where the network does, `prev_actions`, `prev_rewards` and
+    `state_in`. Its parameters and its state are the checkpoint's weights; all else is a frozen buffer.
+    """
+
+    def __init__(self, *, catalog_class: Any = None, **arguments: Any) -> None:
+        # RLlib passes the algorithm's catalog, which would look for a default network for these spaces.
+        super().__init__(**arguments)
+
+    def setup(self) -> None:
+        if not isinstance((self.model_config or {}).get(SOURCE_KEY), Source):
+            raise RayviveError(
+                "This module has no policy to start from. Use rayvive.rllib.to_rl_module(policy)."
+            )
+        spec = self.source.spec
+        try:
+            self._observation_reader = GraphRunner(observation_graph(spec))
+            self._step_graph = StepGraphRunner(spec.graph)
+        except NotImplementedError as error:
+            raise RayviveError(
+                f"This network uses {error}, which rayvive cannot run in torch. The policy still acts "
+                "through Policy.step and `rayvive export`."
+            ) from error
+        for name, array in spec.graph.weights.items():
+            owner, key = self._place(name)
+            owner._parameters[key] = nn.Parameter(as_tensor(array))
+
+    @property
+    def source(self) -> Source:
+        source: Source = self.model_config[SOURCE_KEY]
+        return source
+
+    def _place(self, name: str) -> tuple[nn.Module, str]:
+        """A dot leads into a submodule. The tables are used directly, so a name may be any attribute's."""
+        *path, key = name.split(".")
+        owner: Any = self
+        for part in path:
+            if part not in owner._modules:
+                owner._modules[part] = nn.Module()
+            owner = owner._modules[part]
+        return owner, key
+
+    def _weights(self) -> dict[str, Any]:
+        places = {name: self._place(name) for name in self.source.spec.graph.weights}
+        return {name: owner._parameters[key] for name, (owner, key) in places.items()}
+
+    def _run(self, batch: Batch, with_value: bool) -> dict[str, Any]:
+        spec, weights = self.source.spec, self._weights()
+        device = next(iter(weights.values()), torch.empty(0)).device
+        reader = BatchReader(spec, batch, device)
+        obs = self._observation_reader({"column": reader.observations()})[OBS]
+        if spec.filter is not None and (is_padding := reader.padding()) is not None:
+            # Filtered, the padding's zeros can be large enough to overflow and spoil every gradient.
+            obs = obs.masked_fill(is_padding, 0.0)
+        results = self._step_graph({**weights, **reader.other_inputs(), OBS: obs}, with_value)
+        outputs = {Columns.ACTION_DIST_INPUTS: results[LOGITS].reshape(*reader.axes, -1)}
+        if count := len(spec.graph.initial_state):
+            outputs[Columns.STATE_OUT] = {
+                state_key(index): results[state_out(index)] for index in range(count)
+            }
+        if VALUE in results:
+            # The value comes out of the same pass, so it stands in for the embedding too.
+            outputs[Columns.VF_PREDS] = results[VALUE].reshape(reader.axes)
+            outputs[Columns.EMBEDDINGS] = outputs[Columns.VF_PREDS][..., None]
+        return outputs
+
+    def _forward(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+        return self._run(batch, with_value=False)
+
+    def _forward_train(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+        return self._run(batch, with_value=True)
+
+    def compute_values(self, batch: Batch, embeddings: Tensor | None = None) -> Tensor:
+        if VALUE in self.source.spec.graph.outputs:
+            values: Tensor = (
+                self._run(batch, with_value=True)[Columns.EMBEDDINGS] if embeddings is None else embeddings
+            )
+            return values[..., 0]
+        if not self.source.is_frozen:
+            raise RayviveError("This policy has no value function: its algorithm did not learn one.")
+        # PPO estimates advantages for frozen modules too, and then drops them.
+        return torch.zeros_like(batch[Columns.REWARDS])
+
+    def get_initial_state(self) -> dict[str, Tensor]:
+        return {
+            state_key(index): state.clone() for index, state in enumerate(self._step_graph.initial_state())
+        }
+
+    def get_inference_action_dist_cls(self) -> Any:
+        return distribution_class(self.source.spec.action_space, self.source.spec.action_rule)
+
+    def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Array]:
+        """Copies: RLlib's own would share memory with the parameters, and change as they are trained."""
+        return {name: weight.detach().cpu().numpy().copy() for name, weight in self._weights().items()}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        """All or nothing, where RLlib's own skips the names that it does not know."""
+        weights = self._weights()
+        faults = [f"{name!r} is missing" for name in weights if name not in state]
+        for name, value in state.items():
+            if name not in weights:
+                faults.append(f"{name!r} is unknown")
+            elif np.shape(value) != weights[name].shape:
+                faults.append(
+                    f"{name!r} has shape {tuple(np.shape(value))}, not {tuple(weights[name].shape)}"
+                )
+        if faults:
+            raise RayviveError(
+                f"The state does not fit this module: {'; '.join(faults[:6])}{'; ...' * (len(faults) > 6)}. "
+                "Pass the state of a module made from the same policy."
+            )
+        with torch.no_grad():
+            for name, value in state.items():
+                weights[name].copy_(value if isinstance(value, Tensor) else as_tensor(np.asarray(value)))
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        target = kwargs.get("device", args[0] if args else None)
+        if isinstance(target, str | int | torch.device):
+            device = check_device(target)
+            if device.type == "mps" and self.source.spec.filter is not None:
+                raise RayviveError("The observation filter needs float64, which 'mps' lacks. Use the CPU.")
+        super().to(*args, **kwargs)
+        return self

@@ -1,0 +1,1 @@
+"""Runs step graphs in torch, with gradients and on any device. Nothing here knows of Ray."""

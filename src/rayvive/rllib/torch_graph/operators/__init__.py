@@ -1,0 +1,14 @@
+"""ONNX's operators in torch, for opset 17 and later."""
+
+from rayvive.rllib.torch_graph.operators import (  # noqa: F401 (importing one registers its operators)
+    elementwise,
+    indexing,
+    layers,
+    recurrent,
+    reductions,
+    shapes,
+    windows,
+)
+from rayvive.rllib.torch_graph.operators.registry import OPERATORS
+
+__all__ = ["OPERATORS"]

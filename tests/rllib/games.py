@@ -1,0 +1,49 @@
+"""Environments with any spaces, which report the actions that reach them."""
+
+import gymnasium
+from ray.rllib.env.multi_agent_env import MultiAgentEnv
+
+
+class Noise(gymnasium.Env):
+    """Random observations and rewards, in episodes of uneven length."""
+
+    def __init__(self, config):
+        self.observation_space, self.action_space = config["spaces"]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(int(self.np_random.integers(2**31)))
+        self.steps_left = self.np_random.integers(3, 30)
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        self.steps_left -= 1
+        return self.observation_space.sample(), self.np_random.normal(), not self.steps_left, False, {}
+
+
+class Table(MultiAgentEnv):
+    """Each agent plays its own `Noise`. The first sits out every third turn."""
+
+    def __init__(self, config):
+        super().__init__()
+        self.games = {agent: Noise({"spaces": spaces}) for agent, spaces in config["seats"].items()}
+        self.agents = self.possible_agents = list(self.games)
+        self.observation_spaces = {agent: game.observation_space for agent, game in self.games.items()}
+        self.action_spaces = {agent: game.action_space for agent, game in self.games.items()}
+
+    def reset(self, *, seed=None, options=None):
+        self.turn = 0
+        return {agent: game.reset(seed=seed)[0] for agent, game in self.games.items()}, {}
+
+    def step(self, actions):
+        self.turn += 1
+        is_over = self.turn == 17
+        playing = self.agents[1:] if self.turn % 3 == 0 else self.agents
+        steps = {agent: self.games[agent].step(None) for agent in playing}
+        infos = {agent: {"received": actions[agent]} for agent in playing if agent in actions}
+        obs, rewards = ({agent: step[part] for agent, step in steps.items()} for part in (0, 1))
+        return obs, rewards, {"__all__": is_over}, {"__all__": False}, infos
+
+
+def spaces_of(policy):
+    return policy.observation_space, policy.action_space

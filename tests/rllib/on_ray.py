@@ -1,0 +1,207 @@
+"""The tests that start Ray, once for all of them. `test_on_ray.py` runs them in a network namespace."""
+
+import copy
+import json
+import pathlib
+import pickle
+
+import numpy as np
+import pytest
+import ray
+import torch
+from cases import load_case
+from evaluation.commands import evaluate_in_a_process, report_of
+from places import AGENTS
+from ray.rllib.algorithms.algorithm import Algorithm
+from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.core.rl_module.rl_module import RLModule
+from rllib.games import Noise, Table, spaces_of
+from rllib.support import columns, initial_state, small_policy, without_value
+
+import rayvive
+from rayvive.graph.policy_spec import ActionRule, ObservationFilter
+from rayvive.runtime.replay import relative_error, replay
+from rayvive.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
+
+RECURRENT = AGENTS / "ray084_ppo_lstm_prev_action_reward"
+FILTERED = AGENTS / "ray085_ppo_continuous_filter"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _ray():
+    routes = pathlib.Path("/proc/net/route").read_text().splitlines()[1:]
+    assert not routes, "Ray must have no network: run test_on_ray.py"
+    ray.init(num_cpus=2, include_dashboard=False, object_store_memory=100 * 2**20)
+    yield
+    ray.shutdown()
+
+
+def brief_ppo():
+    config = PPOConfig().rl_module(model_config={"max_seq_len": 6}).debugging(seed=0)
+    return config.training(train_batch_size_per_learner=80, minibatch_size=40, num_epochs=2, lr=1e-2)
+
+
+def largest_gap(algorithm, episodes):
+    """Between the logits that the learner computes and those that the runners acted on, by module."""
+    learner = algorithm.learner_group._learner
+    batch = learner._learner_connector(
+        rl_module=learner.module, batch={}, episodes=copy.deepcopy(episodes), shared_data={}
+    )
+    outputs = learner.module.forward_train(batch)
+    gaps = {name: outputs[name]["action_dist_inputs"] - batch[name]["action_dist_inputs"] for name in outputs}
+    return {name: gap[batch[name]["loss_mask"]].abs().max().item() for name, gap in gaps.items()}
+
+
+def assert_played_as_the_policy(policy, chunks):
+    """`chunks` are the pieces of one agent's episodes, in order."""
+    for chunk in chunks:
+        if chunk.t_started == 0:
+            state, action, reward = policy.initial_state(), None, None
+        for t in range(len(chunk)):
+            step = policy.step(chunk.get_observations(t), state, action, reward)
+            assert relative_error(chunk.get_extra_model_outputs("action_dist_inputs", t), step.logits) < 1e-5
+            state, action, reward = step.state, chunk.get_actions(t), chunk.get_rewards(t)
+
+
+def test_two_remote_runners_and_the_learner_agree(tmp_path):
+    _, agent = load_case(RECURRENT)
+    policy, old_weights = agent.policy(), agent.policy().spec.graph.weights
+    config = brief_ppo().environment(Noise, env_config={"spaces": spaces_of(policy)})
+    algorithm = rayvive.rllib.build_algorithm(agent, config.env_runners(num_env_runners=2))
+    runners = algorithm.env_runner_group
+
+    def held():
+        states = runners.foreach_env_runner(lambda runner: runner.module.get_state())
+        return [*states, algorithm.learner_group.get_weights()["default_policy"]]
+
+    np.testing.assert_equal(held(), [old_weights] * 4)
+    samples = runners.foreach_env_runner(
+        lambda runner: [chunk for _ in range(4) for chunk in runner.sample(num_timesteps=19)],
+        local_env_runner=False,
+    )
+    assert len(samples) == 2 and any(chunk.t_started for chunk in samples[0])
+    for chunks in samples:
+        assert_played_as_the_policy(policy, chunks)
+        assert largest_gap(algorithm, chunks)["default_policy"] < 1e-5
+
+    algorithm.train()
+    rayvive.rllib.to_agent(algorithm).save(tmp_path / "tuned")
+    tuned = rayvive.load(tmp_path / "tuned").policy().spec.graph.weights
+    np.testing.assert_equal(held(), [tuned] * 4)
+    assert not any(np.array_equal(tuned[name], old_weights[name]) for name in old_weights)
+    algorithm.stop()
+
+
+def test_several_policies_some_frozen_and_one_new(tmp_path):
+    narrow = Box((2,), 1e6, 1e6 + 0.01, "float64")
+    nested = small_policy(
+        Dict((("a", narrow), ("b", Discrete(3)))),
+        Tuple((MultiDiscrete((2, 3)), Box((2,), [0, -4], [1, 4]))),
+        ActionRule(scaling="unsquash"),
+        recurrent=True,
+        filter=ObservationFilter(np.array([1e6, 1e6, 0, 0, 0]), np.array([0.01, 0.01, 1, 1, 1])),
+    )
+    tight = Box((2,), -0.1, 0.2)
+    policies = {
+        "nested": nested,
+        "partner": load_case(RECURRENT)[1].policy(),
+        "clipped": small_policy(Box((3,), -1, 1), tight, ActionRule(scaling="clip")),
+        "actor": without_value(small_policy(Discrete(4), tight, ActionRule("deterministic"))),
+    }
+    seats = {name: spaces_of(policy) for name, policy in {**policies, "new": policies["clipped"]}.items()}
+    config = brief_ppo().environment(Table, env_config={"seats": seats}).env_runners(num_env_runners=0)
+    with pytest.warns(rayvive.RayviveWarning, match="start untrained"):
+        frozen = ["partner", "actor"]
+        algorithm = rayvive.rllib.build_algorithm(
+            policies, config.multi_agent(policies=set(seats)), frozen=frozen
+        )
+
+    episodes = [chunk for _ in range(5) for chunk in algorithm.env_runner.sample(num_timesteps=11)]
+    for name, policy in policies.items():
+        assert_played_as_the_policy(policy, [episode.agent_episodes[name] for episode in episodes])
+    gaps = largest_gap(algorithm, episodes)
+    assert gaps.keys() == seats.keys() and max(gaps.values()) < 1e-5
+
+    first = episodes[0].agent_episodes
+    raw = {name: chunk.get_actions(0) for name, chunk in first.items()}
+    received = {name: chunk.get_infos(1)["received"] for name, chunk in first.items()}
+    np.testing.assert_allclose(received["clipped"], raw["clipped"].clip(-0.1, 0.2))
+    np.testing.assert_allclose(
+        received["nested"][1], raw["nested"][1].clip(-1, 1) * [0.5, 4] + [0.5, 0], 1e-5
+    )
+    np.testing.assert_allclose(received["new"], raw["new"].clip(-1, 1) * 0.15 + 0.05, atol=1e-6)
+
+    algorithm.train()
+    algorithm.save_to_path(tmp_path / "algorithm")
+    trained = algorithm.learner_group.get_weights()
+    algorithm.stop()
+    restored = Algorithm.from_checkpoint(tmp_path / "algorithm")
+    with pytest.warns(rayvive.RayviveWarning, match="'new' was left out"):
+        tuned = rayvive.rllib.to_agent(restored)
+    for name, policy in policies.items():
+        weights = tuned.policy(name).spec.graph.weights
+        np.testing.assert_equal(weights, trained[name])
+        same = {np.array_equal(weights[key], array) for key, array in policy.spec.graph.weights.items()}
+        assert same == {name in frozen}
+    restored.train()
+    restored.stop()
+
+
+def test_weights_that_did_not_arrive_are_noticed():
+    def spoil(algorithm, **_):
+        module = algorithm.get_module()
+        module.set_state({name: 0 * array for name, array in module.get_state().items()})
+
+    config = brief_ppo().environment("CartPole-v1").env_runners(num_env_runners=0)
+    with pytest.raises(rayvive.RayviveError, match="A runner does not hold the old weights"):
+        rayvive.rllib.build_algorithm(small_policy(Box((4,))), config.callbacks(on_algorithm_init=spoil))
+
+
+def module_logits(module, batch):
+    return module.forward_inference({**batch, "state_in": initial_state(module)})[
+        "action_dist_inputs"
+    ].numpy()
+
+
+@pytest.mark.parametrize("folder", [RECURRENT, FILTERED], ids=lambda folder: folder.name)
+def test_a_worker_gets_everything_whole(folder, tmp_path):
+    @ray.remote
+    def in_a_worker(agent, policy, module, recording, batch):
+        found = {
+            "replays": [replay(p, recording).matches for p in (agent.policy(), policy)],
+            "spaces": (*spaces_of(policy), module.observation_space, module.action_space),
+            "sent": module_logits(module, batch),
+            "saved": module_logits(RLModule.from_checkpoint(tmp_path / "module"), batch),
+        }
+        module.set_state({name: 0 * array for name, array in module.get_state().items()})
+        module.to("meta")
+        return found
+
+    case, agent = load_case(folder)
+    policy, (recording,) = agent.policy(), case.recordings.values()
+    module, batch = rayvive.rllib.to_rl_module(policy), columns(policy, recording)
+    with torch.no_grad():
+        for parameter in module.parameters():
+            parameter.mul_(1.5)
+    module.save_to_path(tmp_path / "module")
+    expected, before = module_logits(module, batch), pickle.dumps(policy)
+
+    found = ray.get(in_a_worker.remote(agent, policy, module, recording, batch))
+    assert found["replays"] == [True, True] and found["spaces"] == 2 * spaces_of(policy)
+    for logits in (found["sent"], found["saved"], module_logits(module, batch)):
+        np.testing.assert_allclose(logits, expected, atol=1e-6)
+    assert pickle.dumps(policy) == before and replay(policy, recording).matches
+
+
+def test_evaluation_as_tasks(tmp_path):
+    def on_the_cluster(**faults):
+        address = ray.get_runtime_context().gcs_address
+        return evaluate_in_a_process(":Corridor", "--json", "--episodes", 4, "--address", address, **faults)
+
+    expected = report_of(":Corridor", "--episodes", 4)
+    seed = expected["episodes"][2]["seed"]
+    result = on_the_cluster(bad_seed=seed, fault="SIGKILL", marker=str(tmp_path / "died once"))
+    assert (tmp_path / "died once").exists() and json.loads(result.stdout) == expected, result.stderr
+    result = on_the_cluster(bad_seed=seed)
+    assert result.returncode == 2 and "Traceback" not in result.stderr
+    assert f"Episode 2 (seed {seed}): the environment raised ZeroDivisionError" in result.stderr
