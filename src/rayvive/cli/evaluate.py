@@ -1,0 +1,124 @@
+"""`rayvive evaluate`."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from rayvive.cli.hints import load_options_except
+from rayvive.errors import printable
+
+if TYPE_CHECKING:
+    from rayvive.rllib.evaluation.report import Report
+
+_INTERRUPTED = 130
+_POSITIVE = click.IntRange(min=1)
+
+
+def _json_object(context: click.Context, parameter: click.Parameter, text: str) -> dict[str, Any]:
+    try:
+        if isinstance(value := json.loads(text), dict):
+            return value
+    except (ValueError, RecursionError):
+        pass
+    raise click.BadParameter("""give a JSON object, such as '{"size": 8}'.""")
+
+
+@click.command()
+@click.argument("path", type=Path)
+@click.option("--env", required=True, help="What to play: a Gym id, module:factory or FILE.py:factory.")
+@click.option("--env-config", default="{}", callback=_json_object, metavar="JSON", help="Its settings.")
+@click.option("--episodes", type=_POSITIVE, default=20, show_default=True, metavar="N")
+@click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, metavar="N")
+@click.option("--explore/--greedy", default=False, help="Sample actions, or take the best (the default).")
+@click.option("--max-steps", type=_POSITIVE, default=100_000, show_default=True, metavar="N")
+@click.option("--policy", "policies", multiple=True, metavar="[AGENT=]ID", help="Who plays; may be repeated.")
+@click.option("--address", help="Play as Ray tasks: HOST:PORT, ray://HOST:PORT, auto or local.")
+@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON, not as a table.")
+@click.option("-o", "--output", type=Path, metavar="FILE.json", help="Keep the report in this file too.")
+@click.option("--plot", type=Path, metavar="FILE.png", help="Draw the returns (PNG, SVG or PDF).")
+@click.option("--gif", type=Path, metavar="FILE.gif", help="Save the start of the first episode.")
+@load_options_except("env")
+def command(path: Path, hints: dict[str, Any], seed: int, address: str | None, **options: Any) -> None:
+    """Play seeded episodes, and report the mean return with its confidence interval.
+
+    The result depends on the seed alone, here or on any number of workers. The environment supplies
+    the spaces that the agent's files lack.
+
+    \b
+    Example:
+      rayvive evaluate my_trial --env CartPole-v1 --episodes 100 -o returns.json --plot returns.png
+    """
+    from rayvive.rllib.evaluation.environments import EnvRecipe
+    from rayvive.rllib.evaluation.lineup import Lineup
+    from rayvive.rllib.evaluation.opening import open_for_environment
+    from rayvive.rllib.evaluation.playing import Match
+    from rayvive.rllib.evaluation.report import Report
+    from rayvive.rllib.evaluation.session import Destinations, check_cluster, evaluate
+
+    destinations = Destinations(options["output"], options["plot"], options["gif"])
+    destinations.check()
+    check_cluster(address)
+    env, lineup = EnvRecipe.named(options["env"], options["env_config"]), Lineup.parse(options["policies"])
+    agent = open_for_environment(path.expanduser(), hints, env, lineup, seed)
+    match = Match(agent, env, lineup, seed, options["explore"], options["max_steps"])
+    report = Report(env.name, seed, match.explore, options["episodes"])
+    try:
+        with _progress(report.episodes_asked) as advance:
+            evaluate(match, report, destinations, address, advance)
+    except KeyboardInterrupt:
+        click.echo(f"Interrupted after {len(report.finished)} of {report.episodes_asked} episodes.", err=True)
+        sys.exit(_INTERRUPTED)
+    finally:
+        if report.finished and options["as_json"]:
+            click.echo(report.to_json(), nl=False)
+        elif report.finished:
+            _print_table(report)
+
+
+@contextmanager
+def _progress(total: int) -> Iterator[Callable[[], None]]:
+    """A bar on a terminal, and otherwise a line for each tenth."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    console = Console(file=sys.stderr)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("Playing", total=total)
+
+        def advance() -> None:
+            bar.advance(task)
+            done = int(bar.tasks[0].completed)
+            if not console.is_terminal and done * 10 // total > (done - 1) * 10 // total:
+                click.echo(f"{done} of {total} episodes", err=True)
+
+        yield advance
+
+
+def _print_table(report: Report) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    count = (
+        len(report.finished) if report.is_complete else f"{len(report.finished)} of {report.episodes_asked}"
+    )
+    how = "sampled" if report.explore else "greedy"
+    click.echo(printable(f"{report.env}: {count} episodes, {how} actions, seed {report.seed}"))
+    table = Table("", box=box.SIMPLE_HEAD, show_edge=False)
+    for heading in ("mean", "95% interval", "s.d.", "min", "max"):
+        table.add_column(heading, justify="right", overflow="fold")
+    by_agent = [(f"  {printable(agent)}", estimate) for agent, estimate in report.by_agent().items()]
+    for label, row in (("return", report.total()), *by_agent, ("steps", report.length())):
+        interval = "-" if row.interval is None else "{:.5g} to {:.5g}".format(*row.interval)
+        stdev = "-" if row.stdev is None else f"{row.stdev:.3g}"
+        table.add_row(Text(label), f"{row.mean:.5g}", interval, stdev, f"{row.min:.5g}", f"{row.max:.5g}")
+    Console().print(table)
