@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rayvive.checkpoint.layouts import policy_id
+from rayvive.checkpoint.limits import Allowance
 from rayvive.checkpoint.pickles.values import SPEC_FIELDS
 from rayvive.checkpoint.saved import Named
 
@@ -72,11 +73,16 @@ def is_rllib_config(config: Config) -> bool:
         return False
     if model.keys() & _TYPICAL_MODEL_KEYS or isinstance(config.get("multiagent"), dict):
         return True
-    # Settings that wrap a trainer's config, or a model's, under a key of their own are not one.
-    nested = (value for key, value in config.items() if isinstance(value, dict) and key != "env_config")
-    if any(len(value.keys() & (_TYPICAL_KEYS | _TYPICAL_MODEL_KEYS)) > 1 for value in nested):
-        return len(config.keys() & _TYPICAL_KEYS) > 4
-    return len(config.keys() & _TYPICAL_KEYS) > 1 or config.keys() == {"env"}
+    return len(config.keys() & _TYPICAL_KEYS) > (4 if wraps_config(config) else 1) or config.keys() == {"env"}
+
+
+def wraps_config(settings: Config) -> bool:
+    """Whether a trainer's settings lie under a key that RLlib does not have."""
+    return any(
+        isinstance(value, dict) and len(value.keys() & _TYPICAL_KEYS) > 1
+        for key, value in settings.items()
+        if key not in ("env_config", "evaluation_config", "model")
+    )
 
 
 def as_config(value: Any) -> Config:
@@ -90,7 +96,9 @@ def as_config(value: Any) -> Config:
     return config
 
 
-def laid_over(base: Config, top: Config) -> Config:
+def laid_over(base: Config, top: Config, allowance: Allowance | None = None) -> Config:
+    if allowance:
+        allowance.spend_values(len(base) // 4)
     merged = dict(base)
     for key, value in top.items():
         below = merged.get(key)
@@ -106,7 +114,9 @@ def laid_over(base: Config, top: Config) -> Config:
                 or "type" not in value
                 or str(value["type"]) == str(below.get("type"))
             )
-            merged[key] = laid_over(below if is_same_kind and isinstance(below, dict) else {}, value)
+            merged[key] = laid_over(
+                below if is_same_kind and isinstance(below, dict) else {}, value, allowance
+            )
         else:
             merged[key] = value
     return merged

@@ -33,7 +33,9 @@ def parse_yaml(content: bytes) -> Any:
         """Also reads `1e-4` as a number, and Python's tags as inert values."""
 
     Loader.add_implicit_resolver(
-        "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+0123456789.")
+        "tag:yaml.org,2002:float",
+        re.compile(r"[-+]?(\d++\.?\d*+|\.\d++)[eE][-+]?\d++$"),
+        list("-+0123456789."),
     )
     Loader.add_multi_constructor("tag:yaml.org,2002:python/", _python_value)
     Loader.add_constructor("tag:yaml.org,2002:timestamp", Loader.construct_yaml_str)

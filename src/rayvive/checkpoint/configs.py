@@ -10,7 +10,14 @@ from typing import Any
 
 from rayvive.checkpoint import config_text, damage, limits
 from rayvive.checkpoint.archives import shown
-from rayvive.checkpoint.config_shapes import Config, as_config, is_rllib_config, laid_over, policy_entries
+from rayvive.checkpoint.config_shapes import (
+    Config,
+    as_config,
+    is_rllib_config,
+    laid_over,
+    policy_entries,
+    wraps_config,
+)
 from rayvive.checkpoint.files import blaming, read_bytes, read_head, read_pickle
 from rayvive.checkpoint.limits import Allowance, Unreadable
 from rayvive.checkpoint.pickles.values import ValueReader
@@ -86,17 +93,17 @@ def read_given_config(given: Any) -> GivenConfig:
     if isinstance(given, str | os.PathLike):
         path = Path(os.path.expanduser(given))
         config, source = read_config_file(path), str(path)
-        if path.suffix == ".pkl" and path.stem != "params" and "training_params" in config:
-            return GivenConfig(user_settings=config)
     elif isinstance(given, Mapping) or hasattr(given, "to_dict"):
         live = given if isinstance(given, Mapping) else given.to_dict()
         config, source = as_config(_from_live(live, depth=0)), "config"
     else:
         raise RayviveError(f"config must be a dict or the path of a file, not a {type(given).__name__}.")
-    given = _out_of_experiment(config, source)
-    if given.config and not isinstance(given.config.get("model", {}), dict):
+    config, algorithm = _out_of_experiment(config, source)
+    if wraps_config(config) and not is_rllib_config(config):
+        return GivenConfig(user_settings=config)
+    if not isinstance(config.get("model", {}), dict):
         raise RayviveError(f"{source}: `model` must be a mapping of settings, such as {{'use_lstm': true}}.")
-    return given
+    return GivenConfig(config, algorithm=algorithm)
 
 
 def _parse_text(path: Path, content: bytes) -> Any:
@@ -108,7 +115,7 @@ def _parse_text(path: Path, content: bytes) -> Any:
         return config_text.parse_yaml(content)
 
 
-def _out_of_experiment(config: Config, source: str) -> GivenConfig:
+def _out_of_experiment(config: Config, source: str) -> tuple[Config, str | None]:
     """The files of `rllib train` wrap the config: {name: {run: PPO, env: CartPole-v0, config: {...}}}."""
     if config and all(map(_is_experiment, config.values())):
         if len(config) > 1:
@@ -118,10 +125,10 @@ def _out_of_experiment(config: Config, source: str) -> GivenConfig:
             )
         (config,) = config.values()
     if not _is_experiment(config):
-        return GivenConfig(config)
+        return config, None
     inner, run = as_config(config.get("config")), config.get("run")
     environment = {"env": config["env"]} if config.get("env") else {}
-    return GivenConfig({**inner, **environment}, algorithm=run if isinstance(run, str) else None)
+    return {**inner, **environment}, run if isinstance(run, str) else None
 
 
 def _is_experiment(value: Any) -> bool:

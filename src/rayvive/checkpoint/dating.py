@@ -56,7 +56,54 @@ _MARKS: dict[str, Span] = {
     "no training_iteration": (None, "2.7"),
     "eval_policy_mapping_fn": ("2.8", None),
     "last_result": ("1.13", None),
+    "train_exec_impl without trainer_state": ("0.8.7", None),
+    "trainer_state without train_exec_impl": (None, "0.8.6"),
+    "trainer_state with content": (None, "0.8.6"),
+    "num_agent_steps_sampled": ("1.3", None),
+    "num_env_steps_sampled": ("1.10", None),
 }
+
+# A trainer refused a top-level key that it did not know, so even a partial config tells by what it has.
+_CONFIG_KEYS: dict[str, Span] = {
+    "local_evaluator_tf_session_args": (None, "0.7.2"),
+    "sample_batch_size": (None, "1.0"),
+    "local_tf_session_args": ("0.7.2", None),
+    "log_sys_usage": ("0.7.3", None),
+    "eager": ("0.7.4", "1.0"),
+    "no_eager_on_workers": ("0.7.4", "1.0.1"),
+    "object_store_memory": ("0.7.4", "1.3"),
+    "eager_tracing": ("0.7.5", None),
+    "normalize_actions": ("0.8.1", None),
+    "exploration_config": ("0.8.2", None),
+    "explore": ("0.8.2", None),
+    "use_exec_api": ("0.8.3", "0.8.6"),
+    "rollout_fragment_length": ("0.8.3", None),
+    "extra_python_environs_for_driver": ("0.8.5", None),
+    "framework": ("0.8.6", None),
+    "_use_trajectory_view_api": ("0.8.7", "1.3"),
+    "logger_config": ("1.0", None),
+    "create_env_on_driver": ("1.0.1", None),
+    "sample_collector": ("1.2", None),
+    "placement_strategy": ("1.3", None),
+    "env_task_fn": ("1.4", None),
+    "actions_in_input_normalized": ("1.5", None),
+    "_tf_policy_handles_more_than_one_loss": ("1.7", None),
+    "_disable_preprocessor_api": ("1.8", None),
+    "eager_max_retraces": ("1.9", None),
+    "_disable_action_flattening": ("1.10", None),
+    "disable_env_checking": ("1.12", None),
+    "recreate_failed_workers": ("1.13", None),
+    "ope_split_batch_by_episode": ("2.1", None),
+    "offline_sampling": ("2.2", None),
+    "policy_states_are_swappable": ("2.3", None),
+    "local_gpu_idx": ("2.4", None),
+    "grad_clip_by": ("2.5", None),
+    "action_mask_key": ("2.6", None),
+    "_rl_module_spec": ("2.9", None),
+    "_learner_connector": ("2.10", None),
+}
+# Nobody sets these by hand, so a config with all of them is a full one, which also tells by what it lacks.
+_KEYS_OF_FULL_CONFIG = ("tf_session_args", "output_max_file_size", "postprocess_inputs", "preprocessor_pref")
 
 
 def parse_release(text: str) -> Release | None:
@@ -88,6 +135,14 @@ def narrow(marks: set[str], config: dict[str, Any], within: Release | None = Non
         return within
     for first, gone in (span for mark, span in _MARKS.items() if mark in marks):
         possible = _inside(possible, first, gone) or possible
+    for key, span in _CONFIG_KEYS.items():
+        if key in config:
+            possible = _inside(possible, *span) or possible
+    if all(key in config for key in _KEYS_OF_FULL_CONFIG):
+        for key, span in _CONFIG_KEYS.items():
+            if key not in config:
+                excluded = set(_inside(possible, *span))
+                possible = [version for version in possible if version not in excluded] or possible
     return Release(possible[0], possible[-1])
 
 

@@ -32,7 +32,7 @@ _MSGPACK_FILES = {"algorithm_state.msgpck", "policy_state.msgpck"}
 _SKIPPED_FOLDERS = {".git", "__pycache__", "node_modules", "site-packages", ".ipynb_checkpoints"}
 # A key of the outermost dict: a string's length or opening quote, and then the key.
 _TRAINER_KEY = re.compile(
-    rb"(\x06|\x06\0\0\0|['V])worker(?![a-z_])|[\0\t'V]evaluator|algorithm_class|trainer_state"
+    rb"\x06(\0\0\0)?worker|['V]worker['\n]|[\0\t'V]evaluator|algorithm_class|trainer_state"
 )
 _WEAKER_KEY = re.compile(rb"weights|filters?|episodes_so_far|optimizer")
 
@@ -41,14 +41,17 @@ def find_checkpoints(path: Path) -> list[Path]:
     """Each is a file, or a folder in the layout of Ray 2.1 onward. There is at least one."""
     if not path.is_dir():
         read_head(path)
-        if not (path.name in _COMPANIONS or path.name.endswith(metadata.SUFFIX)):
+        real = path.resolve()
+        if path.is_symlink() and (_is_companion(real) or real.name in (ALGORITHM_STATE, POLICY_STATE)):
+            path = real
+        if not _is_companion(path):
             return [path.parent if path.name in (ALGORITHM_STATE, POLICY_STATE) else path]
         named = path.parent / path.name.removesuffix(metadata.SUFFIX)
         if named != path and is_file(named):
             return [named]
-        path = (
-            path.resolve().parent if path.is_symlink() and len(os.listdir(path.parent)) == 1 else path.parent
-        )
+        path = path.parent
+    elif path.resolve().name == POLICIES and _has_policies(path.resolve().parent):
+        return [path.parent if path.name == POLICIES else path.resolve().parent]
 
     certain: dict[str, Path] = {}
     doubtful: dict[str, Path] = {}
@@ -113,15 +116,23 @@ def policy_folders(folder: Path) -> list[Path]:
     return []
 
 
+def _is_companion(path: Path) -> bool:
+    return path.name in _COMPANIONS or path.name.endswith(metadata.SUFFIX)
+
+
 def _is_checkpoint_folder(folder: Path, names: dict[str, None], subfolders: list[str]) -> bool:
     if not names.keys().isdisjoint({ALGORITHM_STATE, POLICY_STATE, *_NEW_STACK_FILES, *_MSGPACK_FILES}):
         return True
-    return POLICIES in subfolders and any(is_file(path / POLICY_STATE) for path in policy_folders(folder))
+    return POLICIES in subfolders and _has_policies(folder)
+
+
+def _has_policies(folder: Path) -> bool:
+    return any(is_file(path / POLICY_STATE) for path in policy_folders(folder))
 
 
 def _is_checkpoint_file(path: Path, names: dict[str, None]) -> bool | None:
     """True where it surely is one, even if damaged; False where it may be; None where it is not."""
-    if path.name in _COMPANIONS or path.name.endswith(metadata.SUFFIX):
+    if _is_companion(path):
         return None
     if TUNE_FILE.fullmatch(path.name) or path.name + metadata.SUFFIX in names:
         return True
@@ -134,9 +145,7 @@ def _is_checkpoint_file(path: Path, names: dict[str, None]) -> bool | None:
 
 def _damaged_checkpoint(files: list[Path]) -> Path:
     """Where no file looks like a checkpoint, the one that should have: reading it will name the damage."""
-    others = [
-        path for path in files if path.name not in _COMPANIONS and not path.name.endswith(metadata.SUFFIX)
-    ]
+    others = [path for path in files if not _is_companion(path)]
     marked = {
         path.parent for path in files if path.name == ".is_checkpoint" or path.name.endswith(metadata.SUFFIX)
     }

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import json
+import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from rayvive.checkpoint import limits
+from rayvive.checkpoint.archives import is_litter
 from rayvive.checkpoint.files import blaming, is_file, read_bytes, read_pickle
 from rayvive.checkpoint.limits import Allowance, Unreadable
 from rayvive.checkpoint.pickles.tree import entries, mapping
@@ -34,6 +37,15 @@ def metadata_file(checkpoint: Path) -> Path | None:
         for name in (own, SUFFIX):
             if is_file(folder / name):
                 return folder / name
+    return _left_behind(checkpoint.parent) if is_file(checkpoint) else None
+
+
+def _left_behind(folder: Path) -> Path | None:
+    """A folder's only metadata file, where the checkpoint was renamed without it."""
+    with suppress(OSError):
+        names = [name for name in os.listdir(folder) if name.endswith(SUFFIX) and not is_litter(name)]
+        if len(names) == 1 and not os.path.lexists(folder / names[0].removesuffix(SUFFIX)):
+            return folder / names[0]
     return None
 
 

@@ -13,7 +13,7 @@ from rayvive.checkpoint.limits import Unreadable
 from rayvive.checkpoint.pickles.tree import attributes, entries
 from rayvive.checkpoint.pickles.values import ValueReader
 from rayvive.checkpoint.saved import SavedPolicy
-from rayvive.checkpoint.space_sources import ROLES, GivenSpaces, settle
+from rayvive.checkpoint.space_sources import ROLES, GivenSpaces, settle, spaces_in_config
 from rayvive.checkpoint.weights import has_weights_key, read_weights, refuse_non_finite
 from rayvive.errors import RayviveError
 
@@ -64,14 +64,14 @@ class PolicyReader:
         in_given = self._given_entries.get(policy.policy_id, PolicyEntry())
         config = self.found
         for layer in (in_found.config, spec.config, self.given, in_given.config):
-            config = laid_over(config, layer)
-        policy.config = config
+            config = laid_over(config, layer, self.values.allowance) if layer else config
+        policy.config = laid_over(config, {}, self.values.allowance)
         policy.has_config |= "framework" in spec.config and "gamma" in spec.config
         policy.policy_class = spec.policy_class or in_given.policy_class or in_found.policy_class
         policy.algorithm = policy.algorithm or algorithm_names.of_policy(
             policy.policy_class, self.trainer_algorithm
         )
-        if any(laid_over(self.found, spec.config).get(switch) is True for switch in _NEW_STACK_SWITCHES):
+        if any(spec.config.get(switch, self.found.get(switch)) is True for switch in _NEW_STACK_SWITCHES):
             raise Unreadable(*damage.NEW_STACK)
         for role in ROLES:
             found = [
@@ -80,10 +80,10 @@ class PolicyReader:
                 getattr(spec, role),
                 getattr(in_found, role),
             ]
-            space = settle(
-                role, policy.policy_id, self.spaces, [*found, self.found.get(role)], config.get("env")
+            spaces = spaces_in_config(
+                role, [*found, self.found.get(role)], config.get("env"), self.values.allowance
             )
-            setattr(policy, role, space)
+            setattr(policy, role, settle(role, policy.policy_id, self.spaces, spaces))
 
     def _fill_weights(self, policy: SavedPolicy, stored: StoredPolicy) -> None:
         weights = read_weights(stored.state, self.values.allowance)
@@ -103,9 +103,7 @@ class PolicyReader:
         own_entry = self._given_entries.get(policy.policy_id, PolicyEntry())
         if laid_over(self.given, own_entry.config).get("observation_filter") == "NoFilter":
             if in_connector or "destd" in attributes(stored.filter):
-                self.notes.append(
-                    f"The saved filter of policy {policy.policy_id!r} is left out, as config asks."
-                )
+                self.notes.append(f"The saved filter of policy {policy.policy_id!r} was left out, as asked.")
             return
         fields = in_connector or filters.filter_fields(stored.filter)
         if fields is None:
@@ -121,7 +119,7 @@ class PolicyReader:
         policy.filter = filters.read_filter(fields, policy.observation_space, self.values.allowance)
         if in_connector and policy.filter:
             self.notes.append(
-                f"Policy {policy.policy_id!r} filters its observations, as it did in training and evaluation. "
+                f"Policy {policy.policy_id!r} filters its observations, as in training and evaluation. "
                 "From Ray 2.2, compute_single_action skipped that step; to skip it too, pass "
                 'config={"observation_filter": "NoFilter"}.'
             )

@@ -31,7 +31,7 @@ def read_checkpoint(path: str | os.PathLike[str], hints: Hints | None = None) ->
         raise RayviveError(f"{os.fspath(path)!r} is not a path. Give a checkpoint, or a folder above one.")
     with opened(path) as root, blaming(root):
         if not os.path.exists(root):
-            cause = "it is a link to nothing" if root.is_symlink() else "no such file or folder"
+            cause = "it is a link to nothing" if os.path.islink(root) else "no such file or folder"
             raise RayviveError(f"{root}: {cause}. Give a checkpoint, or a folder above one.")
         notes: list[str] = []
         checkpoint = trials.choose(root, find_checkpoints(root), notes)
@@ -146,6 +146,16 @@ def _marks(stored: Stored, record: Metadata | None, of_policies: set[str]) -> se
         marks.add("worker is a pickle")
         if "policy_config" not in marks:
             marks.add("policy_specs without config" if "policy_specs" in marks else "no policy_specs")
+    if ("trainer_state" in marks) != ("train_exec_impl" in marks):
+        one, other = sorted(("trainer_state", "train_exec_impl"), key=lambda key: key not in marks)
+        marks.add(f"{one} without {other}")
+    if entries(stored.trainer, "trainer_state"):
+        marks.add("trainer_state with content")
+    for counters in (
+        entries(stored.trainer, "counters"),
+        entries(stored.trainer, "train_exec_impl", "counters"),
+    ):
+        marks |= {name for name in ("num_agent_steps_sampled", "num_env_steps_sampled") if name in counters}
     if record:
         marks |= record.keys & {"last_result"}
         marks |= set() if "ray_version" in record.keys else {"metadata without version"}

@@ -8,7 +8,7 @@ from typing import Any
 
 from rayvive.checkpoint.gym_ids import standard_spaces
 from rayvive.checkpoint.hints import Hints
-from rayvive.checkpoint.limits import Unreadable
+from rayvive.checkpoint.limits import Allowance, Unreadable
 from rayvive.checkpoint.saved import Named, UnusableSpace
 from rayvive.errors import MissingInformation, RayviveError
 from rayvive.spaces import Box, Dict, Discrete, MultiDiscrete, Space, Tuple, from_gym, from_json, leaves
@@ -16,6 +16,7 @@ from rayvive.spaces.kinds import MAX_ELEMENTS
 from rayvive.spaces.text_form import parse_space
 
 ROLES = ("observation_space", "action_space")
+Found = Space | UnusableSpace | None
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,21 @@ def read_given_spaces(hints: Hints, policy_ids: Collection[str]) -> GivenSpaces:
     return GivenSpaces(passed, _of_environment(hints.env, policy_ids))
 
 
-def settle(role: str, policy_id: str, given: GivenSpaces, found: Iterable[Any], env_id: Any) -> Space | None:
-    """`found` is what the config and the checkpoint hold, the most authoritative first."""
-    spaces = [_from_config(value) for value in found if value is not None]
-    if isinstance(env_id, str) and (standard := standard_spaces(env_id)):
+def spaces_in_config(role: str, values: Iterable[Any], env_id: Any, allowance: Allowance) -> list[Found]:
+    """`values` are what the files hold in a space's place, the most authoritative first."""
+    spaces = []
+    for value in values:
+        allowance.spend_values(len(value) // 4 if isinstance(value, str) else 0)
+        spaces.append(space := _from_config(value))
+        for _, leaf in leaves(space) if isinstance(space, Space) else ():
+            allowance.spend_values(leaf.size if isinstance(leaf, MultiDiscrete) else 1)
+    if isinstance(env_id, str) and (standard := standard_spaces(env_id[:100])):
         spaces.append(parse_space(standard[ROLES.index(role)]))
+    return spaces
+
+
+def settle(role: str, policy_id: str, given: GivenSpaces, found: list[Found]) -> Space | None:
+    spaces = list(found)
     of_env = given.of_env[role].get(policy_id)
     # One environment may serve policies with different spaces, which only the files tell apart.
     is_shared = len(given.of_env[role]) > 1 and len(set(map(id, given.of_env[role].values()))) == 1
@@ -79,7 +90,7 @@ def _with_bounds(space: Space, other: object) -> Space:
     return space
 
 
-def _from_config(value: Any) -> Space | UnusableSpace | None:
+def _from_config(value: Any) -> Found:
     if isinstance(value, Space | UnusableSpace):
         return value
     if isinstance(value, str):
@@ -89,7 +100,7 @@ def _from_config(value: Any) -> Space | UnusableSpace | None:
             return None  # some gyms printed only an address
     if isinstance(value, Named):
         return UnusableSpace(f"It is a {value}, which is not a supported kind of space.")
-    return from_gym(value) if hasattr(value, "contains") else None
+    return from_gym(value) if hasattr(value, "contains") else None  # a live one, in the caller's config
 
 
 def _as_space(value: Any) -> Space:
@@ -114,8 +125,8 @@ def _by_policy(hint: Any, role: str, policy_ids: Collection[str]) -> dict[str, S
         return dict.fromkeys(policy_ids, _as_space(hint))
     if unknown := [key for key in hint if str(key) not in policy_ids]:
         raise RayviveError(
-            f"{role} names the policy {unknown[0]!r}, but the checkpoint holds {', '.join(map(repr, policy_ids))}. "
-            "Give one space, or a dict of spaces by policy id."
+            f"{role} names the policy {unknown[0]!r}, but the checkpoint holds "
+            f"{', '.join(map(repr, policy_ids))}. Give one space, or a dict of spaces by policy id."
         )
     return {str(key): _as_space(value) for key, value in hint.items() if value is not None}
 
@@ -144,7 +155,7 @@ def _of_registered(env_id: str) -> list[Space]:
             return [from_gym(getattr(env, role)) for role in ROLES]
     except (gymnasium.error.Error, ImportError, ValueError) as error:
         raise MissingInformation(
-            f"The environment {env_id!r} cannot be made here ({error}). Pass observation_space and action_space."
+            f"env {env_id!r} cannot be made here ({error}). Pass observation_space and action_space."
         ) from error
 
 

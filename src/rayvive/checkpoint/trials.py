@@ -47,7 +47,7 @@ def choose(root: Path, found: list[Path], notes: list[str]) -> Path:
         raise _ask(root, f"{len(found)} checkpoints, and nothing says which is the latest", found)
     chosen = found[iterations.index(highest)]
     notes.append(
-        f"{shown(root)} holds {len(found)} checkpoints. Took the highest iteration, {highest}: {shown(chosen)}"
+        f"Of {len(found)} checkpoints, took the one with the highest iteration, {highest}: {shown(chosen)}"
     )
     return chosen
 

@@ -12,7 +12,7 @@ import tarfile
 import zipfile
 import zlib
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any, Self, cast
 
 from rayvive.checkpoint import limits
 from rayvive.checkpoint.archives import is_litter
@@ -126,10 +126,23 @@ class _Metered:
         return self.stream.read(size)
 
 
+class _WholeMember(tarfile.TarInfo):
+    """tarfile takes a cut or damaged header for the archive's end, which would lose the files after it."""
+
+    @classmethod
+    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
+        try:
+            return super().fromtarfile(archive)
+        except tarfile.HeaderError as error:
+            if type(error).__name__ == "EOFHeaderError":  # the real end; the class is not public
+                raise
+            raise tarfile.ReadError(str(error)) from error
+
+
 def _unpack_tar(stream: IO[bytes], target: _Target) -> None:
     metered = _Metered(stream)
     metered.allow(0)
-    with tarfile.open(fileobj=cast("IO[bytes]", metered), mode="r|") as tar:
+    with tarfile.open(fileobj=cast("IO[bytes]", metered), mode="r|", tarinfo=_WholeMember) as tar:
         for member in tar:
             headers = member.offset_data - member.offset
             linked = target.folder.joinpath(*target.parts(member.linkname)) if member.islnk() else None

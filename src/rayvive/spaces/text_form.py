@@ -1,4 +1,4 @@
-"""Spaces as text: what a person types, what `str(space)` gives, and what gym printed. Nothing is evaluated."""
+"""Spaces as text: as typed, as `str(space)` gives them, and as gym printed them. Nothing is evaluated."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _EXAMPLES = (
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _SEPARATORS = re.compile(r"[\s,]*")
 _NUMBER = re.compile(
-    r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|(?:np\.|math\.)?inf(?:inity)?)(?![\w.])", re.I
+    r"[-+]?(?:(?:\d++\.?+\d*+|\.\d++)(?:e[-+]?\d++)?|(?:np\.|math\.)?inf(?:inity)?)(?![\w.])", re.I
 )
 _WORD = re.compile(r"\.\.\.|[A-Za-z_][\w.]*")
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""

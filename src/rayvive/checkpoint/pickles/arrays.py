@@ -99,7 +99,8 @@ def from_packed_text(text: str, allowance: Allowance) -> NDArray[Any]:
         content = zlib.decompressobj().decompress(binascii.a2b_base64(text), allowance.array_bytes + 1)
     except (ValueError, zlib.error) as error:
         raise Unreadable("it is damaged: a compressed array does not unpack") from error
-    allowance.spend_bytes(max(0, len(content) - allowance.array_bytes))
+    if len(content) > allowance.array_bytes:
+        allowance.spend_bytes(len(content))
     if header := _NPY_HEADER.match(content):
         shape = tuple(map(int, re.findall(rb"\d+", header[3])))
         data = memoryview(content)[header.end() :]
@@ -171,6 +172,7 @@ def _storage(node: Any, allowance: Allowance) -> NDArray[Any] | None:
     content = as_bytes(argument(node, 0), allowance) if maker(node) == "_load_from_bytes" else None
     if content is None:
         return None
+    allowance.spend_bytes(len(content))
     parts = []
     for _ in range(5):
         part, content = parse_first(content, allowance)

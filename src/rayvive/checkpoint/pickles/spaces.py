@@ -33,7 +33,7 @@ class SpaceReader:
 
     def __init__(self, allowance: Allowance) -> None:
         self._allowance = allowance
-        self._read: dict[int, tuple[Any, Space, int]] = {}
+        self._read: dict[tuple[int, int], tuple[Any, Space, int]] = {}
 
     def read(self, node: Any) -> Space | UnusableSpace:
         try:
@@ -45,10 +45,11 @@ class SpaceReader:
         """The space, and how many members it has when written out."""
         if depth > MAX_DEPTH:
             raise OverLimit(f"a space nests more than {MAX_DEPTH} deep")
-        if id(node) not in self._read:
+        # By depth too: a space that was read near the top may not be put deeper without a check.
+        if (id(node), depth) not in self._read:
             self._allowance.spend_values(20)
-            self._read[id(node)] = (node, *self._build(node, depth))
-        _, space, count = self._read[id(node)]
+            self._read[id(node), depth] = (node, *self._build(node, depth))
+        _, space, count = self._read[id(node), depth]
         self._allowance.spend_values(count)
         return space, count
 

@@ -12,6 +12,7 @@ from rayvive.checkpoint.saved import Named
 
 SPEC_FIELDS = ("policy_class", "observation_space", "action_space", "config")
 _CHARACTERS_PER_VALUE = 64
+_CONTAINER_VALUES = 4
 
 
 class ValueReader:
@@ -23,7 +24,6 @@ class ValueReader:
         self._open: set[int] = set()
 
     def read(self, node: Any) -> Any:
-        self.allowance.spend_values(1)
         if isinstance(node, str | bytes | memoryview):
             self.allowance.spend_values(len(node) // _CHARACTERS_PER_VALUE)
             return bytes(node) if isinstance(node, memoryview) else node
@@ -31,6 +31,7 @@ class ValueReader:
             return name_of(node)
         if not isinstance(node, Call | dict | list | tuple):
             return node
+        self.allowance.spend_values(_CONTAINER_VALUES)
         if id(node) in self._open:
             return Named("", "cycle")
         if len(self._open) >= MAX_NESTING:
@@ -43,18 +44,19 @@ class ValueReader:
 
     def _compound(self, node: Any) -> Any:
         if isinstance(node, list | tuple):
+            self.allowance.spend_values(len(node))
             items = [self.read(item) for item in node]
             return tuple(items) if isinstance(node, tuple) else items
         if is_space(node):
             return self.spaces.read(node)
         if (entries := mapping(node)) is not None:
+            self.allowance.spend_values(2 * len(entries))
             return {self._key(key): self.read(value) for key, value in entries.items()}
-        self.allowance.spend_values(4)
         if (array := as_array(node, self.allowance)) is not None:
             return array if array.ndim else array.item()
         if maker(node) in ("set", "frozenset") and isinstance(argument(node, 0), list | tuple):
             return list(self._compound(argument(node, 0)))
-        if maker(node) == "encode":
+        if maker(node) == "encode" or (maker(node) == "bytes" and not node.arguments):
             return self.read(as_bytes(node, self.allowance))
         name, fields = name_of(node), attributes(node)
         if name.name == "PolicySpec":  # a named tuple at first, later a class
@@ -64,6 +66,8 @@ class ValueReader:
         return name
 
     def _key(self, key: Any) -> Any:
+        if not isinstance(key, str):
+            self.allowance.spend_values(20)  # these could be chosen to collide
         if isinstance(key, Call):
             number = as_array(key, self.allowance) if maker(key) == "scalar" else None
             return Named("", "key") if number is None else number.item()
