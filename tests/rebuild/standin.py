@@ -99,34 +99,34 @@ def make_source(source, placeholders):
     return commit
 
 
-def make_site(site):
+def make_site(site, address=SERVER):
     """Fill the folder that the server shows, and return the real pins with the stand-in's laid over them."""
     site.mkdir()
     hashes = {part: pack(part, site) for part in ("boost", "rules_boost", "rules_boost_aarch64")}
     pickle5 = commit_all(copy_part("pickle5", site / "pickle5.git"))
     placeholders = {f"{part.upper()}_SHA256": value for part, value in hashes.items()}
-    commit = make_source(site / "source.git", {"SERVER": SERVER, "PICKLE5_COMMIT": pickle5, **placeholders})
+    commit = make_source(site / "source.git", {"SERVER": address, "PICKLE5_COMMIT": pickle5, **placeholders})
 
     def archive(part):
         return {
             "file": f"{part}.tar.gz",
             "sha256": hashes[part],
-            "urls": [f"{SERVER}/{part}.tar.gz"],
+            "urls": [f"{address}/{part}.tar.gz"],
             "version": "0",
         }
 
     pins = copy.deepcopy(REAL_PINS)
     pins["wheel"]["name"] = NAME
-    pins["source"].update(url=f"{SERVER}/source.git", tag="standin-0.8.5", commit=commit)
+    pins["source"].update(url=f"{address}/source.git", tag="standin-0.8.5", commit=commit)
     expect = pins["tree"]["expect"]
     expect[f"python/{NAME}/__init__.py"] = expect.pop("python/ray/__init__.py")
-    pins["bazel"].update(version="4.2.3", base_url=f"{SERVER}/bazel")
+    pins["bazel"].update(version="4.2.3", base_url=f"{address}/bazel")
     pins["machine"].update(newest_gcc=12, least_disk_mb=500, least_memory_mb=512, heap_mb=[200, 200])
     pins["machine"].update(reserved_mb=256, per_job_mb=256)
     pins["distdir"] = {"boost": {**pins["distdir"]["boost"], **archive("boost")}}
     pins["overrides"]["com_github_nelhage_rules_boost"].update(archive("rules_boost_aarch64"))
     pins["clones"]["pickle5-backport"].update(
-        commit=pickle5, urls=[f"{SERVER}/gone/pickle5-backport", f"{SERVER}/pickle5.git"]
+        commit=pickle5, urls=[f"{address}/gone/pickle5-backport", f"{address}/pickle5.git"]
     )
     pins["linked"] = [
         ["standin/rules_boost", "0", "Apache-2.0", hashes["rules_boost"]],
@@ -188,7 +188,7 @@ class _Site(http.server.SimpleHTTPRequestHandler):
 
 @contextlib.contextmanager
 def serving(site, folder):
-    """Serve `site` under a certificate of our own, as a company's proxy would. Yields a bundle that trusts it."""
+    """Serve `site` under our own certificate, as a company's proxy would. Yields a bundle that trusts it."""
     key, certificate, bundle = folder / "key.pem", folder / "certificate.pem", folder / "bundle.pem"
     request = "openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=rehearsal"
     request += " -addext subjectAltName=IP:127.0.0.1"

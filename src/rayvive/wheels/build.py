@@ -18,7 +18,7 @@ from typing import TextIO
 from rayvive.errors import MissingDependency, RayviveError
 from rayvive.outputs import staged
 from rayvive.resources import recipe_root
-from rayvive.wheels.context import LocalInputs, assemble_context, can_build_in_place
+from rayvive.wheels.context import LocalInputs, assemble_context, can_build_in_place, check_bazel_options
 from rayvive.wheels.docker_log import Progress, without_credentials
 
 ARCHITECTURES = {"amd64": "amd64", "x86_64": "amd64", "arm64": "arm64", "aarch64": "arm64"}
@@ -77,6 +77,7 @@ def _fields(*fields: str) -> str:
 
 def printed_commands(request: Request) -> list[str]:
     """What a person would type for the same build."""
+    _check_request(request)
     context = recipe_root() if can_build_in_place(request.inputs) else Path("CONTEXT")
     return [
         shlex.join(docker_command(request, python, context, request.output)) for python in request.pythons
@@ -124,6 +125,7 @@ def _check_request(request: Request) -> None:
     nearest = next(path for path in (request.output, *request.output.absolute().parents) if path.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise RayviveError(f"{request.output}: cannot be written to as a folder. Choose another --output.")
+    check_bazel_options(request.inputs)
     for argument in request.build_args:
         if without_credentials(argument) != argument:
             name = argument.partition("=")[0]

@@ -12,6 +12,7 @@ from pathlib import Path
 import rayvive
 from rayvive.errors import RayviveError
 from rayvive.resources import recipe_root
+from rayvive.wheels.docker_log import without_credentials
 
 _RECIPE = (
     ".dockerignore",
@@ -44,6 +45,17 @@ def parse_override(text: str) -> tuple[str, Path]:
     return found[1], Path(found[2]).expanduser()
 
 
+def check_bazel_options(inputs: LocalInputs) -> None:
+    if any(flag[:1] != "-" or "\n" in flag for flag in inputs.bazel_flags):
+        raise RayviveError("--bazel-flag takes one flag, such as --copt=-O1. Repeat it for more.")
+    rc = inputs.bazelrc.read_text(errors="replace") if inputs.bazelrc else ""
+    if any(without_credentials(text) != text for text in (rc, *inputs.bazel_flags)):
+        raise RayviveError(
+            "A Bazel option holds a credential, which Docker would keep in a layer."
+            " Leave it out, or run build_ray.sh without Docker and give it in --bazelrc FILE."
+        )
+
+
 def can_build_in_place(inputs: LocalInputs) -> bool:
     return not any(vars(inputs).values()) and (recipe_root() / "src/rayvive").is_dir()
 
@@ -57,8 +69,6 @@ def assemble_context(inputs: LocalInputs, context: Path) -> None:
     single = {"source": inputs.source, "bazel": inputs.bazel, "bazelisk": inputs.bazelisk}
     single |= {"bazelrc": inputs.bazelrc, "pins.bzl": inputs.pins}
     copies += [(path, local / name) for name, path in single.items() if path]
-    if any(flag[:1] != "-" or "\n" in flag for flag in inputs.bazel_flags):
-        raise RayviveError("--bazel-flag takes one flag, such as --copt=-O1. Repeat it for more.")
     try:
         for folder in inputs.distdirs:
             copies += [(file, local / "distdir" / file.name) for file in folder.iterdir() if file.is_file()]

@@ -16,7 +16,8 @@ _ERRORS: dict[str, type[RayviveError]] = {"2": RayviveError, "3": MissingDepende
 
 
 def without_credentials(text: str) -> str:
-    return re.sub(r"://[^/\s]+@", "://***@", text)
+    """Hides a login in an address, and the value of Bazel's `--*_header` flags."""
+    return re.sub(r"(_header[= ][^=\n]+=).*", r"\1***", re.sub(r"://[^/\s]+@", "://***@", text))
 
 
 class Progress:
@@ -69,8 +70,8 @@ class Progress:
         elif image := re.search(r"load metadata for (\S+?)\]?:|source metadata for (\S+?): ", ending):
             kind = MissingDependency
             cause = (
-                f"Docker cannot get the base image {image[1] or image[2]}. Check the network, or name your own"
-                " with --build-arg TOOLCHAIN_BASE=, LEGACY_BASE= and BUILD_BASE=."
+                f"Docker cannot get the base image {image[1] or image[2]}. Check the network, or name"
+                " your own with --build-arg TOOLCHAIN_BASE=, LEGACY_BASE= and BUILD_BASE=."
             )
         elif status == ["137"]:
             kind, cause = MissingDependency, "The build was killed. Give Docker more memory, 8 GB if you can."

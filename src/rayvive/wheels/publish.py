@@ -100,8 +100,8 @@ def _survey(
                 else "Leave it out."
             )
             raise RayviveError(
-                f"{place} already has a different {wheel.path.name} (sha256 {there}; yours is {wheel.sha256}),"
-                f" so nothing was published. {remedy}"
+                f"{place} already has a different {wheel.path.name} (sha256 {there}; yours is"
+                f" {wheel.sha256}), so nothing was published. {remedy}"
             )
         outcomes.append(Outcome(wheel.path.name, wheel.sha256, was_there=there is not None))
     return outcomes

@@ -76,7 +76,7 @@ class RemoteIndex:
         return None
 
     def _get(self, url: str) -> requests.Response | None:
-        """None for what the index lacks. Some send such a request on to a public index, which is not followed."""
+        """None for what the index lacks. Some redirect that to a public index, which is not followed."""
         for _ in range(MOST_REDIRECTS):
             if _origin(url) != _origin(self.simple_url):
                 return None

@@ -1,4 +1,4 @@
-"""Just enough of an API for the wheel smoke test. It works in one process, and every call runs native code."""
+"""Just enough of an API for the wheel smoke test. It works in one process; every call runs native code."""
 
 import asyncio
 import os

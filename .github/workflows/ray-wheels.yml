@@ -1,0 +1,83 @@
+name: ray-wheels
+
+on:
+  push:
+    tags: ["ray-*"]
+  pull_request:
+    paths:
+      - .github/workflows/ray-wheels.yml
+      - BUILD
+      - WORKSPACE
+      - build_ray.sh
+      - docker/stages/10-wheel.dockerfile
+      - recipe/**
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+jobs:
+  build:
+    strategy:
+      fail-fast: false
+      matrix:
+        arch: [amd64, arm64]
+        python: ["3.7", "3.8"]
+    # Each on a machine of its own kind: Bazel 3 does not start under emulation.
+    runs-on: ${{ matrix.arch == 'arm64' && 'ubuntu-24.04-arm' || 'ubuntu-24.04' }}
+    timeout-minutes: 180
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - run: pip install .
+      - name: Build, audit and smoke-test
+        run: rayvive build --arch ${{ matrix.arch }} --python ${{ matrix.python }} --output dist
+      - uses: actions/upload-artifact@v4
+        with:
+          name: wheels-${{ matrix.arch }}-${{ matrix.python }}
+          path: dist
+      - if: failure()
+        uses: actions/upload-artifact@v4
+        with:
+          name: log-${{ matrix.arch }}-${{ matrix.python }}
+          path: ~/.cache/rayvive/builds/*/build.log
+          include-hidden-files: true
+
+  publish:
+    if: github.ref_type == 'tag'
+    needs: build
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - run: pip install ".[build]"
+      - uses: actions/download-artifact@v5
+        with:
+          pattern: wheels-*
+          merge-multiple: true
+          path: dist
+      - name: Check that the tag names this version, as ray-0.8.5+rayvive.1 does
+        run: ls "dist/$GITHUB_REF_NAME"-*.whl
+      - name: Attach the wheels and their records to a release
+        run: |
+          rayvive publish dist --folder site
+          tar -czf licenses.tar.gz -C site licenses
+          gh release create "$GITHUB_REF_NAME" --verify-tag --latest=false --notes "See docs/rebuilding-ray.md." \
+            site/*.whl site/*.json site/SHA256SUMS dist/constraints.txt licenses.tar.gz
+        env:
+          GH_TOKEN: ${{ github.token }}
+      # There is no default index: the repository variable WHEEL_INDEX_URL names one.
+      - name: Upload to the index
+        if: vars.WHEEL_INDEX_URL != ''
+        run: rayvive publish dist --index-url "$INDEX_URL" --simple-url "$SIMPLE_URL"
+        env:
+          INDEX_URL: ${{ vars.WHEEL_INDEX_URL }}
+          SIMPLE_URL: ${{ vars.WHEEL_SIMPLE_URL }}
+          TWINE_USERNAME: ${{ secrets.WHEEL_INDEX_USERNAME }}
+          TWINE_PASSWORD: ${{ secrets.WHEEL_INDEX_PASSWORD }}

@@ -1,0 +1,35 @@
+# The rehearsal of the Ray rebuild, and the linters of everything that is not Python.
+BAZELISK ?= $(wildcard ../shared/bazelisk/bazelisk-linux-$(NATIVE_ARCH))
+REHEARSAL_TOOLCHAIN := rayvive-rehearsal:toolchain
+
+LINTERS := shellcheck buildifier actionlint
+LINTER_FOLDER ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rayvive/linters
+# The recipe's steps share variables, so they are checked through build_ray.sh, which sources them.
+SHELL_SCRIPTS = $(shell git ls-files '*.sh' .ci/run ':!recipe/steps') recipe/steps/check-native.sh
+STARLARK_FILES = $(shell git ls-files '*.bzl' '*.bazel' '*BUILD' '*BUILD.boost' '*WORKSPACE')
+
+.PHONY: rehearse rehearsal-toolchain lint-recipe
+
+rehearsal-toolchain: base-legacy
+	docker/host/build.sh --quiet --load --tag $(REHEARSAL_TOOLCHAIN) --build-arg BASE=$(LEGACY_BASE) - \
+		<tests/rebuild/toolchain.dockerfile
+
+rehearse: $(PYTHON) base-$(NATIVE_ARCH) base-arm64 rehearsal-toolchain
+	$(if $(filter amd64,$(NATIVE_ARCH)),docker/host/install-tools.sh qemu)
+	BAZELISK=$(abspath $(BAZELISK)) TOOLCHAIN_BASE=$(REHEARSAL_TOOLCHAIN) LEGACY_BASE=$(LEGACY_BASE) \
+		BUILD_BASE=$(BUILD_BASE) ARM64_BASE=$(call base_for,arm64) \
+		$(PYTHON) -m pytest -v -m system tests/rebuild $(PYTEST_ARGS)
+
+lint-recipe: export PATH := $(LINTER_FOLDER)/bin:$(PATH)
+lint-recipe:
+	@for linter in $(LINTERS); do \
+		command -v $$linter >/dev/null && continue; \
+		command -v micromamba >/dev/null || \
+			{ echo "error: Install $(LINTERS), or micromamba so that they are fetched." >&2; exit 3; }; \
+		micromamba create --yes --quiet --prefix $(LINTER_FOLDER) --channel conda-forge $(LINTERS) || exit; \
+	done
+	shellcheck --external-sources --check-sourced $(SHELL_SCRIPTS)
+	buildifier -mode=check -lint=warn $(filter-out tests/%,$(STARLARK_FILES))
+	@# The stand-in is written for Bazel 4, whose native rules today's buildifier warns of.
+	buildifier -mode=check $(filter tests/%,$(STARLARK_FILES))
+	actionlint
