@@ -6,6 +6,7 @@ REFUSED = "tests/algorithms/refused"  # agents that Ray itself could not bring b
 
 LOPSIDED = Box([-2.0, -1.0], [2.0, 3.0], [2])
 ONE_NUMBER = Box(-0.5, 2.0, [1])
+NARROW = Box([-0.5, 0.0], [0.25, 2.0], [2])  # `clip_actions` cut a normalized action to these bounds
 UNBOUNDED = Box("-inf", "inf", [2])
 IMAGE = Box(0.0, 1.0, [8, 8, 2])
 NESTED = Dict(cell=Discrete(3), position=Box(-1.0, 1.0, [3]))
@@ -41,6 +42,8 @@ def case(ray, framework, algorithm, variant, config, **fields):
     if algorithm.startswith("APEX"):  # its learner threads and replay actors take minutes to get going
         config = {"optimizer": {"num_replay_buffer_shards": 1}, **config}
         fields["iterations"] = 0
+    if framework != "torch" and algorithm not in ("ES", "ARS"):  # those two need their filter filled
+        fields.setdefault("iterations", 0)
     if config.get("noisy"):
         fields["notes"] = "Recorded with the noisy layers' draws replaced by zero."
     return Case(name, ray, algorithm, framework, config, **fields)
@@ -111,7 +114,10 @@ Q_LEARNING = [
     dqn("1.13.0", "tf", "nested", observation_space=NESTED),
     dqn("1.13.0", "torch", "nested", observation_space=NESTED),
     dqn("1.13.0", "torch", "no_hiddens", {"hiddens": []}),
+    dqn("1.13.0", "torch", "rainbow", RAINBOW),
+    dqn("1.13.0", "torch", "parameter_noise", PARAMETER_NOISE),
     dqn("1.13.0", "torch", algorithm="APEX"),
+    dqn("1.13.0", "tf", "rainbow", RAINBOW),
     dqn("2.0.0", "tf2", "distributional", DISTRIBUTIONAL),
     dqn("2.5.1", "tf", "vision", {"model": VISION}, observation_space=IMAGE),
     dqn("2.5.1", "torch", "temperature", {"categorical_distribution_temperature": 2.0}),
@@ -119,6 +125,7 @@ Q_LEARNING = [
     r2d2("1.4.0", "torch", "plain", PLAIN),
     r2d2("1.13.0", "torch", "previous_action", {"model": {**LSTM, "lstm_use_prev_action": True}}),
     r2d2("1.13.0", "torch", "attention", {"model": ATTENTION}),
+    r2d2("1.13.0", "tf"),
     r2d2("2.0.0", "tf2"),
     r2d2("2.5.1", "tf", "no_heads", NO_HEADS),
     r2d2("2.5.1", "torch"),
@@ -142,6 +149,8 @@ DETERMINISTIC = [
     ddpg("1.8.0", "tf", algorithm="TD3"),
     ddpg("1.8.0", "torch", "nested", observation_space=NESTED),
     ddpg("1.13.0", "torch", "unscaled", UNSCALED, algorithm="TD3"),
+    ddpg("1.13.0", "torch", "nested", observation_space=NESTED),
+    ddpg("1.13.0", "tf"),
     ddpg("2.0.0", "tf2", "preprocessor", PREPROCESSOR),
     ddpg("2.5.1", "tf"),
     ddpg("2.5.1", "torch", algorithm="TD3"),
@@ -153,18 +162,22 @@ SOFT = [
     sac("0.8.2", "tf"),
     sac("0.8.4", "tf", "discrete", action_space=Discrete(4)),
     sac("0.8.5", "tf", "preprocessor", {**PREPROCESSOR, **UNSCALED}),
-    sac("0.8.5", "torch"),
+    sac("0.8.5", "torch", action_space=NARROW),
     sac("0.8.5", "torch", "beta", BETA),
     sac("0.8.7", "torch", "discrete", action_space=Discrete(4), observation_space=NESTED),
     sac("1.1.0", "tf", "beta", BETA),
     sac("1.1.0", "tf2"),
     sac("1.1.0", "torch", "vision", {**PREPROCESSOR, "model": VISION}, observation_space=IMAGE),
     sac("1.4.0", "tf"),
-    sac("1.4.0", "torch", "nested", observation_space=NESTED),
+    sac("1.4.0", "torch", "nested", observation_space=NESTED, action_space=NARROW),
+    sac("1.8.0", "torch", action_space=NARROW),
     sac("1.8.0", "torch", "unscaled", UNSCALED),
     sac("1.8.0", "torch", "vision", actor=VISION, observation_space=IMAGE, action_space=Discrete(4)),
     sac("1.13.0", "tf", "discrete", action_space=Discrete(4), observation_space=NESTED),
     sac("1.13.0", "torch", "beta", BETA),
+    sac("1.13.0", "torch", "unscaled", UNSCALED),
+    sac("1.13.0", "torch", "discrete", action_space=Discrete(4), observation_space=NESTED),
+    sac("1.13.0", "tf"),
     sac("2.0.0", "tf2"),
     sac("2.0.0", "torch"),
     sac("2.2.0", "torch"),
@@ -180,6 +193,8 @@ EVOLUTION = [
     evolution("1.1.0", "tf2", "ES"),
     evolution("1.8.0", "torch", "ES", action_space=LOPSIDED),
     evolution("1.13.0", "tf", "ARS", "linear", {"model": {"fcnet_hiddens": []}}, action_space=LOPSIDED),
+    evolution("1.13.0", "torch", "ES", action_space=LOPSIDED),
+    evolution("1.13.0", "torch", "ARS"),
     evolution("2.5.1", "torch", "ES"),
 ]
 

@@ -18,11 +18,10 @@ def set_target_aside(context: Context) -> None:
     weights, saved = context.weights, context.saved.weights
     if context.framework == "torch" or weights.layout == "flat":
         return
-    if weights.layout == "listed":
+    if weights.layout == "listed":  # eager execution saved it in few releases
         names, half = list(saved), len(saved) // 2
-        if [saved[name].shape for name in names[:half]] != [saved[name].shape for name in names[half:]]:
-            raise weights.mismatch("the list of weights is not one network followed by its target network")
-        weights.claim(names[half:])
+        if [saved[name].shape for name in names[:half]] == [saved[name].shape for name in names[half:]]:
+            weights.claim(names[half:])
         return
     # Keras told the copy's layers apart by numbers alone. Pairing them, where halving would do, leaves a
     # weight that is missing or foreign to be named as such.

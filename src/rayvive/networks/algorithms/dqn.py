@@ -23,12 +23,10 @@ def build(context: Context) -> Network:
     heads = q_streams.Heads.of(context, config, space.n)
     companions.set_target_aside(context)
     model, features = _encoder(context, heads)
-    encoder_weights = context.weights.declared()
     advantages, state_value = q_streams.build(context, heads, model.output, features)
     if advantages.size != heads.actions * heads.atoms:
         raise context.weights.mismatch(f"it has {advantages.size} outputs for {heads.actions} actions")
-    if context.weights.layout == "flat":
-        _declare_flat_target(context, encoder_weights)
+    companions.declare_flat_target(context)
 
     if heads.atoms > 1:
         q_values = _expected_returns(context, config, heads, advantages, state_value)
@@ -60,10 +58,6 @@ def _encoder(context: Context, heads: q_streams.Heads) -> tuple[Model, Tensor]:
     if model.next_state and not context.release.has_r2d2:
         raise context.refuse("a recurrent model under DQN")
     return model, model.output
-
-
-def _declare_flat_target(context: Context, encoder_weights: list[str]) -> None:
-    companions.declare_flat_target(context)
 
 
 def _dueling(context: Context, advantages: Tensor, state_value: Tensor, may_be_masked: bool) -> Tensor:

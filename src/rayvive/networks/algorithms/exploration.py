@@ -47,8 +47,13 @@ def q_value_rule(context: Context) -> ActionRule:
     if kind == "EpsilonGreedy":
         epsilon = settings.number("final_epsilon", defaults.FINAL_EPSILON)
         return ActionRule("q_values", epsilon=min(max(epsilon, 0.0), 1.0))
-    if kind == "StochasticSampling" or (kind == "SoftQ" and settings.number("temperature", 1.0) == 1):
-        return ActionRule("default")
+    if kind in ("StochasticSampling", "SoftQ"):
+        temperatures = [context.config.number("categorical_distribution_temperature", 1.0)]
+        if kind == "SoftQ":
+            temperatures.append(settings.number("temperature", 1.0))
+        if set(temperatures) == {1.0}:
+            return ActionRule("default")
+        kind += " at a temperature other than 1"
     _note_unless_per_worker(context, kind)
     return ActionRule("q_values")
 

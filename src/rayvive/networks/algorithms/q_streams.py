@@ -58,10 +58,9 @@ def _noisy(context: Context, x: Tensor, names: list[str], size: int, activation:
     weights = context.weights
     weights.unused(names[0], (x.size, size))
     weights.unused(names[1], (size,))
-    mean = context.layers.affine(
-        x, weights.take(names[2], (x.size, size)), weights.take(names[3], (size,)), size
-    )
-    return context.layers.activate(mean, activation)
+    kernel = weights.take(names[2], (x.size, size))  # not transposed, even in torch
+    mean = context.builder.op("Gemm", x.name, kernel, weights.take(names[3], (size,)))
+    return context.layers.activate(Tensor(mean, (size,)), activation)
 
 
 def _tensorflow(context: Context, heads: Heads, output: Tensor, features: Tensor) -> Streams:
