@@ -15,20 +15,33 @@ from benchmarks.speed.reporting import draw_chart, table
 from benchmarks.speed.subjects import ROOT, SUBJECTS
 
 
+def install_old_ray(stacks: Path) -> Path:
+    make_stack = [sys.executable, ROOT / "tools" / "recording" / "make_stack.py", "0.8.5", stacks]
+    return Path(subprocess.check_output(make_stack, text=True).strip()) / "bin" / "python"
+
+
+def install_base(stacks: Path) -> Path:
+    """rayvive is measured as its users install it, with no extras."""
+    python = stacks / "rayvive" / "bin" / "python"
+    subprocess.check_call(["uv", "venv", "-q", "--allow-existing", "-p", sys.executable, stacks / "rayvive"])
+    subprocess.check_call(["uv", "pip", "install", "-q", "-p", python, "--editable", ROOT])
+    return python
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
-    parser.add_argument("--stacks", type=Path, default=ROOT / "build" / "stacks", help="where Ray 0.8.5 goes")
+    parser.add_argument("--stacks", type=Path, default=ROOT / "build" / "stacks", help="for the peers")
     parser.add_argument("--rounds", type=int, default=31, help="turns that each peer gets at each call")
     parser.add_argument("--starts", type=int, default=3, help="times that each peer is started")
     parser.add_argument("--chart", type=Path, help="the image to draw")
     arguments = parser.parse_args()
 
-    make_stack = [sys.executable, ROOT / "tools" / "recording" / "make_stack.py", "0.8.5", arguments.stacks]
-    old_python = Path(subprocess.check_output(make_stack, text=True).strip()) / "bin" / "python"
+    old_python, base_python = install_old_ray(arguments.stacks), install_base(arguments.stacks)
     results = []
     for subject in SUBJECTS:
         print(f"Measuring {subject.label}", file=sys.stderr)
-        results.append((subject, measure(subject, old_python, arguments.rounds, arguments.starts)))
+        samples = measure(subject, base_python, old_python, arguments.rounds, arguments.starts)
+        results.append((subject, samples))
     print(table(results))
     if arguments.chart:
         draw_chart(results, arguments.chart)

@@ -22,6 +22,7 @@ Samples = dict[str, list[float]]
 
 _BLOCK_SECONDS = 0.06
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+_ENVIRONMENT = {**os.environ, **_ONE_THREAD, "RAY_USAGE_STATS_ENABLED": "0", "PYTHONDONTWRITEBYTECODE": ""}
 # Ray looks for cloud metadata addresses, so every worker gets a network with loopback alone.
 _ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
@@ -50,7 +51,7 @@ def _started(*command: object) -> Iterator[Worker]:
         subprocess.Popen(
             [*_ISOLATED, "taskset", "-c", str(core), *map(str, command)],
             cwd=ROOT,
-            env={**os.environ, **_ONE_THREAD, "RAY_USAGE_STATS_ENABLED": "0"},
+            env=_ENVIRONMENT,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
@@ -63,7 +64,7 @@ def _started(*command: object) -> Iterator[Worker]:
             process.communicate()
 
 
-def measure(subject: Subject, old_python: Path, rounds: int, starts: int) -> Samples:
+def measure(subject: Subject, base_python: Path, old_python: Path, rounds: int, starts: int) -> Samples:
     """Seconds or bytes for each peer and measure, one entry for each round."""
     case = read_case(subject.case)
     (recording,) = case.recordings.values()
@@ -73,7 +74,7 @@ def measure(subject: Subject, old_python: Path, rounds: int, starts: int) -> Sam
     }
     job = json.dumps({**subject.job(), "hints": {}})
     with_hints = json.dumps({**subject.job(), "hints": spaces})
-    ours = [sys.executable, "-m", "benchmarks.speed.rayvive_worker"]
+    ours = [base_python, "-m", "benchmarks.speed.rayvive_worker"]
     old_ray = [old_python, Path(__file__).with_name("old_stack") / "ray085_worker.py"]
     samples: Samples = defaultdict(list)
 
@@ -82,6 +83,9 @@ def measure(subject: Subject, old_python: Path, rounds: int, starts: int) -> Sam
         starters = {"ray": [*old_ray, "start", job], "converted": [*ours, "start", job, converted]}
         if case.model_file is None:  # a model file is traced on TensorFlow, which is what converting saves
             starters["checkpoint"] = [*ours, "start", with_hints, case.agent_path]
+        for command in starters.values():  # untimed, so that every peer has its bytecode and warm files
+            with _started(*command) as worker:
+                worker.answer()
         for _ in range(starts):
             for peer, command in starters.items():
                 began = time.perf_counter()

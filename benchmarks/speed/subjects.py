@@ -12,13 +12,14 @@ ROOT = Path(__file__).resolve().parents[2]
 
 @dataclass(frozen=True)
 class Subject:
-    """`model` is Ray 0.8.5's model config, and `old_model_file` registers its class there."""
+    """`model` is Ray 0.8.5's model config, and `old_model_file` defines its class, `old_class`."""
 
     label: str
     case: Path
     step_target: int = 15
     model: dict[str, Any] = field(default_factory=dict)
     old_model_file: Path | None = None
+    old_class: str | None = None
 
     def job(self) -> dict[str, Any]:
         """What a worker process needs, as JSON."""
@@ -33,6 +34,7 @@ class Subject:
             "actions": spaces["action_space"]["n"],
             "model": self.model,
             "old_model_file": self.old_model_file and str(self.old_model_file),
+            "old_class": self.old_class,
         }
 
 
@@ -51,12 +53,20 @@ _CONV_LSTM = ROOT / "tests" / "recorded" / "ray085_ppo_custom_conv_lstm"
 
 SUBJECTS = (
     Subject("default PPO", ROOT / "agents" / "ray085_ppo_default"),
-    Subject("custom conv + LSTM", _CONV_LSTM, 15, _tower("KitchenLSTM", 3, 32, 48), _CONV_LSTM / "models.py"),
+    Subject(
+        "custom conv + LSTM",
+        _CONV_LSTM,
+        15,
+        _tower("KitchenLSTM", 3, 32, 48),
+        _CONV_LSTM / "models.py",
+        "KitchenLSTM",
+    ),
     Subject(
         "Overcooked LSTM",
         ROOT / "agents" / "overcooked_lstm_085",
         12,
         _tower("MyPPOModel", 3, 64, 256),
         ROOT / "tools" / "recording" / "models" / "overcooked.py",
+        "RllibLSTMPPOModel",
     ),
 )

@@ -11,6 +11,7 @@ import numpy as np
 import ray
 import serving
 from ray.rllib.agents.ppo import PPOTrainer
+from ray.rllib.models import ModelCatalog
 from ray.tune.logger import NoopLogger
 
 
@@ -24,9 +25,10 @@ def restore(job, scratch):
         def __init__(self, config):
             pass
 
-    if job["old_model_file"]:
-        runpy.run_path(job["old_model_file"], run_name="models")
     ray.init(num_cpus=1, include_webui=False, temp_dir=scratch, object_store_memory=100 * 2**20)
+    if job["old_model_file"]:
+        model_class = runpy.run_path(job["old_model_file"], run_name="models")[job["old_class"]]
+        ModelCatalog.register_custom_model(job["model"]["custom_model"], model_class)
     one_thread = {"intra_op_parallelism_threads": 1, "inter_op_parallelism_threads": 1}
     config = {
         "num_workers": 0,
