@@ -160,6 +160,9 @@ class Behaviour:
     ram_wraps = before("1.3", "A uint8 Box of shape (128,) wraps around when 128 is subtracted from it")
     area_resize = since("1.6", "An Atari screen is resized by area, not bilinearly")
     pg_skips_preprocessor = since("1.10", "PG has `_disable_preprocessor_api` on by default")
+    no_preference_skips_preprocessor = Fact(
+        "`preprocessor_pref=None` turns preprocessing off", False, {"1.7": True, "1.8": False, "2.1": True}
+    )
 
     # Actions
 

@@ -98,11 +98,18 @@ class Context:
             )
         if model.integer("dim") > CROPPED_SIDE:
             raise self.refuse(f"{model.show('dim')} to enlarge its screen")
+        if self.release.area_resize:
+            self.notes.append(
+                f"{self.where}: its screen is resized as OpenCV did it. Where OpenCV was not installed, this "
+                "release used scikit-image, and an agent trained there acts differently."
+            )
         flags = model.flag("grayscale"), model.flag("zero_mean")
         return PixelPreprocessing(model.integer("dim"), *flags, area=self.release.area_resize)
 
     @property
     def uses_preprocessor(self) -> bool:
+        if self.config.get("preprocessor_pref", "") is None and self.release.no_preference_skips_preprocessor:
+            return False
         by_default = self.algorithm == "PG" and self.release.pg_skips_preprocessor
         return not self.config.flag("_disable_preprocessor_api", by_default)
 

@@ -34,6 +34,8 @@ def build(context: Context) -> Network:
     if context.weights.layout == "flat":
         flat_vector.declare_the_rest(context, settings, size)
         has_value = has_value and flat_vector.holds_value_function(context)
+    elif model.last_layer is None:  # a ModelV2 saved all that it had
+        context.weights.require_unread()
     context.weights.ignore("kl_coeff|entropy_coeff|lr|moving_average_of_advantage_norm")
     value = model.value if has_value else None
     return Network(model.output, value, rule, model.description, model.next_state)

@@ -52,6 +52,7 @@ class WeightStore:
         self._kept: list[str] = []
         self._tests: dict[str, Callable[[float], bool]] = {}
         self._rest_is_unused = False
+        self._requires_unread = False
         self.is_doubtful = False
 
     def take(self, name: str, shape: Sequence[int]) -> str:
@@ -70,6 +71,10 @@ class WeightStore:
             self._tests[name] = is_possible
         self._declared[name] = tuple(shape)
         self.keep(re.escape(name))
+
+    def require_unread(self) -> None:
+        """A checkpoint with names must hold even the declared weights that the graph does not read."""
+        self._requires_unread = True
 
     def keep(self, pattern: str) -> None:
         """The declared weights that match are in a flat vector even if the graph does not read them."""
@@ -156,7 +161,7 @@ class WeightStore:
                 found[name] = (self._names[name], self._saved.weights[self._names[name]])
             elif actual is not None:
                 faults.append(f"the weight {self._names[name]} has shape {actual}, where {shape} is needed")
-            elif name in read:
+            elif name in read or self._requires_unread:
                 faults.append(f"the weight {name}, of shape {shape}, is missing")
         leftovers = [
             full
