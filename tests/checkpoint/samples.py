@@ -16,6 +16,7 @@ FILTERED = AGENTS / "ray085_ppo_continuous_filter" / "agent"
 MULTI_AGENT = AGENTS / "ray085_ppo_multiagent" / "agent"
 CHECKPOINT = Path("checkpoint_1/checkpoint-1")
 METADATA = Path("checkpoint_1/checkpoint-1.tune_metadata")
+SPACES = {"observation_space": "Box(5)", "action_space": "Box(-1,1,(3,))"}
 
 
 def read(path, **hints):

@@ -1,5 +1,6 @@
 """However the files are laid out, named or packed, they read like a clean copy."""
 
+import gzip
 import json
 import os
 import pickle
@@ -22,6 +23,7 @@ from checkpoint.samples import (
 )
 
 from rayvive import MissingInformation
+from rayvive.checkpoint.limits import MAX_INSTRUCTIONS
 
 ODD_NAME = "PPO_Küche é_0_lr=0.001,model[a]*?_2020-05-01_12-00-00 (copy) 100%"
 
@@ -231,6 +233,42 @@ def test_infinity_in_params_json_is_a_number(trial):
 def test_files_in_an_archive_are_named_after_it(trial):
     archive = packed("zip", "..")(trial)
     assert read(archive).path == archive / "trial" / CHECKPOINT
+
+
+def test_each_trial_that_is_listed_of_an_archive_opens_by_that_path(trial, clean, tmp_path_factory):
+    shutil.copytree(MULTI_AGENT, trial.parent / "other")
+    archive = shutil.make_archive(tmp_path_factory.mktemp("packed") / "runs", "zip", trial.parent)
+    listed = [line.strip() for line in refusal(archive).splitlines()[1:]]
+    assert [essence(read(path)) for path in listed] == [essence(read(MULTI_AGENT)), clean]
+    assert essence(read(f"{archive}/trial/{CHECKPOINT}")) == clean
+    assert refusal(f"{archive}/third").startswith(f"{archive}/third: no such file")
+    assert "no such file" in refusal(f"{archive}/../..")
+
+
+def test_an_archive_in_a_folder_is_pointed_out(trial):
+    archive = shutil.make_archive(trial.parent / "downloads" / "agent", "gztar", trial)
+    assert refusal(trial.parent / "downloads").endswith(f"Give the archive itself, such as {archive}")
+
+
+def test_a_compressed_checkpoint_is_not_called_damaged(trial):
+    (trial / "checkpoint-1.gz").write_bytes(gzip.compress((trial / CHECKPOINT).read_bytes()))
+    assert "a single compressed file" in refusal(trial / "checkpoint-1.gz")
+
+
+def test_a_stored_replay_buffer_is_not_read(trial, clean):
+    steps = crafting.Raw(b"](" + b"}" * 2 * MAX_INSTRUCTIONS + b"e")
+    tree = {**crafting.tree_of(trial / CHECKPOINT), "local_replay_buffer": {"storage": steps}, "counters": {}}
+    (trial / CHECKPOINT).write_bytes(crafting.dumps(tree))
+    assert essence(read(trial)) == clean
+
+
+def test_an_edit_of_params_json_that_the_pickle_overrules_is_reported(trial, clean):
+    config = json.loads((trial / "params.json").read_text())
+    config["model"]["fcnet_hiddens"] = [7]
+    (trial / "params.json").write_text(json.dumps(config))
+    assert essence(read(trial)) == clean
+    assert "differ in model.fcnet_hiddens." in read(trial).notes[0]
+    assert only_policy(trial, config=trial / "params.json").config["model"]["fcnet_hiddens"] == [7]
 
 
 def add_checkpoint(trial, folder, name, **metadata):

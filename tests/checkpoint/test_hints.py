@@ -29,6 +29,7 @@ SAVED_AS = {
     "merged.yaml": b"---\nlr: !!float 0.0001\nmodel: {<<: {fcnet_activation: relu}}\n",
     "search.yaml": b"lr: {grid_search: [1e-4]}\n"
     b"model: {fcnet_activation: relu, fcnet_hiddens: {grid_search: [1, 2]}}",
+    "wandb.yaml": b"wandb_version: 1\nlr: {desc: x, value: 1e-4}\nmodel: {value: {fcnet_activation: relu}}",
     "train.yaml": b"my-run:\n  run: PPO\n  stop: {x: 1}\n"
     b"  config: {lr: 1e-4, model: {fcnet_activation: relu}}",
 }
@@ -55,6 +56,11 @@ def test_an_experiment_file_also_gives_the_algorithm_and_the_environment(tmp_pat
         ("model:\n\tuse_lstm: true", "not valid YAML"),
         ("- 1", "does not hold a config"),
         ("model: lstm", "`model` must be a mapping"),
+        ("model:\nfcnet_activation: relu", "`model` must be a mapping"),
+        ("fcnet_activation: relu", 'Nest it: {"model": {"fcnet_activation": ...}}'),
+        ("config/model/use_lstm: true", 'Nest it: {"model": {"use_lstm": ...}}'),
+        ("model: {fcnet_activaton: relu}", "Write `fcnet_activation`"),
+        ("model: {use_LSTM: true}", "Write `use_lstm`"),
         ("", "empty"),
     ],
 )

@@ -26,6 +26,7 @@ def test_what_is_read_of_a_real_agent_is_true_even_without_its_metadata(case, tm
         assert agent.release.earliest <= truth.latest and truth.earliest <= agent.release.latest
         for name, policy in agent.policies.items():
             assert policy.problem is None
+            assert not [note for note in agent.notes if "differ in" in note]
             assert policy.algorithm in (None, facts["algorithm"].upper()) or len(agent.policies) > 1
             if policy.action_space is not None and getattr(policy.action_space, "has_bounds", True):
                 assert policy.action_space == from_json(facts["policies"][name]["action_space"])

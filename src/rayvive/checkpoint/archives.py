@@ -19,7 +19,7 @@ def shown(path: Path) -> Path:
     """`path` as the user knows it: inside its archive, not inside our temporary folder."""
     for folder, archive in list(_open_archives.items()):
         if path.is_relative_to(folder):
-            return archive / path.relative_to(folder)
+            return shown(archive) / path.relative_to(folder)
     return path
 
 
@@ -28,13 +28,18 @@ def is_litter(name: str) -> bool:
     return name.startswith("._") or name in ("__MACOSX", ".DS_Store", "Thumbs.db", "desktop.ini")
 
 
+def is_archive(head: bytes) -> bool:
+    return head.startswith(_ZIP_STARTS + _COMPRESSED_STARTS) or head[257:263] in (b"ustar\0", b"ustar ")
+
+
 @contextmanager
 def opened(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """The path itself or, for a zip or tar archive, a temporary folder with its content."""
-    path = Path(os.path.expanduser(path))
-    head = _head(path)
-    if not (head.startswith(_ZIP_STARTS + _COMPRESSED_STARTS) or head[257:263] in (b"ustar\0", b"ustar ")):
-        yield path
+    """The path itself or, where it is or leads into a zip or tar archive, a temporary copy of the content."""
+    given = Path(os.path.expanduser(path))
+    path = next((place for place in (given, *given.parents) if os.path.lexists(place)), given)
+    head, inside = _head(path), given.relative_to(path)
+    if not is_archive(head) or ".." in inside.parts:
+        yield given
         return
 
     import tempfile
@@ -52,7 +57,7 @@ def opened(path: str | os.PathLike[str]) -> Iterator[Path]:
             unpack(path, head, folder)
         _open_archives[folder] = path
         try:
-            yield _without_wrappers(folder)
+            yield folder / inside if inside.parts else _without_wrappers(folder)
         except RayviveError as error:
             error.args = (str(error).replace(str(folder), str(RayviveError(str(path)))),)
             raise

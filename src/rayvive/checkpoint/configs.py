@@ -10,6 +10,7 @@ from typing import Any
 
 from rayvive.checkpoint import config_text, damage, limits
 from rayvive.checkpoint.archives import shown
+from rayvive.checkpoint.config_mistakes import model_differences, refuse_mistakes
 from rayvive.checkpoint.config_shapes import (
     Config,
     as_config,
@@ -64,6 +65,11 @@ def read_trial_config(files: list[Path], policy_ids: set[str], notes: list[str])
         ):
             trial.user_settings = config
         elif path.name == "params.pkl":  # the same config as params.json, with nothing lost to text
+            if differences := model_differences(trial.config or {}, config):
+                notes.append(
+                    f"{shown(path)} and params.json differ in {', '.join(differences)}. Took the pickle's, "
+                    "as RLlib did; to take the other's, pass it as config (--config FILE)."
+                )
             trial.config = {**(trial.config or {}), **config}
         else:
             trial.config = laid_over(trial.config or {}, config)
@@ -98,11 +104,10 @@ def read_given_config(given: Any) -> GivenConfig:
         config, source = as_config(_from_live(live, depth=0)), "config"
     else:
         raise RayviveError(f"config must be a dict or the path of a file, not a {type(given).__name__}.")
-    config, algorithm = _out_of_experiment(config, source)
+    config, algorithm = _out_of_experiment(_out_of_wandb(config), source)
     if wraps_config(config) and not is_rllib_config(config):
         return GivenConfig(user_settings=config)
-    if not isinstance(config.get("model", {}), dict):
-        raise RayviveError(f"{source}: `model` must be a mapping of settings, such as {{'use_lstm': true}}.")
+    refuse_mistakes(config, source)
     return GivenConfig(config, algorithm=algorithm)
 
 
@@ -113,6 +118,14 @@ def _parse_text(path: Path, content: bytes) -> Any:
         return config_text.parse_json(content)
     except Unreadable:
         return config_text.parse_yaml(content)
+
+
+def _out_of_wandb(config: Config) -> Config:
+    """The config.yaml of Weights & Biases wraps each setting: {lr: {desc: null, value: 0.1}}."""
+    settings = {key: entry for key, entry in config.items() if key != "wandb_version"}
+    if all(isinstance(entry, dict) and entry.keys() - {"desc"} == {"value"} for entry in settings.values()):
+        return {key: entry["value"] for key, entry in settings.items()}
+    return config
 
 
 def _out_of_experiment(config: Config, source: str) -> tuple[Config, str | None]:

@@ -50,12 +50,12 @@ def read_bytes(path: Path, limit: int) -> bytes:
         return file.read(size)
 
 
-def read_pickle(path: Path, limit: int, allowance: Allowance) -> Any:
+def read_pickle(path: Path, limit: int, allowance: Allowance, last_key: str | None = None) -> Any:
     damage.refuse_all_but_pickle(read_head(path))
     data = read_bytes(path, limit)
     allowance.admit_file(len(data))
     with damage.checking_line_ends(data):
-        return parse(data, allowance)
+        return parse(data, allowance, last_key)
 
 
 def is_file(path: Path) -> bool:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rayvive.checkpoint import damage, limits, metadata
-from rayvive.checkpoint.archives import is_litter
+from rayvive.checkpoint.archives import is_litter, shown
 from rayvive.checkpoint.files import is_file, read_head
 from rayvive.checkpoint.limits import Unreadable
 
@@ -29,6 +29,7 @@ _NEW_STACK_FILES = {
     "rl_module_metadata.json",
 }
 _MSGPACK_FILES = {"algorithm_state.msgpck", "policy_state.msgpck"}
+_ARCHIVE_SUFFIXES = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz")
 _SKIPPED_FOLDERS = {".git", "__pycache__", "node_modules", "site-packages", ".ipynb_checkpoints"}
 # A key of the outermost dict: a string's length or opening quote, and then the key.
 _TRAINER_KEY = re.compile(
@@ -151,7 +152,8 @@ def _damaged_checkpoint(files: list[Path]) -> Path:
     }
     suspects = [path for path in others if path.parent in marked or TUNE_FOLDER.fullmatch(path.parent.name)]
     library = damage.other_library(path.name for path in others)
-    if len(suspects) == 1 or (len(others) == 1 and not marked and library is None):
+    archives = [path for path in others if path.name.endswith(_ARCHIVE_SUFFIXES)]
+    if len(suspects) == 1 or (len(others) == 1 and not (marked or library or archives)):
         return (suspects or others)[0]
     if marked:
         raise Unreadable(
@@ -159,9 +161,9 @@ def _damaged_checkpoint(files: list[Path]) -> Path:
         )
     if library is not None:
         raise Unreadable(f"it holds {library}, not an RLlib checkpoint", damage.GIVE_A_CHECKPOINT)
-    if archives := [path.name for path in others if path.name.endswith((".zip", ".tar", ".gz", ".tgz"))]:
+    if archives:
         raise Unreadable(
-            "it holds no unpacked RLlib checkpoint", f"Give the archive itself, such as {archives[0]}."
+            "it holds no unpacked RLlib checkpoint", f"Give the archive itself, such as {shown(archives[0])}"
         )
     raise Unreadable(
         "no RLlib checkpoint was found in it" if files else "it is empty", damage.GIVE_A_CHECKPOINT

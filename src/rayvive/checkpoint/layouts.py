@@ -16,6 +16,8 @@ from rayvive.checkpoint.pickles.tree import entries, mapping
 from rayvive.errors import RayviveError, printable
 
 DEFAULT_POLICY = "default_policy"
+# With `store_buffer_in_checkpoints`, millions of small arrays follow all that a policy needs.
+REPLAY_BUFFER = "local_replay_buffer"
 _LONGEST_ID = 1000
 
 
@@ -61,7 +63,7 @@ def policy_id(key: object) -> str | None:
 
 def _read_file(path: Path, allowance: Allowance) -> Stored:
     with blaming(path):
-        tree = read_pickle(path, limits.MAX_CHECKPOINT_BYTES, allowance)
+        tree = read_pickle(path, limits.MAX_CHECKPOINT_BYTES, allowance, last_key=REPLAY_BUFFER)
         outer = mapping(tree) or {}
         if "weights" in outer and "filter" in outer:  # ES and ARS have no worker
             return Stored(

@@ -12,7 +12,7 @@ from rayvive.checkpoint.configs import read_given_config, read_trial_config
 from rayvive.checkpoint.files import blaming, is_file
 from rayvive.checkpoint.finding import find_checkpoints
 from rayvive.checkpoint.hints import Hints
-from rayvive.checkpoint.layouts import Stored, algorithm_folder, read_stored
+from rayvive.checkpoint.layouts import REPLAY_BUFFER, Stored, algorithm_folder, read_stored
 from rayvive.checkpoint.limits import Allowance
 from rayvive.checkpoint.metadata import Metadata
 from rayvive.checkpoint.pickles.tree import entries, mapping
@@ -32,7 +32,7 @@ def read_checkpoint(path: str | os.PathLike[str], hints: Hints | None = None) ->
     with opened(path) as root, blaming(root):
         if not os.path.exists(root):
             cause = "it is a link to nothing" if os.path.islink(root) else "no such file or folder"
-            raise RayviveError(f"{root}: {cause}. Give a checkpoint, or a folder above one.")
+            raise RayviveError(f"{shown(root)}: {cause}. Give a checkpoint, or a folder above one.")
         notes: list[str] = []
         checkpoint = trials.choose(root, find_checkpoints(root), notes)
         return _read(checkpoint, hints or Hints(), notes)
@@ -140,7 +140,7 @@ def _marks(stored: Stored, record: Metadata | None, of_policies: set[str]) -> se
         marks = {mark for mark in marks if mark.startswith("filter ")}
     if stored.is_folder:
         marks.add("folder")
-    if "algorithm_class" in marks and "training_iteration" not in marks:
+    if "algorithm_class" in marks and marks.isdisjoint({"training_iteration", REPLAY_BUFFER}):
         marks.add("no training_iteration")
     if "state" in stored.worker:
         marks.add("worker is a pickle")

@@ -14,7 +14,7 @@ import zlib
 from pathlib import Path
 from typing import IO, Any, Self, cast
 
-from rayvive.checkpoint import limits
+from rayvive.checkpoint import damage, limits
 from rayvive.checkpoint.archives import is_litter
 from rayvive.checkpoint.limits import MIB, OverLimit, Unreadable
 
@@ -43,6 +43,9 @@ def unpack(archive: Path, head: bytes, folder: Path) -> None:
             _unpack_zip(archive, target)
         else:
             with _DECOMPRESSORS.get(head[:2], open)(archive, "rb") as stream:
+                if damage.is_pickle(start := stream.read(damage.HEAD_BYTES)) and b"ustar" not in start:
+                    raise Unreadable("it is a single compressed file", "Decompress it where it lies.")
+                stream.seek(0)
                 _unpack_tar(stream, target)
     except (*_FORMAT_ERRORS, OSError) as error:
         if isinstance(error, OSError) and error.errno is not None:

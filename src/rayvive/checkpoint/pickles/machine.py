@@ -16,6 +16,8 @@ from typing import Any
 from rayvive.checkpoint.limits import Allowance, OverLimit, Unreadable
 from rayvive.checkpoint.pickles.tree import Call, Global, Members
 
+_STRETCH = 50_000
+_MOST_OUTER_ITEMS = 100
 _SMALLEST_VIEW = 4096
 _LONGEST_NAME = 4096
 _LONGEST_INTEGER = 512
@@ -31,19 +33,24 @@ class Cut(Unreadable):
         super().__init__("it is cut short: it ends before the data that it announces")
 
 
-def parse(data: bytes | memoryview, allowance: Allowance) -> Any:
-    """The tree of a buffer that holds exactly one pickle."""
-    tree, rest = parse_first(data, allowance)
+def parse(data: bytes | memoryview, allowance: Allowance, last_key: str | None = None) -> Any:
+    """The tree of a buffer that holds exactly one pickle.
+
+    Where the outermost dict has a very long value under `last_key`, it ends there, with the value None.
+    """
+    tree, rest = parse_first(data, allowance, last_key)
     if len(rest) > 2 or bytes(rest).strip():
         raise Unreadable(f"it is damaged: {len(rest):,} stray bytes follow the end of the pickle")
     return tree
 
 
-def parse_first(data: bytes | memoryview, allowance: Allowance) -> tuple[Any, memoryview]:
+def parse_first(
+    data: bytes | memoryview, allowance: Allowance, last_key: str | None = None
+) -> tuple[Any, memoryview]:
     """The tree of the first pickle in a buffer, and what follows it."""
     machine = _Machine(memoryview(data))
     try:
-        return machine.run(allowance), machine.data[machine.position :]
+        return machine.run(allowance, last_key), machine.data[machine.position :]
     except (LookupError, ValueError, TypeError) as error:
         raise Unreadable(f"it is damaged: the pickle makes no sense at byte {machine.position:,}") from error
 
@@ -57,21 +64,39 @@ class _Machine:
         self.memo: list[Any] = []
         self.unsalted_keys = 0
 
-    def run(self, allowance: Allowance) -> Any:
+    def run(self, allowance: Allowance, last_key: str | None) -> Any:
+        while not self.run_stretch(allowance):
+            if last_key and (items := self.outer_items_up_to(last_key)):
+                self.position = len(self.data)
+                return self.set_items([*items, None], self.stack[0])
+            if allowance.instructions <= 0:
+                raise OverLimit("its pickles hold millions of instructions")
+        (tree,) = self.stack
+        return tree
+
+    def run_stretch(self, allowance: Allowance) -> bool:
+        """Whether the pickle ended."""
         data, size, count = self.data, len(self.data), 0
         try:
-            for count in range(allowance.instructions):  # noqa: B007
+            for count in range(min(allowance.instructions, _STRETCH)):  # noqa: B007
                 if self.position >= size:
                     raise Cut
                 opcode = data[self.position]
                 self.position += 1
                 if opcode == _STOP:
-                    (tree,) = self.stack
-                    return tree
+                    return True
                 _INSTRUCTIONS[opcode](self)
         finally:
             allowance.instructions -= count + 1
-        raise OverLimit("its pickles hold millions of instructions")
+        return False
+
+    def outer_items_up_to(self, key: str) -> list[Any]:
+        """The keys and values that wait to be put into the outermost dict, if `key` is among them."""
+        if self.marks[:1] == [1]:
+            for index in range(1, min(len(self.stack), *self.marks[1:2], _MOST_OUTER_ITEMS), 2):
+                if self.stack[index] == key:
+                    return self.stack[1 : index + 1]
+        return []
 
     def take(self, size: int) -> memoryview:
         start, end = self.position, self.position + size
