@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import re
 import sys
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
@@ -98,7 +99,7 @@ def _named_object(named: Named, cls: type) -> Any:
     reason = (
         f"its config holds {named}, an object that is known only by name. Give it a plain value with config="
     )
-    return found or Inert(str(named), RayviveError(reason))
+    return Inert(str(named), RayviveError(reason)) if found is None else found
 
 
 def _network_bases() -> tuple[type, ...]:
@@ -113,8 +114,8 @@ def construct_model(cls: Any, request: ModelRequest) -> Any:
     takes_options = releases.has("torch kwargs" if request.framework == "torch" else "custom_model_config")
     # The wrappers' own constructors took no options, so none reached the class inside.
     options = dict(config[options_key()]) if takes_options and not is_wrapped else {}
-    is_dotted = "." in request.model_name and isinstance(config["custom_model"], str)
-    is_dotted &= request.model_name not in registered_models and not request.model_name.startswith("<")
+    name = config["custom_model"]
+    is_dotted = isinstance(name, str) and re.fullmatch(r"\w+(\.\w+)+", name) and name not in registered_models
     if is_dotted and releases.has("dotted custom_model"):
         config, options = config[options_key()], {}
     both_spaces = model_observation_space(request), gym_space(request.action_space)
@@ -129,7 +130,8 @@ def construct_model(cls: Any, request: ModelRequest) -> Any:
 def _refuse_history(model: Any) -> None:
     usual = {"obs": (0,), "prev_actions": (0, -1), "prev_rewards": (0, -1)}
     for column, view in getattr(model, "view_requirements", {}).items():
-        if column in usual and view.used_for_compute_actions and view.shift not in usual[column]:
+        is_history = view.shift not in usual[column] if column in usual else not isinstance(view.shift, int)
+        if is_history and view.used_for_compute_actions:
             raise ModelFault(f"its view requirement for {column!r} asks for other steps ({view.shift})")
 
 

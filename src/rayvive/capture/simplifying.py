@@ -55,10 +55,17 @@ class _Rewriter:
         self._runs = runs
         self._data_free = {"", *graph.constants}  # these depend on the batch size at most
         self._reshaped_from: dict[str, str] = {}
+        self._splits: dict[str, Node] = {}
 
     def add(self, node: Node) -> None:
         node = replace(node, inputs=tuple(self.same_as.get(name, name) for name in node.inputs))
         outputs = [name for name in node.outputs if name]
+        if node.op == "SplitToSequence":
+            self._splits[outputs[0]] = node
+            self.nodes.append(node)
+            return
+        if node.op == "SequenceAt" and node.inputs[0] in self._splits and node.inputs[1] in self.constants:
+            node = self._as_slice(node)
         if node.op in ("Shape", "Size") or self._data_free.issuperset(node.inputs):
             self._data_free.update(outputs)
             if all(np.array_equal(*self._values(name)) for name in outputs):
@@ -70,6 +77,23 @@ class _Rewriter:
 
     def _values(self, name: str) -> list[Array]:
         return [values[name] for values in self._runs]
+
+    def _as_slice(self, node: Node) -> Node:
+        """torch writes `chunk`, `split` and `unbind` as a list of tensors, and picks from it."""
+        split, name = self._splits[node.inputs[0]], node.outputs[0]
+        whole, axis = split.inputs[0], split.attributes.get("axis", 0)
+        pieces, index = self._values(node.inputs[0])[0], self.constants[node.inputs[1]].item()
+        if pieces[0].ndim < self._values(whole)[0].ndim:
+            return Node("Gather", (whole, node.inputs[1]), node.outputs, {"axis": axis})
+        start = sum(piece.shape[axis] for piece in pieces[:index])
+        bounds = {
+            f"{name}/start": start,
+            f"{name}/end": start + pieces[index].shape[axis],
+            f"{name}/axis": axis,
+        }
+        self.constants.update((key, int64s([bound])) for key, bound in bounds.items())
+        self._data_free.update(bounds)
+        return Node("Slice", (whole, *bounds), node.outputs)
 
     def _passed_on(self, node: Node) -> str | None:
         """The input whose numbers the node's only output holds, in the same order."""

@@ -82,7 +82,7 @@ class RegisteredModels:
 
 def register(model_class: Any) -> str:
     """Register a class that a script's config holds in place of a name; returns the name that it got."""
-    name = f"<class '{model_class.__module__}.{model_class.__qualname__}'>"
+    name = f"{model_class.__module__}.{model_class.__qualname__}"
     registered_models[name] = model_class
     return name
 

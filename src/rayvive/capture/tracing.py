@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import logging
 import math
 import pkgutil
 import warnings
@@ -64,11 +65,16 @@ def _acting_as(release: releases.Version) -> Iterator[None]:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The model is built several times: drop what it prints, and all warnings but ours, once each."""
+    """The model is built several times: drop what it prints, the logs, and all warnings but ours, once each."""
+    silenced = logging.root.manager.disable
     with warnings.catch_warnings(record=True) as caught, redirect_stdout(io.StringIO()):
         warnings.simplefilter("ignore")
         warnings.simplefilter("always", RayviveWarning)
-        yield
+        logging.disable(logging.CRITICAL)
+        try:
+            yield
+        finally:
+            logging.disable(silenced)
     for note in dict.fromkeys(str(w.message) for w in caught if w.category is RayviveWarning):
         warnings.warn(RayviveWarning(note), stacklevel=2)
 

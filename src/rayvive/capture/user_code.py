@@ -60,3 +60,21 @@ def rebound(
                     namespace[name] = value
                     undo.callback(namespace.pop, name)
         yield
+
+
+@contextmanager
+def left_as_found(cls: type, namespaces: list[Namespace]) -> Iterator[None]:
+    """Undo what a model assigns to its globals and to its class."""
+    old_globals, old_attributes = [dict(namespace) for namespace in namespaces], dict(vars(cls))
+    try:
+        yield
+    finally:
+        for namespace, old in zip(namespaces, old_globals, strict=True):
+            for name in namespace.keys() - old.keys():
+                del namespace[name]
+            namespace.update(old)
+        for name, value in list(vars(cls).items()):
+            if name not in old_attributes:
+                delattr(cls, name)
+            elif value is not old_attributes[name]:
+                setattr(cls, name, old_attributes[name])

@@ -54,19 +54,31 @@ class ModelCatalog:
         **model_kwargs: Any,
     ) -> Any:
         custom = model_config.get("custom_model")
-        is_recurrent = model_config.get("use_lstm") or model_config.get("use_attention")
-        if is_recurrent and releases.has("wrapped custom models" if custom else "catalog wraps built-ins"):
-            raise RayviveError("rayvive has no stand-in for LSTMWrapper or AttentionWrapper inside a model.")
         if custom:
             cls = custom if isinstance(custom, type) else registered_models[custom]
             options = model_config.get(options_key(), {}) if releases.current() >= (1, 0, 0) else {}
         else:
             cls, options = default_model or _built_in(obs_space, framework), {}
-        if model_interface and not issubclass(cls, model_interface):
-            cls = type(cls.__name__, (model_interface, cls), {})
+        is_recurrent = model_config.get("use_lstm") or model_config.get("use_attention")
+        if is_recurrent and releases.has("wrapped custom models" if custom else "catalog wraps built-ins"):
+            if not model_config.get("use_lstm"):
+                raise RayviveError("rayvive has no stand-in for AttentionWrapper inside a model.")
+            wrapper, forward = (
+                pkgutil.resolve_name(f"{_package(framework)}.lstm_wrapper:LSTMWrapper"),
+                cls.forward,
+            )
+            cls = ModelCatalog._wrap_if_needed(cls, wrapper)
+            cls._wrapped_forward = forward
+        cls = ModelCatalog._wrap_if_needed(cls, model_interface)
         return construct(
             cls, (obs_space, action_space, num_outputs, model_config, name), options, model_kwargs
         )
+
+    @staticmethod
+    def _wrap_if_needed(model_cls: Any, model_interface: type | None) -> Any:
+        if model_interface is None or issubclass(model_cls, model_interface):
+            return model_cls
+        return type(model_cls.__name__, (model_interface, model_cls), {})
 
 
 def construct(cls: Any, arguments: tuple[Any, ...], options: dict[str, Any], always: dict[str, Any]) -> Any:
@@ -79,8 +91,12 @@ def construct(cls: Any, arguments: tuple[Any, ...], options: dict[str, Any], alw
     return cls(*arguments, **always)
 
 
+def _package(framework: str) -> str:
+    return "rayvive.oldapi." + ("torch" if framework == "torch" else "tf")
+
+
 def _built_in(space: Any, framework: str) -> Any:
-    package = "rayvive.oldapi." + ("torch" if framework == "torch" else "tf")
+    package = _package(framework)
     original = getattr(space, "original_space", space)
     rank = len(space.shape or ())
     if kind_of(original) in ("Dict", "Tuple"):

@@ -7,7 +7,7 @@ from typing import Any
 
 from rayvive.errors import missing_extra
 from rayvive.oldapi import releases
-from rayvive.oldapi.inert import Inert
+from rayvive.oldapi.inert import AbsentFramework
 
 
 def _import(module: str, extra: str) -> Any:
@@ -15,7 +15,7 @@ def _import(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError:
-        return Inert(module, missing_extra(module, extra, "This model"))
+        return AbsentFramework(module, missing_extra(module, extra, "This model"))
 
 
 def try_import_tf(error: bool = False) -> Any:
@@ -60,3 +60,11 @@ def get_activation_fn(name: Any = None, framework: str = "tf") -> Any:
     if found is None:
         raise ValueError(f"{name!r} is not an activation of framework {framework!r}")
     return found
+
+
+def get_initializer(name: Any, framework: str = "tf") -> Any:
+    """Any will do: the checkpoint supplies every weight."""
+    library = tensor_library(framework)
+    return (
+        library.nn.init.xavier_uniform_ if framework == "torch" else library.keras.initializers.GlorotUniform
+    )

@@ -63,6 +63,7 @@ class Inert:
         return iter(())
 
     def __bool__(self) -> bool:
+        self._use()  # `if activation:` must not pass over one in silence
         return False
 
     def __mro_entries__(self, bases: tuple[Any, ...]) -> tuple[type]:
@@ -70,3 +71,10 @@ class Inert:
 
     def __repr__(self) -> str:
         return f"<{self._name}, which has no stand-in>"
+
+
+class AbsentFramework(Inert):
+    """False, as the None that old code tests for."""
+
+    def __bool__(self) -> bool:
+        return False

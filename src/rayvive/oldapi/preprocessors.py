@@ -10,8 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from rayvive.errors import RayviveError
 from rayvive.oldapi import releases
 from rayvive.oldapi.frameworks import tensor_library
+
+_ATARI_SHAPES = ((128,), (210, 160, 3))
 
 
 def gym_spaces() -> Any:
@@ -75,6 +78,11 @@ class Preprocessor:
         if self._members:
             pairs = zip(self._members, self.preprocessors, strict=True)
             return np.concatenate([np.ravel(member.transform(observation[key])) for key, member in pairs])
+        if self._obs_space.shape in _ATARI_SHAPES:
+            raise RayviveError(
+                f"rayvive has no stand-in for the preprocessor of {self._obs_space}, which Ray took for an Atari "
+                "observation. Pass raw observations to compute_action, which applies it."
+            )
         if self._categories:
             indices = zip(self._categories, np.ravel(observation), strict=True)
             return np.concatenate([np.arange(n) == index for n, index in indices]).astype(np.float32)
@@ -115,3 +123,17 @@ def unpack_obs(obs: Any, space: Any, tensorlib: Any = "tf") -> Any:
         parts.append(unpack_obs(part, member._obs_space, library))
         start += member.size
     return OrderedDict(zip(space.spaces, parts, strict=True)) if kind_of(space) == "Dict" else parts
+
+
+def joined_inputs(inputs: Any, spaces_struct: Any, time_axis: bool, one_hot: Any, framework: str) -> Any:
+    """`flatten_inputs_to_1d_tensor`, where `one_hot` is that framework's."""
+    library, leaves = tensor_library(framework), flatten_structure(inputs)
+    spaces = [None] * len(leaves) if spaces_struct is None else flatten_structure(spaces_struct)
+    columns = []
+    for leaf, space in zip(leaves, spaces, strict=True):
+        rows = library.reshape(leaf, [-1, math.prod(int(n) for n in leaf.shape[1 + time_axis :])])
+        if categories(space):
+            rows = one_hot(library.reshape(rows, [-1, *space.shape]), space)
+        columns.append(rows.float() if framework == "torch" else library.cast(rows, "float32"))
+    joined = library.concat(columns, 1)
+    return library.reshape(joined, [-1, leaves[0].shape[1], joined.shape[1]]) if time_axis else joined

@@ -13,6 +13,7 @@ SINCE: dict[str, Version] = {
     "tf triple": (0, 8, 7),  # try_import_tf returns (tf1, tf, version)
     "torch conv heads": (0, 8, 7),  # torch's vision net ends in convolutions; SlimFC takes use_bias
     "linear torch value": (1, 0, 0),  # until then, that net's separate value ended in a ReLU
+    "two previous-step keys": (1, 1, 0),  # lstm_use_prev_action, which is one-hot, and lstm_use_prev_reward
     "one-hot MultiDiscrete": (1, 2, 0),
     "wrapped custom models": (1, 2, 0),  # use_lstm and use_attention apply to a custom ModelV2
     "found variables": (1, 2, 0),  # register_variables is optional

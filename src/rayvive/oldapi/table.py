@@ -82,6 +82,7 @@ TABLE = merged(
     ),
     _rllib("frameworks", _IMPORTERS, "utils utils.framework"),
     _rllib("frameworks", "get_activation_fn", "models.utils utils.framework models.tf.misc models.misc"),
+    _rllib("frameworks", "get_initializer", "models.utils"),
     _rllib("sample_batch", "SampleBatch DEFAULT_POLICY_ID", "policy.sample_batch evaluation.sample_batch"),
     served("rayvive.oldapi.sample_batch", "SampleBatch", "ray.rllib", "ray.rllib.evaluation"),
     _rllib("sample_batch", "ViewRequirement", "policy.view_requirement"),
@@ -106,7 +107,8 @@ TABLE = merged(
     _rllib("tf.vision", "VisionNetwork", "models.tf models.tf.visionnet_v2 models.tf.visionnet"),
     _rllib("tf.complex_input", "ComplexInputNetwork", "models.tf.complex_input_net"),
     _rllib("tf.misc", "normc_initializer linear conv2d", "models.tf.misc models.misc"),
-    _rllib("tf.misc", "one_hot", "utils.tf_ops utils.tf_utils"),
+    _rllib("tf.misc", "one_hot flatten_inputs_to_1d_tensor", "utils.tf_ops utils.tf_utils"),
+    _rllib("tf.lstm_wrapper", "LSTMWrapper", "models.tf.recurrent_net"),
     # torch
     _rllib("torch.models", "TorchModelV2", f"models.torch models.torch.torch_modelv2 {_TORCH_RECURRENT}"),
     _rllib("torch.models", "RecurrentNetwork RecurrentTorchModel", f"models.torch {_TORCH_RECURRENT}"),
@@ -119,14 +121,25 @@ TABLE = merged(
         "SlimFC SlimConv2d AppendBiasLayer Reshape normc_initializer same_padding valid_padding",
         "models.torch.misc",
     ),
-    _rllib("torch.misc", "one_hot sequence_mask", "utils.torch_ops utils.torch_utils"),
+    _rllib(
+        "torch.misc",
+        "one_hot sequence_mask convert_to_torch_tensor flatten_inputs_to_1d_tensor",
+        "utils.torch_ops utils.torch_utils",
+    ),
+    _rllib("torch.lstm_wrapper", "LSTMWrapper", "models.torch.recurrent_net"),
 )
 
-_TRAINING_IN_RAY = "air get init is_initialized put remote shutdown train tune"
+_TRAINING_IN_RAY = """
+    actor air cloudpickle cluster_utils exceptions experimental get get_actor init is_initialized put remote
+    serve shutdown train tune util wait
+"""
 _TRAINING_IN_RLLIB = """
     agents algorithms contrib env evaluation examples execution offline optimizers
+    callbacks connectors core rollout tests train
     BaseEnv MultiAgentEnv Policy RolloutWorker TFPolicy TorchPolicy
     models.ActionDistribution models.action_dist models.tf.tf_action_dist models.torch.torch_action_dist
+    models.extra_spaces models.repeated_values models.tf.attention_net models.torch.attention_net
+    models.tf.layers models.torch.modules models.tf.lstm_v1
     policy.Policy policy.TFPolicy policy.TorchPolicy policy.dynamic_tf_policy policy.dynamic_tf_policy_v2
     policy.eager_tf_policy policy.policy policy.policy_template policy.tf_mixins policy.tf_policy
     policy.tf_policy_template policy.torch_mixins policy.torch_policy policy.torch_policy_template
@@ -134,6 +147,9 @@ _TRAINING_IN_RLLIB = """
     utils.deep_update utils.error utils.explained_variance utils.exploration utils.filter utils.merge_dicts
     utils.metrics utils.numpy.convert_to_numpy utils.schedules utils.test_utils
     utils.tf_ops utils.tf_utils utils.torch_ops utils.torch_utils
+    utils.add_mixins utils.check utils.compression utils.debug utils.from_config utils.images utils.memory
+    utils.policy utils.pre_checks utils.replay_buffers utils.seed utils.sgd utils.spaces utils.threading
+    utils.timer utils.tuple_actions
 """
 
 TRAINING_PACKAGES = (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import accumulate
 from typing import Any
 
 import tensorflow as tf
@@ -17,7 +18,12 @@ each = tf.nest.map_structure
 
 @contextmanager
 def unrolled() -> Iterator[None]:
-    with simple_keras_layers(_keras_rnn), replaced(tf1.nn, "dynamic_rnn", _dynamic_rnn):
+    with ExitStack() as stack:
+        stack.enter_context(simple_keras_layers(_keras_rnn))
+        stack.enter_context(replaced(tf1.nn, "dynamic_rnn", _dynamic_rnn))
+        for module in (tf, tf1):
+            stack.enter_context(replaced(module, "scan", _scan))
+            stack.enter_context(replaced(module, "map_fn", _map_fn))
         yield
 
 
@@ -56,6 +62,21 @@ def _select(mask: Any, new: Any, old: Any) -> Any:
 
     pairs = zip(tf.nest.flatten(new), tf.nest.flatten(old), strict=True)
     return tf.nest.pack_sequence_as(new, [select(a, b) for a, b in pairs])
+
+
+def _scan(
+    fn: Any, elems: Any, initializer: Any = None, *args: Any, reverse: bool = False, **kwargs: Any
+) -> Any:
+    order = -1 if reverse else 1
+    items = [_at(elems, time, 0) for time in _times(elems, 0)[::order]]
+    results = list(accumulate(items, fn, initial=initializer))[-len(items) :]
+    return each(lambda *steps: tf.stack(steps[::order]), *results)
+
+
+def _map_fn(fn: Any, elems: Any, *args: Any, **kwargs: Any) -> Any:
+    if tf.nest.flatten(elems)[0].shape.as_list()[0] is None:  # the batch
+        return tf.vectorized_map(fn, elems)
+    return each(lambda *rows: tf.stack(rows), *(fn(_at(elems, row, 0)) for row in _times(elems, 0)))
 
 
 def _keras_rnn(

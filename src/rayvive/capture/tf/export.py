@@ -8,11 +8,13 @@ from typing import Any
 
 import tensorflow as tf
 import tf2onnx
+from tf2onnx.onnx_opset.controlflow import Select
 
 from rayvive.capture.failures import ModelFault
 from rayvive.capture.tf.building import Build
 from rayvive.capture.tf.weights import operations_behind
 from rayvive.capture.trace import read_trace, with_weights_bound
+from rayvive.graph.builder import ONNX_TYPES
 from rayvive.graph.model import OPSET, Array, Graph, Port
 
 tf1 = tf.compat.v1
@@ -63,7 +65,14 @@ def _refuse_untraceable(operations: list[Any]) -> None:
 
 
 def _convert(graph_def: Any, inputs: list[str], outputs: list[str]) -> Graph:
+    handlers: dict[str, Any] = {"Select": (_true_select, []), "SelectV2": (_true_select, [])}
     model, _ = tf2onnx.convert.from_graph_def(
-        graph_def, input_names=inputs, output_names=outputs, opset=OPSET
+        graph_def, input_names=inputs, output_names=outputs, opset=OPSET, custom_op_handlers=handlers
     )
     return read_trace(model.SerializeToString())
+
+
+def _true_select(graph: Any, node: Any, name: str, args: Any) -> None:
+    """Left alone, tf2onnx multiplies by the mask, which turns a masked infinity into NaN."""
+    node.set_attr("handles_nan", graph.get_dtype(node.output[0]) != ONNX_TYPES["bool"])
+    Select.version_9(graph, node)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -18,7 +20,7 @@ from rayvive.capture.tf.export import export
 from rayvive.capture.tf.internals import keras_bases_restored
 from rayvive.capture.tf.weights import load_weights
 from rayvive.capture.trace import Arrays, Trace
-from rayvive.capture.user_code import namespaces_of
+from rayvive.capture.user_code import Namespace, left_as_found, namespaces_of, rebound
 from rayvive.errors import RayviveWarning
 from rayvive.graph.custom_model import ModelRequest
 
@@ -39,7 +41,7 @@ def trace(cls: type, request: ModelRequest, obs_dtype: str) -> Trace:
         traced, sources, claimed = _fitting_build(cls, request, obs_dtype, dialect, may_switch=stated is None)
         if stated is None:
             _mention_doubt(cls, request, dialect, claimed)
-        with dialect.spoken():
+        with dialect.spoken(), _own_shared_layers(cls, namespaces):
             untraced = build(cls, request, obs_dtype)
         load_weights(untraced, request)
     states = (traced.session.run(s) if tf.is_tensor(s) else s for s in traced.initial_state)
@@ -52,6 +54,17 @@ def trace(cls: type, request: ModelRequest, obs_dtype: str) -> Trace:
         )
 
     return Trace(graph, claimed, initial_state, reference)
+
+
+@contextmanager
+def _own_shared_layers(cls: type, namespaces: list[Namespace]) -> Iterator[None]:
+    """Policies shared layers through globals. A layer serves one graph, so each build gets new ones."""
+    layers = [
+        v for namespace in namespaces for v in namespace.values() if isinstance(v, tf.keras.layers.Layer)
+    ]
+    copies = {id(layer): type(layer).from_config(layer.get_config()) for layer in layers if not layer.built}
+    with left_as_found(cls, namespaces), rebound(namespaces, copies):
+        yield
 
 
 def _stated_version(request: ModelRequest) -> int | None:
@@ -67,7 +80,7 @@ def _fitting_build(
 ) -> tuple[Build, dict[str, str], frozenset[str]]:
     """Adjusts `dialect` where the way in which a build fails shows that another was meant."""
     try:
-        with dialect.spoken(), unrolled():
+        with dialect.spoken(), _own_shared_layers(cls, dialect.namespaces), unrolled():
             traced = build(cls, request, obs_dtype)
         return traced, *load_weights(traced, request)
     except AttributeError as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -11,6 +12,7 @@ from rayvive.capture.failures import WeightsDoNotFit
 from rayvive.capture.tf.building import SCOPE, Build
 from rayvive.capture.tf.internals import layer_name
 from rayvive.capture.tf.weight_names import match_names
+from rayvive.errors import RayviveWarning
 from rayvive.graph.custom_model import ModelRequest
 from rayvive.graph.model import VALUE
 
@@ -42,14 +44,30 @@ def load_weights(build: Build, request: ModelRequest) -> tuple[dict[str, str], f
     if build.value_variables and not any(variable.op.name in sources for variable in build.value_variables):
         build.outputs.pop(VALUE, None)  # the algorithm never asked for a value, so these were never made
     for op in operations_behind(build.outputs.values()):
-        if op.name in variables and op.name not in sources:
+        if op.name not in variables or op.name in sources:
+            continue
+        if not _was_reset_by_restoring(variables[op.name], build):
             raise WeightsDoNotFit(
                 f"the checkpoint has no weight for its variable {_short(op.name)}, of shape {shapes[op.name]}"
             )
+        build.session.run(variables[op.name].initializer)
+        message = (
+            f"The model of policy {request.policy_id!r} did not register its untrainable variables, such as "
+            "batch-norm statistics, so they were never saved. They have their initial values, as after the "
+            "old Ray's restore."
+        )
+        warnings.warn(RayviveWarning(message), stacklevel=2)
     initializers = {name: variables[name].initializer for name in sources}
     feed = {op.inputs[1]: request.weights[sources[name]] for name, op in initializers.items()}
     build.session.run(list(initializers.values()), feed)
     return sources, frozenset(saved for _, saved in pairs)
+
+
+def _was_reset_by_restoring(variable: Any, build: Build) -> bool:
+    """Only registered variables were saved. Another starts anew, which is harmless unless that is random."""
+    is_left_out = bool(build.variables) and not any(variable is listed for listed in build.variables)
+    start = operations_behind([variable.initializer.inputs[1]])
+    return is_left_out and not variable.trainable and not any(op.op_def.is_stateful for op in start)
 
 
 def operations_behind(tensors: Iterable[Any]) -> list[Any]:

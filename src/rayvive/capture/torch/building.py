@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from rayvive.capture import arguments
 from rayvive.capture.failures import ModelFault, WeightsDoNotFit
+from rayvive.capture.torch.sizes import longest_sequence_known
 from rayvive.capture.trace import named_outputs, optional_value
 from rayvive.capture.user_code import replaced
 from rayvive.errors import RayviveWarning
@@ -30,6 +31,8 @@ class Step(nn.Module):
             raise ModelFault("it is not an nn.Module, so it has no weights to load")
         self._request, self._obs_dtype = request, obs_dtype
         self.has_value = request.role == "policy"
+        if request.role == "lstm_input":
+            _drop_overwritten_layers(self.model, request)
         self.claimed = _load_weights(self.model, request)
         if releases.has("torch eval"):
             self.eval()
@@ -48,7 +51,8 @@ class Step(nn.Module):
             self._request, _cast(obs, self._obs_dtype), prev_action, prev_reward, _cast
         )
         seq_lens = torch.ones(obs.shape[0], dtype=torch.int32)
-        logits, next_state = arguments.call_model(self.model, input_dict, state, seq_lens)
+        with longest_sequence_known(seq_lens):
+            logits, next_state = arguments.call_model(self.model, input_dict, state, seq_lens)
         value = optional_value(type(self.model), self.model.value_function) if self.has_value else None
         outputs = named_outputs(logits, value, next_state)
         return {name: torch.as_tensor(output).float() for name, output in outputs.items()}
@@ -56,6 +60,13 @@ class Step(nn.Module):
 
 def _cast(tensor: Tensor, dtype: str) -> Tensor:
     return tensor.to(getattr(torch, dtype))
+
+
+def _drop_overwritten_layers(model: nn.Module, request: ModelRequest) -> None:
+    """The wrapper and the model were one object, on which the wrapper's layers were set last."""
+    core = "lstm" if request.model_config.get("use_lstm") else "gtrxl"
+    for name in {core, "_logits_branch", "_value_branch"} & dict(model.named_children()).keys():
+        delattr(model, name)
 
 
 def _load_weights(model: nn.Module, request: ModelRequest) -> frozenset[str]:

@@ -12,6 +12,8 @@ from torch.overrides import TorchFunctionMode
 from rayvive.capture.failures import ModelFault
 from rayvive.capture.probing import sample_inputs
 from rayvive.capture.torch.building import Step, acting_on_cpu
+from rayvive.capture.torch.checks import SanityChecks
+from rayvive.capture.torch.sizes import symbolic_built_ins, symbolic_int
 from rayvive.capture.torch.unrolling import unrolled
 from rayvive.capture.trace import Arrays, Trace, read_trace, with_weights_bound
 from rayvive.capture.user_code import namespaces_of
@@ -32,12 +34,25 @@ def trace(cls: type, request: ModelRequest, obs_dtype: str) -> Trace:
             outputs = untraced(*map(torch.from_numpy, inputs.values()))
         return {name: output.detach().numpy() for name, output in outputs.items()}
 
-    with _OnlySavedWeights(untraced):
+    checks, namespaces = SanityChecks(), namespaces_of(cls)
+    with checks.remembered(), _OnlySavedWeights(untraced):
         output_names = list(reference(inputs))
     traced.has_value = VALUE in output_names
-    with acting_on_cpu(), unrolled(namespaces_of(cls)):
-        graph = _export(traced, inputs, output_names)
+    with acting_on_cpu(), checks.remembered(), unrolled(namespaces), symbolic_built_ins(namespaces):
+        try:
+            graph = _export(traced, inputs, output_names)
+        except _FixedBatch:
+            with symbolic_int(namespaces):
+                graph = _export(traced, inputs, output_names)
     return Trace(graph, traced.claimed, initial_state, reference)
+
+
+class _FixedBatch(ModelFault):
+    def __init__(self) -> None:
+        super().__init__(
+            "it turns the batch size into a plain number, as a Python loop over the batch does, and such "
+            "control flow cannot be traced"
+        )
 
 
 class _OnlySavedWeights(TorchFunctionMode):
@@ -83,9 +98,7 @@ def _export(step: Step, inputs: Arrays, output_names: list[str]) -> Graph:
     except Exception as error:
         if "Constraints violated" not in str(error):
             raise
-        raise ModelFault(
-            "it turns the batch size into a plain number, so its trace fits only one size"
-        ) from error
+        raise _FixedBatch from error
     exported = torch.onnx.export(program, dynamo=True, opset_version=18, optimize=False, verbose=False)
     assert exported is not None
     graph = read_trace(exported.model_proto.SerializeToString())

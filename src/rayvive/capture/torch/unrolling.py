@@ -27,7 +27,7 @@ def unrolled(namespaces: list[Namespace]) -> Iterator[None]:
     packing = {"pack_padded_sequence": _pack, "pad_packed_sequence": _unpack}
     swaps = {id(getattr(rnn, name)): function for name, function in packing.items()}
     with ExitStack() as stack:
-        stack.enter_context(rebound(namespaces, swaps, added={"len": _length}))
+        stack.enter_context(rebound(namespaces, swaps))
         for name, function in packing.items():
             stack.enter_context(replaced(rnn, name, function))
         for layer in (nn.LSTM, nn.GRU, nn.RNN):
@@ -35,11 +35,6 @@ def unrolled(namespaces: list[Namespace]) -> Iterator[None]:
         for norm in (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d):
             stack.enter_context(replaced(norm, "forward", _batch_norm_forward))
         yield
-
-
-def _length(value: Any) -> Any:
-    """The built-in `len` makes a plain int, which would fix the batch size."""
-    return value.shape[0] if isinstance(value, Tensor) else len(value)
 
 
 @dataclass

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from rayvive.oldapi.preprocessors import categories, kind_of
+from rayvive.oldapi.preprocessors import categories, joined_inputs, kind_of
 
 tf1 = tf.compat.v1
 
@@ -38,6 +38,11 @@ def conv2d(
 
 
 def one_hot(x: Any, space: Any) -> Any:
+    x = tf.cast(x, tf.int64)
     if kind_of(space) == "Discrete":
         return tf.one_hot(x, int(space.n))
     return tf.concat([tf.one_hot(x[:, column], n) for column, n in enumerate(categories(space))], -1)
+
+
+def flatten_inputs_to_1d_tensor(inputs: Any, spaces_struct: Any = None, time_axis: bool = False) -> Any:
+    return joined_inputs(inputs, spaces_struct, time_axis, one_hot, "tf")

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rayvive.oldapi import releases
 from rayvive.oldapi.frameworks import get_activation_fn
-from rayvive.oldapi.preprocessors import categories, kind_of
+from rayvive.oldapi.preprocessors import categories, joined_inputs, kind_of
 
 
 def normc_initializer(std: float = 1.0) -> Any:
@@ -113,3 +115,16 @@ def one_hot(x: Tensor, space: Any) -> Tensor:
 def sequence_mask(lengths: Tensor, maxlen: Any = None, dtype: Any = None, time_major: bool = False) -> Tensor:
     mask = torch.arange(int(lengths.max()) if maxlen is None else maxlen) < lengths.unsqueeze(1)
     return mask.t() if time_major else mask
+
+
+def flatten_inputs_to_1d_tensor(inputs: Any, spaces_struct: Any = None, time_axis: bool = False) -> Any:
+    return joined_inputs(inputs, spaces_struct, time_axis, one_hot, "torch")
+
+
+def convert_to_torch_tensor(x: Any, device: Any = None) -> Any:
+    if isinstance(x, Mapping):
+        return {key: convert_to_torch_tensor(member) for key, member in x.items()}
+    if isinstance(x, list | tuple):
+        return type(x)(map(convert_to_torch_tensor, x))
+    tensor = x if isinstance(x, Tensor) else torch.from_numpy(np.array(x))
+    return tensor.float() if tensor.dtype == torch.float64 and tensor is not x else tensor
