@@ -47,4 +47,4 @@ smoke-images: images
 	docker/host/smoke.sh rayvive:runtime-arm64 $(SMOKE_CASES)
 
 test-images: $(PYTHON) images image-shim-$(NATIVE_ARCH) image-rllib-$(NATIVE_ARCH) image-legacy
-	$(PYTHON) -m pytest -n 2 -m system tests/images $(PYTEST_ARGS)
+	$(PYTHON) -m pytest -n 2 -m system tests/images tests/compat_image $(PYTEST_ARGS)

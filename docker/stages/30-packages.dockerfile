@@ -15,6 +15,7 @@ RUN --mount=type=secret,id=ca /steps/with-ca.sh /steps/install-packages.sh -r /r
 
 FROM environment AS shim-packages
 COPY --from=requirements /requirements/tensorflow.txt /requirements/
+COPY docker/requirements/old-scripts.txt /requirements/
 COPY docker/steps/install-shim.sh /steps/
 RUN --mount=type=secret,id=ca /steps/with-ca.sh /steps/install-shim.sh
 

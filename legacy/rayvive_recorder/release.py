@@ -18,8 +18,8 @@ def import_rllib(earliest: Version, latest: Version) -> str:
     if not earliest <= version <= latest:
         saved_by = _text(earliest) if earliest == latest else f"{_text(earliest)} to {_text(latest)}"
         raise Refusal(
-            f"It has Ray {_text(version)}, but the agent was saved by {saved_by}, and releases build different "
-            "networks from the same config. Name an interpreter that has that release with --python."
+            f"It has Ray {_text(version)}, but the agent was saved by {saved_by}, and releases build "
+            "different networks from one config. Name an interpreter that has that release with --python."
         )
     import ray.rllib
 

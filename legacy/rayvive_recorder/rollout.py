@@ -103,7 +103,7 @@ def play(trainer: Any, policy_id: str, policy: Dict[str, Any], inputs: Inputs, s
 
 
 def _scaling_as_sampled(compute: Any, config: Dict[str, Any]) -> Dict[str, bool]:
-    """From Ray 1.8, an action is not always scaled or clipped for the environment unless that is asked for."""
+    """From Ray 1.8, an action is not always scaled or clipped for the environment unless asked."""
     if "unsquash_action" not in inspect.signature(compute).parameters:
         return {}
     return {"unsquash_action": config["normalize_actions"], "clip_action": config["clip_actions"]}

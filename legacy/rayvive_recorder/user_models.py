@@ -50,8 +50,8 @@ def _find_class(module: ModuleType, model_file: Path, name: str, model_class: Op
     if len(classes) == 1 and not model_class:
         return next(iter(classes.values()))
     raise Refusal(
-        f"{model_file.name} has no model class {wanted!r}. Its model classes: {', '.join(classes) or 'none'}. "
-        "Name the agent's with --model-class."
+        f"{model_file.name} has no model class {wanted!r}. "
+        f"Its model classes: {', '.join(classes) or 'none'}. Name the agent's with --model-class."
     )
 
 

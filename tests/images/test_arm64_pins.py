@@ -23,6 +23,10 @@ def resolve(python, *files, from_source=()):
     return dict(re.findall(r"^([\w.-]+)==(\S+)", result.stdout, re.MULTILINE))
 
 
+def added(*names):
+    return [ROOT / "docker" / "requirements" / f"{name}.txt" for name in names]
+
+
 @pytest.fixture
 def lists(tmp_path):
     call(
@@ -35,11 +39,12 @@ def lists(tmp_path):
 
 
 def test_the_shim_image(lists):
-    assert {"tensorflow", "tf2onnx", "onnxruntime"} <= resolve("3.11", *lists("base", "tensorflow")).keys()
+    pins = resolve("3.11", *lists("base", "tensorflow"), *added("old-scripts"))
+    assert {"tensorflow", "tf2onnx", "onnxruntime", "dill"} <= pins.keys()
 
 
 def test_the_rllib_image_has_no_cuda(lists):
-    pins = resolve("3.11", *lists("base", "rllib", "torch"), *(ROOT / "docker/requirements").glob("*.txt"))
+    pins = resolve("3.11", *lists("base", "rllib", "torch"), *added("cluster-node", "cpu-torch"))
     assert {"ray", "torch", "onnxruntime"} <= pins.keys()
     assert not [name for name in pins if name.startswith(("nvidia", "cuda", "triton"))]
 

@@ -51,6 +51,6 @@ def command(
             click.echo(printable(f"FAIL  {summary}; first difference at {comparison.first_difference}"))
     if not all(comparison.matches for comparison in comparisons.values()):
         raise CheckFailed(
-            f"{path}: rayvive does not compute what the old Ray does. Until that is explained, run this agent "
-            "on the old Ray; -o keeps the recording for a bug report."
+            f"{path}: rayvive does not compute what the old Ray does. Until that is explained, run this "
+            "agent on the old Ray; -o keeps the recording for a bug report."
         )

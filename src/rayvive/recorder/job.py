@@ -130,7 +130,8 @@ def _spaces(place: str, policy: SavedPolicy, models: ModelSource | None) -> tupl
         spec = build_policy(policy, models)
     except MissingDependency as error:
         raise MissingInformation(
-            f"{place}: the files do not give its spaces. Pass --observation-space and --action-space, or --env."
+            f"{place}: the files do not give its spaces. "
+            "Pass --observation-space and --action-space, or --env."
         ) from error
     return spec.observation_space, spec.action_space
 
@@ -141,8 +142,8 @@ def _plain_config(place: str, config: Mapping[str, Any]) -> dict[str, Any]:
     )
     if "model" in config and "model" not in settings:
         raise MissingInformation(
-            f"{place}: its model settings hold a function or object, which cannot be handed to the old stack. "
-            "Replace that setting with --config."
+            f"{place}: its model settings hold a function or object, which cannot be handed to the old "
+            "stack. Replace that setting with --config."
         )
     return settings
 
