@@ -238,6 +238,7 @@ class Behaviour:
     ppo_overrides_sharing = before("1.2", "PPO's own `vf_share_layers` (False) overwrites the model's")
     v1_value_is_a_branch = since("0.7.3", "A ModelV1's value function follows `vf_share_layers`")
     marwil_is_model_v1 = before("0.8.2", "MARWIL builds a ModelV1, with a linear value head")
+    has_bc = since("1.0", "BC exists")
     appo_has_target = since("0.7.4", "APPO has a target network")
     coefficients_precede_value = Fact(
         "The algorithms that create their loss coefficients before a ModelV1's value function",

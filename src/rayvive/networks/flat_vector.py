@@ -57,8 +57,8 @@ def _coefficients(context: Context) -> dict[str, Callable[[float], bool] | None]
         found["entropy_coeff"] = (
             (lambda saved: abs(saved - initial) <= 1e-6 * abs(initial)) if is_constant else None
         )
-    if algorithm == "MARWIL":
-        found["moving_average_of_advantage_norm"] = None
+    if algorithm == "MARWIL":  # it starts at 100, and each update moves it by a millionth of the way
+        found["moving_average_of_advantage_norm"] = lambda saved: saved > 1
     return found
 
 

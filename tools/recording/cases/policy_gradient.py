@@ -16,13 +16,13 @@ def case(name, ray, algorithm, model, notes, framework="tf", config=None, **fiel
     return Case(name, ray, algorithm, framework, config, notes=notes, **{"iterations": 0, **fields})
 
 
-def several(name, ray, algorithm, policies, notes, framework="tf", config=None):
+def several(name, ray, algorithm, policies, notes, framework="tf", config=None, **fields):
     """`policies` gives each one's overrides."""
     spaces = Case(name, ray, algorithm)
     members = {
         key: Policy(spaces.observation_space, spaces.action_space, own) for key, own in policies.items()
     }
-    return case(name, ray, algorithm, SMALL, notes, framework, config, policies=members)
+    return case(name, ray, algorithm, SMALL, notes, framework, config, policies=members, **fields)
 
 
 CASES = [
@@ -53,13 +53,16 @@ CASES = [
     ),
     case("ray073_impala", "0.7.3", "IMPALA", SMALL, "entropy_coeff precedes the value head."),
     case("ray073_pg", "0.7.3", "PG", {**SMALL, "no_final_linear": True}, "no_final_linear in a ModelV1."),
+    case("ray076_ppo_box", "0.7.6", "PPO", SMALL, "ModelV2 in the flat vector.", action_space=LOPSIDED),
     several(
         "ray076_ppo",
         "0.7.6",
         "PPO",
         {"separate": {}, "no_gae": {"use_gae": False}},
         "ModelV2 in the flat vector; without GAE it holds no value network.",
+        folder="tests/algorithms/partly_saved",
     ),
+    case("ray076_pg", "0.7.6", "PG", SMALL, "PG's vector holds no value head."),
     case(
         "ray076_a3c_image",
         "0.7.6",

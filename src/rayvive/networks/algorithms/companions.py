@@ -37,9 +37,11 @@ def declare_flat_target(context: Context) -> None:
         context.weights.unused("target network", (context.saved.weights[FLAT_VECTOR].size // 2,))
 
 
-def declare_critics(context: Context, inputs: int, sizes: Sequence[int], outputs: int, is_twin: bool) -> None:
+def declare_critics(
+    context: Context, inputs: int, sizes: Sequence[int], outputs: int, is_twin: bool, prefix: str = ""
+) -> None:
     """Where weights have no names, only their sizes can show that the critics are what follows."""
     for critic in ("q", "twin_q")[: 1 + is_twin]:
         for index, (rows, columns) in enumerate(zip([inputs, *sizes], [*sizes, outputs], strict=True)):
-            context.weights.unused(f"{critic}_{index}/kernel", (rows, columns))
-            context.weights.unused(f"{critic}_{index}/bias", (columns,))
+            context.weights.unused(f"{prefix}{critic}_{index}/kernel", (rows, columns))
+            context.weights.unused(f"{prefix}{critic}_{index}/bias", (columns,))

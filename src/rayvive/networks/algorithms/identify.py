@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 
-from rayvive.checkpoint.releases import UNSET
+from rayvive.checkpoint.releases import UNSET, Behaviour
 from rayvive.checkpoint.saved import SavedPolicy
 
 Names = tuple[str, ...]
@@ -100,6 +100,8 @@ def _evidence(saved: SavedPolicy) -> Iterator[Names]:
 
 def _evidence_within_a_family(saved: SavedPolicy) -> Iterator[Names]:
     model, optimizer = (_section(saved, key) for key in ("model", "optimizer"))
+    latest = Behaviour(saved.release.latest)
+    yield tuple(name for name in KNOWN if name != "BC" or latest.has_bc)
     if "num_replay_buffer_shards" in optimizer:
         yield ("APEX", "APEX_DDPG")
     is_recurrent = model.get("use_lstm") is True or model.get("use_attention") is True

@@ -81,9 +81,11 @@ def _own_actor(context: Context, size: int) -> Model:
         space = context.action_space
         inputs, outputs = (0, space.n) if isinstance(space, Discrete) else (space.size, 1)
         critic_sizes, is_twin = _layer_settings(context, "Q_model")[0], context.config.flag("twin_q", True)
-        companions.declare_critics(context, features.size + inputs, critic_sizes, outputs, is_twin)
+        critics = features.size + inputs, critic_sizes, outputs, is_twin
+        companions.declare_critics(context, *critics)
         weights.unused("log_alpha")
-        companions.declare_flat_target(context)
+        if weights.layout == "flat":  # of the target network, the loss read only the critics
+            companions.declare_critics(context, *critics, prefix="target_")
     has_layers = encoder is not None and encoder.output is not context.obs
     return Model(x, None, f"{encoder.description} with actor" if encoder and has_layers else "actor")
 
