@@ -9,7 +9,8 @@ prepare_python() {
     "$1" -m venv "$work/python"
     interpreter=$work/python/bin/python
     pin_list tools python tools
-    pip install "${tools[@]}" || fail 3 "pip cannot install ${tools[*]}. Check the network and pip's index."
+    pip install --no-compile "${tools[@]}" ||
+        fail 3 "pip cannot install ${tools[*]}. Check the network and pip's index."
 
     # A Python 3.7 built with --enable-shared, as Docker's is, would link each extension to libpython,
     # which many machines lack. An empty archive of that name comes first on the linker's path.

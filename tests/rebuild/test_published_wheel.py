@@ -30,8 +30,10 @@ def published(tmp_path_factory):
 
 
 def retagged(wheel, folder):
-    copy = shutil.copy(wheel, folder)
-    run(sys.executable, "-m", "wheel", "tags", "--remove", "--platform-tag=manylinux2014_aarch64", copy)
+    # `wheel tags` refuses upstream's own name, which differs from the tag inside.
+    copy = shutil.copy(wheel, folder / wheel.name.replace("manylinux1", "linux"))
+    retag = run(sys.executable, "-m", "wheel", "tags", "--remove", "--platform-tag=linux_aarch64", copy)
+    assert retag.returncode == 0
 
 
 def without_raylet(wheel, folder):

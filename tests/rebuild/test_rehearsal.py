@@ -20,9 +20,13 @@ pytestmark = [pytest.mark.system, pytest.mark.needs_tool("docker", "git", "opens
 cross = pytest.mark.skipif(NATIVE_ARCH == "arm64", reason="the native build is the aarch64 one")
 
 RAYVIVE = (sys.executable, "-m", "rayvive")
-OFFLINE_REPOSITORIES = ("rules_cc", "rules_java")
 # Enough for Bazel and one hungry compiler, and not for two.
 MEMORY_LIMIT = "1150m"
+
+
+def bazel_4_options(parts):
+    overrides = [f"--override={name}={parts}/offline/{name}" for name in ("rules_cc", "rules_java")]
+    return [*overrides, f"--bazelrc={parts}/quick.bazelrc"]
 
 
 @dataclass(frozen=True)
@@ -37,20 +41,19 @@ class Stage:
     def write_pins(self, pins):
         return standin.write_pins(pins, self.folder / f"pins-{uuid.uuid4().hex}.bzl")
 
-    def pins_for_a_failure(self):
-        """Without the Python packages, whose compile would only delay it."""
+    def quick_pins(self):
+        """Without the Python packages, whose compile tells nothing about Bazel."""
         pins = copy.deepcopy(self.pins)
         pins["python"].update(vendored={}, companions={})
         return pins
 
     def build_ray(self, output, *arguments, pins, work="native", options=()):
-        offline = "/rayvive" / standin.PARTS.relative_to(ROOT) / "offline"
         options = [*options, *trusting(self.bundle), "--workdir=/rayvive", f"--volume={ROOT}:/rayvive:ro"]
         options += [f"--volume={self.write_pins(pins)}:/pins.bzl:ro", f"--volume={output}:/output"]
         options += [f"--volume={self.volume}:/scratch"]
         command = ["docker/steps/with-ca.sh", "./build_ray.sh", "--pins=/pins.bzl", "--output=/output"]
         command += [f"--work=/scratch/{work}", "--cache=/scratch/cache"]
-        command += [f"--override={name}={offline / name}" for name in OFFLINE_REPOSITORIES]
+        command += bazel_4_options("/rayvive" / standin.PARTS.relative_to(ROOT))
         return in_container("TOOLCHAIN_BASE", *command, *arguments, options=options, network="host")
 
 
@@ -76,7 +79,7 @@ def docker_build(stage):
     command += [
         f"--build-arg={name}={image(name)}" for name in ("TOOLCHAIN_BASE", "LEGACY_BASE", "BUILD_BASE")
     ]
-    command += [f"--override={name}={standin.PARTS / 'offline' / name}" for name in OFFLINE_REPOSITORIES]
+    command += bazel_4_options(standin.PARTS)
     build = run(*command, SSL_CERT_FILE=str(stage.bundle), XDG_CACHE_HOME=str(stage.folder))
     assert build.returncode == 0
     return build
@@ -164,7 +167,7 @@ def test_two_builds_that_share_no_cache_folder_or_job_count_give_the_same_bytes(
 
 
 def test_a_warm_cache_still_fills_a_fresh_tree(stage, starved_build, tmp_path):
-    pins = stage.pins_for_a_failure()
+    pins = stage.quick_pins()
     build = stage.build_ray(tmp_path, "--bazel-flag=--copt=-DSTANDIN_HUNGRY", "wheel", pins=pins)
     assert build.returncode == 0
     assert "cache hit" in build.stdout
@@ -177,7 +180,7 @@ def test_a_warm_cache_still_fills_a_fresh_tree(stage, starved_build, tmp_path):
 
 
 def test_an_ordinary_compile_error_is_not_retried(stage, starved_build, tmp_path):
-    pins = stage.pins_for_a_failure()
+    pins = stage.quick_pins()
     build = stage.build_ray(tmp_path, "--jobs=4", "--bazel-flag=--copt=-DSTANDIN_BROKEN", "wheel", pins=pins)
     assert build.returncode == 1
     assert build.stdout.count("==> Compiling with") == 1
@@ -187,7 +190,7 @@ def test_an_ordinary_compile_error_is_not_retried(stage, starved_build, tmp_path
 
 
 def test_without_the_distdir_the_dead_address_stops_the_build(stage, tmp_path):
-    pins = stage.pins_for_a_failure()
+    pins = stage.quick_pins()
     pins["distdir"] = {}
     # A cache of its own: an earlier build has left the archive in the usual one.
     build = stage.build_ray(tmp_path, "--cache=/scratch/empty-cache", pins=pins, work="no-distdir")
@@ -247,7 +250,7 @@ def test_the_aarch64_wheel_passes_the_audit_and_runs_under_qemu(stage, tmp_path)
 
 @cross
 def test_without_the_aarch64_fix_the_analysis_fails(stage, tmp_path):
-    pins = stage.pins_for_a_failure()
+    pins = stage.quick_pins()
     pins["overrides"] = {}
     build = cross_build(stage, tmp_path, pins)
     assert build.returncode == 1
