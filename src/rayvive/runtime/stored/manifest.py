@@ -14,6 +14,8 @@ MANIFEST_NAME = "manifest.json"
 FORMAT = "rayvive-agent"
 FORMAT_VERSION = 1
 MAX_MANIFEST_BYTES = 64 * 2**20
+MAX_MANIFEST_VALUES = 4_000_000
+MAX_MANIFEST_CONTAINERS = 500_000
 MAX_GRAPH_BYTES = 2**31 - 1  # protobuf's own limit
 
 
@@ -63,8 +65,13 @@ def read_member(folder: Path, name: str, limit: int) -> bytes:
 
 def read_manifest(folder: Path) -> dict[str, Any]:
     path = folder / MANIFEST_NAME
+    data = read_member(folder, MANIFEST_NAME, MAX_MANIFEST_BYTES)
+    # Counted before parsing: two bytes of JSON can take a hundred in memory.
+    if data.count(b",") > MAX_MANIFEST_VALUES or sum(map(data.count, b"[{:")) > MAX_MANIFEST_CONTAINERS:
+        limits = f"{MAX_MANIFEST_VALUES:,} values or {MAX_MANIFEST_CONTAINERS:,} lists, objects and keys"
+        raise damaged(path, f"it is over the limit of {limits}")
     try:
-        manifest = json.loads(read_member(folder, MANIFEST_NAME, MAX_MANIFEST_BYTES))
+        manifest = json.loads(data)
         if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
             raise damaged(path, "it is not the manifest of a converted agent")
         checksum = _checksum(manifest)
