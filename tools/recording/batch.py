@@ -26,12 +26,8 @@ def start_ray(cases):
     import training
 
     needs_workers = any(training.user_config(case).get("num_workers", 1) for case in cases)
-    learns_asynchronously = any(
-        case.iterations and case.algorithm in training.NEED_A_WORKER and not case.is_evolution
-        for case in cases
-    )
     options = {
-        "local_mode": not learns_asynchronously,  # no worker process then starts and imports everything
+        "local_mode": all(map(training.fits_one_process, cases)),  # workers are slow to start
         "num_cpus": 2 if needs_workers else 1,
         "object_store_memory": 200 * 2**20,
         "redis_max_memory": 50 * 2**20,

@@ -45,6 +45,13 @@ FIXED = re.compile(r"low_action|action_range|target_entropy|_rel_pos|_optimizer_
 VARIANCES = re.compile(r"(moving|running)_var")
 
 
+def fits_one_process(case):
+    """Whether the case runs in Ray's local mode."""
+    if case.is_evolution:
+        return case.version >= (0, 8, 5)
+    return not case.iterations or case.algorithm not in NEED_A_WORKER
+
+
 def algorithm_class(name):
     if ray.__version__.startswith("2."):
         from ray.tune.registry import get_trainable_cls
@@ -126,7 +133,7 @@ def unnamed_weights(policy, case):
     is_unnamed = case.is_eager or case.is_evolution or case.version < (0, 7, 7)
     if case.framework == "torch" or not is_unnamed:
         return []
-    holder = getattr(policy, "variables", None)
+    holder = getattr(policy, "variables", None) or (case.is_eager and policy.model.variables)
     if callable(holder) and case.is_eager:
         variables = holder()
     else:

@@ -8,6 +8,7 @@ from rayvive.graph.custom_model import ModelSource
 from rayvive.networks import custom, overcooked
 from rayvive.networks.context import not_reproduced, required_spaces, where
 from rayvive.networks.settings import Settings
+from rayvive.spaces import Dict, Space, Tuple, vector_size
 
 _USER_CODE = ("custom_preprocessor", "custom_action_dist")
 _KNOWN_FILTERS = ("NoFilter", "MeanStdFilter", "ConcurrentMeanStdFilter")
@@ -55,11 +56,34 @@ def check(saved: SavedPolicy, models: ModelSource | None) -> None:
 
 
 def caveats(saved: SavedPolicy) -> list[str]:
-    """User code that ran outside the policy, which a caller has to stand in for."""
-    multiagent = saved.config.get("multiagent")
+    """What happened outside the policy, which a caller has to stand in for."""
+    multiagent, notes = saved.config.get("multiagent"), []
     section = multiagent if isinstance(multiagent, dict) else {}
-    if section.get("observation_fn") is None and saved.config.get("observation_fn") is None:
-        return []
-    return [
-        f"{where(saved)} was trained behind an observation_fn. Give it observations as that returned them."
-    ]
+    if section.get("observation_fn") is not None or saved.config.get("observation_fn") is not None:
+        notes.append(
+            f"{where(saved)} was trained behind an observation_fn. Give it observations as that returned them."
+        )
+    if _fits_in_two_orders(required_spaces(saved)[0]):
+        notes.append(
+            f"{where(saved)}: its Dict observations are read in the order of the space's keys, as RLlib read an "
+            "OrderedDict. If the environment returned a plain dict, RLlib sorted the keys: then pass "
+            "observation_space= (--observation-space) with sorted keys."
+        )
+    return notes
+
+
+def _fits_in_two_orders(space: Space) -> bool:
+    """Whether sorting some Dict's keys moves its members, but only to places of the same size."""
+    if not isinstance(space, Dict):
+        return isinstance(space, Tuple) and any(map(_fits_in_two_orders, space.spaces))
+    pairs = list(
+        zip(
+            space.items,
+            sorted(space.items, key=lambda item: (isinstance(item[0], str), item[0])),
+            strict=True,
+        )
+    )
+    moved = [(first, second) for (key, first), (other, second) in pairs if key != other]
+    if moved and all(vector_size(first) == vector_size(second) for first, second in moved):
+        return True
+    return any(_fits_in_two_orders(member) for _, member in space.items)
