@@ -1,9 +1,10 @@
 # The rehearsal of the Ray rebuild, and the linters of everything that is not Python.
 BAZELISK ?= $(wildcard ../shared/bazelisk/bazelisk-linux-$(NATIVE_ARCH))
 REHEARSAL_TOOLCHAIN := rayvive-rehearsal:toolchain
+CACHE_FOLDER := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rayvive
 
 LINTERS := shellcheck buildifier actionlint
-LINTER_FOLDER ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rayvive/linters
+LINTER_FOLDER ?= $(CACHE_FOLDER)/linters
 # The recipe's steps share variables, so they are checked through build_ray.sh, which sources them.
 SHELL_SCRIPTS = $(shell git ls-files '*.sh' .ci/run ':!recipe/steps') recipe/steps/check-native.sh
 STARLARK_FILES = $(shell git ls-files '*.bzl' '*.bazel' '*BUILD' '*BUILD.boost' '*WORKSPACE')
@@ -16,9 +17,12 @@ rehearsal-toolchain: base-legacy
 
 rehearse: $(PYTHON) base-$(NATIVE_ARCH) base-arm64 rehearsal-toolchain
 	$(if $(filter amd64,$(NATIVE_ARCH)),docker/host/install-tools.sh qemu)
+	@mkdir -p $(CACHE_FOLDER)
 	BAZELISK=$(abspath $(BAZELISK)) TOOLCHAIN_BASE=$(REHEARSAL_TOOLCHAIN) LEGACY_BASE=$(LEGACY_BASE) \
 		BUILD_BASE=$(BUILD_BASE) ARM64_BASE=$(call base_for,arm64) \
-		$(PYTHON) -m pytest -v -m system tests/rebuild $(PYTEST_ARGS)
+		$(PYTHON) -m pytest -v -n 2 --dist loadfile --basetemp $(CACHE_FOLDER)/rehearsal \
+		-m system tests/rebuild $(PYTEST_ARGS)
+	@find $(CACHE_FOLDER)/rehearsal -name 'rayvive_standin-*.whl' -path '*/stage*' -exec sha256sum {} +
 
 lint-recipe: export PATH := $(LINTER_FOLDER)/bin:$(PATH)
 lint-recipe:

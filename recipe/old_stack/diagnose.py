@@ -45,7 +45,7 @@ KNOWN_FAILURES = (
         "Bazel's own heap is too small, which fewer jobs would not cure. Give a larger --heap, in MB.",
     ),
     (
-        r"(?i)downloaded file has (?:sha256=)?(\w+).* but (?:need|expected)",
+        r" has sha256=(\w+) but need sha256=",
         BAD_INPUT,
         "The downloaded Bazel has the hash {0}, not the pinned one. Check your proxy or mirror,"
         " or give a binary that you trust with --bazel FILE.",

@@ -126,12 +126,12 @@ package() {
     [ ${#built[@]} = 1 ] || fail 2 "setup.py made $(ls python/dist), not $expected. Check --source and --pins."
 
     external=$(readlink -f bazel-out)/../../../external
-    bazel_version=$("$work/bin/bazel" info release | cut -d ' ' -f 2)
+    bazel_version=$("$work/bin/bazel" info release)
     label=$(pin wheel label)
     fresh_folder "$work/notes"
     helper notes --pins "$pins" --tree "$work/tree" --external "$external" --downloads "$cache/repositories" \
         --user-rc <(user_rc) --output "$work/notes" --arch "$arch" --commit "$commit" --origin "$origin" \
-        --bazel "${bazel_version%-}" --compiler "$("$CC" --version | sed -n 1p)" --replaced "${!overrides[@]}"
+        --bazel "${bazel_version#release }" --compiler "$("$CC" --version | sed -n 1p)" --replaced "${!overrides[@]}"
     "$interpreter" -B "$root/recipe/old_stack/repack.py" "${built[0]}" "$label" "$work/wheels" "$work/notes"
     stop_bazel
 }

@@ -25,9 +25,6 @@ from rebuild.machines import SYSTEM_BUNDLE
 
 PARTS = Path(__file__).parent / "old_stack" / "standin"
 NAME = "rayvive_standin"
-# Fixed, because the address is in the source, the source's commit is in the wheel, and its hash must repeat.
-PORT = 18085
-SERVER = f"https://127.0.0.1:{PORT}"
 RULES = json.loads((ROOT / "src/rayvive/wheels/audit_rules.json").read_text())
 
 GIT_ENVIRONMENT = {
@@ -99,7 +96,7 @@ def make_source(source, placeholders):
     return commit
 
 
-def make_site(site, address=SERVER):
+def make_site(site, address):
     """Fill the folder that the server shows, and return the real pins with the stand-in's laid over them."""
     site.mkdir()
     hashes = {part: pack(part, site) for part in ("boost", "rules_boost", "rules_boost_aarch64")}
@@ -120,6 +117,7 @@ def make_site(site, address=SERVER):
     pins["source"].update(url=f"{address}/source.git", tag="standin-0.8.5", commit=commit)
     expect = pins["tree"]["expect"]
     expect[f"python/{NAME}/__init__.py"] = expect.pop("python/ray/__init__.py")
+    pins["bazelisk"]["url"] = address + "/bazelisk-linux-{arch}"
     pins["bazel"].update(version="4.2.3", base_url=f"{address}/bazel")
     pins["machine"].update(newest_gcc=12, least_disk_mb=500, least_memory_mb=512, heap_mb=[200, 200])
     pins["machine"].update(reserved_mb=256, per_job_mb=256)
@@ -144,7 +142,8 @@ def add_tools(site, pins, arch, bazel, bazelisk):
     pins["bazel"]["sha256"][arch] = sha256(release)
     if bazelisk:
         shutil.copyfile(bazelisk, site / f"bazelisk-linux-{arch}")
-        pins["bazelisk"]["url"] = SERVER + "/bazelisk-linux-{arch}"
+    else:
+        pins["bazelisk"]["url"] = REAL_PINS["bazelisk"]["url"]
 
 
 def write_pins(pins, path):
@@ -187,7 +186,7 @@ class _Site(http.server.SimpleHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def serving(site, folder):
+def serving(site, folder, port):
     """Serve `site` under our own certificate, as a company's proxy would. Yields a bundle that trusts it."""
     key, certificate, bundle = folder / "key.pem", folder / "certificate.pem", folder / "bundle.pem"
     request = "openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=rehearsal"
@@ -198,7 +197,7 @@ def serving(site, folder):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate, key)
     with http.server.ThreadingHTTPServer(
-        ("127.0.0.1", PORT), functools.partial(_Site, directory=site)
+        ("127.0.0.1", port), functools.partial(_Site, directory=site)
     ) as server:
         server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, daemon=True).start()

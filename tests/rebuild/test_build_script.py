@@ -19,7 +19,6 @@ def pins(tmp_path):
     pins = standin.make_site(tmp_path / "site", address=(tmp_path / "site").as_uri())
     pins["wheel"]["pythons"] = ["{}.{}".format(*sys.version_info)]
     pins["machine"].update(newest_gcc=99, programs=[])
-    pins["bazelisk"]["url"] = (tmp_path / "site/bazelisk").as_uri()
     return pins
 
 

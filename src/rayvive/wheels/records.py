@@ -104,9 +104,9 @@ def _provenance(release: Release) -> dict[str, Any]:
         kind, tools = "build_ray.sh", record["tools"]
         parameters = {key: record[key] for key in ("architecture", "flags", "user_flags", "user_overrides")}
         # A local tree may hold changes that its commit does not show.
-        tree = (
-            {"uri": f"git+{source['url']}@refs/tags/{source['tag']}"} if source["origin"] == "fetched" else {}
-        )
+        tree: dict[str, Any] = {}
+        if source["origin"] == "fetched":
+            tree["uri"] = f"git+{source['url']}@refs/tags/{source['tag']}"
         if source["commit"] != "unknown":
             tree["digest"] = {"gitCommit": source["commit"]}
         parameters["source"] = source["origin"]

@@ -45,3 +45,10 @@ cc_toolchain_suite(
     name = "suite",
     toolchains = {"aarch64": ":gcc"},
 )
+
+toolchain(
+    name = "toolchain",
+    target_compatible_with = ["@platforms//cpu:aarch64"],
+    toolchain = ":gcc",
+    toolchain_type = "@bazel_tools//tools/cpp:toolchain_type",
+)
