@@ -9,9 +9,9 @@ import onnxruntime
 import pytest
 
 from rayvive.graph.builder import GraphBuilder
+from rayvive.graph.onnx_io import to_onnx
 from rayvive.graph.pixels import add_pixel_preprocessing
 from rayvive.graph.policy_spec import PixelPreprocessing
-from rayvive.graph.onnx_io import to_onnx
 
 CHECKSUMS = json.loads(Path(__file__).with_name("resizing.json").read_text())
 SCREEN = np.random.RandomState(0).randint(256, size=(1, 210 * 160 * 3)).astype(np.float32)

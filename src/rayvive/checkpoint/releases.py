@@ -300,7 +300,7 @@ def facts() -> Iterator[Fact[Any]]:
 
 
 def narrowed(release: Release, config: Mapping[str, Any]) -> Release:
-    """`release` without those that would have rejected a key of the `model` section, unless all would have."""
+    """`release` without those that would have rejected a key of the `model` section, unless all would."""
     model = config.get("model")
     keys = [key for name, key in MODEL_KEYS.items() if isinstance(model, Mapping) and name in model]
     earliest = max([release.earliest, *(_version(key.first) for key in keys)])

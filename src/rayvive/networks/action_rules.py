@@ -76,8 +76,8 @@ def require_bounds(context: Context) -> None:
         if isinstance(leaf, Box) and not leaf.has_bounds:
             raise MissingInformation(
                 f"{context.where}: its actions depend on the bounds of {leaf}, which no file gives. Pass the "
-                f"action space with its real bounds, in the form action_space=gymnasium.spaces.Box(-1.0, 1.0, "
-                f"{leaf.shape}) (on the command line, --action-space 'Box(-1, 1, {leaf.shape})')."
+                "action space with its real bounds, in the form action_space=gymnasium.spaces.Box(-1.0, "
+                f"1.0, {leaf.shape}) (on the command line, --action-space 'Box(-1, 1, {leaf.shape})')."
             )
 
 

@@ -94,9 +94,10 @@ def _attempts(saved: SavedPolicy, models: ModelSource | None) -> Iterator[_Built
     algorithms = [name for name in candidate_algorithms(saved) if name in _FAMILIES]
     if not algorithms:
         raise RayviveError(
-            f"{where(saved)} was trained with {saved.algorithm or saved.policy_class or 'an unknown algorithm'}, "
-            f"which rayvive does not reproduce. It knows {', '.join(_FAMILIES)}; if the network is that of "
-            "one of these, pass algorithm= (--algorithm NAME)."
+            f"{where(saved)} was trained with "
+            f"{saved.algorithm or saved.policy_class or 'an unknown algorithm'}, which rayvive does not "
+            f"reproduce. It knows {', '.join(_FAMILIES)}; if the network is that of one of these, pass "
+            "algorithm= (--algorithm NAME)."
         )
     for algorithm in algorithms:
         tried: list[Behaviour] = []
@@ -176,8 +177,9 @@ def _nearest_failure(saved: SavedPolicy, errors: list[RayviveError]) -> RayviveE
     nearest = max(mismatches, key=lambda error: error.fit)
     if _fits_no_built_in(saved, errors):
         return ModelNotFound(
-            f"{nearest} None of its weights fit a built-in network. If it had a custom model, pass the file that "
-            "defines it as model_file= (--model-file FILE), with a config that names it under model.custom_model."
+            f"{nearest} None of its weights fit a built-in network. If it had a custom model, pass the file "
+            "that defines it as model_file= (--model-file FILE), with a config that names it under "
+            "model.custom_model."
         )
     return nearest
 
@@ -185,15 +187,16 @@ def _nearest_failure(saved: SavedPolicy, errors: list[RayviveError]) -> RayviveE
 def _ask_which(first: Context, second: Context) -> MissingInformation:
     if first.algorithm != second.algorithm and first.release.version == second.release.version:
         return MissingInformation(
-            f"{first.where} fits both {first.algorithm} and {second.algorithm}, which would act differently. Pass "
-            f"the one that trained it, such as algorithm={first.algorithm!r} (--algorithm {first.algorithm})."
+            f"{first.where} fits both {first.algorithm} and {second.algorithm}, which would act differently. "
+            f"Pass the one that trained it, such as algorithm={first.algorithm!r} (--algorithm "
+            f"{first.algorithm})."
         )
     reasons = "; ".join(fact.meaning for fact in first.release.differences(second.release))
     also = " Name its algorithm too, with algorithm= (--algorithm NAME)." * (
         first.algorithm != second.algorithm
     )
     return MissingInformation(
-        f"{first.where} was saved by Ray {first.saved.release}, and it would act differently on {first.release} and "
-        f"{second.release} (they differ in: {reasons}). Pass the release that saved it, such as "
-        f"release='{second.release}' (--release {second.release}).{also}"
+        f"{first.where} was saved by Ray {first.saved.release}, and it would act differently on "
+        f"{first.release} and {second.release} (they differ in: {reasons}). Pass the release that saved it, "
+        f"such as release='{second.release}' (--release {second.release}).{also}"
     )

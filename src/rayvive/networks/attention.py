@@ -126,7 +126,7 @@ def _gate(context: Context, weights: _Weights, h: Tensor, x: Tensor) -> Tensor:
 
 
 class _Weights:
-    """Finds a block's weights: by name in torch; in TensorFlow, which only numbered them, by kind and order."""
+    """Finds a block's weights: by name in torch; by kind and order in TensorFlow, which numbered them."""
 
     def __init__(self, context: Context, prefix: str) -> None:
         self._store, self._layers = context.weights, context.layers

@@ -44,8 +44,8 @@ def options(settings: Settings) -> Settings:
 def ask_for_model_file(where: str, name: str) -> ModelNotFound:
     return ModelNotFound(
         f"{where} has the custom model {name!r}, whose code is not in the checkpoint. Pass the Python file "
-        "that defines it as model_file= (--model-file FILE), and the class as model_class= (--model-class NAME) "
-        "if the file does not register it."
+        "that defines it as model_file= (--model-file FILE), and the class as model_class= (--model-class "
+        "NAME) if the file does not register it."
     )
 
 

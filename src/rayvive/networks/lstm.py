@@ -61,6 +61,7 @@ def _keras_gate(context: Context) -> Activation:
     if not (is_version_2 or TENSORFLOW_VERSION in config or str(config.get("framework")) == "tf2"):
         context.notes.append(
             f"{context.where}: its LSTM is read as TensorFlow 2 computed it. The files cannot tell that from "
-            f"TensorFlow 1, whose gates differ: if it was trained there, pass config={{'{TENSORFLOW_VERSION}': 1}}."
+            "TensorFlow 1, whose gates differ: if it was trained there, pass "
+            f"config={{'{TENSORFLOW_VERSION}': 1}}."
         )
     return activations.TENSORFLOW["sigmoid"]

@@ -68,7 +68,8 @@ def _with_sizes_of_weights(context: Context, settings: Settings) -> Settings:
         return settings
     context.notes.append(
         f"{context.where} has hidden layers of {sizes}, so it was not trained with the defaults alone. Its "
-        f"activation is taken to be the default, {settings.get('fcnet_activation')}: pass config= if it was not."
+        f"activation is taken to be the default, {settings.get('fcnet_activation')}: pass config= if it was "
+        "not."
     )
     return settings.replaced(fcnet_hiddens=sizes)
 

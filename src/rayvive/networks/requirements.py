@@ -39,9 +39,9 @@ def check(saved: SavedPolicy, models: ModelSource | None) -> None:
         missing.append(
             MissingInformation(
                 f"{where(saved)} has no config beside it, and weights do not tell their activation. Put its "
-                "params.json or params.pkl in the folder above the checkpoint, or pass config= (--config FILE); "
-                "config={} (--config '{}') accepts the release's defaults. If it had a custom model, pass that "
-                "as model_file= (--model-file FILE) too."
+                "params.json or params.pkl in the folder above the checkpoint, or pass config= (--config "
+                "FILE); config={} (--config '{}') accepts the release's defaults. If it had a custom "
+                "model, pass that as model_file= (--model-file FILE) too."
             )
         )
     name = custom.model_name(model)
@@ -61,12 +61,13 @@ def caveats(saved: SavedPolicy) -> list[str]:
     section = multiagent if isinstance(multiagent, dict) else {}
     if section.get("observation_fn") is not None or saved.config.get("observation_fn") is not None:
         notes.append(
-            f"{where(saved)} was trained behind an observation_fn. Give it observations as that returned them."
+            f"{where(saved)} was trained behind an observation_fn. Give it observations as that returned "
+            "them."
         )
     if _fits_in_two_orders(required_spaces(saved)[0]):
         notes.append(
-            f"{where(saved)}: its Dict observations are read in the order of the space's keys, as RLlib read an "
-            "OrderedDict. If the environment returned a plain dict, RLlib sorted the keys: then pass "
+            f"{where(saved)}: its Dict observations are read in the order of the space's keys, as RLlib read "
+            "an OrderedDict. If the environment returned a plain dict, RLlib sorted the keys: then pass "
             "observation_space= (--observation-space) with sorted keys."
         )
     return notes

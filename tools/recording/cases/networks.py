@@ -52,6 +52,7 @@ TF_ACTIVATIONS = [
 TORCH_ACTIVATIONS = [
     "elu",
     "swish",
+    "silu",
     "Identity",
     "Sigmoid",
     "SELU",
