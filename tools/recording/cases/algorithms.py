@@ -32,6 +32,7 @@ NO_HEADS = {"dueling": False, "hiddens": []}
 OLD_PARAMETER_NOISE = {"parameter_noise": True, "batch_mode": "complete_episodes"}
 PARAMETER_NOISE = {"exploration_config": {"type": "ParameterNoise"}, "batch_mode": "complete_episodes"}
 PREPROCESSOR = {"use_state_preprocessor": True, "model": {"fcnet_hiddens": [3]}}
+SOFT_Q = {"exploration_config": {"type": "SoftQ", "temperature": 0.5}}
 BETA = {"_use_beta_distribution": True}
 UNSCALED = {"normalize_actions": False}
 
@@ -106,6 +107,7 @@ Q_LEARNING = [
     dqn("1.1.0", "torch", "vision", {"model": VISION}, observation_space=IMAGE),
     dqn("1.4.0", "tf"),
     dqn("1.4.0", "torch", "distributional", DISTRIBUTIONAL),
+    dqn("1.4.0", "torch", "soft_q", SOFT_Q),
     dqn("1.4.0", "torch", "no_heads", NO_HEADS),
     dqn("1.8.0", "tf", "rainbow", RAINBOW),
     dqn("1.8.0", "torch", "rainbow", RAINBOW),
@@ -120,6 +122,7 @@ Q_LEARNING = [
     dqn("2.0.0", "tf2", "distributional", DISTRIBUTIONAL),
     dqn("2.5.1", "tf", "vision", {"model": VISION}, observation_space=IMAGE),
     dqn("2.5.1", "torch", "temperature", {"categorical_distribution_temperature": 2.0}),
+    dqn("2.5.1", "torch", "soft_q", {**SOFT_Q, "categorical_distribution_temperature": 3.0}),
     r2d2("1.4.0", "tf"),
     r2d2("1.4.0", "torch", "plain", PLAIN),
     r2d2("1.13.0", "torch", "previous_action", {"model": {**LSTM, "lstm_use_prev_action": True}}),

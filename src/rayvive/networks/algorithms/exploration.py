@@ -41,6 +41,17 @@ def has_parameter_noise(context: Context) -> bool:
     return _kind(context, "") == "ParameterNoise"
 
 
+def temperature(context: Context) -> float:
+    """What Q-values were divided by before sampling. torch did so in place, and so returned them divided."""
+    factors = [] if context.algorithm == "R2D2" else [(context.config, "categorical_distribution_temperature")]
+    if _kind(context, "") == "SoftQ":
+        factors.append((_settings(context), "temperature"))
+    for settings, key in factors:
+        if not 1e-15 < settings.number(key, 1.0) < 1e15:
+            raise settings.invalid(key, "a positive number")
+    return math.prod(settings.number(key, 1.0) for settings, key in factors)
+
+
 def q_value_rule(context: Context) -> ActionRule:
     is_per_worker = likeliest(context.saved, DQN_KIN) == "APEX"
     kind, settings = _kind(context, "PerWorker" if is_per_worker else "EpsilonGreedy"), _settings(context)
@@ -48,10 +59,7 @@ def q_value_rule(context: Context) -> ActionRule:
         epsilon = settings.number("final_epsilon", defaults.FINAL_EPSILON)
         return ActionRule("q_values", epsilon=min(max(epsilon, 0.0), 1.0))
     if kind in ("StochasticSampling", "SoftQ"):
-        temperatures = [context.config.number("categorical_distribution_temperature", 1.0)]
-        if kind == "SoftQ":
-            temperatures.append(settings.number("temperature", 1.0))
-        if set(temperatures) == {1.0}:
+        if context.framework == "torch" or temperature(context) == 1:
             return ActionRule("default")
         kind += " at a temperature other than 1"
     _note_unless_per_worker(context, kind)
