@@ -1,7 +1,8 @@
 """The published Ray 0.8.5. Arguments: `start` or `serve`, and the job."""
 
+import importlib
 import json
-import runpy
+import os
 import sys
 import tempfile
 from functools import partial
@@ -27,7 +28,9 @@ def restore(job, scratch):
 
     ray.init(num_cpus=1, include_webui=False, temp_dir=scratch, object_store_memory=100 * 2**20)
     if job["old_model_file"]:
-        model_class = runpy.run_path(job["old_model_file"], run_name="models")[job["old_class"]]
+        folder, name = os.path.split(job["old_model_file"])
+        sys.path.insert(0, folder)
+        model_class = getattr(importlib.import_module(name[: -len(".py")]), job["old_class"])
         ModelCatalog.register_custom_model(job["model"]["custom_model"], model_class)
     one_thread = {"intra_op_parallelism_threads": 1, "inter_op_parallelism_threads": 1}
     config = {
