@@ -25,7 +25,8 @@ def members(value: Any, space: Space) -> list[Any]:
 
 def map_leaves(function: Callable[[Any, Leaf], Any], value: Any, space: Space) -> Any:
     pairs = zip(members(value, space), leaves(space), strict=True)
-    return nest(space, (function(part, leaf) for part, (_, leaf) in pairs))
+    mapped = nest(space, (function(part, leaf) for part, (_, leaf) in pairs))
+    return list(mapped) if isinstance(value, list) and isinstance(space, Tuple) else mapped
 
 
 def row_of(batch: Any, index: int) -> Any:

@@ -43,6 +43,17 @@ class AlgorithmConfig(dict[str, Any]):
         vars(self).update(_stated={}, algo_class=algo_class or type(self).algo_class)
         super().__init__(self._defaults())
 
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        if "_stated" in fields:
+            vars(self).update(fields)
+        else:  # RLlib's own, from a pickle, kept its settings as attributes
+            AlgorithmConfig.__init__(self)
+            self.update_from_dict(fields)
+
+    @staticmethod
+    def DEFAULT_POLICY_MAPPING_FN(agent_id: Any, *args: Any, **kwargs: Any) -> str:
+        return "default_policy"
+
     def _defaults(self) -> Config:
         algorithm = self.algorithm or getattr(self.algo_class, "algorithm", None)
         return default_config(algorithm, max(script_release(), _FIRST_RELEASE))

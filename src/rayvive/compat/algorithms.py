@@ -26,6 +26,12 @@ class EvolutionTrainer(Trainer):
     def policy(self) -> Any:
         return self.get_policy()
 
+    def compute_single_action(self, *args: Any, **kwargs: Any) -> Any:
+        """They never scaled an action, whatever the config said."""
+        return super().compute_single_action(
+            *args, **{**kwargs, "unsquash_action": False, "clip_action": False}
+        )
+
 
 @functools.cache
 def _trainer_class(name: str) -> type[Trainer]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from rayvive.compat.actions import clip_action, row_of
 from rayvive.compat.training import refuse_training
+from rayvive.oldapi.preprocessors import get_base_struct_from_space
 
 Outputs = tuple[Any, list[Any], dict[str, Any]]
 
@@ -34,6 +35,14 @@ class Policy:
     def __init__(self, observation_space: Any, action_space: Any, config: dict[str, Any]) -> None:
         self.observation_space, self.action_space, self.config = observation_space, action_space, config
         self.view_requirements: dict[str, Any] = {}
+
+    @property
+    def action_space_struct(self) -> Any:
+        return get_base_struct_from_space(self.action_space)
+
+    @action_space_struct.setter
+    def action_space_struct(self, struct: Any) -> None:
+        """Subclasses set it to just what it is."""
 
     @staticmethod
     def from_checkpoint(checkpoint: Any, policy_ids: Iterable[str] | None = None) -> Any:

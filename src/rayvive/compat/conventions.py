@@ -25,7 +25,7 @@ class Conventions(Behaviour):
     policy_scales = during("1.5", "1.8", "`Policy.compute_single_action` scales as the config says")
     batch_is_scaled = since("1.11", "The trainer's `compute_actions` unsquashes")
 
-    tuple_actions_are_batches = before("0.8.5", "A Tuple action is a list of arrays with a batch axis")
+    tuple_actions_are_batches = before("0.8.6", "A Tuple action is a list of arrays with a batch axis")
     skips_filter_with_connectors = since("2.2", "`compute_single_action` leaves out the filter")
     connectors_by_default = since("2.3", "`enable_connectors` is on")
 

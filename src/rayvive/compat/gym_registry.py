@@ -19,6 +19,21 @@ from rayvive.errors import MissingDependency, RayviveError, RayviveWarning
 _registered: dict[str, SimpleNamespace] = {}
 
 
+class _Registry:
+    """Scripts look here before they register an id again."""
+
+    env_specs = _registered
+
+    def all(self) -> list[Any]:
+        return [*gymnasium.registry.values(), *_registered.values()]
+
+    def __contains__(self, env_id: str) -> bool:
+        return env_id in _registered or env_id in gymnasium.registry
+
+
+registry = _Registry()
+
+
 def register(
     id: str,
     entry_point: Any = None,
@@ -77,8 +92,8 @@ def _make_current(name: str, kwargs: Mapping[str, Any]) -> Any:
         raise MissingDependency(f"The environment {current} cannot be made here: {error}") from error
     except gymnasium.error.Error as error:
         raise RayviveError(
-            f"The environment {name!r} is unknown ({error}). Register it first, or name the module that does, "
-            "as in my_package:MyEnv-v0."
+            f"The environment {name!r} is unknown ({error}). Register it first, or name the module that "
+            "does, as in my_package:MyEnv-v0."
         ) from error
 
 

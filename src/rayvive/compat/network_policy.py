@@ -17,13 +17,13 @@ from rayvive.compat.base_policy import Outputs, Policy
 from rayvive.compat.defaults import Config, default_config, merge_dicts, without_copied_defaults
 from rayvive.compat.fetches import fetches
 from rayvive.compat.model_view import ModelView
+from rayvive.compat.preprocessing import preprocessor_of
 from rayvive.compat.restoring import Restored, note, restore_policy
 from rayvive.compat.setups import DEFAULT_POLICY_ID
 from rayvive.compat.training import refuse_acting_changes
 from rayvive.compat.weights import in_old_form, with_weights
 from rayvive.errors import RayviveError
 from rayvive.graph.model import PREV_ACTION, PREV_REWARD
-from rayvive.oldapi.preprocessors import Preprocessor
 from rayvive.runtime import policy as runtime
 from rayvive.runtime.step import Step
 from rayvive.spaces import Dict, Tuple, from_gym
@@ -85,7 +85,10 @@ class NetworkPolicy(Policy):
 
     def _describe(self) -> None:
         if self.raw_observation_space is not None:
-            self.observation_space = Preprocessor(self.raw_observation_space).observation_space
+            is_restored = isinstance(self._restored, Restored)
+            release = self.restored.conventions.version if is_restored else conventions.script_release()
+            self.preprocessor = preprocessor_of(self.raw_observation_space, release)
+            self.observation_space = self.preprocessor.observation_space
         self.model = ModelView(self)
 
     def get_weights(self) -> Any:
@@ -240,7 +243,7 @@ class NetworkPolicy(Policy):
         return step.raw_action, states, fetches(spec, step, explored, self.restored.conventions)
 
     def _rng(self) -> np.random.Generator:
-        """With no seed in the config, a script that seeds NumPy is repeatable. Nothing is drawn from NumPy."""
+        """With no seed in the config, a script that seeds NumPy is repeatable. NumPy's state stays."""
         if self._generator is None:
             seed = self.config.get("seed")
             words = np.random.get_state()[1][:8].tolist()  # type: ignore[index]

@@ -37,6 +37,10 @@ def np_random(seed: int | None = None) -> tuple[np.random.RandomState, int]:
     return _RandomState(words), seed
 
 
+def ignore(*args: Any) -> None:
+    """For the parts of `gym.logger` that gymnasium has dropped."""
+
+
 class Env(_Base):  # type: ignore[misc]
     reward_range = (-float("inf"), float("inf"))
     action_space: Any = None

@@ -1,7 +1,7 @@
 """What `ray.cloudpickle` must hold for a script to unpickle its own `params.pkl`.
 
 Such a file keeps lambdas and local classes as bytecode, which would crash another Python. They come back
-as `OldFunction`, and everything around them as it was.
+as `OldFunction`, which can be called if it is simple, and everything around them as it was.
 """
 
 from __future__ import annotations
@@ -10,45 +10,63 @@ import functools
 import importlib
 import importlib.util
 import types
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
+from rayvive.compat.old_bytecode import OldCode
 from rayvive.errors import RayviveError
 
 _PARTS_OF_CURRENT_CODE = 18  # up to Python 3.10, a code object had at most 17
 
 
 class OldFunction:
-    def __init__(self, *parts: Any) -> None:
+    def __init__(
+        self,
+        code: Any = None,
+        namespace: Any = None,
+        name: Any = None,
+        defaults: Any = None,
+        closure: Any = None,
+    ) -> None:
+        self._code = code
+        self._fields: dict[str, Any] = {"closure": closure}
         self.__name__ = self.__qualname__ = "<function>"
 
-    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise RayviveError(
-            f"{self.__qualname__} was pickled as the bytecode of an old Python, which this one cannot run. "
-            "Import it from its source and put it in the config, or use the legacy image."
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        code, fields = self._code, self._fields
+        if not (isinstance(code, OldCode) and code.is_simple and "globals" in fields):
+            raise RayviveError(
+                f"{self.__qualname__} was pickled as the bytecode of an old Python, which this one cannot "
+                "run. Import it from its source and put it in the config, or use the legacy image."
+            )
+        bound = code.signature(fields.get("defaults") or (), fields.get("kwdefaults") or {}).bind(
+            *args, **kwargs
         )
+        bound.apply_defaults()
+        closure = fields.get("closure_values") or [cell.value for cell in fields.get("closure") or ()]
+        return code.evaluate(bound.arguments, fields["globals"], closure)
 
     def __repr__(self) -> str:
         return f"<{self.__qualname__}, pickled by an old Python>"
 
 
-def discard(*parts: Any) -> None:
-    """Stands for code objects and cells, which only an `OldFunction` refers to."""
+class Cell:
+    def __init__(self, value: Any = None) -> None:
+        self.value = value
 
 
 def builtin_type(name: str) -> Any:
-    if name in ("FunctionType", "LambdaType"):
-        return OldFunction
-    if name in ("CodeType", "CellType"):
-        return discard
-    return type if name == "ClassType" else getattr(types, name)
+    ours = {"FunctionType": OldFunction, "LambdaType": OldFunction, "CodeType": OldCode, "CellType": Cell}
+    return {**ours, "ClassType": type}.get(name) or getattr(types, name)
 
 
 def fill_function(function: OldFunction, state: Any = None, *older_parts: Any) -> OldFunction:
+    """Each cloudpickle spelled the fields in its own way."""
     fields = state[-1] if isinstance(state, tuple) else state
     if isinstance(fields, dict) and not older_parts:
-        function.__qualname__ = fields.get("__qualname__") or fields.get("qualname") or function.__qualname__
+        function._fields |= {name.strip("_"): value for name, value in fields.items()}
+        function.__qualname__ = function._fields.get("qualname") or function.__qualname__
     return function
 
 
@@ -63,7 +81,7 @@ def fill_class(cls: type, state: Any) -> type:
     return cls
 
 
-def subimport(name: str) -> types.ModuleType | None:
+def subimport(name: str, *contents: Any) -> types.ModuleType | None:
     """A module that old bytecode referred to need not exist."""
     try:
         return importlib.import_module(name)

@@ -25,12 +25,14 @@ from rayvive.loading import build_agent
 from rayvive.runtime.policy import Policy
 
 # Settings that change what a policy does, and may leave the shapes of its weights alone.
-_ACTING_KEYS = frozenset(
-    ["model", "policy_model", "policy_model_config", "observation_filter", "clip_actions", "normalize_actions", "actor_hidden_activation", "v_min", "v_max"]
-)
-_ACTING_MODEL_KEYS = frozenset(
-    ["fcnet_activation", "conv_activation", "post_fcnet_activation", "hidden_activation", "conv_filters", "no_final_linear", "zero_mean", "attention_memory_inference", "custom_options", "custom_model_config"]
-)
+_ACTING_KEYS = {
+    *("model", "policy_model", "policy_model_config", "actor_hidden_activation", "v_min", "v_max"),
+    *("observation_filter", "clip_actions", "normalize_actions"),
+}
+_ACTING_MODEL_KEYS = {
+    *("fcnet_activation", "conv_activation", "post_fcnet_activation", "hidden_activation", "conv_filters"),
+    *("no_final_linear", "zero_mean", "attention_memory_inference", "custom_options", "custom_model_config"),
+}
 
 
 @dataclass(frozen=True)

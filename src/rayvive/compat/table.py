@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rayvive.oldapi.table import Table, merged, served
 
-# An algorithm: the start of its class names, and the modules that have held it, under `agents` or `algorithms`.
+# An algorithm: the start of its class names, and its modules under `agents` or `algorithms`.
 ALGORITHMS = {
     "PPO": ("PPO", "ppo ppo.ppo"),
     "APPO": ("APPO", "appo appo.appo ppo.appo"),
@@ -36,6 +36,13 @@ _POLICIES = {
     "SimpleQ": "dqn.simple_q",
     "DDPG": "ddpg.ddpg",
     "SAC": "sac.sac",
+}
+CLASSIC_ENVIRONMENTS = {
+    "AcrobotEnv": "acrobot",
+    "CartPoleEnv": "cartpole",
+    "Continuous_MountainCarEnv": "continuous_mountain_car",
+    "MountainCarEnv": "mountain_car",
+    "PendulumEnv": "pendulum",
 }
 
 
@@ -78,6 +85,15 @@ GYM_TABLE = merged(
     _ours("old_gym", "Env Wrapper ObservationWrapper RewardWrapper ActionWrapper", "gym gym.core"),
     _ours("old_gym", "TimeLimit", "gym.wrappers gym.wrappers.time_limit"),
     _ours("old_gym", "np_random RandomNumberGenerator", "gym.utils.seeding"),
+    _ours("old_spaces", "Box", "gym.spaces gym.spaces.box"),
+    _ours("old_spaces", "Dict", "gym.spaces gym.spaces.dict gym.spaces.dict_space"),
+    _ours("old_gym", "set_level=ignore info=ignore debug=ignore", "gym.logger"),
+    served("logging", "DEBUG INFO WARN ERROR DISABLED=CRITICAL", "gym.logger"),
+    *(
+        _ours("classic_control", name, f"gym.envs.classic_control gym.envs.classic_control.{module}")
+        for name, module in CLASSIC_ENVIRONMENTS.items()
+    ),
+    _ours("gym_registry", "registry", "gym.envs gym.envs.registration"),
     _ours("gym_registry", "make register", "gym gym.envs gym.envs.registration"),
 )
 
@@ -103,6 +119,7 @@ SCRIPT_TABLE = merged(
         "AlgorithmConfig TrainerConfig=AlgorithmConfig",
         "ray.rllib.algorithms " + _under_both("algorithm_config trainer_config"),
     ),
+    served("builtins", "TorchCompileWhatToCompile=str", "ray.rllib.algorithms.algorithm_config"),
     _ours("worker", "WorkerSet", "ray.rllib.evaluation.worker_set"),
     _ours("worker", "RolloutWorker", "ray.rllib ray.rllib.evaluation ray.rllib.evaluation.rollout_worker"),
     # Policies
@@ -148,11 +165,12 @@ SCRIPT_TABLE = merged(
     served("pickle", "load loads dump dumps", *_PICKLERS.split()),
     _ours(
         "old_pickles",
-        "_builtin_type=builtin_type subimport dynamic_subimport=discard _numpy_frombuffer=numpy_frombuffer "
+        "_builtin_type=builtin_type subimport dynamic_subimport=subimport _numpy_frombuffer=numpy_frombuffer "
         + _aliases("OldFunction", "_make_skel_func _make_function")
         + f" {_aliases('fill_function', '_fill_function _function_setstate')}"
-        + f" {_aliases('discard', '_make_cell _make_empty_cell _empty_cell_value cell_set')}"
-        + f" _make_skeleton_class=make_class {_aliases('fill_class', '_rehydrate_skeleton_class _class_setstate')}",
+        + f" {_aliases('Cell', '_make_cell _make_empty_cell _empty_cell_value')}"
+        + " _make_skeleton_class=make_class"
+        + f" {_aliases('fill_class', '_rehydrate_skeleton_class _class_setstate')}",
         _PICKLERS,
     ),
     # Callbacks and logging

@@ -158,7 +158,8 @@ class Trainer:
         has_state = state is not None and len(state) > 0
         return (action, next_state, fetched) if has_state or full_fetch else action
 
-    compute_action = compute_single_action
+    def compute_action(self, *args: Any, **kwargs: Any) -> Any:
+        return self.compute_single_action(*args, **kwargs)
 
     def compute_actions(
         self,

@@ -9,6 +9,7 @@ from typing import Any
 
 from rayvive.checkpoint import algorithm_names
 from rayvive.checkpoint.saved import Named, SavedPolicy
+from rayvive.compat.algorithm_config import AlgorithmConfig
 from rayvive.compat.base_policy import Policy
 from rayvive.compat.checkpoints import Checkpoint, Found, open_checkpoint
 from rayvive.compat.conventions import script_conventions
@@ -66,11 +67,13 @@ class RolloutWorker:
         self._policies: dict[str, Any] = {}
         self._saved_of_own: dict[str, Found] = {}
         self.policy_map = _ByPolicy(self._setups, self._policy)
-        self.preprocessors = _ByPolicy(self._setups, lambda name: Preprocessor(self._spaces(name)[0]))
+        self.preprocessors = _ByPolicy(self._setups, self._preprocessor)
         self.filters = _ByPolicy(self._setups, self._filter)
         multiagent = config.get("multiagent") or {}
         self.policy_mapping_fn = (
-            multiagent.get("policy_mapping_fn") or config.get("policy_mapping_fn") or _to_default_policy
+            multiagent.get("policy_mapping_fn")
+            or config.get("policy_mapping_fn")
+            or AlgorithmConfig.DEFAULT_POLICY_MAPPING_FN
         )
         self.policies_to_train = multiagent.get("policies_to_train") or list(self._setups)
         self._create = creator_of(config.get("env"))
@@ -96,7 +99,8 @@ class RolloutWorker:
 
     def env_for_spaces(self) -> Any:
         """None where the config has every space, or where only the checkpoint can say."""
-        if all(s.observation_space is not None and s.action_space is not None for s in self._setups.values()):
+        declared = (setup for setup in self._setups.values() if setup.is_declared)
+        if all(s.observation_space is not None and s.action_space is not None for s in declared):
             return None
         try:
             return self.env
@@ -106,10 +110,8 @@ class RolloutWorker:
             raise
 
     def _spaces(self, policy_id: str) -> tuple[Any, Any]:
-        policy, setup = self._policies.get(policy_id), self._setups[policy_id]
-        if isinstance(policy, NetworkPolicy):
-            return policy.raw_observation_space, policy.action_space
-        env = self.env_for_spaces()
+        setup = self._setups[policy_id]
+        env = self.env_for_spaces() if setup.is_declared else None
         declared = {"observation_space": setup.observation_space, "action_space": setup.action_space}
         observation_space, action_space = (
             _space_of(env, role, policy_id) if space is None else space for role, space in declared.items()
@@ -151,6 +153,11 @@ class RolloutWorker:
             self._policies[policy_id] = policy
         return self._policies[policy_id]
 
+    def _preprocessor(self, policy_id: str) -> Any:
+        if issubclass(self._class_of(policy_id), NetworkPolicy):
+            return self._policy(policy_id).preprocessor
+        return Preprocessor(self._spaces(policy_id)[0])
+
     def _filter(self, policy_id: str) -> Any:
         if not issubclass(self._class_of(policy_id), NetworkPolicy):
             return NoFilter()
@@ -189,8 +196,8 @@ class RolloutWorker:
     ) -> Restored | RayviveError:
         if found is None:
             return RayviveError(
-                f"{checkpoint.path} holds no policy {policy_id!r}, only {', '.join(map(repr, checkpoint.policies))}. "
-                "Pass one of those as policy_id."
+                f"{checkpoint.path} holds no policy {policy_id!r}. "
+                f"Pass one of {list(checkpoint.policies)} as policy_id."
             )
         if not isinstance(found, SavedPolicy):
             return found if isinstance(found, RayviveError) else restore_converted(found)
@@ -253,10 +260,6 @@ class WorkerSet:
 
     def sync_weights(self, *args: Any, **kwargs: Any) -> None:
         pass
-
-
-def _to_default_policy(agent_id: Any, *args: Any, **kwargs: Any) -> str:
-    return DEFAULT_POLICY_ID
 
 
 def _algorithm_by_name(cls: type, trainer_algorithm: str | None) -> str | None:

@@ -70,15 +70,21 @@ def described(value):
 
 
 def restored_trainer(folder, case, spaces):
-    (config_file,) = glob.glob(os.path.join(folder, "agent", "*.pkl"))
+    checkpoint = os.path.join(folder, case["checkpoint"])
+    if RELEASE >= (2, 1, 0):
+        config_file = os.path.join(checkpoint, "algorithm_state.pkl")
+    else:
+        (config_file,) = glob.glob(os.path.join(folder, "agent", "*.pkl"))
     with open(config_file, "rb") as file:
         config = pickle.load(file)
+    if RELEASE >= (2, 1, 0):
+        config = {key: config["config"][key] for key in ("model", "framework", "observation_filter")}
     config.update(num_workers=0, num_gpus=0, env="spaces-only")
     if RELEASE >= (1, 11, 0):
         config["disable_env_checking"] = True
     register_env("spaces-only", lambda _: SpacesOnly(spaces))
     trainer = get_trainable_cls(case["algorithm"])(config=config, env="spaces-only")
-    trainer.restore(os.path.join(folder, case["checkpoint"]))
+    trainer.restore(checkpoint)
     return trainer
 
 
@@ -126,7 +132,7 @@ def survey(folder):
 
 
 if __name__ == "__main__":
-    ray.init(num_cpus=1, object_store_memory=10**8)
+    ray.init(num_cpus=1, object_store_memory=10**8, **({"include_dashboard": False} if RELEASE[0] else {}))
     surveys = {os.path.basename(os.path.normpath(folder)): survey(folder) for folder in sys.argv[1:]}
     ray.shutdown()
     cases = (

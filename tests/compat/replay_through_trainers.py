@@ -1,0 +1,76 @@
+"""Replays cases through `Trainer.compute_action`, and prints the largest error or the refusal of each.
+
+Usage: rayvive run replay_through_trainers.py CASE_FOLDER...
+"""
+
+import json
+import pickle
+import runpy
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from ray.rllib.agents.registry import get_agent_class
+
+from rayvive import RayviveError
+from rayvive.runtime.recording import read_case
+from rayvive.runtime.replay import relative_error
+from rayvive.spaces import to_gymnasium
+
+
+def config_of(case):
+    """What a script would have at hand. Many pickles need their authors' packages."""
+    for path in sorted(case.agent_path.glob("**/params.pkl")):
+        with suppress(ImportError):
+            return pickle.loads(path.read_bytes())
+    from rayvive.checkpoint.reader import read_checkpoint
+
+    return next(iter(read_checkpoint(case.agent_path).policies.values())).config
+
+
+def restored_trainer(case):
+    if case.model_file:
+        runpy.run_path(str(case.model_file))
+    config = {**config_of(case), **case.details.get("config_hint", {}), "env": None}
+    declared = (config.get("multiagent") or {}).get("policies") or {}
+    policies = {}
+    for name, recording in case.recordings.items():
+        overrides = declared[name][3] if isinstance(declared.get(name), tuple | list) else {}
+        spaces = map(to_gymnasium, (recording.observation_space, recording.action_space))
+        policies[name] = (None, *spaces, overrides)
+    trainer = get_agent_class(case.details["algorithm"])({**config, "multiagent": {"policies": policies}})
+    trainer.restore(case.agent_path)
+    return trainer
+
+
+def errors(trainer, name, recording):
+    policy = trainer.get_policy(name)
+    state, rule = policy.get_initial_state(), policy.restored.policy.spec.action_rule
+    for t in range(recording.steps):
+        previous = recording.prev_action(t), recording.prev_reward(t)
+        action, new_state, info = trainer.compute_action(
+            recording.obs(t), state, *previous, None, name, True, False
+        )
+        state = [
+            new if new.shape == old.shape else np.vstack([old[1:], new])
+            for old, new in zip(state, new_state, strict=True)
+        ]
+        if not rule.scaled_by_environment:
+            yield relative_error(tuple(action) if isinstance(action, list) else action, recording.action(t))
+        logits = next(
+            (info[key] for key in ("action_dist_inputs", "behaviour_logits", "q_values") if key in info), None
+        )
+        if "logits" in recording.arrays and logits is not None:
+            yield relative_error(logits, recording.arrays["logits"][t])
+
+
+def outcome(case):
+    try:
+        trainer = restored_trainer(case)
+        return max(error for pair in case.recordings.items() for error in errors(trainer, *pair))
+    except RayviveError as error:
+        return str(error)
+
+
+print(json.dumps({Path(folder).name: outcome(read_case(Path(folder))) for folder in sys.argv[1:]}))

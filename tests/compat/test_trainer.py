@@ -1,0 +1,200 @@
+"""What a trainer does with the configs and calls that scripts give it. None of this needs the import hook."""
+
+import copy
+import itertools
+import pickle
+
+import gymnasium
+import numpy as np
+import pytest
+from cases import load_case
+from places import AGENTS
+
+from rayvive import RayviveError, RayviveWarning
+from rayvive.compat.algorithms import PPO, PPOConfig, PPOTFPolicy, get_agent_class
+from rayvive.compat.base_policy import Policy
+from rayvive.networks.fingerprint import compute_the_same
+
+PLAIN = AGENTS / "ray085_ppo_default"
+FILTERED = AGENTS / "ray085_ppo_continuous_filter"
+RECURRENT = AGENTS / "ray084_ppo_lstm_prev_action_reward"
+TWO_POLICIES = AGENTS / "ray085_ppo_multiagent"
+
+
+def recording_of(folder, policy_id="default_policy"):
+    return load_case(folder)[0].recordings[policy_id]
+
+
+def spaces_of(folder, policy_id="default_policy"):
+    policy = load_case(folder)[1].policy(policy_id)
+    return policy.observation_space, policy.action_space
+
+
+def saved_config(folder):
+    return pickle.loads((folder / "agent" / "params.pkl").read_bytes())
+
+
+def trainer_for(folder, config, cls=PPO):
+    class Env(gymnasium.Env):
+        def __init__(self, env_config):
+            self.observation_space, self.action_space = spaces_of(folder)
+
+    return cls(config, Env)
+
+
+def restored(folder, config=None, cls=PPO):
+    trainer = trainer_for(folder, saved_config(folder) if config is None else config, cls)
+    trainer.restore(folder / "agent")
+    return trainer
+
+
+def assert_logits_match(trainer, folder, policy_id="default_policy"):
+    recording = recording_of(folder, policy_id)
+    *_, info = trainer.compute_action(recording.obs(0), policy_id=policy_id, full_fetch=True)
+    np.testing.assert_allclose(info["action_dist_inputs"], recording.arrays["logits"][0], atol=1e-4)
+
+
+def test_execution_settings_in_any_combination_give_one_graph():
+    plain = restored(PLAIN).get_policy().restored.policy.spec
+    for eager, tracing, framework in itertools.product(
+        [False, True], [False, True], ["tf", "tfe", "tf2", "torch"]
+    ):
+        trainer = restored(PLAIN, {"eager": eager, "eager_tracing": tracing, "framework": framework})
+        spec = trainer.get_policy().restored.policy.spec
+        assert [node.op for node in spec.graph.nodes] == [node.op for node in plain.graph.nodes]
+        assert compute_the_same(spec, plain)
+
+
+def test_adapting_an_adapted_policy_changes_nothing():
+    assert PPOTFPolicy.as_eager().with_tracing().as_eager().with_tracing() is PPOTFPolicy
+
+
+def test_restoring_twice_keeps_the_policy_object():
+    trainer = trainer_for(PLAIN, {})
+    policy = trainer.get_policy()
+    for _ in range(2):
+        trainer.restore(PLAIN / "agent")
+        assert trainer.get_policy() is policy
+        assert_logits_match(trainer, PLAIN)
+
+
+def test_actions_are_sampled_by_default_and_follow_the_seed():
+    recording = recording_of(PLAIN)
+    trainers = [restored(PLAIN, {"seed": seed}) for seed in (1, 1, 2)]
+    first, again, other = ([t.compute_action(recording.obs(0)) for _ in range(1000)] for t in trainers)
+    weights = np.exp(recording.arrays["logits"][0])
+    assert np.mean(first) == pytest.approx(weights[1] / weights.sum(), abs=0.05)
+    assert first == again != other
+
+
+def test_a_policy_s_explore_setting_can_be_changed_later():
+    trainer, recording = restored(PLAIN), recording_of(PLAIN)
+    trainer.get_policy().config["explore"] = False
+    assert {trainer.compute_action(recording.obs(0)) for _ in range(50)} == {recording.action(0)}
+
+
+def test_no_action_comes_before_a_restore():
+    with pytest.raises(RayviveError, match=r"Call restore\(\)"):
+        trainer_for(PLAIN, {}).compute_action(np.zeros(4))
+
+
+def test_a_script_that_leaves_out_the_network_gets_the_saved_one():
+    with pytest.warns(RayviveWarning, match="The saved config was used"):
+        assert_logits_match(restored(FILTERED, {}), FILTERED)
+
+
+def test_a_network_that_contradicts_the_weights_is_refused():
+    with pytest.raises(RayviveError, match="does not fit"):
+        restored(PLAIN, {"model": {"fcnet_hiddens": [3]}})
+
+
+def test_weights_without_their_filter_are_refused():
+    trainer = trainer_for(FILTERED, saved_config(FILTERED))
+    with pytest.warns(RayviveWarning, match="name no release"):
+        trainer.set_weights(restored(FILTERED).get_weights())
+    with pytest.raises(RayviveError, match="no statistics"):
+        trainer.compute_action(recording_of(FILTERED).obs(0))
+
+
+def test_a_recurrent_policy_needs_its_state():
+    with pytest.raises(RayviveError, match="get_initial_state"):
+        restored(RECURRENT).compute_action(recording_of(RECURRENT).obs(0))
+
+
+def test_a_recurrent_loop_with_lists_and_a_bare_zero():
+    trainer, recording = restored(RECURRENT), recording_of(RECURRENT)
+    state = [[0.0] * trainer.config["model"]["lstm_cell_size"]] * 2
+    action, reward = 0, 0
+    for t in range(5):
+        action, state, _ = trainer.compute_action(recording.obs(t), state, action, reward, explore=False)
+        reward = recording.prev_reward(t + 1)
+        np.testing.assert_allclose(state[0], recording.arrays["state_0"][t], atol=1e-4)
+
+
+class Broken(Policy):
+    def __init__(self, *arguments):
+        raise OSError("its own model is gone")
+
+
+def test_a_script_s_own_policy_does_not_block_the_others():
+    spaces = spaces_of(TWO_POLICIES, "hunter")
+    hunter = (None, *spaces, {"model": {"fcnet_hiddens": [20, 16, 12]}})
+    policies = {"hunter": hunter, "prey": (Broken, *spaces, {}), "new": (None, *spaces, {})}
+    trainer = PPO({"multiagent": {"policies": policies}})
+    trainer.restore(TWO_POLICIES / "agent")
+    assert_logits_match(trainer, TWO_POLICIES, "hunter")
+    with pytest.raises(OSError, match="its own model"):
+        trainer.get_policy("prey")
+    with pytest.raises(RayviveError, match="holds no policy 'new'"):
+        trainer.compute_action(np.zeros(8), policy_id="new")
+    with pytest.raises(KeyError, match=r"\['hunter', 'prey', 'new'\]"):
+        trainer.compute_action(np.zeros(8))
+    assert trainer.get_policy("absent") is None
+
+
+def test_a_subclass_that_changes_actions_is_called():
+    class Contrary(PPOTFPolicy):
+        def compute_actions(self, *args, **kwargs):
+            actions, state, info = super().compute_actions(*args, **kwargs)
+            return 1 - actions, state, info
+
+    trainer, recording = restored(PLAIN, {}, PPO.with_updates(default_policy=Contrary)), recording_of(PLAIN)
+    assert trainer.compute_action(recording.obs(0), explore=False) == 1 - recording.action(0)
+
+
+def test_updates_to_the_loss_are_accepted_and_those_to_acting_are_not():
+    policy = PPOTFPolicy.with_updates(name="Mine", loss_fn=print)
+    assert_logits_match(restored(PLAIN, {}, PPO.with_updates(get_policy_class=lambda _: policy)), PLAIN)
+    with pytest.raises(RayviveError, match="action_sampler_fn"):
+        PPOTFPolicy.with_updates(action_sampler_fn=print)
+
+
+def test_a_converted_agent_can_be_restored(tmp_path):
+    load_case(FILTERED)[1].save(tmp_path / "converted")
+    trainer, recording = trainer_for(FILTERED, {}), recording_of(FILTERED)
+    trainer.restore(tmp_path / "converted")
+    for t in range(recording.steps):
+        action = trainer.compute_action(recording.obs(t), explore=False)
+        np.testing.assert_allclose(action, recording.action(t), atol=1e-4)
+
+
+def test_the_model_gives_logits_and_values(capsys, monkeypatch):
+    monkeypatch.setattr("rayvive.compat.model_view.ModelView._tensor", lambda self, array: array)
+    model, arrays = restored(PLAIN).get_policy().model, recording_of(PLAIN).arrays
+    logits, _ = model({"obs": arrays["obs"]})
+    np.testing.assert_allclose(logits, arrays["logits"], atol=1e-4)
+    np.testing.assert_allclose(model.value_function(), arrays["value"], atol=1e-4)
+    model.base_model.summary()
+    assert "fc_out/kernel (256, 2)" in capsys.readouterr().out
+
+
+def test_a_config_builder_survives_copying():
+    config = PPOConfig().environment("CartPole-v0").training(model={"fcnet_activation": "relu"})
+    config["gamma"] = 0.5
+    wanted = {"env": "CartPole-v0", "model": {"fcnet_activation": "relu"}, "gamma": 0.5}
+    assert config.copy().own_settings() == copy.deepcopy(config).own_settings() == wanted
+
+
+def test_an_unknown_algorithm():
+    with pytest.raises(RayviveError, match="no trainer 'QMIX'"):
+        get_agent_class("QMIX")
