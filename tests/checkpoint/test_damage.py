@@ -127,8 +127,22 @@ def test_paths_that_hold_nothing_are_named(tmp_path):
         "pipe": "not a regular file",
         "x": "no such file",
     }
-    for name, cause in {**causes, "x" * 5000: "no such file"}.items():
+    for name, cause in {**causes, "pipe/x": "no such file", "x" * 5000: "too long"}.items():
         assert cause in refusal(tmp_path / name)
+
+
+def test_a_folder_that_is_closed_to_us_is_named(trial, monkeypatch):
+    def scandir(folder, real=os.scandir):  # root, who runs these tests in CI, may read any folder
+        if folder.name == "checkpoint_2":
+            raise PermissionError(13, "Permission denied")
+        return real(folder)
+
+    closed = shutil.copytree(trial / "checkpoint_1", trial / "checkpoint_2")
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", scandir)
+        assert f"{closed} cannot be read" in read(trial).notes[0]
+        (trial / CHECKPOINT).unlink()
+        assert f"{closed} cannot be read. Check its permissions" in refusal(trial)
 
 
 def test_metadata_without_its_checkpoint_is_named(trial):

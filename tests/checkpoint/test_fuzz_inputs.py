@@ -6,15 +6,17 @@ import pytest
 from places import ROOT
 
 INPUTS = runpy.run_path(str(ROOT / "fuzz" / "inputs.py"))
-FINDINGS = sorted((ROOT / "fuzz" / "findings").glob("*"))
+SEEDS = {f"{INPUTS['KINDS'][data[0]]}-{number}": data for number, data in enumerate(INPUTS["seeds"]())}
+FINDINGS = {path.name: path.read_bytes() for path in sorted((ROOT / "fuzz" / "findings").glob("*"))}
 
 
-@pytest.mark.parametrize("data", INPUTS["seeds"](), ids=lambda data: INPUTS["KINDS"][data[0]])
-def test_each_seed_is_read_and_so_leads_the_fuzzer_deep(data, tmp_path):
-    assert INPUTS["run"](data, tmp_path / "input") is None
+@pytest.mark.parametrize("name", SEEDS)
+def test_each_seed_is_read_and_so_leads_the_fuzzer_deep(name, tmp_path):
+    assert INPUTS["run"](SEEDS[name], tmp_path / "input") is None
 
 
-@pytest.mark.parametrize("path", FINDINGS, ids=lambda path: path.name)
-def test_a_finding_gives_no_traceback(path, tmp_path):
-    refusal = INPUTS["run"](path.read_bytes(), tmp_path / "input", build=True)
+@pytest.mark.parametrize("name", [*SEEDS, *FINDINGS])
+@pytest.mark.filterwarnings("ignore::rayvive.RayviveWarning")
+def test_building_a_seed_or_a_finding_gives_no_traceback(name, tmp_path):
+    refusal = INPUTS["run"]((SEEDS | FINDINGS)[name], tmp_path / "input", build=True)
     assert refusal is None or refusal.exit_status in (2, 3)

@@ -25,6 +25,7 @@ SAVED_AS = {
     "a.yaml": AS_YAML.encode(),
     "bom.yml": AS_YAML.replace("\n", "\r\n").encode("utf-8-sig"),
     "utf16.yaml": AS_YAML.encode("utf-16"),
+    "pasted.yaml": AS_YAML.replace(" ", "\xa0").encode(),
     "ansi.yaml": AS_YAML.encode("cp1252"),
     "merged.yaml": b"---\nlr: !!float 0.0001\nmodel: {<<: {fcnet_activation: relu}}\n",
     "search.yaml": b"lr: {grid_search: [1e-4]}\n"

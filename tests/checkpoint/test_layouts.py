@@ -26,7 +26,7 @@ def test_what_is_read_of_a_real_agent_is_true_even_without_its_metadata(case, tm
         assert agent.release.earliest <= truth.latest and truth.earliest <= agent.release.latest
         for name, policy in agent.policies.items():
             assert policy.problem is None
-            assert not [note for note in agent.notes if "differ in" in note]
+            assert not [note for note in agent.notes if "differ in" in note or "Left out" in note]
             assert policy.algorithm in (None, facts["algorithm"].upper()) or len(agent.policies) > 1
             if policy.action_space is not None and getattr(policy.action_space, "has_bounds", True):
                 assert policy.action_space == from_json(facts["policies"][name]["action_space"])
@@ -37,7 +37,7 @@ def test_what_is_read_of_a_real_agent_is_true_even_without_its_metadata(case, tm
     [
         (VECTOR, "flat", "0.7.2 to 0.7.6"),
         ([VECTOR, 0.02], "flat", "0.7.2 to 0.7.6"),
-        ([{"p/w": VECTOR}, 1.0, False], "named", "0.7.7 to 0.8.2"),
+        ([{"p/w": VECTOR}, 1.0, False], "named", "0.7.2 to 0.8.2"),
         ([VECTOR], "listed", "0.7.4 to 0.8.5"),
         ({"_state": [VECTOR], "_optimizer_variables": []}, "listed", "0.8.6 to 1.4.1"),
         ({"p/w": VECTOR, "_optimizer_variables": {"p/beta": VECTOR}}, "named", "0.8.6 to 1.4.1"),
@@ -136,6 +136,14 @@ def test_one_policy_of_a_folder_in_place_or_moved_away(folder, tmp_path):
     red = essence(read(folder))["red"]
     assert essence(read(folder / "policies" / "red" / "policy_state.pkl")) == {"red": red}
     assert essence(read((folder / "policies" / "red").rename(tmp_path / "exported"))) == {"red": red}
+
+
+def test_the_state_files_of_a_folder_may_be_renamed(folder):
+    clean = essence(read(folder))
+    best = (folder / "algorithm_state.pkl").rename(folder / "best.pkl")
+    red = (folder / "policies/red/policy_state.pkl").rename(folder / "policies/red/policy_state (1).pkl")
+    assert [essence(read(path)) for path in (folder, best, red)] == [clean, clean, {"red": clean["red"]}]
+    assert best in read(folder).files
 
 
 def test_a_damaged_or_missing_policy_does_not_stop_the_others(folder):

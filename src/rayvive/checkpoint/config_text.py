@@ -38,9 +38,10 @@ def parse_yaml(content: bytes) -> Any:
         list("-+0123456789."),
     )
     Loader.add_multi_constructor("tag:yaml.org,2002:python/", _python_value)
-    Loader.add_constructor("tag:yaml.org,2002:timestamp", Loader.construct_yaml_str)
+    Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
     try:
-        loader = Loader(_text(content))
+        # Indentation copied from a web page is made of no-break spaces, which YAML reads as part of the key.
+        loader = Loader(_text(content).replace("\xa0", " "))
         node = loader.get_single_node()
         # Merge keys copy what they refer to, so aliases are counted before anything is built.
         _expanded_size(node, {})

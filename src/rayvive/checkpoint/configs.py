@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,6 +28,8 @@ from rayvive.errors import RayviveError
 
 # The values of these go to the user's own code, which may need the objects themselves.
 _USER_SECTIONS = ("env_config", "custom_options", "custom_model_config")
+# Given a config object, Ray 2 wrote only this into params.json. Its checkpoints hold the config anyway.
+_CONFIG_REPR = re.compile(rb'"<[\w.]+ object at 0x')
 _GIVE_A_CONFIG = "Give a file with the trainer's config, such as params.json."
 
 
@@ -51,6 +54,9 @@ def read_trial_config(files: list[Path], policy_ids: set[str], notes: list[str])
     trial = TrialConfig()
     for path in files:
         try:
+            with blaming(path):
+                if _CONFIG_REPR.match(read_head(path)):
+                    continue
             config = read_config_file(path, is_pickle=path.suffix == ".pkl")
         except RayviveError as error:
             trial.failures.append(error)

@@ -38,15 +38,17 @@ _TRAINER_KEY = re.compile(
 _WEAKER_KEY = re.compile(rb"weights|filters?|episodes_so_far|optimizer")
 
 
-def find_checkpoints(path: Path) -> list[Path]:
+def find_checkpoints(path: Path, notes: list[str]) -> list[Path]:
     """Each is a file, or a folder in the layout of Ray 2.1 onward. There is at least one."""
     if not path.is_dir():
         read_head(path)
         real = path.resolve()
         if path.is_symlink() and (_is_companion(real) or real.name in (ALGORITHM_STATE, POLICY_STATE)):
             path = real
+        if path.name in (ALGORITHM_STATE, POLICY_STATE) or _is_renamed_state(path):
+            return [path.parent]
         if not _is_companion(path):
-            return [path.parent if path.name in (ALGORITHM_STATE, POLICY_STATE) else path]
+            return [path]
         named = path.parent / path.name.removesuffix(metadata.SUFFIX)
         if named != path and is_file(named):
             return [named]
@@ -57,7 +59,8 @@ def find_checkpoints(path: Path) -> list[Path]:
     certain: dict[str, Path] = {}
     doubtful: dict[str, Path] = {}
     seen: list[Path] = []
-    for folder, names, subfolders in _walk(path):
+    closed: list[Path] = []
+    for folder, names, subfolders in _walk(path, closed):
         seen += (folder / name for name in names)
         if _is_checkpoint_folder(folder, names, subfolders):
             subfolders.clear()
@@ -66,6 +69,11 @@ def find_checkpoints(path: Path) -> list[Path]:
         for name in names:
             if (sure := _is_checkpoint_file(folder / name, names)) is not None:
                 (certain if sure else doubtful).setdefault(os.path.realpath(folder / name), folder / name)
+    if closed:  # Tune made each trial's folder for its owner alone
+        cause = f"the folder {shown(closed[0])} cannot be read"
+        if not (certain or doubtful):
+            raise Unreadable(cause, "Check its permissions; in Docker, pass --user with its owner's id.")
+        notes.append(f"Not all of {shown(path)} was searched: {cause}.")
     return list((certain or doubtful).values()) or [_damaged_checkpoint(seen)]
 
 
@@ -80,12 +88,16 @@ def refuse_other_formats(folder: Path) -> None:
         )
 
 
-def _walk(root: Path) -> Iterator[tuple[Path, dict[str, None], list[str]]]:
-    """Breadth first and through links, each folder once. The caller may empty the list of subfolders."""
+def _walk(root: Path, closed: list[Path]) -> Iterator[tuple[Path, dict[str, None], list[str]]]:
+    """Breadth first and through links, each folder once. The caller may empty the list of subfolders.
+
+    Folders that cannot be read are added to `closed`.
+    """
     queue, visited, count = deque([(root, 0)]), set(), 0
     while queue:
         folder, depth = queue.popleft()
-        names, subfolders = [], []
+        names: list[str] = []
+        subfolders: list[str] = []
         try:
             if (real := os.path.realpath(folder)) in visited:
                 continue
@@ -102,6 +114,7 @@ def _walk(root: Path) -> Iterator[tuple[Path, dict[str, None], list[str]]]:
         except OSError:
             if folder == root:
                 raise
+            closed.append(folder)
         yield folder, dict.fromkeys(sorted(names)), subfolders
         if depth < limits.MAX_FOLDER_DEPTH:
             # Real folders before links to them, so that a checkpoint keeps its own name.
@@ -117,6 +130,25 @@ def policy_folders(folder: Path) -> list[Path]:
     return []
 
 
+def state_file(folder: Path, name: str) -> Path:
+    """The folder's ALGORITHM_STATE or POLICY_STATE or, where that was renamed, the one file like it."""
+    if not os.path.lexists(folder / name):
+        with suppress(OSError):
+            is_sure = name == ALGORITHM_STATE  # a policy's state begins with a key that is common elsewhere
+            others = [path for path in folder.iterdir() if path.name not in (ALGORITHM_STATE, POLICY_STATE)]
+            alike = [path for path in others if _is_checkpoint_file(path, {}) is is_sure]
+            if len(alike) == 1:
+                return alike[0]
+    return folder / name
+
+
+def _is_renamed_state(path: Path) -> bool:
+    folder = path.parent
+    if folder.resolve().parent.name == POLICIES:
+        return path == state_file(folder, POLICY_STATE)
+    return _has_policies(folder) and path == state_file(folder, ALGORITHM_STATE)
+
+
 def _is_companion(path: Path) -> bool:
     return path.name in _COMPANIONS or path.name.endswith(metadata.SUFFIX)
 
@@ -128,7 +160,7 @@ def _is_checkpoint_folder(folder: Path, names: dict[str, None], subfolders: list
 
 
 def _has_policies(folder: Path) -> bool:
-    return any(is_file(path / POLICY_STATE) for path in policy_folders(folder))
+    return any(is_file(state_file(path, POLICY_STATE)) for path in policy_folders(folder))
 
 
 def _is_checkpoint_file(path: Path, names: dict[str, None]) -> bool | None:

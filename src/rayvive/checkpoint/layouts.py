@@ -110,13 +110,15 @@ def _check_count(count: int) -> None:
 
 
 def _read_folder(folder: Path, allowance: Allowance) -> Stored:
-    is_one_policy = (folder / finding.POLICY_STATE).exists() and not finding.policy_folders(folder)
+    is_one_policy = is_file(finding.state_file(folder, finding.POLICY_STATE)) and not finding.policy_folders(
+        folder
+    )
     home = algorithm_folder(folder)
     with blaming(folder):
         finding.refuse_other_formats(home)
         folders = [folder] if is_one_policy else finding.policy_folders(folder)
         _check_count(len(folders))
-    state_file = home / finding.ALGORITHM_STATE
+    state_file = finding.state_file(home, finding.ALGORITHM_STATE)
     stored = _read_file(state_file, allowance) if state_file.exists() else Stored(folder)
     stored.is_folder = True
     listed = stored.worker.get("policy_ids")
@@ -143,15 +145,16 @@ def _read_folder(folder: Path, allowance: Allowance) -> Stored:
 def algorithm_folder(checkpoint: Path) -> Path:
     """The whole checkpoint's folder, where `checkpoint` is the folder of one of its policies."""
     parent = checkpoint.resolve().parent
-    is_inside = parent.name == finding.POLICIES and is_file(parent.parent / finding.ALGORITHM_STATE)
-    return parent.parent if is_inside else checkpoint
+    if parent.name != finding.POLICIES:
+        return checkpoint
+    return (
+        parent.parent if is_file(finding.state_file(parent.parent, finding.ALGORITHM_STATE)) else checkpoint
+    )
 
 
 def _read_policy_folder(folder: Path, expected: list[str], allowance: Allowance) -> tuple[str, StoredPolicy]:
-    name, path = (
-        printable(folder.resolve().name if folder.name in ("", "..") else folder.name),
-        folder / finding.POLICY_STATE,
-    )
+    name = printable(folder.resolve().name if folder.name in ("", "..") else folder.name)
+    path = finding.state_file(folder, finding.POLICY_STATE)
     try:
         with blaming(path):
             tree = read_pickle(path, limits.MAX_CHECKPOINT_BYTES, allowance)

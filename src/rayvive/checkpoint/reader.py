@@ -30,11 +30,13 @@ def read_checkpoint(path: str | os.PathLike[str], hints: Hints | None = None) ->
     if not os.fspath(path) or "\0" in os.fspath(path):
         raise RayviveError(f"{os.fspath(path)!r} is not a path. Give a checkpoint, or a folder above one.")
     with opened(path) as root, blaming(root):
-        if not os.path.exists(root):
+        try:
+            root.stat()
+        except (FileNotFoundError, NotADirectoryError):
             cause = "it is a link to nothing" if os.path.islink(root) else "no such file or folder"
-            raise RayviveError(f"{shown(root)}: {cause}. Give a checkpoint, or a folder above one.")
+            raise RayviveError(f"{shown(root)}: {cause}. Give a checkpoint, or a folder above one.") from None
         notes: list[str] = []
-        checkpoint = trials.choose(root, find_checkpoints(root), notes)
+        checkpoint = trials.choose(root, find_checkpoints(root, notes), notes)
         return _read(checkpoint, hints or Hints(), notes)
 
 
@@ -45,7 +47,7 @@ def _read(checkpoint: Path, hints: Hints, notes: list[str]) -> SavedAgent:
     stored = read_stored(checkpoint, values.allowance)
     home = algorithm_folder(checkpoint) if stored.is_folder else checkpoint
     record = _read_metadata(home, notes)
-    config_files = trials.config_files(home, record and record.experiment_id, notes)
+    config_files = trials.config_files(home, record.experiment_id if record else None, notes)
     trial = read_trial_config(config_files, set(stored.policies), notes)
     with blaming(stored.file):
         own_config = as_config(values.read(stored.trainer.get("config", stored.worker.get("policy_config"))))
@@ -112,7 +114,7 @@ def _given_algorithm(name: object) -> str | None:
 def _read_metadata(checkpoint: Path, notes: list[str]) -> Metadata | None:
     path = metadata.metadata_file(checkpoint)
     try:
-        return path and metadata.read_metadata(path, Allowance(limits.MAX_CONFIG_INSTRUCTIONS))
+        return metadata.read_metadata(path, Allowance(limits.MAX_CONFIG_INSTRUCTIONS)) if path else None
     except RayviveError as error:
         notes.append(f"Left out {error}")
         return None

@@ -152,11 +152,12 @@ def _of_registered(env_id: str) -> list[Space]:
 
     try:
         with gymnasium.make(env_id) as env:
-            return [from_gym(getattr(env, role)) for role in ROLES]
+            spaces = [getattr(env, role) for role in ROLES]
     except (gymnasium.error.Error, ImportError, ValueError) as error:
         raise MissingInformation(
             f"env {env_id!r} cannot be made here ({error}). Pass observation_space and action_space."
         ) from error
+    return [from_gym(space) for space in spaces]
 
 
 def _of_env_object(env: Any, role: str, policy_ids: Collection[str]) -> dict[str, Space]:

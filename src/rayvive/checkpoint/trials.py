@@ -135,7 +135,7 @@ def _has_other_trials(folder: Path, experiment_id: str | None) -> bool:
 
 def _metadata(path: Path | None, allowance: Allowance) -> Metadata | None:
     with suppress(RayviveError):
-        return path and read_metadata(path, allowance, with_config=False)
+        return read_metadata(path, allowance, with_config=False) if path else None
     return None
 
 

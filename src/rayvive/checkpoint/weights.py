@@ -116,7 +116,7 @@ def _marks_of_weights(weights: Weights, nodes: dict[str, Any]) -> set[str]:
     is_torch = is_torch and any(name.endswith((".weight", ".bias")) for name in nodes)
     if is_torch:
         marks.add("torch tensors" if any(map(is_tensor, nodes.values())) else "torch arrays")
-    elif weights.layout == "named":
+    elif weights.layout == "named" and "state is a list of 3" not in weights.marks:  # DDPG named them early
         marks.add("named TensorFlow weights")
     if weights.marks.isdisjoint({"optimizer state", "weights key", "eager state key"}):
         marks.add("bare torch or eager weights" if is_torch or weights.layout == "listed" else "bare weights")

@@ -107,7 +107,7 @@ def _unescape(match: re.Match[str]) -> str:
 
 def _build(kind: str, items: list[Any], printed_by_gym: bool) -> Space:
     plain = [item for item in items if not isinstance(item, tuple)]
-    named = dict(item for item in items if isinstance(item, tuple))
+    named: dict[Any, Any] = dict(item for item in items if isinstance(item, tuple))
     if kind == "box":
         return _box(plain, named, printed_by_gym)
     if kind in ("dict", "tuple"):
