@@ -1,6 +1,6 @@
-"""Opens, converts and describes each path from standard input in a child with 1 GiB and 20 s of CPU time.
+"""Opens, runs, converts and describes each path from standard input, in 1 GiB and 20 s of CPU time.
 
-The children are forked, so that the imports are paid for once. Each answers with one line of JSON.
+Each gets a forked child, so that the imports are paid for once, and answers with one line of JSON.
 """
 
 import io
@@ -12,21 +12,20 @@ import warnings
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 
+import numpy as np
+import onnxruntime  # noqa: F401
+
 import rayvive
 import rayvive.networks.assemble
 from rayvive.cli.main import cli
 
-HINTS = {"observation_space": "Box(5)", "action_space": "Box(-1,1,(3,))"}
 
-
-def attempt(path, config, output):
+def attempt(path, hints, output):
     with warnings.catch_warnings(record=True) as notes:
         warnings.simplefilter("always")
         try:
-            try:
-                agent = rayvive.load(path, config=config)
-            except rayvive.MissingInformation:
-                agent = rayvive.load(path, config=config, **HINTS)
+            agent = rayvive.load(path, **hints)
+            agent.policy().episode().act(np.zeros(agent.policy().spec.observation_space.shape))
             agent.save(Path(output) / "converted")
         except rayvive.RayviveError as error:
             return str(error)

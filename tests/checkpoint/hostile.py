@@ -11,11 +11,17 @@ import tarfile
 import zipfile
 import zlib
 from binascii import b2a_base64
+from dataclasses import replace
 
 import numpy as np
 from checkpoint import crafting
 from checkpoint.crafting import Nested, Raw, call, dumps
-from checkpoint.samples import CHECKPOINT, METADATA
+from checkpoint.samples import CHECKPOINT, METADATA, SPACES
+
+import rayvive
+from rayvive.graph.model import Node, Port
+from rayvive.graph.onnx_io import from_onnx, to_onnx
+from rayvive.runtime.stored import manifest
 
 ESCAPES = "\x1b]0;title\x07\x1b[2J\x9b1m\r\u202e"
 TERA = 2**40
@@ -160,6 +166,50 @@ def alias_bomb(template):
     return lambda trial: "\n".join(lines)
 
 
+def forged(change):
+    """A converted agent whose author changed its manifest entry or its graph, and then the checksums."""
+
+    def forge(trial):
+        folder = trial.parent / "converted"
+        rayvive.load(trial, **SPACES).save(folder)
+        entry = json.loads((folder / "manifest.json").read_text())["policies"]["default_policy"]
+        graph = from_onnx((folder / entry["file"]).read_bytes(), entry["weights"])
+        data = to_onnx(change(entry, graph) or graph)
+        (folder / "policy_0.onnx").write_bytes(data)
+        entry.update(bytes=len(data), sha256=manifest.sha256(data))
+        (folder / "manifest.json").write_text(manifest.manifest_text({ESCAPES: entry}, {}, [ESCAPES]))
+        return folder
+
+    return forge
+
+
+def computes_terabytes(entry, graph):
+    nodes = (Node("ConstantOfShape", ("size",), ("all",)), Node("ReduceSum", ("all",), ("sum",)))
+    renamed = [
+        replace(n, outputs=tuple(o.replace("logits", "plain") for o in n.outputs)) for n in graph.nodes
+    ]
+    nodes += (*renamed, Node("Add", ("plain", "sum"), ("logits",)))
+    return replace(graph, nodes=nodes, constants={**graph.constants, "size": np.int64([TERA])})
+
+
+def has_terabytes_of_state(entry, graph):
+    entry["initial_state"] = [0]
+    return replace(
+        graph,
+        nodes=(*graph.nodes, Node("Identity", ("state_in_0",), ("state_out_0",))),
+        inputs={**graph.inputs, "state_in_0": Port((TERA,))},
+        outputs={**graph.outputs, "state_out_0": Port((TERA,))},
+    )
+
+
+def as_manifest(make):
+    def write(trial):
+        (trial / "policy_0.onnx").touch()
+        (trial / "manifest.json").write_bytes(make())
+
+    return write
+
+
 LIMIT = "over the limit"
 # name -> (make it, what the outcome must say; "loaded" where the hostile part is ignored)
 INPUTS = {
@@ -228,6 +278,18 @@ INPUTS = {
     "a policy id that climbs": (renamed_policy("../../escaped"), "loaded"),
     "escapes in a policy id": (renamed_policy(ESCAPES + "\ud800"), "loaded"),
     "escapes in names": (escapes_in_names, "\\x1b"),
+    "converted, with escapes": (forged(lambda entry, _: entry["origin"].update(network=ESCAPES)), "\\x1b"),
+    "converted, naming a file above": (
+        forged(lambda entry, _: entry.update(file="../trial/params.pkl")),
+        "outside",
+    ),
+    "converted, computing terabytes": (forged(computes_terabytes), "cannot run"),
+    "converted, with terabytes of state": (forged(has_terabytes_of_state), "policy_0.onnx"),
+    "converted, with a deep manifest": (as_manifest(lambda: b"[" * 100_000), "manifest.json"),
+    "converted, with a wide manifest": (
+        as_manifest(lambda: b"[" + b"{}," * 20_000_000 + b"0]"),
+        "manifest.json",
+    ),
     "zip member above": (zip_of("../../../escaped"), "outside"),
     "zip member with backslashes": (zip_of("a\\..\\..\\escaped"), "outside"),
     "zip member at the root": (zip_of("{trial}/escaped"), "outside"),

@@ -8,7 +8,14 @@ from pathlib import Path
 
 import pytest
 from checkpoint.hostile import INPUTS
-from checkpoint.samples import fingerprint
+from checkpoint.samples import SPACES, fingerprint
+from places import ROOT
+
+from rayvive.checkpoint import limits
+from rayvive.runtime.stored import manifest
+
+# The caller's spaces would outrank these.
+IN_A_SPACE = {"terabytes in a space"}
 
 
 @pytest.fixture(scope="module")
@@ -38,10 +45,11 @@ def test_hostile_input(name, trial, scratch, open_capped, tmp_path_factory):
     make, expected = INPUTS[name]
     path = make(trial) or trial
     config = trial / "given.yaml" if (trial / "given.yaml").exists() else None
+    hints = {} if name in IN_A_SPACE else SPACES
     before, output = fingerprint(trial.parent), tmp_path_factory.mktemp("output")
     (output / "a" / "b").mkdir(parents=True)
 
-    answer = open_capped(path, config, output / "a" / "b")
+    answer = open_capped(path, {**hints, "config": config}, output / "a" / "b")
 
     assert "died" not in answer and not answer["imported"]
     assert expected in answer["outcome"]
@@ -50,3 +58,14 @@ def test_hostile_input(name, trial, scratch, open_capped, tmp_path_factory):
     assert not [path for path in scratch.iterdir() if path.name.startswith(("rayvive", "escaped"))]
     written = [path for path in output.rglob("*") if path.is_file()]
     assert all(path.is_relative_to(output / "a" / "b" / "converted") for path in written)
+
+
+def test_the_manual_states_each_limit():
+    table = (ROOT / "docs" / "safety.md").read_text().partition("## Limits")[2]
+    for name, limit in {**vars(limits), **vars(manifest)}.items():
+        if name.startswith(("MAX_", "ARRAY_", "ARCHIVE_")):
+            units = {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30} if name.endswith("_BYTES") else {"": 1}
+            forms = [
+                f" {round(limit / size):,} {unit}".rstrip() for unit, size in units.items() if limit >= size
+            ]
+            assert any(form in table for form in forms), name
