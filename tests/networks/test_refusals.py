@@ -80,6 +80,11 @@ def test_so_must_a_flat_vector(surplus):
     assert f"one vector of {vector.size:,} numbers" in refusal(saved, weights={FLAT_VECTOR: vector})
 
 
+def test_a_flat_vector_of_an_unknown_algorithm_is_not_blamed_on_its_action_space():
+    unknown = {"config": {}, "algorithm": None, "folder_algorithm": None, "traces": frozenset()}
+    assert "one vector of" in refusal(saved_policy(RECORDED / "ray070_dqn"), **unknown)
+
+
 def test_a_config_that_does_not_fit_exits_with_2():
     config = '{"model": {"fcnet_hiddens": [256, 128]}}'
     result = CliRunner().invoke(cli, ["smoke", str(PLAIN), "--config", config], catch_exceptions=False)

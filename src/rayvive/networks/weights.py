@@ -25,10 +25,11 @@ _KERAS_CELL = re.compile(r"(?<!rnn)/lstm_cell(_\d+)?/")
 class WeightMismatch(MissingInformation):
     """The saved weights are not those of the network that the config and the spaces describe.
 
-    `fit` counts the weights that did match: of several failed attempts, the nearest is reported.
+    Of several failed attempts, that of the highest `fit` is reported. It counts the weights that did match,
+    or grows as a flat vector's length comes nearer.
     """
 
-    fit = 0
+    fit = 0.0
 
 
 class WeightStore:
@@ -197,7 +198,7 @@ class WeightStore:
         needed = sum(math.prod(shape) for shape in present.values())
         if needed > vector.size or (needed < vector.size and not self._rest_is_unused):
             fault = f"the weights are one vector of {vector.size:,} numbers, where {needed:,} are needed"
-            raise self.mismatch(fault, fit=-abs(needed - vector.size))
+            raise self.mismatch(fault, fit=1 / abs(needed - vector.size))
         found = {}
         for name, shape in present.items():
             found[name] = (name, vector[start : start + math.prod(shape)].reshape(shape))
@@ -205,7 +206,7 @@ class WeightStore:
         self.is_doubtful = not all(test(float(found[name][1].flat[0])) for name, test in self._tests.items())
         return found
 
-    def mismatch(self, fault: str, fit: int = 0) -> WeightMismatch:
+    def mismatch(self, fault: str, fit: float = 0) -> WeightMismatch:
         saved = self._saved
         error = WeightMismatch(
             f"{saved.path}: policy {saved.policy_id!r} does not fit its config and spaces: {fault}. "

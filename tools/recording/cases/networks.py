@@ -116,6 +116,13 @@ def raw(name, ray, framework):
 
 
 CASES = [
+    single(
+        "ray1110_flags",
+        "1.11.0",
+        "tf",
+        "A MultiBinary gets the complex-input network.",
+        net(sees=MultiBinary(4)),
+    ),
     raw("ray113_raw", "1.13.0", "tf"),
     raw("ray113_eager_raw", "1.13.0", "tf2"),
     raw("ray180_torch_raw", "1.8.0", "torch"),
@@ -303,7 +310,6 @@ CASES = [
         "torch saves the dense towers; nested previous actions.",
         config={"_disable_action_flattening": True},
         complex=net(FILTERS, POST, sees=NESTED_BOXES),
-        flags=net(sees=MultiBinary(4)),
         nested_action=net(LSTM, PREVIOUS, acts=Dict(go=LOPSIDED, pick=Discrete(3))),
     ),
     case(
