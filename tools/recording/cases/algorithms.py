@@ -86,7 +86,6 @@ Q_LEARNING = [
     dqn("0.7.6", "tf", "rainbow", RAINBOW),
     dqn("0.7.6", "tf", "vision", {**PLAIN, "model": VISION}, observation_space=IMAGE),
     dqn("0.8.0", "tf"),
-    dqn("0.8.0", "tf", "parameter_noise", OLD_PARAMETER_NOISE),
     dqn("0.8.2", "tf"),
     dqn("0.8.4", "tf", "distributional", {**DISTRIBUTIONAL, **PLAIN}),
     dqn("0.8.5", "tf", "rainbow", RAINBOW, folder=REFUSED),
@@ -183,13 +182,14 @@ SOFT = [
     sac("1.13.0", "tf"),
     sac("2.0.0", "tf2"),
     sac("2.0.0", "torch"),
+    sac("2.0.0", "torch", "former_name", {"policy_model": {"fcnet_hiddens": [5]}}),
     sac("2.2.0", "torch"),
     sac("2.5.1", "torch", "model_section", {"model": {"fcnet_activation": "elu"}}),
 ]
 
 EVOLUTION = [
-    evolution("0.7.6", "tf", "ES"),
-    evolution("0.7.6", "tf", "ARS", action_space=LOPSIDED),
+    evolution("0.7.6", "tf", "ES", env="CartPole-v0"),
+    evolution("0.7.6", "tf", "ARS", env="Pendulum-v0"),
     evolution("0.8.5", "tf", "ES", action_space=LOPSIDED),
     evolution("0.8.5", "torch", "ARS"),
     evolution("0.8.7", "tf", "ARS", action_space=Tuple(Discrete(3), LOPSIDED)),
