@@ -22,7 +22,7 @@ class Noise(gymnasium.Env):
 
 
 class Table(MultiAgentEnv):
-    """Each agent plays its own `Noise`. The first sits out every third turn."""
+    """Each agent plays its own `Noise`. The first sits out every third turn, and the second leaves early."""
 
     def __init__(self, config):
         super().__init__()
@@ -32,7 +32,7 @@ class Table(MultiAgentEnv):
         self.action_spaces = {agent: game.action_space for agent, game in self.games.items()}
 
     def reset(self, *, seed=None, options=None):
-        self.turn = 0
+        self.turn, self.agents = 0, list(self.possible_agents)
         return {agent: game.reset(seed=seed)[0] for agent, game in self.games.items()}, {}
 
     def step(self, actions):
@@ -42,7 +42,8 @@ class Table(MultiAgentEnv):
         steps = {agent: self.games[agent].step(None) for agent in playing}
         infos = {agent: {"received": actions[agent]} for agent in playing if agent in actions}
         obs, rewards = ({agent: step[part] for agent, step in steps.items()} for part in (0, 1))
-        return obs, rewards, {"__all__": is_over}, {"__all__": False}, infos
+        left = {self.agents.pop(1): True} if self.turn == 13 else {}
+        return obs, rewards, {"__all__": is_over, **left}, {"__all__": False}, infos
 
 
 def spaces_of(policy):

@@ -113,3 +113,15 @@ def test_an_absent_gpu_is_named(ppo, monkeypatch):
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     with pytest.raises(MissingDependency, match="cuda is absent"):
         rayvive.rllib.build_algorithm(POLICY, ppo.learners(num_gpus_per_learner=1))
+
+
+def test_memory_that_rllib_dropped_at_a_cut_is_not_taken_for_a_new_episode():
+    import numpy as np
+    from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+
+    from rayvive.rllib.connectors import AddOldInputs
+
+    module = rayvive.rllib.to_rl_module(small_policy(recurrent=True))
+    midway = SingleAgentEpisode(observations=[np.zeros(3)], t_started=5, len_lookback_buffer=0)
+    with pytest.raises(RayviveError, match="Raise episode_lookback_horizon"):
+        AddOldInputs()(rl_module=module, batch={}, episodes=[midway])

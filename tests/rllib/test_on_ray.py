@@ -18,6 +18,10 @@ def test_training_and_workers():
     # Not under tmp_path: Ray's sockets need a short one.
     with tempfile.TemporaryDirectory() as scratch:
         settings = {"HOME": scratch, "RAY_TMPDIR": scratch, "PYTHONPATH": str(ROOT / "tests")}
+        # Each worker would otherwise spend seconds on importing TensorFlow, where that is installed.
+        settings["RLLIB_TEST_NO_TF_IMPORT"] = "1"
+        # At their usual niceness, workers starve beside the other tests.
+        settings["RAY_worker_niceness"] = "0"
         inherited = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
         result = subprocess.run(
             [*ISOLATED, sys.executable, "-m", "pytest", "--tb=short", Path(__file__).with_name("on_ray.py")],

@@ -17,10 +17,10 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from rayvive.errors import RayviveError
 from rayvive.graph.model import Array
-from rayvive.rllib.connectors import AddOldInputs, Appended, ScaleOldActions
+from rayvive.rllib.connectors import AddOldInputs, Appended, ScaleOldActions, remembers
 from rayvive.rllib.conversion import to_rl_module
 from rayvive.rllib.devices import check_device
-from rayvive.rllib.environment_check import check_seats, read_seats
+from rayvive.rllib.environment_check import Seats, check_seats, read_seats
 from rayvive.rllib.module import DEFAULT_MAX_SEQ_LEN, SOURCE_KEY, Source, StepGraphModule
 from rayvive.rllib.roster import Policies, as_agent, assign_modules
 from rayvive.runtime.policy import Policy
@@ -60,6 +60,8 @@ def to_config(agent: Policies, config: Any, *, frozen: Collection[str] = ()) -> 
         to_rl_module(Policy(source.spec))  # its refusals are plain here, and would be buried in a worker
     config.rl_module(rl_module_spec=_module_specs(config, sources))
     _add_connectors(config)
+    if any(remembers(source.spec) for source in sources.values()):
+        config.env_runners(episode_lookback_horizon=max(config.episode_lookback_horizon, _lookback(seats)))
     return config
 
 
@@ -93,9 +95,13 @@ def _add_connectors(config: Any) -> None:
         module_to_env_connector=Appended(
             config._module_to_env_connector, functools.partial(ScaleOldActions, **scaling)
         ),
-        episode_lookback_horizon=max(config.episode_lookback_horizon, 1),
     )
     config.learners(learner_connector=Appended(config._learner_connector, for_learner))
+
+
+def _lookback(seats: Seats) -> int:
+    """RLlib keeps this many environment steps where it cuts an episode. Each agent needs two turns."""
+    return max(32, 4 * len(seats.spaces)) if seats.is_multi_agent else 1
 
 
 def _check_gpus(config: Any) -> None:

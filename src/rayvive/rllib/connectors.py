@@ -26,6 +26,7 @@ from ray.rllib.utils.spaces.space_utils import (
 )
 from ray.rllib.utils.spaces.space_utils import batch as stack
 
+from rayvive.errors import RayviveError
 from rayvive.graph.actions import ActionHead, action_heads
 from rayvive.graph.model import PREV_ACTION, PREV_REWARD, Array
 from rayvive.graph.policy_spec import ActionRule, PolicySpec
@@ -66,6 +67,10 @@ def _spec(rl_module: Any, module_id: str | None) -> PolicySpec | None:
     return module.source.spec if isinstance(module, StepGraphModule) else None
 
 
+def remembers(spec: PolicySpec) -> bool:
+    return bool(spec.graph.initial_state) or not {PREV_ACTION, PREV_REWARD}.isdisjoint(spec.graph.inputs)
+
+
 class AddOldInputs(ConnectorV2):  # type: ignore[misc]
     """Adds the flattened observation, and the previous raw action and reward, which start as zeros."""
 
@@ -84,7 +89,8 @@ class AddOldInputs(ConnectorV2):  # type: ignore[misc]
                     remainders = [np.float64(rows) - np.float32(rows) for rows in flat]
                     batch.setdefault(OBS_REMAINDER, {})[key] = _marked(spec, remainders)
         for episode in self.single_agent_episode_iterator(episodes, not self._is_learner):
-            if spec := _spec(rl_module, episode.module_id):
+            spec = _spec(rl_module, episode.module_id)
+            if spec and remembers(spec) and (len(episode) or not self._is_learner):
                 for column, rows in self._previous(spec, episode).items():
                     if self._is_learner:
                         self.add_n_batch_items(batch, column, rows, len(episode), episode)
@@ -95,6 +101,12 @@ class AddOldInputs(ConnectorV2):  # type: ignore[misc]
     def _previous(self, spec: PolicySpec, episode: Any) -> dict[str, Array]:
         # The learner needs what came before each step of a chunk; a runner, before the step to come.
         steps = range(len(episode)) if self._is_learner else range(len(episode), len(episode) + 1)
+        if episode.t_started and not (steps.start or episode.actions.lookback):
+            raise RayviveError(
+                f"The agent {episode.agent_id!r} waited so long between turns that RLlib dropped its memory "
+                "where it cut the episode. Raise episode_lookback_horizon in config.env_runners(), or set "
+                "batch_mode='complete_episodes' there."
+            )
         sources = {
             PREV_ACTION: (PREV_ACTIONS, episode.get_actions, (vector_size(spec.action_space),)),
             PREV_REWARD: (PREV_REWARDS, episode.get_rewards, ()),
