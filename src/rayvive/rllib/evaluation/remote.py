@@ -68,10 +68,12 @@ def connected(address: str) -> Iterator[Any]:
         advice = "Run this with the cluster's Python and Ray, as in its own image." if is_mismatch else ""
         message = f"Cannot join the cluster at {address}: {str(error).strip()}\n{advice}"
         raise RayviveError(message.strip()) from error
-    try:
-        yield ray
-    finally:
-        ray.shutdown()
+    # Ray prints its news of lost workers to standard output, where the report goes.
+    with redirect_stdout(sys.stderr):
+        try:
+            yield ray
+        finally:
+            ray.shutdown()
 
 
 def play_remotely(ray: Any, match: Match, episodes: int) -> Iterator[EpisodeResult]:
