@@ -36,7 +36,8 @@ class Stage:
     def quick_pins(self):
         """Without the Python packages, whose compile tells nothing about Bazel."""
         pins = copy.deepcopy(self.pins)
-        pins["python"].update(vendored={}, companions={})
+        tools = [tool for tool in pins["python"]["tools"] if tool.startswith("wheel")]
+        pins["python"].update(tools=tools, vendored={}, companions={})
         return pins
 
     def build_ray(self, output, *arguments, pins, work="native", options=()):
