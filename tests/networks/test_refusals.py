@@ -132,6 +132,12 @@ def test_a_setting_that_is_not_reproduced_is_named(config, cause):
     assert cause in refusal(saved_policy(PLAIN), config=config)
 
 
+def test_frames_stacked_inside_the_model_are_refused():
+    saved = saved_policy(PLAIN, observation_space="Box(2, 2)", release="1.4.0")
+    config = {"model": {"framestack": -1, "num_framestacks": 3}}
+    assert "model.num_framestacks = 3" in refusal(saved, config=config)
+
+
 def test_spaces_that_the_weights_do_not_fit_are_shown():
     message = refusal(saved_policy(PLAIN, action_space="Discrete(7)"), MissingInformation)
     assert "Discrete(7)" in message

@@ -44,16 +44,6 @@ def past(policy, column, history):
     return np.array(([history[0]] * length + history)[-length:]) if length else history[-1]
 
 
-def stacked(policy, frames):
-    """The frames that the model reads, padded at the start by the release's own sample collector."""
-    from ray.rllib.evaluation.collectors.simple_list_collector import _AgentCollector
-
-    length, collector = window(policy, "obs"), _AgentCollector.__new__(_AgentCollector)
-    collector.shift_before, collector.buffers = length, {}
-    collector._build_buffers({"obs": frames[0]})
-    return np.array((collector.buffers["obs"] + frames)[-length:])
-
-
 def flattened(action):
     if isinstance(action, dict):
         action = [action[key] for key in sorted(action)]
@@ -67,8 +57,6 @@ def compute(trainer, case, policy_id, obs, state, actions, rewards, **options):
         action, extra = greedy.evolution_step(trainer, obs)
         return action, [], extra
     policy = trainer.get_policy(policy_id)
-    if window(policy, "obs"):  # the trainer's preprocessor would reject a stack of frames
-        return policy.compute_single_action(obs, explore=False)
     if not case.config.get("_disable_action_flattening"):
         actions = [flattened(action) for action in actions]  # as the sampler fed them
     return (getattr(trainer, "compute_single_action", None) or trainer.compute_action)(
@@ -108,15 +96,12 @@ def record(trainer, case, policy_id, observation_space, action_space, rng):
         state = initial_state(trainer.get_policy(policy_id))
     columns, wrapper = defaultdict(list), action_wrapper(trainer, case)
     scaling = scaling_left_out(trainer, case)
-    frames, actions, rewards = [], [zeros(action_space)], [0.0]
+    actions, rewards = [zeros(action_space)], [0.0]
     for _ in range(STEPS):
         obs = sample(observation_space, rng)
         add_row(columns, "obs", obs, observation_space)
         add_row(columns, "prev_action", actions[-1], action_space)
         add_row(columns, "prev_reward", np.float32(rewards[-1]))
-        if not case.is_evolution and window(trainer.get_policy(policy_id), "obs"):
-            frames.append(obs)
-            obs = stacked(trainer.get_policy(policy_id), frames)
         action, returned, extra = compute(trainer, case, policy_id, obs, state, actions, rewards)
         add_row(columns, "action", action, action_space)
         if wrapper:

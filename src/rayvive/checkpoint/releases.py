@@ -198,7 +198,6 @@ class Behaviour:
     stacks_frames_in_model = during(
         "1.2", "1.7", "`num_framestacks` can make the vision network stack frames"
     )
-    repeats_first_frame = since("1.4", "Those frames start as copies of the first, not as zeros")
 
     # Fully connected and vision networks
 

@@ -63,7 +63,6 @@ TORCH: dict[str, Activation] = {
     "relu6": _clip(0.0, 6.0),
     "hardtanh": _clip(-1.0, 1.0),
     "gelu": _gelu,
-    "mish": lambda builder, x: builder.op("Mul", x, builder.op("Tanh", builder.op("Softplus", x))),
 }
 
 HARD_SIGMOID = _operator("HardSigmoid", alpha=0.2, beta=0.5)

@@ -11,7 +11,6 @@ from rayvive.graph.custom_model import CapturedModel, ModelNotFound, Role
 from rayvive.networks import attention, complex_input, custom, fully_connected, lstm, overcooked, vision
 from rayvive.networks import model_v1 as first_api
 from rayvive.networks.context import Context, Model
-from rayvive.networks.history import last_frames
 from rayvive.networks.settings import Settings
 
 
@@ -77,12 +76,8 @@ def _build_feed_forward(context: Context, settings: Settings, num_outputs: int |
     shape, release = context.obs_shape, context.release
     if complex_input.is_chosen(context):
         return complex_input.build(context, settings, num_outputs, prefix)
-    if len(shape) == 2 and (frames := _stacked_frames(context, settings)) > 1:
-        rows, next_state = last_frames(context, frames)
-        model = vision.build(
-            context, context.layers.reshape(rows, (frames, *shape)), settings, num_outputs, prefix
-        )
-        return replace(model, description=f"{model.description} on {frames} frames", next_state=next_state)
+    if len(shape) == 2 and _stacks_frames(context, settings):
+        raise context.refuse(f"frames stacked inside the model ({settings.show('num_framestacks')})")
     if len(shape) > 3:
         raise context.refuse(f"a built-in network on observations of shape {shape}")
     if len(shape) == 3 and not (context.framework == "tf" and release.images_get_dense_layers):
@@ -90,13 +85,13 @@ def _build_feed_forward(context: Context, settings: Settings, num_outputs: int |
     return fully_connected.build(context, context.obs, settings, num_outputs, prefix)
 
 
-def _stacked_frames(context: Context, settings: Settings) -> int:
+def _stacks_frames(context: Context, settings: Settings) -> bool:
     """Any value of `framestack` but the one for "not set" turned `num_framestacks` off."""
     if not (_is_unset(settings, "framestack") and context.release.stacks_frames_in_model):
-        return 0
-    if str(settings.get("num_framestacks")) == "auto":  # 4 for Atari, which only the weights still tell
-        return 4 if any(array.ndim == 4 for array in context.saved.weights.values()) else 0
-    return settings.integer("num_framestacks", least=0)
+        return False
+    if str(settings.get("num_framestacks")) == "auto":  # on for Atari, which only the weights still tell
+        return any(array.ndim == 4 for array in context.saved.weights.values())
+    return settings.integer("num_framestacks", least=0) > 1
 
 
 def _wrap(context: Context, inner: Model, settings: Settings, num_outputs: int | None, prefix: str) -> Model:

@@ -42,15 +42,3 @@ def last_steps(context: Context, newest: Tensor, steps: int) -> tuple[Tensor, tu
         return context.layers.reshape(newest, (1, newest.size)), ()
     rows, next_window = slide(context, declare_window(context, steps - 1, newest.size), newest)
     return rows, (next_window,)
-
-
-def last_frames(context: Context, steps: int) -> tuple[Tensor, tuple[str, ...]]:
-    """`last_steps` of the observation. Where the first frame was repeated, a second state marks the start."""
-    if not context.release.repeats_first_frame:
-        return last_steps(context, context.obs, steps)
-    op, window = context.builder.op, declare_window(context, steps - 1, context.obs.size)
-    has_started = declare_window(context, 1, 1).name
-    newest = context.layers.reshape(context.obs, (1, context.obs.size)).name
-    filled = op("Add", window.name, op("Mul", newest, op("Sub", 1.0, has_started)))
-    rows, next_window = slide(context, Tensor(filled, window.shape), context.obs)
-    return rows, (next_window, op("Add", op("Mul", has_started, 0.0), 1.0))

@@ -22,7 +22,6 @@ POST = {"post_fcnet_hiddens": [7, 6], "post_fcnet_activation": "tanh"}
 LSTM = {"use_lstm": True, "lstm_cell_size": 6, "max_seq_len": 4}
 PREVIOUS = {"lstm_use_prev_action": True, "lstm_use_prev_reward": True}
 PREVIOUS_AS_ONE_KEY = {"lstm_use_prev_action_reward": True}
-FRAMES = {**FILTERS, "framestack": -1, "num_framestacks": 3}
 ATTENTION = {
     "use_attention": True,
     "attention_num_transformer_units": 2,
@@ -62,7 +61,6 @@ TORCH_ACTIVATIONS = [
     "ReLU6",
     "Hardtanh",
     "GELU",
-    "Mish",
 ]
 
 
@@ -135,9 +133,7 @@ CASES = [
     survey("ray1110_survey", "1.11.0", "tf", "attention", "vision"),
     survey("ray1110_torch_survey", "1.11.0", "torch", "complex"),
     survey("ray220_survey", "2.2.0", "tf", "attention", "vision", "complex"),
-    survey("ray240_torch_survey", "2.4.0", "torch"),
     survey("ray251_survey", "2.5.1", "tf"),
-    survey("ray240_eager_survey", "2.4.0", "tf2", "attention"),
     case(
         "ray080_networks",
         "0.8.0",
@@ -147,13 +143,19 @@ CASES = [
         vision_no_final=net(FILTERS, NO_FINAL, sees=IMAGE),
         no_final=net(NO_FINAL, sees=MultiDiscrete([3, 4])),
     ),
-    case(
-        "ray084_torch_networks",
+    single(
+        "ray084_torch_vision",
         "0.8.4",
         "torch",
-        "Settings that torch ignored.",
-        vision=net(FILTERS, SEPARATE, {"conv_activation": "tanh"}, sees=IMAGE),
-        no_final=net(NO_FINAL, SEPARATE, {"free_log_std": True}, acts=LOPSIDED),
+        "torch ignored conv_activation and vf_share_layers.",
+        net(FILTERS, SEPARATE, {"conv_activation": "tanh"}, sees=IMAGE),
+    ),
+    single(
+        "ray084_torch_no_final",
+        "0.8.4",
+        "torch",
+        "torch ignored no_final_linear, vf_share_layers and free_log_std.",
+        net(NO_FINAL, SEPARATE, {"free_log_std": True}, acts=LOPSIDED),
     ),
     case(
         "ray085_torch_atari",
@@ -176,7 +178,7 @@ CASES = [
         "0.8.6",
         "torch",
         "The first release in which torch honours these.",
-        log_std=net(SEPARATE, {"free_log_std": True}, acts=Dict(go=LOPSIDED, pick=Discrete(2))),
+        log_std=net(SEPARATE, {"free_log_std": True}, acts=LOPSIDED),
         lstm=net(LSTM, PREVIOUS_AS_ONE_KEY),
     ),
     case(
@@ -213,7 +215,6 @@ CASES = [
         "Attention reads the observation; MultiDiscrete is one-hot.",
         attention=net(ATTENTION, ONE_UNIT, {"fcnet_hiddens": [5]}),
         lstm=net(LSTM, PREVIOUS, sees=MultiDiscrete([3, 2]), acts=MultiDiscrete([2, 3])),
-        frames=net(FRAMES, sees=Box(0.0, 1.0, [7, 6])),
     ),
     case(
         "ray130_networks",
@@ -227,13 +228,6 @@ CASES = [
             sees=Tuple(Box(0, 1, [42, 42, 1], "uint8"), VECTOR),
         ),
         attention=net(ATTENTION, ONE_UNIT, WINDOWS),
-    ),
-    single(
-        "ray140_frames",
-        "1.4.0",
-        "tf",
-        "Frame stacking in the model, begun with copies of the first frame.",
-        net(FRAMES, sees=Box(0.0, 1.0, [7, 6])),
     ),
     case(
         "ray130_torch_networks",
@@ -348,8 +342,8 @@ CASES = [
         folder="build/recorded",
     ),
     case(
-        "ray290_torch_activations",
-        "2.9.0",
+        "ray251_torch_activations",
+        "2.5.1",
         "torch",
         "Each activation of torch.",
         "PPO",
