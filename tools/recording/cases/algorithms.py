@@ -182,7 +182,6 @@ SOFT = [
     sac("1.13.0", "tf"),
     sac("2.0.0", "tf2"),
     sac("2.0.0", "torch"),
-    sac("2.0.0", "torch", "former_name", {"policy_model": {"fcnet_hiddens": [5]}}),
     sac("2.2.0", "torch"),
     sac("2.5.1", "torch", "model_section", {"model": {"fcnet_activation": "elu"}}),
 ]

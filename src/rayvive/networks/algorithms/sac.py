@@ -132,10 +132,10 @@ def _catalog_actor(context: Context, size: int) -> Model:
 def _actor_settings(context: Context) -> Settings:
     release = context.release
     key = release.sac_actor_section
-    # Ray 2.0 still took the section's former name, and put it in the place of SAC's defaults.
-    has_former_name = key != "policy_model" and isinstance(context.config.get("policy_model"), dict)
-    settings = context.config.section("policy_model" if has_former_name else key)
-    if not (has_former_name or (settings.values and release.sac_section_replaces_defaults)):
+    if key != "policy_model" and isinstance(context.config.get("policy_model"), dict):
+        raise context.weights.mismatch(f"Ray {release} rejected the section policy_model, which it called {key}")
+    settings = context.config.section(key)
+    if not (settings.values and release.sac_section_replaces_defaults):
         settings = settings.with_defaults(defaults.SAC_MODEL)
     if release.sac_inherits_model_section:
         settings = settings.with_defaults(context.config.section("model").values)
