@@ -13,6 +13,7 @@ from rayvive import MissingInformation, RayviveError
 from rayvive.checkpoint.saved import FLAT_VECTOR, Named
 from rayvive.cli.main import cli
 from rayvive.networks.assemble import build_policy
+from rayvive.spaces import Box, Dict, Discrete
 
 pytestmark = pytest.mark.filterwarnings("ignore::rayvive.RayviveWarning")
 
@@ -150,3 +151,26 @@ def test_a_policy_that_cannot_be_built_does_not_block_the_others():
     assert agent.policy("hunter").initial_state() == ()
     with pytest.raises(MissingInformation, match="'mine'"):
         agent.policy("prey")
+
+
+def test_dense_towers_that_torch_never_saved_are_not_made_up():
+    saved = saved_policy(RECORDED / "ray220_torch_networks", "complex", release="2.0.0")
+    weights = {name: array for name, array in saved.weights.items() if not name.startswith("flatten_")}
+    assert "never trained or saved" in refusal(saved, weights=weights)
+
+
+def test_attention_in_eager_tensorflow_is_refused():
+    saved = saved_policy(LISTED, "shared_lstm")
+    assert "attention under eager" in refusal(saved, config={"model": {"use_attention": True}})
+
+
+@pytest.mark.parametrize(
+    ("action_space", "release", "cause"),
+    [
+        (Dict((("turn", Discrete(1)), ("go", Discrete(1)))), "0.8.5", "not in sorted order"),
+        (Box((1,), 0, 1, "uint8"), "1.4.0", "unsigned integers"),
+        (Box((1,), -np.inf, np.inf), "1.8.0", "normalize_actions on an unbounded Box"),
+    ],
+)
+def test_an_action_space_that_is_not_reproduced_is_named(action_space, release, cause):
+    assert cause in refusal(saved_policy(PLAIN, release=release), action_space=action_space)

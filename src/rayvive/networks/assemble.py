@@ -159,11 +159,13 @@ def _filter(context: Context) -> ObservationFilter | None:
     return ObservationFilter(mean, divisor, saved.clip)
 
 
+def _names_custom_model(saved: SavedPolicy) -> bool:
+    return bool(custom.model_name(Settings(saved.config, where(saved)).section("model")))
+
+
 def _fits_no_built_in(saved: SavedPolicy, outcomes: Sequence[_Built | RayviveError]) -> bool:
     """Whether the weights are those of a custom model that the config does not mention."""
-    if saved.weight_layout != "named" or custom.model_name(
-        Settings(saved.config, where(saved)).section("model")
-    ):
+    if saved.weight_layout != "named" or _names_custom_model(saved):
         return False
     return all(isinstance(outcome, WeightMismatch) and outcome.fit == 0 for outcome in outcomes)
 
@@ -172,6 +174,8 @@ def _nearest_failure(saved: SavedPolicy, errors: list[RayviveError]) -> RayviveE
     """A request for something comes before a mismatch, which may only be the wrong release or algorithm."""
     mismatches = [error for error in errors if isinstance(error, WeightMismatch)]
     others = [error for error in errors if not isinstance(error, WeightMismatch)]
+    if others and _names_custom_model(saved):
+        return others[0]  # the likeliest algorithm's; another builds the class with other sizes
     if others:
         return max(others, key=lambda error: isinstance(error, MissingInformation))
     nearest = max(mismatches, key=lambda error: error.fit)

@@ -209,14 +209,6 @@ CASES = [
         lstm=net(LSTM, PREVIOUS_AS_ONE_KEY, acts=MultiDiscrete([2, 3])),
     ),
     case(
-        "ray120_torch_networks",
-        "1.2.0",
-        "torch",
-        "Attention reads the observation; MultiDiscrete is one-hot.",
-        attention=net(ATTENTION, ONE_UNIT, {"fcnet_hiddens": [5]}),
-        lstm=net(LSTM, PREVIOUS, sees=MultiDiscrete([3, 2]), acts=MultiDiscrete([2, 3])),
-    ),
-    case(
         "ray130_networks",
         "1.3.0",
         "tf",
