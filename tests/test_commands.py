@@ -42,7 +42,7 @@ def test_version():
 def test_inspect_lists_what_is_missing_and_succeeds():
     result = run("inspect", NO_SPACES / "agent")
     assert result.exit_code == 0
-    for fact in ("Ray 0.8.5", "PPO", "MeanStdFilter", "--observation-space"):
+    for fact in ("Ray 0.8.5", "PPO", "MeanStdFilter", "params.json", "--observation-space"):
         assert fact in result.output
 
 

@@ -29,6 +29,7 @@ def report(opened: OpenedAgent, path: str) -> dict[str, Any]:
         "release": str(saved.release) if saved else _first_known(policies, "release"),
         "algorithm": _first_known(policies, "algorithm"),
         "iteration": saved.iteration if saved else None,
+        "files": [str(file) for file in saved.files] if saved else [],
         "policies": policies,
         "missing": [entry["missing"] for entry in policies.values() if entry["missing"]],
         "notes": list(opened.notes),

@@ -37,6 +37,7 @@ def command(path: str, as_json: bool, hints: dict[str, Any]) -> None:
 def _as_text(facts: dict[str, Any]) -> str:
     lines = _rows(
         ("converted" if facts["converted"] else "checkpoint", facts["path"]),
+        ("also read", "\n".join(file for file in facts["files"] if file != facts["path"]) or None),
         ("release", f"Ray {facts['release']}" if facts["release"] else "unknown"),
         ("algorithm", facts["algorithm"] or "unknown"),
         ("iteration", facts["iteration"]),
