@@ -11,12 +11,13 @@ import ray
 import torch
 from cases import load_case
 from evaluation.commands import evaluate_in_a_process, report_of
-from places import AGENTS
+from places import AGENTS, ROOT
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module.rl_module import RLModule
 from rllib.games import Noise, Table, spaces_of
 from rllib.support import columns, initial_state, small_policy, without_value
+from test_manual import blocks
 
 import rayvive
 from rayvive.graph.policy_spec import ActionRule, ObservationFilter
@@ -116,9 +117,10 @@ def test_several_policies_some_frozen_and_one_new(tmp_path):
             policies, config.multi_agent(policies=set(seats)), frozen=frozen
         )
 
-    episodes = [chunk for _ in range(5) for chunk in algorithm.env_runner.sample(num_timesteps=11)]
+    episodes = [chunk for _ in range(12) for chunk in algorithm.env_runner.sample(num_timesteps=5)]
     for name, policy in policies.items():
-        assert_played_as_the_policy(policy, [episode.agent_episodes[name] for episode in episodes])
+        chunks = [episode.agent_episodes[name] for episode in episodes if name in episode.agent_episodes]
+        assert_played_as_the_policy(policy, chunks)
     gaps = largest_gap(algorithm, episodes)
     assert gaps.keys() == seats.keys() and max(gaps.values()) < 1e-5
 
@@ -205,3 +207,13 @@ def test_evaluation_as_tasks(tmp_path):
     result = on_the_cluster(bad_seed=seed)
     assert result.returncode == 2 and "Traceback" not in result.stderr
     assert f"Episode 2 (seed {seed}): the environment raised ZeroDivisionError" in result.stderr
+
+
+def test_the_manual_s_examples(tmp_path, monkeypatch):
+    (tmp_path / "agents").symlink_to(AGENTS)
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for _, code in blocks(ROOT / "docs" / "fine-tuning.md"):
+        exec(code, names)
+    old, tuned = (agent.policy().step(np.ones(4)) for agent in (names["agent"], rayvive.load("tuned")))
+    assert old.value != tuned.value

@@ -1,0 +1,71 @@
+"""The CPU time of training, beside RLlib's own LSTM module of the same size."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+import tree
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+
+import rayvive
+from benchmarks.finetune.subject import MAX_SEQ_LEN, MINIBATCH, ppo_config
+
+SAME_SIZE = DefaultModelConfig(
+    fcnet_hiddens=[32], use_lstm=True, lstm_cell_size=32, max_seq_len=MAX_SEQ_LEN, vf_share_layers=True
+)
+SEQUENCES = MINIBATCH // MAX_SEQ_LEN
+STEPS_PER_TURN = 5
+
+
+def table(agent: rayvive.Agent, rounds: int) -> str:
+    """The modules take turns, so that other work on the machine slows all alike."""
+    algorithms = {
+        "RLlib's own LSTM module": ppo_config(0).rl_module(model_config=SAME_SIZE).build_algo(),
+        "The old agent": rayvive.rllib.build_algorithm(agent, ppo_config(0)),
+        "The same with hard-sigmoid gates": rayvive.rllib.build_algorithm(_hard_gated(agent), ppo_config(0)),
+    }
+    steps = [_gradient_step(algorithm) for algorithm in algorithms.values()]
+    _warm_up, *turns = ([_cpu_seconds(step) for step in steps] for _ in range(rounds + 1))
+    lines = [
+        f"| One gradient step on {SEQUENCES} x {MAX_SEQ_LEN} | Parameters | CPU time | Ratio |",
+        "|---|---|---|---|",
+    ]
+    for index, (label, algorithm) in enumerate(algorithms.items()):
+        size = sum(array.size for array in algorithm.learner_group.get_weights()[DEFAULT_MODULE_ID].values())
+        seconds = statistics.median(turn[index] for turn in turns)
+        ratio = statistics.median(turn[index] / turn[0] for turn in turns)
+        lines.append(f"| {label} | {size:,} | {1e3 * seconds:.1f} ms | {ratio:.2f} |")
+        algorithm.stop()
+    return "\n".join(lines)
+
+
+def _hard_gated(agent: rayvive.Agent) -> rayvive.Policy:
+    """As the Keras LSTM of TensorFlow 1 had them. torch's fused LSTM cannot run these."""
+    spec = agent.policy().spec
+    nodes = tuple(
+        replace(node, op="HardSigmoid") if node.op == "Sigmoid" else node for node in spec.graph.nodes
+    )
+    assert any(node.op == "HardSigmoid" for node in nodes)
+    return rayvive.Policy(replace(spec, graph=replace(spec.graph, nodes=nodes)))
+
+
+def _gradient_step(algorithm: Any) -> Callable[[], Any]:
+    """PPO's forward pass, loss, backward pass and Adam, on sequences that this algorithm has played."""
+    learner = algorithm.learner_group._learner
+    episodes = algorithm.env_runner.sample(num_timesteps=2 * MINIBATCH)
+    batch = learner._learner_connector(rl_module=learner.module, batch={}, episodes=episodes, shared_data={})
+    minibatch = tree.map_structure(lambda column: torch.as_tensor(column[:SEQUENCES]), batch)
+    return lambda: learner._update(minibatch)
+
+
+def _cpu_seconds(call: Callable[[], Any]) -> float:
+    start = time.process_time()
+    for _ in range(STEPS_PER_TURN):
+        call()
+    return (time.process_time() - start) / STEPS_PER_TURN
