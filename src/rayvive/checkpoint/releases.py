@@ -249,6 +249,9 @@ class Behaviour:
     # Algorithms other than the policy-gradient ones
 
     dqn_reads_last_layer = before("0.7.3", "DQN's heads read a ModelV1's last hidden layer, not its output")
+    dqn_heads_precede_encoders = during(
+        "0.7.3", "0.7.4", "DQN's flat vector holds both networks' heads before either encoder"
+    )
     has_r2d2 = since("1.3", "R2D2 exists, and passes a recurrent state through DQN's network")
     parameter_noise_is_slim = before("0.8.5", "Parameter noise normalizes before the activation, not after")
     tf_noisy_layers = Fact(

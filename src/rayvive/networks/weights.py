@@ -100,6 +100,10 @@ class WeightStore:
     def declared(self) -> list[str]:
         return list(self._declared)
 
+    def declared_size(self) -> int:
+        """How many numbers the weights declared so far hold."""
+        return sum(map(math.prod, self._declared.values()))
+
     def arrange(self, layers: Iterable[str]) -> None:
         """Move these layers' weights (or these weights) behind all others, in this order."""
         for layer in layers:

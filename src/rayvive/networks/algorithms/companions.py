@@ -6,7 +6,6 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from rayvive.checkpoint.saved import FLAT_VECTOR
 from rayvive.networks.context import Context
 from rayvive.networks.weights import Shape
 
@@ -29,12 +28,6 @@ def set_target_aside(context: Context) -> None:
     for name, array in saved.items():
         alike[_COPY_MARKS.sub("", name), array.shape].append(name)
     weights.claim(name for names in alike.values() for name in names[(len(names) + 1) // 2 :])
-
-
-def declare_flat_target(context: Context) -> None:
-    """The second half of a flat vector. Call this after declaring the first, which must fill it exactly."""
-    if context.weights.layout == "flat":
-        context.weights.unused("target network", (context.saved.weights[FLAT_VECTOR].size // 2,))
 
 
 def declare_critics(

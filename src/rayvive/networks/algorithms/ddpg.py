@@ -41,7 +41,7 @@ def _scoped_actor(context: Context, config: Settings, box: Box) -> tuple[Model |
     if weights.layout != "named":
         raise weights.mismatch(f"the DDPG of Ray {context.release} saved its weights by name")
     weights.ignore(_SCOPES_BESIDE_ACTOR)
-    weights.ignore(r"(policy/.*/Adam(_\d+)?|beta[12]_power(_\d+)?|action/ornstein_uhlenbeck)")
+    weights.ignore(r"(.*/)?(Adam|beta[12]_power)(_\d+)?|action/ornstein_uhlenbeck")
     encoder = (
         parts.model_v1(context, settings, 1, "policy")
         if parts.uses_state_preprocessor(context, settings)
@@ -84,10 +84,10 @@ def _model_actor(context: Context, config: Settings, box: Box) -> tuple[Model | 
         raise weights.mismatch(f"its actor has {output.size} outputs for actions in {box}")
     if weights.layout != "named":
         is_twin = config.flag("twin_q", context.algorithm == "TD3")
-        companions.declare_critics(
-            context, features.size + box.size, config.sizes("critic_hiddens"), 1, is_twin
-        )
-        companions.declare_flat_target(context)
+        critics = features.size + box.size, config.sizes("critic_hiddens"), 1, is_twin
+        companions.declare_critics(context, *critics)
+        if weights.layout == "flat":  # of the target network, the loss read only the critics
+            companions.declare_critics(context, *critics, prefix="target_")
     return encoder, output
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from rayvive.graph.builder import int64s
-from rayvive.networks.algorithms import companions, defaults, exploration, parts, q_streams
+from rayvive.networks import custom
+from rayvive.networks.algorithms import companions, defaults, exploration, flat_dqn, parts, q_streams
 from rayvive.networks.catalog import build_model
 from rayvive.networks.context import Context, Model, Network
 from rayvive.networks.layers import Tensor
@@ -23,10 +24,12 @@ def build(context: Context) -> Network:
     heads = q_streams.Heads.of(context, config, space.n)
     companions.set_target_aside(context)
     model, features = _encoder(context, heads)
+    encoder, encoder_size = context.weights.declared(), context.weights.declared_size()
     advantages, state_value = q_streams.build(context, heads, model.output, features)
     if advantages.size != heads.actions * heads.atoms:
         raise context.weights.mismatch(f"it has {advantages.size} outputs for {heads.actions} actions")
-    companions.declare_flat_target(context)
+    if context.weights.layout == "flat":
+        flat_dqn.declare_target(context, encoder, context.weights.declared_size() - encoder_size)
 
     if heads.atoms > 1:
         q_values = _expected_returns(context, config, heads, advantages, state_value)
@@ -48,6 +51,8 @@ def build(context: Context) -> Network:
 def _encoder(context: Context, heads: q_streams.Heads) -> tuple[Model, Tensor]:
     """The catalog's model, and what the streams' hidden layers read of it."""
     settings = context.model_settings()
+    if context.weights.layout == "flat" and custom.model_name(settings):
+        raise context.refuse("a custom model under DQN, in the flat vector of Ray 0.7")
     if context.framework == "tf" and context.release.dqn_reads_last_layer:
         model = parts.model_v1(context, settings, heads.actions, SCOPE)
         assert model.last_layer is not None

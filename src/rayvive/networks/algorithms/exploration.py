@@ -43,7 +43,9 @@ def has_parameter_noise(context: Context) -> bool:
 
 def temperature(context: Context) -> float:
     """What Q-values were divided by before sampling. torch did so in place, and so returned them divided."""
-    factors = [] if context.algorithm == "R2D2" else [(context.config, "categorical_distribution_temperature")]
+    factors = (
+        [] if context.algorithm == "R2D2" else [(context.config, "categorical_distribution_temperature")]
+    )
     if _kind(context, "") == "SoftQ":
         factors.append((_settings(context), "temperature"))
     for settings, key in factors:

@@ -133,7 +133,9 @@ def _actor_settings(context: Context) -> Settings:
     release = context.release
     key = release.sac_actor_section
     if key != "policy_model" and isinstance(context.config.get("policy_model"), dict):
-        raise context.weights.mismatch(f"Ray {release} rejected the section policy_model, which it called {key}")
+        raise context.weights.mismatch(
+            f"Ray {release} rejected the section policy_model, which it called {key}"
+        )
     settings = context.config.section(key)
     if not (settings.values and release.sac_section_replaces_defaults):
         settings = settings.with_defaults(defaults.SAC_MODEL)
