@@ -79,9 +79,9 @@ def evolution(ray, framework, algorithm, variant="", config=(), **fields):
 Q_LEARNING = [
     dqn("0.7.0", "tf"),
     dqn("0.7.2", "tf", "rainbow", RAINBOW),
-    dqn("0.7.2", "tf", "parameter_noise", OLD_PARAMETER_NOISE),
+    dqn("0.7.2", "tf", "parameter_noise", {**OLD_PARAMETER_NOISE, **PLAIN}),
     dqn("0.7.2", "tf", "no_heads", NO_HEADS),
-    dqn("0.7.3", "tf"),
+    dqn("0.7.3", "tf", config={"target_network_update_freq": 1}, iterations=1, noise=0.2),
     dqn("0.7.6", "tf"),
     dqn("0.7.6", "tf", "rainbow", RAINBOW),
     dqn("0.7.6", "tf", "vision", {**PLAIN, "model": VISION}, observation_space=IMAGE),
@@ -99,13 +99,13 @@ Q_LEARNING = [
     dqn("0.8.6", "torch", "plain", PLAIN),
     dqn("0.8.7", "tf", "rainbow", RAINBOW),
     dqn("0.8.7", "torch", "plain", PLAIN),
-    dqn("0.8.7", "torch", "distributional", {**DISTRIBUTIONAL, **PLAIN}),
+    dqn("0.8.7", "torch", "distributional", {**DISTRIBUTIONAL, **PLAIN}, folder=REFUSED),
     dqn("1.1.0", "tf", "no_hiddens", {"hiddens": []}),
     dqn("1.1.0", "tf2", "rainbow", RAINBOW),
     dqn("1.1.0", "torch", "rainbow", RAINBOW, folder=REFUSED),
     dqn("1.1.0", "torch", "vision", {"model": VISION}, observation_space=IMAGE),
     dqn("1.4.0", "tf"),
-    dqn("1.4.0", "torch", "distributional", DISTRIBUTIONAL),
+    dqn("1.4.0", "torch", "distributional", DISTRIBUTIONAL, folder=REFUSED),
     dqn("1.4.0", "torch", "soft_q", SOFT_Q),
     dqn("1.4.0", "torch", "no_heads", NO_HEADS),
     dqn("1.8.0", "tf", "rainbow", RAINBOW),
@@ -192,7 +192,7 @@ EVOLUTION = [
     evolution("0.8.5", "tf", "ES", action_space=LOPSIDED),
     evolution("0.8.5", "torch", "ARS"),
     evolution("0.8.7", "tf", "ARS", action_space=Tuple(Discrete(3), LOPSIDED)),
-    evolution("1.1.0", "tf2", "ES"),
+    evolution("1.1.0", "tf2", "ES", action_space=LOPSIDED),
     evolution("1.8.0", "torch", "ES", action_space=LOPSIDED),
     evolution("1.13.0", "tf", "ARS", "linear", {"model": {"fcnet_hiddens": []}}, action_space=LOPSIDED),
     evolution("1.13.0", "torch", "ES", action_space=LOPSIDED),
@@ -205,4 +205,10 @@ SEVERAL_POLICIES = {
     "right": Policy(Discrete(6), Discrete(3)),
 }
 
-CASES = [*Q_LEARNING, dqn("0.8.6", "tf", "multiagent", policies=SEVERAL_POLICIES), *DETERMINISTIC, *SOFT, *EVOLUTION]
+CASES = [
+    *Q_LEARNING,
+    dqn("0.8.6", "tf", "multiagent", policies=SEVERAL_POLICIES),
+    *DETERMINISTIC,
+    *SOFT,
+    *EVOLUTION,
+]

@@ -105,11 +105,31 @@ CASES = [
     case("ray180_impala", "1.8.0", "IMPALA", SMALL, "Actions are rescaled.", action_space=LOPSIDED),
     case("ray1130_torch_a3c", "1.13.0", "A3C", SMALL, "A3C in torch.", "torch", action_space=LOPSIDED),
     case("ray1130_torch_appo", "1.13.0", "APPO", LSTM, "APPO in torch.", "torch"),
-    case("ray1130_torch_impala", "1.13.0", "IMPALA", SMALL, "Actions are rescaled.", "torch", action_space=LOPSIDED),
-    case("ray1130_torch_marwil", "1.13.0", "MARWIL", SMALL, "MARWIL in torch.", "torch", {"input": "sampler"}),
-    case("ray1130_torch_bc", "1.13.0", "BC", SMALL, "Behaviour cloning in torch.", "torch", {"input": "sampler"}),
+    case(
+        "ray1130_torch_impala",
+        "1.13.0",
+        "IMPALA",
+        SMALL,
+        "Actions are rescaled.",
+        "torch",
+        action_space=LOPSIDED,
+    ),
+    case(
+        "ray1130_torch_marwil", "1.13.0", "MARWIL", SMALL, "MARWIL in torch.", "torch", {"input": "sampler"}
+    ),
+    case(
+        "ray1130_torch_bc",
+        "1.13.0",
+        "BC",
+        SMALL,
+        "Behaviour cloning in torch.",
+        "torch",
+        {"input": "sampler"},
+    ),
     case("ray1130_appo", "1.13.0", "APPO", SMALL, "APPO's target network, by name."),
-    case("ray1130_marwil", "1.13.0", "MARWIL", SMALL, "MARWIL's moving average.", config={"input": "sampler"}),
+    case(
+        "ray1130_marwil", "1.13.0", "MARWIL", SMALL, "MARWIL's moving average.", config={"input": "sampler"}
+    ),
     case("ray251_torch_impala_lstm", "2.5.1", "IMPALA", LSTM, "IMPALA in torch.", "torch"),
     case("ray251_torch_marwil", "2.5.1", "MARWIL", SMALL, "MARWIL in torch.", "torch", {"input": "sampler"}),
     case(
