@@ -11,7 +11,7 @@ from rebuild.rehearsal import RAYVIVE, bazel_4_options, hashes, own_wheel, set_s
 pytestmark = [pytest.mark.system, pytest.mark.needs_tool("docker", "git", "openssl")]
 
 # Enough for Bazel and one hungry compiler, and not for two.
-MEMORY_LIMIT = "1150m"
+MEMORY_LIMIT = "1050m"
 
 
 @pytest.fixture(scope="module")
