@@ -1,8 +1,8 @@
 """Where DQN's target network lies in the flat vector of Ray 0.7.
 
-Most releases saved encoder, heads, target encoder, target heads. One saved heads, target heads, encoder, target
-encoder. The lengths are equal and no file names the release, but a target network is a recent copy of the one
-that acts, so only the right order pairs like numbers.
+Most releases saved encoder, heads, target encoder, target heads. One saved heads, target heads, encoder,
+target encoder. The lengths are equal and no file names the release, but a target network is a recent copy of
+the one that acts, so only the right order pairs like numbers.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ _CONVINCING_DEVIATIONS = 4
 
 
 def declare_target(context: Context, encoder: list[str], heads_size: int) -> None:
-    """Call this after declaring the `encoder`'s weights and then the heads, which hold `heads_size` numbers."""
+    """Call this after declaring the `encoder`'s weights and then the heads' `heads_size` numbers."""
     weights, vector = context.weights, context.saved.weights[FLAT_VECTOR]
     half = vector.size // 2
     if vector.size % 2 or half <= heads_size:

@@ -75,7 +75,7 @@ def bounds_of(context: Context, box: Box) -> tuple[Array, Array]:
 
 
 def squash_to_bounds(context: Context, x: Tensor, low: Array, width: Array) -> Tensor:
-    """`low + width * sigmoid(2 x)`. The bounds are constants of the graph, so they follow it to any device."""
+    """`low + width * sigmoid(2 x)`. The bounds are constants of the graph, so they follow it to a device."""
     if not (np.isfinite(low).all() and np.isfinite(width).all()):
         raise context.weights.mismatch(f"{context.algorithm} needs finite bounds for its actions")
     op = context.builder.op
