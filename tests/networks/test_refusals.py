@@ -76,7 +76,7 @@ def test_a_list_of_weights_must_be_neither_short_nor_long():
 
 @pytest.mark.parametrize("surplus", [-9, 9])
 def test_so_must_a_flat_vector(surplus):
-    saved = saved_policy(RECORDED / "ray070_dqn")
+    saved = saved_policy(RECORDED / "ray073_ppo_lstm")
     vector = np.resize(saved.weights[FLAT_VECTOR], saved.weights[FLAT_VECTOR].size + surplus)
     assert f"one vector of {vector.size:,} numbers" in refusal(saved, weights={FLAT_VECTOR: vector})
 

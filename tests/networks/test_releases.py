@@ -58,6 +58,12 @@ def test_an_lstm_of_an_unknown_tensorflow_warns_until_it_is_named():
         assert gate in {node.op for node in spec.graph.nodes}
 
 
+def test_with_the_defaults_accepted_the_weights_tell_the_layers_sizes():
+    saved = saved_policy(RECORDED / "ray251_torch_no_preprocessor")
+    with pytest.warns(RayviveWarning, match=r"hidden layers of \[8, 6\].*tanh"):
+        build_policy(replace(saved, config={}), None)
+
+
 def test_a_dict_that_fits_in_two_orders_warns():
     saved = saved_policy(AGENTS / "ray085_ppo_default")
 

@@ -16,6 +16,7 @@ from rayvive.spaces.kinds import MAX_ELEMENTS
 from rayvive.spaces.text_form import parse_space
 
 ROLES = ("observation_space", "action_space")
+_ATARI_SCREEN = (210, 160, 3)
 Found = Space | UnusableSpace | None
 
 
@@ -45,7 +46,16 @@ def spaces_in_config(role: str, values: Iterable[Any], env_id: Any, allowance: A
             allowance.spend_values(leaf.size if isinstance(leaf, MultiDiscrete) else 1)
     if isinstance(env_id, str) and (standard := standard_spaces(env_id[:100])):
         spaces.append(parse_space(standard[ROLES.index(role)]))
+    if any(isinstance(space, Box) and space.shape == _ATARI_SCREEN for space in spaces):
+        return [space for space in spaces if not _is_resized_screen(space)]
     return spaces
+
+
+def _is_resized_screen(space: Found) -> bool:
+    """Some releases saved a screen's space as their preprocessor left it, with no trace of the original."""
+    if not isinstance(space, Box) or len(space.shape) != 3:
+        return False
+    return space.shape != _ATARI_SCREEN and space == Box(space.shape, -1.0, 1.0)
 
 
 def settle(role: str, policy_id: str, given: GivenSpaces, found: list[Found]) -> Space | None:

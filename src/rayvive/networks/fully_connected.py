@@ -89,9 +89,5 @@ def _build_torch(
     if has_log_std:
         output = layers.append_log_std(output, f"{prefix}_append_free_log_std.log_std")
     if sizes and not settings.flag("vf_share_layers") and release.torch_has_value_tower:
-        tower = stack("_value_branch_separate", sizes)
-        if tower.shape != hidden.shape:  # RLlib sized the head for the policy's layer, so it could never run
-            layers.slim_dense(hidden, f"{prefix}_value_branch", 1)
-            return Model(output, None, DESCRIPTION)
-        hidden = tower
+        hidden = stack("_value_branch_separate", sizes)
     return Model(output, layers.slim_dense(hidden, f"{prefix}_value_branch", 1), DESCRIPTION)

@@ -28,6 +28,7 @@ _STORAGE_TYPES = {
     "ByteStorage": "u1",
     "BoolStorage": "b1",
 }
+_BUFFER_MAKERS = ("_frombuffer", "_numpy_frombuffer")  # NumPy's, and that of Ray's cloudpickle up to 1.0
 _TENSOR_MAKERS = ("_rebuild_tensor", "_rebuild_tensor_v2")
 _WRAPPERS = ("_rebuild_parameter", "_rebuild_parameter_with_state", "convert_to_tensor")
 _MAX_AXES = 16
@@ -80,7 +81,7 @@ def as_array(node: Any, allowance: Allowance) -> NDArray[Any] | None:
     if made_by == "_reconstruct" and isinstance(node.state, tuple) and len(node.state) == 5:
         _, shape, dtype, fortran, data = node.state
         return _view(data, dtype, shape, fortran is True or fortran == 1, allowance)
-    if made_by == "_frombuffer" and len(node.arguments) in (4, 5):
+    if made_by in _BUFFER_MAKERS and len(node.arguments) in (4, 5):
         data, dtype, shape, order = node.arguments[:4]
         array = _view(data, dtype, shape, order == "F", allowance)
         return array if array is None or order != "K" else _transposed(array, argument(node, 4))
