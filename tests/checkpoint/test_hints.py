@@ -7,6 +7,7 @@ import sys
 from types import SimpleNamespace
 
 import gymnasium
+import numpy as np
 import pytest
 from checkpoint import crafting
 from checkpoint.samples import FILTERED, MULTI_AGENT, only_policy, read, recorded_parts, refusal
@@ -69,6 +70,13 @@ def test_a_config_file_that_cannot_be_used_is_named(tmp_path, text, cause):
     (tmp_path / "a.yaml").write_text(text)
     message = refusal(FILTERED, config=tmp_path / "a.yaml")
     assert message.startswith(str(tmp_path / "a.yaml")) and cause in message
+
+
+@pytest.mark.parametrize("key", ["policies", "policy_graphs", "env", "observation_filter", "run", "class"])
+def test_an_array_in_a_setting_s_place_is_not_asked_for_its_truth(key):
+    odd = {key: np.zeros(2)}
+    for config in (odd, {"multiagent": odd}, {"run": "PPO", "config": {}, **odd}):
+        assert only_policy(FILTERED, config=config).filter is not None
 
 
 def test_a_config_that_is_no_file_is_named(tmp_path):

@@ -66,6 +66,12 @@ def test_the_names_of_every_numpy_are_known(module):
     assert load_array(dumps(node)).tolist() == [1, 2]
 
 
+def test_an_array_written_by_ray_s_own_cloudpickle():
+    maker = "ray.cloudpickle.cloudpickle_fast._numpy_frombuffer"
+    node = call(maker, np.float32([1, 2]).tobytes(), crafting.dtype("f4"), (2,), "C")
+    assert load_array(dumps(node)).tolist() == [1, 2]
+
+
 def test_a_large_array_is_a_view_of_the_file():
     data = pickle.dumps(np.ones(10_000), 4)
     assert np.shares_memory(load_array(data), np.frombuffer(data, np.uint8))

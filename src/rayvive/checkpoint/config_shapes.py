@@ -125,9 +125,8 @@ def laid_over(base: Config, top: Config, allowance: Allowance | None = None) -> 
 def policy_entries(config: Config) -> dict[str, PolicyEntry]:
     multiagent = config.get("multiagent")
     multiagent = multiagent if isinstance(multiagent, dict) else {}
-    policies = multiagent.get("policies") or multiagent.get("policy_graphs") or config.get("policies")
-    if not isinstance(policies, dict):
-        return {}
+    places = (multiagent.get("policies"), multiagent.get("policy_graphs"), config.get("policies"))
+    policies = next((place for place in places if isinstance(place, dict) and place), {})
     return {name: as_policy_entry(entry) for key, entry in policies.items() if (name := policy_id(key))}
 
 

@@ -146,7 +146,7 @@ def _out_of_experiment(config: Config, source: str) -> tuple[Config, str | None]
     if not _is_experiment(config):
         return config, None
     inner, run = as_config(config.get("config")), config.get("run")
-    environment = {"env": config["env"]} if config.get("env") else {}
+    environment = {"env": config["env"]} if config.get("env") is not None else {}
     return {**inner, **environment}, run if isinstance(run, str) else None
 
 

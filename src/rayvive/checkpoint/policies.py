@@ -101,7 +101,8 @@ class PolicyReader:
     def _fill_filter(self, policy: SavedPolicy, stored: StoredPolicy) -> None:
         in_connector = self._filter_connector(stored.state)
         own_entry = self._given_entries.get(policy.policy_id, PolicyEntry())
-        if laid_over(self.given, own_entry.config).get("observation_filter") == "NoFilter":
+        asked = laid_over(self.given, own_entry.config).get("observation_filter")
+        if isinstance(asked, str) and asked == "NoFilter":
             if in_connector or "destd" in attributes(stored.filter):
                 self.notes.append(f"The saved filter of policy {policy.policy_id!r} was left out, as asked.")
             return
