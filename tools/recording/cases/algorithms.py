@@ -143,7 +143,7 @@ DETERMINISTIC = [
     ddpg("0.8.5", "tf", "parameter_noise", {**PARAMETER_NOISE, **PREPROCESSOR}),
     ddpg("0.8.5", "torch", "parameter_noise", PARAMETER_NOISE),
     ddpg("0.8.6", "torch", "preprocessor", PREPROCESSOR, algorithm="TD3"),
-    ddpg("0.8.7", "tf", "unbounded", action_space=UNBOUNDED, iterations=0),
+    ddpg("1.13.0", "torch", "unbounded", action_space=UNBOUNDED, iterations=0),
     ddpg("1.1.0", "tf2", algorithm="TD3"),
     ddpg("1.1.0", "torch", config={"actor_hidden_activation": "tanh"}),
     ddpg("1.4.0", "torch"),
