@@ -5,41 +5,45 @@ Usage: rayvive run replay_through_trainers.py CASE_FOLDER...
 
 import json
 import pickle
-import runpy
 import sys
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from ray.rllib.agents.registry import get_agent_class
+from ray.rllib.policy.policy import PolicySpec
+from ray.rllib.utils import merge_dicts
+from ray.rllib.utils.spaces.space_utils import clip_action, unsquash_action
 
 from rayvive import RayviveError
+from rayvive.checkpoint.reader import read_checkpoint
 from rayvive.runtime.recording import read_case
 from rayvive.runtime.replay import relative_error
 from rayvive.spaces import to_gymnasium
 
 
 def config_of(case):
-    """What a script would have at hand. Many pickles need their authors' packages."""
+    """What a script would have at hand. Some pickles need their authors' packages, and folders have none."""
     for path in sorted(case.agent_path.glob("**/params.pkl")):
         with suppress(ImportError):
             return pickle.loads(path.read_bytes())
-    from rayvive.checkpoint.reader import read_checkpoint
-
-    return next(iter(read_checkpoint(case.agent_path).policies.values())).config
+    saved = read_checkpoint(case.agent_path).policies
+    return {
+        "multiagent": {"policies": {name: PolicySpec(config=each.config) for name, each in saved.items()}}
+    }
 
 
 def restored_trainer(case):
-    if case.model_file:
-        runpy.run_path(str(case.model_file))
-    config = {**config_of(case), **case.details.get("config_hint", {}), "env": None}
+    config = config_of(case)
     declared = (config.get("multiagent") or {}).get("policies") or {}
     policies = {}
     for name, recording in case.recordings.items():
-        overrides = declared[name][3] if isinstance(declared.get(name), tuple | list) else {}
+        entry = declared.get(name) or PolicySpec()
+        overrides = (entry.config if isinstance(entry, PolicySpec) else entry[3]) or {}
         spaces = map(to_gymnasium, (recording.observation_space, recording.action_space))
-        policies[name] = (None, *spaces, overrides)
-    trainer = get_agent_class(case.details["algorithm"])({**config, "multiagent": {"policies": policies}})
+        policies[name] = (None, *spaces, merge_dicts(overrides, case.details.get("config_hint", {})))
+    config.update(env=None, multiagent={"policies": policies})
+    trainer = get_agent_class(case.details["algorithm"])(config)
     trainer.restore(case.agent_path)
     return trainer
 
@@ -56,8 +60,10 @@ def errors(trainer, name, recording):
             new if new.shape == old.shape else np.vstack([old[1:], new])
             for old, new in zip(state, new_state, strict=True)
         ]
-        if not rule.scaled_by_environment:
-            yield relative_error(tuple(action) if isinstance(action, list) else action, recording.action(t))
+        if rule.scaled_by_environment:
+            scale = unsquash_action if rule.scaling == "unsquash" else clip_action
+            action = scale(action, policy.action_space)
+        yield relative_error(tuple(action) if isinstance(action, list) else action, recording.action(t))
         logits = next(
             (info[key] for key in ("action_dist_inputs", "behaviour_logits", "q_values") if key in info), None
         )

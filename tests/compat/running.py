@@ -39,4 +39,4 @@ def assert_close(ours, theirs, place="output"):
         for index, pair in enumerate(zip(ours, theirs, strict=True)):
             assert_close(*pair, f"{place}[{index}]")
     else:
-        assert ours == pytest.approx(theirs, abs=1e-4, rel=0), place
+        assert ours == (pytest.approx(theirs, abs=1e-4) if isinstance(theirs, float) else theirs), place

@@ -12,7 +12,7 @@ from places import AGENTS
 
 from rayvive import RayviveError, RayviveWarning
 from rayvive.compat.algorithms import PPO, PPOConfig, PPOTFPolicy, get_agent_class
-from rayvive.compat.base_policy import Policy
+from rayvive.compat.base_policy import Policy, PolicySpec, RandomPolicy
 from rayvive.networks.fingerprint import compute_the_same
 
 PLAIN = AGENTS / "ray085_ppo_default"
@@ -193,6 +193,19 @@ def test_a_config_builder_survives_copying():
     config["gamma"] = 0.5
     wanted = {"env": "CartPole-v0", "model": {"fcnet_activation": "relu"}, "gamma": 0.5}
     assert config.copy().own_settings() == copy.deepcopy(config).own_settings() == wanted
+
+
+def test_policies_from_a_config_builder():
+    spaces = spaces_of(TWO_POLICIES, "hunter")
+    policies = {
+        "hunter": PolicySpec(None, *spaces, PPOConfig.overrides(model={"fcnet_hiddens": [20, 16, 12]})),
+        "prey": PolicySpec(RandomPolicy, *spaces),
+    }
+    trainer = PPOConfig().multi_agent(policies=policies).build()
+    trainer.restore(TWO_POLICIES / "agent")
+    assert list(trainer.workers.local_worker().policy_map) == ["hunter", "prey"]
+    assert_logits_match(trainer, TWO_POLICIES, "hunter")
+    assert trainer.compute_single_action(np.zeros(8), policy_id="prey") in spaces[1]
 
 
 def test_an_unknown_algorithm():

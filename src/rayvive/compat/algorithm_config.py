@@ -88,6 +88,10 @@ class AlgorithmConfig(dict[str, Any]):
     def from_dict(cls, config_dict: Mapping[str, Any]) -> Self:
         return cls().update_from_dict(config_dict)
 
+    @classmethod
+    def overrides(cls, **settings: Any) -> Config:
+        return {_KEY_OF_ATTRIBUTE.get(name, name): value for name, value in settings.items()}
+
     def to_dict(self) -> Config:
         return merge_dicts(self, {})
 

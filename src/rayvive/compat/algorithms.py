@@ -12,6 +12,7 @@ from rayvive.compat.conventions import script_release
 from rayvive.compat.defaults import Config, default_config, merge_dicts
 from rayvive.compat.environments import TRAINABLE_CLASS, registry
 from rayvive.compat.network_policy import NetworkPolicy
+from rayvive.compat.restoring import EVOLUTION_ALGORITHMS
 from rayvive.compat.table import ALGORITHMS
 from rayvive.compat.trainer import Trainer
 from rayvive.errors import RayviveError
@@ -26,19 +27,13 @@ class EvolutionTrainer(Trainer):
     def policy(self) -> Any:
         return self.get_policy()
 
-    def compute_single_action(self, *args: Any, **kwargs: Any) -> Any:
-        """They never scaled an action, whatever the config said."""
-        return super().compute_single_action(
-            *args, **{**kwargs, "unsquash_action": False, "clip_action": False}
-        )
-
 
 @functools.cache
 def _trainer_class(name: str) -> type[Trainer]:
     config_class = type(f"{name}Config", (AlgorithmConfig,), {"algorithm": name, "__module__": __name__})
     members = {"algorithm": name, "_name": name, "config_class": config_class, "__module__": __name__}
     members["_default_config"] = default_config(name, script_release())
-    trainer_class = type(name, (EvolutionTrainer if name in ("ES", "ARS") else Trainer,), members)
+    trainer_class = type(name, (EvolutionTrainer if name in EVOLUTION_ALGORITHMS else Trainer,), members)
     config_class.algo_class = trainer_class  # type: ignore[attr-defined]
     return trainer_class
 

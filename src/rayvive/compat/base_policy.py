@@ -126,3 +126,12 @@ class Policy:
 
     def learn_on_batch(self, samples: Any) -> Any:
         refuse_training("Policy.learn_on_batch()")
+
+
+class RandomPolicy(Policy):
+    """The partner from RLlib's examples."""
+
+    def compute_actions(
+        self, obs_batch: Any, state_batches: Any = None, *args: Any, **kwargs: Any
+    ) -> Outputs:
+        return [self.action_space.sample() for _ in obs_batch], [], {}

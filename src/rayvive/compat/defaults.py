@@ -54,6 +54,8 @@ def default_config(algorithm: str | None, release: Version) -> Config:
     release = max([release, *_releases(own)[:1]])
     config, changes = _at(common, release), _at(own, release)
     config = {**config, **changes, "model": {**config["model"], **changes.get("model", {})}}
+    # Ray 2 lists a default policy here, and replaced it with the script's own where we would merge.
+    config["multiagent"] = {**config["multiagent"], "policies": {}}
     if release >= _CALLBACK_CLASSES_SINCE:
         config["callbacks"] = DefaultCallbacks
     return copy.deepcopy(config)

@@ -43,7 +43,7 @@ def _restored_trainer(
     is_safe = isinstance(env, str) and (env in creators or (is_gym_id(env) and ":" not in env))
     policies = {name: (None, None, None, _shown(found)) for name, found in saved.items()}
     config["multiagent"] = {"policies": policies, "policy_mapping_fn": policy_mapping_fn}
-    trainer = cls(config=config, env=env if is_safe else None)
+    trainer = cls(config=cls.config_class.from_dict(config), env=env if is_safe else None)
     trainer.adopt(checkpoint, as_saved=True)
     return trainer
 

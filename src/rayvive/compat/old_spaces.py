@@ -1,4 +1,4 @@
-"""The two spaces that gymnasium builds otherwise than gym did."""
+"""The spaces that gymnasium builds or unpickles otherwise than gym did."""
 
 from __future__ import annotations
 
@@ -14,7 +14,9 @@ class _StandsForItsBase(ABCMeta):
 
     def __instancecheck__(cls, instance: object) -> bool:
         return (
-            isinstance(instance, cls.__bases__) if cls in (Box, Dict) else super().__instancecheck__(instance)
+            isinstance(instance, cls.__bases__)
+            if cls.__module__ == __name__
+            else super().__instancecheck__(instance)
         )
 
 
@@ -31,6 +33,10 @@ class Box(gymnasium.spaces.Box, metaclass=_StandsForItsBase):
             np.broadcast_to(_in_range(bound, np.dtype(dtype)), shape).copy() for bound in (low, high)
         )
         super().__init__(low, high, shape, dtype, seed)
+
+    def __setstate__(self, state: Any) -> None:
+        bounded = {"bounded_below": state["low"] > -np.inf, "bounded_above": state["high"] < np.inf}
+        super().__setstate__({**bounded, **state})
 
     def contains(self, x: Any) -> bool:
         x = np.asarray(x)
@@ -51,3 +57,8 @@ class Dict(gymnasium.spaces.Dict, metaclass=_StandsForItsBase):
 
     def __init__(self, spaces: Any = None, seed: Any = None, **members: Any) -> None:
         super().__init__(members if spaces is None else spaces, seed)
+
+
+class MultiDiscrete(gymnasium.spaces.MultiDiscrete, metaclass=_StandsForItsBase):
+    def __setstate__(self, state: Any) -> None:
+        super().__setstate__({"_shape": np.shape(state["nvec"]), **state})

@@ -24,6 +24,9 @@ from rayvive.errors import MissingDependency, RayviveError, RayviveWarning
 from rayvive.loading import build_agent
 from rayvive.runtime.policy import Policy
 
+# These two had no rollout workers, and so no clipping and no connectors, whatever the config said.
+EVOLUTION_ALGORITHMS = ("ES", "ARS")
+
 # Settings that change what a policy does, and may leave the shapes of its weights alone.
 _ACTING_KEYS = {
     *("model", "policy_model", "policy_model_config", "actor_hidden_activation", "v_min", "v_max"),
@@ -37,7 +40,7 @@ _ACTING_MODEL_KEYS = {
 
 @dataclass(frozen=True)
 class Restored:
-    """`config` is what `policy` was built from, with the defaults. `saved` is None for a converted agent."""
+    """`config` has the settings that are in effect. `saved` is None for a converted agent."""
 
     policy: Policy
     saved: SavedPolicy | None
@@ -105,9 +108,11 @@ def build(found: SavedPolicy, config: Config) -> Restored:
     agent = build_agent(SavedAgent(saved.path, saved.release, {saved.policy_id: saved}), RegisteredModels())
     policy = agent.policy(saved.policy_id)
     saved = replace(saved, algorithm=saved.algorithm or policy.spec.origin.algorithm)
-    return Restored(
-        policy, saved, _with_defaults(saved, config), Conventions(conventions.nearest(saved.release))
-    )
+    in_effect = _with_defaults(saved, config)
+    in_effect["normalize_actions"] = policy.spec.action_rule.scaling == "unsquash"
+    if saved.algorithm in EVOLUTION_ALGORITHMS:
+        in_effect.update(clip_actions=False, enable_connectors=False)
+    return Restored(policy, saved, in_effect, Conventions(conventions.nearest(saved.release)))
 
 
 def _unfiltered(saved: SavedPolicy) -> SavedPolicy:

@@ -7,14 +7,29 @@ import json
 import os
 import sys
 
+import gymnasium
 import numpy as np
 import ray
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.policy.policy import Policy
+from ray.tune.registry import register_env
 
 CHECKPOINT = os.path.join(sys.argv[1], "agent", "checkpoint_000001")
 
+
+class Maze(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(-2, 2, (6,))
+    action_space = gymnasium.spaces.Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        return self.observation_space.sample(), 0.0, True, False, {}
+
+
+register_env("maze", lambda env_config: Maze())
 ray.init(num_cpus=1, object_store_memory=10**8, include_dashboard=False)
 whole = Algorithm.from_checkpoint(CHECKPOINT)
 config = (
@@ -41,4 +56,4 @@ shown = {
     name: [action.tolist(), info["action_dist_inputs"].tolist()]
     for name, (action, _, info) in outputs.items()
 }
-print(json.dumps({"iteration": whole.iteration, **shown}))
+print(json.dumps(shown))

@@ -44,7 +44,7 @@ class StandStill(Policy):
 
     def __init__(self, observation_space, action_space, config):
         super().__init__(observation_space, action_space, config)
-        self.move = MOVES.index(config["model"]["custom_options"]["move"])
+        self.move = MOVES.index(config["move"])
 
     def compute_actions(self, obs_batch, state_batches=None, *args, **kwargs):
         return np.full(len(obs_batch), self.move), [], {}
@@ -75,7 +75,6 @@ def make_trainer(saved_config):
     env_config = {"width": 5, "height": 4}
     env = Kitchen(**env_config)
     model = {"custom_model": "MyPPOModel", "custom_options": saved_config["model"]["custom_options"]}
-    partner = {"model": {"custom_options": {"move": "stay"}}}
 
     def logger_creator(config):
         return UnifiedLogger(
@@ -86,7 +85,6 @@ def make_trainer(saved_config):
         "multiagent": {
             "policies": {
                 "ppo": (None, env.ppo_observation_space, env.action_space, {"model": model}),
-                "bc": (StandStill, env.bc_observation_space, env.action_space, partner),
             },
             "policy_mapping_fn": lambda agent_id: agent_id.split("_")[0],
             "policies_to_train": "ppo",
@@ -119,7 +117,8 @@ def load_players():
         trainer = make_trainer(dill.load(file))
     trainer.restore(os.path.join(CASE, "agent", "checkpoint_1", "checkpoint-1"))
     env = trainer.env_creator(trainer.config["env_config"])
-    return Player(trainer.get_policy("ppo"), env.featurize), Player(trainer.get_policy("bc"), np.ones)
+    partner = StandStill(env.bc_observation_space, env.action_space, {"move": "stay"})
+    return Player(trainer.get_policy("ppo"), env.featurize), Player(partner, np.ones)
 
 
 cook, partner = load_players()

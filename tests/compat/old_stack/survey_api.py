@@ -12,15 +12,12 @@ import os
 import pickle
 import sys
 
+import gym
 import numpy as np
 import ray
 from ray.tune.registry import register_env
 
 RELEASE = tuple(int(part) for part in ray.__version__.split(".")[:3])
-if RELEASE >= (2, 3, 0):
-    import gymnasium as gym
-else:
-    import gym
 if RELEASE >= (0, 7, 7):
     from ray.tune.registry import get_trainable_cls
 else:
@@ -71,14 +68,9 @@ def described(value):
 
 def restored_trainer(folder, case, spaces):
     checkpoint = os.path.join(folder, case["checkpoint"])
-    if RELEASE >= (2, 1, 0):
-        config_file = os.path.join(checkpoint, "algorithm_state.pkl")
-    else:
-        (config_file,) = glob.glob(os.path.join(folder, "agent", "*.pkl"))
+    (config_file,) = glob.glob(os.path.join(folder, "agent", "*.pkl"))
     with open(config_file, "rb") as file:
         config = pickle.load(file)
-    if RELEASE >= (2, 1, 0):
-        config = {key: config["config"][key] for key in ("model", "framework", "observation_filter")}
     config.update(num_workers=0, num_gpus=0, env="spaces-only")
     if RELEASE >= (1, 11, 0):
         config["disable_env_checking"] = True

@@ -1,0 +1,29 @@
+"""Every recorded algorithm and network, through the old trainers."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from cases import case_folders
+from compat.running import printed_json, rayvive_run
+
+from rayvive.runtime.recording import read_case
+from rayvive.runtime.replay import TOLERANCE
+
+REPLAY = Path(__file__).with_name("replay_through_trainers.py")
+
+
+def test_every_built_in_case_of_the_project():
+    cases = [case for case in map(read_case, case_folders(shared=False)) if not case.model_file]
+    outcomes = printed_json(rayvive_run(REPLAY, *(case.folder for case in cases)))
+
+    undated = defaultdict(list)
+    for case in cases:
+        if "--release" in str(outcomes[case.folder.name]):
+            undated[case.details["ray"]].append(case.folder)
+    for release, folders in undated.items():
+        outcomes |= printed_json(rayvive_run("--release", release, REPLAY, *folders))
+
+    assert len(outcomes) == len(cases) > 0
+    assert {
+        name: result for name, result in outcomes.items() if isinstance(result, str) or result > TOLERANCE
+    } == {}
