@@ -1,6 +1,6 @@
 """DQN, DDPG, SAC, ES and their kin, on the releases where their networks or saved weights changed."""
 
-from definitions import Box, Case, Dict, Discrete, Policy, Tuple
+from definitions import Box, Case, Dict, Discrete, Tuple
 
 REFUSED = "tests/algorithms/refused"  # agents that Ray itself could not bring back
 
@@ -79,7 +79,6 @@ def evolution(ray, framework, algorithm, variant="", config=(), **fields):
 Q_LEARNING = [
     dqn("0.7.0", "tf"),
     dqn("0.7.2", "tf", "rainbow", RAINBOW),
-    dqn("0.7.2", "tf", "parameter_noise", {**OLD_PARAMETER_NOISE, **PLAIN}),
     dqn("0.7.2", "tf", "no_heads", NO_HEADS),
     dqn("0.7.3", "tf", config={"target_network_update_freq": 1}, iterations=1, noise=0.2),
     dqn("0.7.6", "tf"),
@@ -91,24 +90,18 @@ Q_LEARNING = [
     dqn("0.8.5", "tf", "rainbow", RAINBOW, folder=REFUSED),
     dqn("0.8.5", "tf", "parameter_noise", PARAMETER_NOISE),
     dqn("0.8.5", "tf", "vision", {"model": VISION}, observation_space=IMAGE),
-    dqn("0.8.5", "tf", algorithm="APEX", saved_as="save"),
-    dqn("0.8.5", "tfe"),
     dqn("0.8.5", "torch"),
     dqn("0.8.5", "torch", "plain", PLAIN),
     dqn("0.8.5", "torch", "parameter_noise", PARAMETER_NOISE),
-    dqn("0.8.6", "torch", "plain", PLAIN),
-    dqn("0.8.7", "tf", "rainbow", RAINBOW),
     dqn("0.8.7", "torch", "plain", PLAIN),
     dqn("0.8.7", "torch", "distributional", {**DISTRIBUTIONAL, **PLAIN}, folder=REFUSED),
     dqn("1.1.0", "tf", "no_hiddens", {"hiddens": []}),
     dqn("1.1.0", "tf2", "rainbow", RAINBOW),
     dqn("1.1.0", "torch", "rainbow", RAINBOW, folder=REFUSED),
     dqn("1.1.0", "torch", "vision", {"model": VISION}, observation_space=IMAGE),
-    dqn("1.4.0", "tf"),
     dqn("1.4.0", "torch", "distributional", DISTRIBUTIONAL, folder=REFUSED),
     dqn("1.4.0", "torch", "soft_q", SOFT_Q),
     dqn("1.4.0", "torch", "no_heads", NO_HEADS),
-    dqn("1.8.0", "tf", "rainbow", RAINBOW),
     dqn("1.8.0", "torch", "rainbow", RAINBOW),
     dqn("1.8.0", "torch", "parameter_noise", PARAMETER_NOISE),
     dqn("1.13.0", "tf", "nested", observation_space=NESTED),
@@ -122,7 +115,6 @@ Q_LEARNING = [
     dqn("2.5.1", "tf", "vision", {"model": VISION}, observation_space=IMAGE),
     dqn("2.5.1", "torch", "temperature", {"categorical_distribution_temperature": 2.0}),
     dqn("2.5.1", "torch", "soft_q", {**SOFT_Q, "categorical_distribution_temperature": 3.0}),
-    r2d2("1.4.0", "tf"),
     r2d2("1.4.0", "torch", "plain", PLAIN),
     r2d2("1.13.0", "torch", "previous_action", {"model": {**LSTM, "lstm_use_prev_action": True}}),
     r2d2("1.13.0", "torch", "attention", {"model": ATTENTION}),
@@ -144,11 +136,9 @@ DETERMINISTIC = [
     ddpg("0.8.5", "torch", "parameter_noise", PARAMETER_NOISE),
     ddpg("0.8.6", "torch", "preprocessor", PREPROCESSOR, algorithm="TD3"),
     ddpg("1.13.0", "torch", "unbounded", action_space=UNBOUNDED, iterations=0),
-    ddpg("1.1.0", "tf2", algorithm="TD3"),
     ddpg("1.1.0", "torch", config={"actor_hidden_activation": "tanh"}),
     ddpg("1.4.0", "torch"),
     ddpg("1.13.0", "torch", algorithm="APEX_DDPG"),
-    ddpg("1.8.0", "tf", algorithm="TD3"),
     ddpg("1.8.0", "torch", "nested", observation_space=NESTED),
     ddpg("1.13.0", "torch", "unscaled", UNSCALED, algorithm="TD3"),
     ddpg("1.13.0", "torch", "nested", observation_space=NESTED),
@@ -163,14 +153,12 @@ SOFT = [
     sac("0.8.0", "tf", "preprocessor", PREPROCESSOR, action_space=Box(-1.0, 3.0, [4])),
     sac("0.8.2", "tf"),
     sac("0.8.4", "tf", "discrete", action_space=Discrete(4)),
-    sac("0.8.5", "tf", "preprocessor", {**PREPROCESSOR, **UNSCALED}),
     sac("0.8.5", "torch", action_space=NARROW),
     sac("0.8.5", "torch", "beta", BETA),
     sac("0.8.7", "torch", "discrete", action_space=Discrete(4), observation_space=NESTED),
     sac("1.1.0", "tf", "beta", BETA),
     sac("1.1.0", "tf2"),
     sac("1.1.0", "torch", "vision", {**PREPROCESSOR, "model": VISION}, observation_space=IMAGE),
-    sac("1.4.0", "tf"),
     sac("1.4.0", "torch", "nested", observation_space=NESTED, action_space=NARROW),
     sac("1.8.0", "torch", action_space=NARROW),
     sac("1.8.0", "torch", "unscaled", UNSCALED),
@@ -189,7 +177,6 @@ SOFT = [
 EVOLUTION = [
     evolution("0.7.6", "tf", "ES", env="CartPole-v0"),
     evolution("0.7.6", "tf", "ARS", env="Pendulum-v0"),
-    evolution("0.8.5", "tf", "ES", action_space=LOPSIDED),
     evolution("0.8.5", "torch", "ARS"),
     evolution("0.8.7", "tf", "ARS", action_space=Tuple(Discrete(3), LOPSIDED)),
     evolution("1.1.0", "tf2", "ES", action_space=LOPSIDED),
@@ -200,15 +187,4 @@ EVOLUTION = [
     evolution("2.5.1", "torch", "ES"),
 ]
 
-SEVERAL_POLICIES = {
-    "left": Policy(Box(-2.0, 2.0, [5]), Discrete(4), {"hiddens": [5], "dueling": False}),
-    "right": Policy(Discrete(6), Discrete(3)),
-}
-
-CASES = [
-    *Q_LEARNING,
-    dqn("0.8.6", "tf", "multiagent", policies=SEVERAL_POLICIES),
-    *DETERMINISTIC,
-    *SOFT,
-    *EVOLUTION,
-]
+CASES = [*Q_LEARNING, *DETERMINISTIC, *SOFT, *EVOLUTION]

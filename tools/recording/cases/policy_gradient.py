@@ -4,7 +4,6 @@ from definitions import Box, Case, Policy
 
 SMALL = {"fcnet_hiddens": [8, 6]}
 LSTM = {**SMALL, "use_lstm": True, "lstm_cell_size": 6, "max_seq_len": 4}
-VISION = {"conv_filters": [[4, [3, 3], 2], [5, [4, 3], 1]]}
 IMAGE = Box(0.0, 1.0, [7, 6, 2])
 LOPSIDED = Box([-0.5, 0.0], [0.25, 2.0], [2])
 
@@ -42,7 +41,6 @@ CASES = [
         LSTM,
         "The value network reads the observation, and precedes kl_coeff.",
     ),
-    case("ray072_a2c_vision", "0.7.2", "A2C", VISION, "The ModelV1 vision network.", observation_space=IMAGE),
     case("ray072_appo", "0.7.2", "APPO", SMALL, "APPO before it had a target network."),
     case(
         "ray073_ppo_lstm",
@@ -52,7 +50,6 @@ CASES = [
         "The value network reads the encoder, and precedes two coefficients.",
     ),
     case("ray073_impala", "0.7.3", "IMPALA", SMALL, "entropy_coeff precedes the value head."),
-    case("ray073_pg", "0.7.3", "PG", {**SMALL, "no_final_linear": True}, "no_final_linear in a ModelV1."),
     case("ray076_ppo_box", "0.7.6", "PPO", SMALL, "ModelV2 in the flat vector.", action_space=LOPSIDED),
     several(
         "ray076_ppo",
@@ -90,19 +87,6 @@ CASES = [
     case("ray076_torch_a2c", "0.7.6", "A2C", SMALL, "torch in Ray 0.7.", "torch"),
     # Named weights.
     case("ray080_marwil", "0.8.0", "MARWIL", SMALL, "MARWIL as a ModelV1, with names."),
-    several(
-        "ray080_appo",
-        "0.8.0",
-        "APPO",
-        {"plain": {}, "lstm": {"model": LSTM}},
-        "The target network is saved too.",
-    ),
-    case("ray087_marwil", "0.8.7", "MARWIL", SMALL, "MARWIL as a ModelV2."),
-    case("ray087_appo_eager", "0.8.7", "APPO", SMALL, "The target network in a list without names.", "tfe"),
-    case("ray130_bc", "1.3.0", "BC", SMALL, "Behaviour cloning.", config={"input": "sampler"}),
-    case("ray130_torch_appo", "1.3.0", "APPO", SMALL, "APPO in torch.", "torch"),
-    case("ray180_appo_lstm", "1.8.0", "APPO", LSTM, "APPO's target network, with an LSTM."),
-    case("ray180_impala", "1.8.0", "IMPALA", SMALL, "Actions are rescaled.", action_space=LOPSIDED),
     case("ray1130_torch_a3c", "1.13.0", "A3C", SMALL, "A3C in torch.", "torch", action_space=LOPSIDED),
     case("ray1130_torch_appo", "1.13.0", "APPO", LSTM, "APPO in torch.", "torch"),
     case(

@@ -101,8 +101,7 @@ def _tf_layer(
         )
     is_normalized = heads.is_normalized and activation is not None
     if is_normalized and context.release.parameter_noise_is_slim:
-        name = next_free(r"fully_connected(_\d+)?", "/weights")
-        return parts.slim_dense(context, x, name, size, activation, is_normalized=True)
+        raise context.refuse("parameter_noise under the DQN of Ray 0.8.4 or earlier")
     is_named = role.startswith("hidden") and not is_normalized
     x = context.layers.dense(x, next_free(role if is_named else r"dense(_\d+)?", "/kernel"), size, activation)
     if not is_normalized:

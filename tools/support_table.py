@@ -1,0 +1,151 @@
+#!/usr/bin/env python3
+"""Rewrite the tables of docs/support.md from the cases in agents/ and tests/recorded."""
+
+import warnings
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rayvive import RayviveError, RayviveWarning
+from rayvive.checkpoint.hints import Hints
+from rayvive.checkpoint.reader import read_checkpoint
+from rayvive.checkpoint.releases import MODEL_DEFAULTS
+from rayvive.checkpoint.saved import SavedPolicy
+from rayvive.graph.policy_spec import PolicySpec
+from rayvive.networks.assemble import build_policy
+from rayvive.networks.fingerprint import compute_the_same
+from rayvive.runtime.recording import read_case
+from rayvive.spaces import Discrete
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGE = ROOT / "docs" / "support.md"
+CASE_FOLDERS = (ROOT / "agents", ROOT / "tests" / "recorded")
+MARKER = "<!-- tools/support_table.py writes the rest of this page. -->\n"
+
+COLUMNS = {"tf": "TensorFlow graph", "eager": "TensorFlow eager", "torch": "torch"}
+SPELLINGS = {"APEX": "Ape-X", "APEX_DDPG": "Ape-X DDPG"}
+ALGORITHMS = (
+    *("PPO", "APPO", "IMPALA", "A2C", "A3C", "PG", "MARWIL", "BC", "DQN", "Ape-X", "R2D2"),
+    *("DDPG", "TD3", "Ape-X DDPG", "SAC, continuous", "SAC, discrete", "ES", "ARS"),
+)
+HEADS = ("dueling", "distributional", "noisy")
+NETWORKS = ("fully connected", "vision", "complex-input", "LSTM", "attention")
+SWITCHES = ("free_log_std", "no_final_linear", "post_fcnet_hiddens")
+ACTIVATION_KEYS = ("fcnet_activation", "conv_activation")
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """One policy of a case."""
+
+    release: str
+    column: str
+    algorithm: str
+    saved: SavedPolicy
+    spec: PolicySpec
+
+    def setting(self, key):
+        return (self.saved.config.get("model") or {}).get(key, MODEL_DEFAULTS[key])
+
+    def depends_on(self, key, other_value):
+        """Releases ignored many settings, so a case checks one only if another value would show."""
+        model = {**(self.saved.config.get("model") or {}), key: other_value}
+        try:
+            other = build_policy(replace(self.saved, config={**self.saved.config, "model": model}), None)
+        except RayviveError:
+            return True
+        return not compute_the_same(self.spec, other)
+
+
+def recorded_policies():
+    """Those with a built-in network."""
+    for marker in sorted(path for folder in CASE_FOLDERS for path in folder.glob("*/case.json")):
+        case = read_case(marker.parent)
+        if case.model_file or case.lacks_model_file:
+            continue
+        release, algorithm, framework = (case.details[key] for key in ("ray", "algorithm", "framework"))
+        spaces = {
+            name: {policy_id: getattr(recording, name) for policy_id, recording in case.recordings.items()}
+            for name in ("observation_space", "action_space")
+        }
+        hints = Hints(case.details.get("config_hint", {}), release=release, algorithm=algorithm, **spaces)
+        policies = read_checkpoint(case.agent_path, hints).policies
+        for saved in map(policies.get, case.recordings):
+            column = framework if framework in COLUMNS else "eager"
+            yield Recorded(release, column, algorithm, saved, build_policy(saved, None))
+
+
+def algorithms(policy):
+    if policy.algorithm == "SAC":
+        yield "SAC, discrete" if isinstance(policy.spec.action_space, Discrete) else "SAC, continuous"
+    else:
+        yield SPELLINGS.get(policy.algorithm, policy.algorithm)
+
+
+def heads(policy):
+    return (name for name in HEADS if name in policy.spec.origin.network)
+
+
+def networks(policy):
+    return (name for name in NETWORKS if name in policy.spec.origin.network)
+
+
+def settings(policy):
+    for key in SWITCHES:
+        if policy.setting(key) and policy.depends_on(key, MODEL_DEFAULTS[key]):
+            yield f"`{key}`"
+    if "vision" in networks(policy) and not policy.setting("conv_filters"):
+        yield "default `conv_filters`"
+    if policy.spec.preprocessing.pixels:
+        yield "Atari screens"
+    if policy.spec.preprocessing.ram_scaling:
+        yield "Atari RAM"
+    if policy.spec.filter:
+        yield "`MeanStdFilter`"
+
+
+def activations(policy):
+    for key in ACTIVATION_KEYS:
+        name = (policy.setting(key) or "linear").lower()
+        if policy.depends_on(key, "relu" if name == "tanh" else "tanh"):
+            yield f"`{name}`"
+
+
+# Title: (the rows that a policy checks, the rows that lead the table in this order).
+TABLES = {
+    "Algorithms": (algorithms, ALGORITHMS),
+    "Heads of DQN, Ape-X and R2D2": (heads, HEADS),
+    "Networks": (networks, NETWORKS),
+    "Settings and preprocessing": (settings, tuple(f"`{key}`" for key in SWITCHES)),
+    "Activations": (activations, ()),
+}
+
+
+def coverage():
+    """{table: {row: {column: releases}}}"""
+    found = {title: defaultdict(lambda: defaultdict(set)) for title in TABLES}
+    with warnings.catch_warnings(action="ignore", category=RayviveWarning):
+        for policy in recorded_policies():
+            for title, (rows_of, _) in TABLES.items():
+                for row in rows_of(policy):
+                    found[title][row][policy.column].add(policy.release)
+    return found
+
+
+def spell_releases(releases):
+    versions = sorted(tuple(map(int, release.split("."))) for release in releases)
+    return ", ".join(".".join(map(str, v if v[0] == 0 or v[2] else v[:2])) for v in versions)
+
+
+def page(found):
+    lines = []
+    for title, (_, leading) in TABLES.items():
+        lines += ["", f"## {title}", "", f"| | {' | '.join(COLUMNS.values())} |", "|---|---|---|---|"]
+        for row in [*leading, *sorted(found[title].keys() - set(leading), key=str.lower)]:
+            cells = found[title].get(row, {})
+            lines.append(f"| {row} | {' | '.join(spell_releases(cells.get(key, ())) for key in COLUMNS)} |")
+    return PAGE.read_text().partition(MARKER)[0] + MARKER + "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(coverage()))
