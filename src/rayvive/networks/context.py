@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -88,7 +88,7 @@ class Context:
             rules["pixels"] = self._pixel_rule(screens)
         return Preprocessing(**rules)
 
-    def _pixel_rule(self, screens: list[Leaf]) -> PixelPreprocessing:
+    def _pixel_rule(self, screens: Sequence[Leaf]) -> PixelPreprocessing:
         model = self.model_settings()
         if any(screen.dtype.name != "uint8" for screen in screens):
             raise MissingInformation(

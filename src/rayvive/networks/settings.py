@@ -55,7 +55,7 @@ class Settings:
 
     def number(self, key: str, default: float | None = None) -> float:
         value = self.get(key, default)
-        if not isinstance(value, int | float | np.integer | np.floating) or not abs(value) < math.inf:
+        if not isinstance(value, int | float | np.integer | np.floating) or not -math.inf < value < math.inf:
             raise self.invalid(key, "a finite number")
         return float(max(min(value, 1e300), -1e300))
 
