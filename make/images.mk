@@ -46,5 +46,7 @@ smoke-images: images
 	docker/host/smoke.sh rayvive:runtime-amd64 $(SMOKE_CASES)
 	docker/host/smoke.sh rayvive:runtime-arm64 $(SMOKE_CASES)
 
-test-images: $(PYTHON) images image-shim-$(NATIVE_ARCH) image-rllib-$(NATIVE_ARCH) image-legacy
+# One build keeps about one core busy.
+test-images: $(PYTHON) images
+	$(MAKE) -j 2 image-rllib-$(NATIVE_ARCH) image-legacy image-shim-$(NATIVE_ARCH)
 	$(PYTHON) -m pytest -n 2 -m system tests/images tests/compat_image $(PYTEST_ARGS)
