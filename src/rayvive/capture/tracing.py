@@ -8,7 +8,7 @@ import math
 import pkgutil
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import replace
 from typing import Any
 
@@ -65,9 +65,10 @@ def _acting_as(release: releases.Version) -> Iterator[None]:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The model is built several times: drop what it prints, the logs, and all warnings but ours, once each."""
+    """The model is built several times: drop its prints, logs and warnings, and give ours once each."""
     silenced = logging.root.manager.disable
-    with warnings.catch_warnings(record=True) as caught, redirect_stdout(io.StringIO()):
+    sink = io.StringIO()
+    with warnings.catch_warnings(record=True) as caught, redirect_stdout(sink), redirect_stderr(sink):
         warnings.simplefilter("ignore")
         warnings.simplefilter("always", RayviveWarning)
         logging.disable(logging.CRITICAL)

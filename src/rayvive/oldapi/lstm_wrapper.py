@@ -9,6 +9,7 @@ from rayvive.errors import RayviveError
 from rayvive.oldapi import releases
 from rayvive.oldapi.frameworks import tensor_library
 from rayvive.oldapi.preprocessors import categories, kind_of
+from rayvive.oldapi.sample_batch import ViewRequirement
 
 
 def input_width(wrapper: Any) -> int:
@@ -23,6 +24,15 @@ def input_width(wrapper: Any) -> int:
         return int(width)
     action_width = (sum(categories(actions)) or math.prod(actions.shape)) if uses_action else 0
     return int(width + action_width + bool(config.get("lstm_use_prev_reward")))
+
+
+def view_requirements(wrapper: Any) -> dict[str, ViewRequirement]:
+    views = {
+        "action": ViewRequirement("actions", wrapper.action_space, shift=-1),
+        "reward": ViewRequirement("rewards", shift=-1),
+    }
+    config = wrapper.model_config
+    return {f"prev_{kind}s": view for kind, view in views.items() if config.get(f"lstm_use_prev_{kind}")}
 
 
 def lstm_input(wrapper: Any, input_dict: Any, one_hot: Any, as_float: Any) -> Any:

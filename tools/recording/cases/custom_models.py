@@ -1,9 +1,10 @@
 """Agents with a model file. Each file costs an import of its framework, so a case has many policies."""
 
-from definitions import Box, Case, Dict, Discrete, Policy, Tuple
+from definitions import Box, Case, Dict, Discrete, MultiBinary, Policy, Tuple
 
 VECTOR, IMAGE = Box(-2.0, 2.0, [5]), Box(0.0, 1.0, [6, 6, 2])
 CHOICE, CONTINUOUS = Discrete(4), Box(-1.0, 1.0, [2])
+MASKED = Dict(mask=MultiBinary(4), vector=VECTOR)
 SMALL = {"fcnet_hiddens": [6, 6], "conv_filters": [[3, [3, 3], 2], [5, [3, 3], 1]]}
 WITH_LSTM = {"use_lstm": True, "lstm_cell_size": 5}
 
@@ -14,6 +15,8 @@ def policy(custom_model, observation_space=VECTOR, action_space=CHOICE, trainer=
 
 
 def case(name, ray, algorithm, framework, file, notes, **fields):
+    if algorithm == "PPO" and "policies" in fields:
+        fields["config"] = {"simple_optimizer": True}  # the default builds each network a second time
     return Case(
         name, ray, algorithm, framework, model_file=f"tools/recording/models/{file}", notes=notes, **fields
     )
@@ -24,6 +27,7 @@ def keras_policies(*names):
     policies = {
         "lstm": policy("Encoder", custom_model_config={"slope": 0.1}, lstm_use_prev_action=True, **WITH_LSTM),
         "entities": policy("Entities", Box(-1.0, 1.0, [3, 4]), custom_model_config={"width": 3}),
+        "masked": policy("MaskedLSTM", MASKED),
         "built_ins": policy("BuiltIns", everything, CONTINUOUS, post_fcnet_hiddens=[6]),
     }
     return {name: policies[name] for name in names}
@@ -93,9 +97,9 @@ CASES = [
         "PPO",
         "tf",
         "keras_113.py",
-        "use_lstm on a custom ModelV2, a subclassed Keras model, and RLlib's networks wrapped.",
+        "use_lstm on a custom ModelV2, a subclassed Keras model, and a mask around the catalog's LSTM.",
         iterations=0,
-        policies=keras_policies("lstm", "entities", "built_ins"),
+        policies=keras_policies("lstm", "entities", "masked"),
     ),
     case(
         "ray200_ppo_custom_tf2",
@@ -117,6 +121,7 @@ CASES = [
         iterations=0,
         policies={
             "lstm": policy("Encoder", Box(0, 4, [3], "int64"), **WITH_LSTM),
+            "masked": policy("MaskedLSTM", MASKED),
             "gru": policy("DeepGRU", custom_model_config={"size": 5}),
             "built_ins": policy(
                 "MaskedBuiltIns",
@@ -134,5 +139,6 @@ CASES = [
         "This release's torch built-ins wrapped, and batch norm left in training mode.",
         config={"model": {"custom_model": "early", "custom_options": {"filters": 3}, **SMALL}},
         observation_space=IMAGE,
+        folder="tests/capture/recorded",  # the other cases must give in a batch what they give alone
     ),
 ]

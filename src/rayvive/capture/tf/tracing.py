@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -59,10 +59,11 @@ def trace(cls: type, request: ModelRequest, obs_dtype: str) -> Trace:
 @contextmanager
 def _own_shared_layers(cls: type, namespaces: list[Namespace]) -> Iterator[None]:
     """Policies shared layers through globals. A layer serves one graph, so each build gets new ones."""
-    layers = [
-        v for namespace in namespaces for v in namespace.values() if isinstance(v, tf.keras.layers.Layer)
-    ]
-    copies = {id(layer): type(layer).from_config(layer.get_config()) for layer in layers if not layer.built}
+    copies = {}
+    for value in (value for namespace in namespaces for value in namespace.values()):
+        if isinstance(value, tf.keras.layers.Layer) and not value.built:
+            with suppress(NotImplementedError, TypeError):  # a user's own layer may have no config
+                copies[id(value)] = type(value).from_config(value.get_config())
     with left_as_found(cls, namespaces), rebound(namespaces, copies):
         yield
 

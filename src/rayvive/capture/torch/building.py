@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,10 +10,9 @@ from torch import Tensor, nn
 
 from rayvive.capture import arguments
 from rayvive.capture.failures import ModelFault, WeightsDoNotFit
+from rayvive.capture.torch.old_habits import warn_of_dropout
 from rayvive.capture.torch.sizes import longest_sequence_known
 from rayvive.capture.trace import named_outputs, optional_value
-from rayvive.capture.user_code import replaced
-from rayvive.errors import RayviveWarning
 from rayvive.graph.custom_model import ModelRequest
 from rayvive.oldapi import releases
 
@@ -39,7 +35,7 @@ class Step(nn.Module):
         for module in self.modules():
             if isinstance(module, nn.RNNBase) and module.training and module.dropout:
                 module.dropout = 0.0
-                _warn_of_dropout()
+                warn_of_dropout()
 
     def initial_state(self) -> list[Any]:
         states = [] if self._request.role == "lstm_input" else self.model.get_initial_state()  # type: ignore[operator]
@@ -84,26 +80,3 @@ def _load_weights(model: nn.Module, request: ModelRequest) -> frozenset[str]:
     }
     model.load_state_dict(found, strict=False)
     return frozenset(found)
-
-
-@contextmanager
-def acting_on_cpu() -> Iterator[None]:
-    """Before Ray 1.2 a model acted in training mode, so its dropout was live."""
-    with ExitStack() as stack:
-        for owner in (Tensor, nn.Module):
-            stack.enter_context(replaced(owner, "cuda", lambda self, *args, **kwargs: self))
-        for name in ("dropout", "dropout1d", "dropout2d", "dropout3d"):
-            stack.enter_context(replaced(nn.functional, name, _no_dropout))
-        stack.enter_context(torch.no_grad())
-        yield
-
-
-def _no_dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-    if training and p:
-        _warn_of_dropout()
-    return input
-
-
-def _warn_of_dropout() -> None:
-    message = "This model's dropout was still on when it acted, which made its outputs random. It is now off."
-    warnings.warn(RayviveWarning(message), stacklevel=2)

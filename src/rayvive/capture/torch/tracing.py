@@ -11,8 +11,9 @@ from torch.overrides import TorchFunctionMode
 
 from rayvive.capture.failures import ModelFault
 from rayvive.capture.probing import sample_inputs
-from rayvive.capture.torch.building import Step, acting_on_cpu
+from rayvive.capture.torch.building import Step
 from rayvive.capture.torch.checks import SanityChecks
+from rayvive.capture.torch.old_habits import acting_on_cpu
 from rayvive.capture.torch.sizes import symbolic_built_ins, symbolic_int
 from rayvive.capture.torch.unrolling import unrolled
 from rayvive.capture.trace import Arrays, Trace, read_trace, with_weights_bound

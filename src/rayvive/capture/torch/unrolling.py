@@ -1,4 +1,4 @@
-"""torch's recurrent and normalising layers in plain operators, for the length of a trace."""
+"""torch's recurrent layers, batch norm and masked writes in plain operators, for the length of a trace."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import rnn
+from torch.overrides import TorchFunctionMode
 
 from rayvive.capture.failures import ModelFault
 from rayvive.capture.user_code import Namespace, rebound, replaced
@@ -34,7 +35,21 @@ def unrolled(namespaces: list[Namespace]) -> Iterator[None]:
             stack.enter_context(replaced(layer, "forward", _recurrent_forward))
         for norm in (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d):
             stack.enter_context(replaced(norm, "forward", _batch_norm_forward))
+        stack.enter_context(_MaskedAssignments())
         yield
+
+
+class _MaskedAssignments(TorchFunctionMode):
+    """`logits[mask == 0] = number` would be exported with a list of indices, whose length is data."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.__setitem__:
+            target, index, value = args
+            is_mask = isinstance(index, Tensor) and index.dtype == torch.bool
+            if is_mask and not getattr(value, "shape", ()):
+                target.masked_fill_(index[(..., *[None] * (target.dim() - index.dim()))], value)
+                return None
+        return func(*args, **(kwargs or {}))
 
 
 @dataclass

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from rayvive.oldapi import releases
-from rayvive.oldapi.lstm_wrapper import input_width, lstm_input
+from rayvive.oldapi.lstm_wrapper import input_width, lstm_input, view_requirements
 from rayvive.oldapi.tf.misc import one_hot
 from rayvive.oldapi.tf.models import RecurrentNetwork
 
@@ -27,6 +27,7 @@ class LSTMWrapper(RecurrentNetwork):
         heads = [layers.Dense(num_outputs, name="logits")(features), layers.Dense(1, name="values")(features)]
         self._rnn_model = tf.keras.Model([inputs, *state], heads + next_state)
         self.num_outputs = num_outputs
+        self.view_requirements.update(view_requirements(self))
         if not releases.has("found variables"):
             self.register_variables(self._rnn_model.variables)
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rayvive.oldapi.lstm_wrapper import input_width, lstm_input
+from rayvive.oldapi.lstm_wrapper import input_width, lstm_input, view_requirements
 from rayvive.oldapi.torch.misc import SlimFC, one_hot
 from rayvive.oldapi.torch.models import RecurrentNetwork
 
@@ -23,6 +23,7 @@ class LSTMWrapper(RecurrentNetwork, nn.Module):
         self._logits_branch = SlimFC(self.cell_size, num_outputs)
         self._value_branch = SlimFC(self.cell_size, 1)
         self.num_outputs = num_outputs
+        self.view_requirements.update(view_requirements(self))
 
     def forward(self, input_dict: Any, state: Any, seq_lens: Any) -> tuple[Any, Any]:
         input_dict["obs_flat"] = lstm_input(self, input_dict, one_hot, Tensor.float)
