@@ -5,6 +5,7 @@ Usage: rayvive run replay_through_trainers.py CASE_FOLDER...
 
 import json
 import pickle
+import runpy
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -34,6 +35,8 @@ def config_of(case):
 
 
 def restored_trainer(case):
+    if case.model_file:
+        runpy.run_path(str(case.model_file))
     config = config_of(case)
     declared = (config.get("multiagent") or {}).get("policies") or {}
     policies = {}

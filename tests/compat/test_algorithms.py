@@ -3,8 +3,10 @@
 from collections import defaultdict
 from pathlib import Path
 
+import pytest
 from cases import case_folders
 from compat.running import printed_json, rayvive_run
+from places import shared_case
 
 from rayvive.runtime.recording import read_case
 from rayvive.runtime.replay import TOLERANCE
@@ -27,3 +29,9 @@ def test_every_built_in_case_of_the_project():
     assert {
         name: result for name, result in outcomes.items() if isinstance(result, str) or result > TOLERANCE
     } == {}
+
+
+@pytest.mark.needs("onnxscript")
+def test_a_torch_model_that_the_script_registers():
+    (error,) = printed_json(rayvive_run(REPLAY, shared_case("generated/ray085_torch_custom_lstm"))).values()
+    assert error < TOLERANCE

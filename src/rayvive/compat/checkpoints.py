@@ -35,7 +35,7 @@ def open_checkpoint(given: Any, setups: Mapping[str, PolicySetup], env: Any = No
     path = _path_of(given)
     if converted_folder(path):
         return Checkpoint(path, open_agent(path).agent.policies)
-    spaces = {
+    spaces: dict[str, Any] = {
         str(name): (None, setup.observation_space, setup.action_space, {}) for name, setup in setups.items()
     }
     saved = read_checkpoint(path, Hints({"multiagent": {"policies": spaces}}, env=env))

@@ -38,10 +38,10 @@ class ModelView:
         return self._policy.get_initial_state()
 
     def __call__(self, input_dict: Mapping[str, Any], state: Any = None, seq_lens: Any = None) -> Any:
-        algorithm = self._policy.restored.policy.spec
-        if algorithm.action_rule.distribution != "default":
+        spec = self._policy.restored.policy.spec
+        if spec.action_rule.distribution != "default":
             raise RayviveError(
-                f"The model of {algorithm.origin.algorithm} gave features, which rayvive does not keep. "
+                f"The model of {spec.origin.algorithm} gave features, which rayvive does not keep. "
                 "policy.compute_actions returns the outputs as action_dist_inputs."
             )
         if seq_lens is not None and (np.asarray(seq_lens) != 1).any():

@@ -118,7 +118,7 @@ class NetworkPolicy(Policy):
     def get_initial_state(self) -> list[Any]:
         return list(self.restored.policy.initial_state())
 
-    def compute_actions(  # type: ignore[override]
+    def compute_actions(
         self,
         obs_batch: Any,
         state_batches: Any = None,
@@ -149,9 +149,9 @@ class NetworkPolicy(Policy):
     ) -> Outputs:
         """One step for the trainer, which preprocessed and filtered. The action is not scaled."""
         policy, explores = self._behind_trainer(), self.explores(explore)
-        action, reward = self._previous(prev_action if prev_action is None else [prev_action], prev_reward, 1)
-        previous = (None if batch is None else row_of(batch, 0) for batch in (action, reward))
-        step = policy.step(obs, self._state(state), *previous, explore=explores, rng=self._rng())  # type: ignore[misc]
+        batches = self._previous(None if prev_action is None else [prev_action], prev_reward, rows=1)
+        prev_action, prev_reward = (None if batch is None else row_of(batch, 0) for batch in batches)
+        step = policy.step(obs, self._state(state), prev_action, prev_reward, explores, self._rng())
         self.model.note_value(step.value)
         action, states, fetched = self._outputs(step, explores, batch_axes=0)
         if self._has_batched_tuples():

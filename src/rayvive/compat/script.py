@@ -29,7 +29,7 @@ def run_script(
     folder = os.path.dirname(os.path.realpath(script))
     sys.argv[:] = [script, *arguments]
     sys.path.insert(0, folder)
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")  # tracing makes TensorFlow warn at length
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # tracing makes TensorFlow warn at length
     install(release, allow_metal=allow_metal)
     main = sys.modules["__main__"] = ModuleType("__main__")
     main.__file__ = path

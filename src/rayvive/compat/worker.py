@@ -235,8 +235,8 @@ class RolloutWorker:
         refuse_training("RolloutWorker.sample()")
 
     def stop(self) -> None:
-        if hasattr(env := vars(self).get("env"), "close"):
-            env.close()
+        if "env" in vars(self) and hasattr(self.env, "close"):
+            self.env.close()
 
 
 class WorkerSet:

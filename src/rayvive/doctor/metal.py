@@ -9,7 +9,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from rayvive.errors import CheckFailed, MissingDependency
 
@@ -48,7 +48,7 @@ def _differences(device: str) -> dict[str, float]:
     if not any(found.name.endswith(device.lstrip("/")) for found in tf.config.list_logical_devices()):
         sys.exit("it finds no such device")
     layers = tf.keras.layers
-    trials = {
+    trials: dict[str, tuple[Callable[[], list[object]], tuple[int, ...]]] = {
         "dense with ReLU": (lambda: [layers.Dense(64, "relu"), layers.Dense(6)], (20,)),
         "convolution": (lambda: [layers.Conv2D(25, 3, activation=tf.nn.leaky_relu)], (5, 4, 26)),
         "LSTM": (lambda: [layers.LSTM(64)], (10, 20)),
