@@ -69,7 +69,7 @@ def candidate_algorithms(saved: SavedPolicy) -> Names:
     if saved.algorithm is not None:
         name = _ALIASES.get(saved.algorithm, saved.algorithm)
         return (name,) if name in KNOWN else ()
-    possible = EVOLUTION if "episodes_so_far" in saved.traces else (*POLICY_GRADIENT, *REPLAYING)
+    possible: Names = EVOLUTION if "episodes_so_far" in saved.traces else (*POLICY_GRADIENT, *REPLAYING)
     for allowed in _evidence(saved):  # what contradicts firmer evidence is passed over
         possible = tuple(name for name in possible if name in allowed) or possible
     if possible[0] == "DDPG" and "TD3" in possible and _looks_like_td3(saved):

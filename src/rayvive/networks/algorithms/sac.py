@@ -25,7 +25,8 @@ def build(context: Context) -> Network:
         raise context.weights.mismatch(f"Ray {context.release} had no SAC for actions in {space}")
     size = space.n if isinstance(space, Discrete) else 2 * parts.action_vector(context).size
     if form == "triangular":  # means, and then the lower triangle of a covariance's factor
-        size = space.size * (space.size + 3) // 2
+        means = parts.action_vector(context).size
+        size = means * (means + 3) // 2
     companions.set_target_aside(context)
     context.weights.ignore(_BESIDE_ACTOR)
     actor = _catalog_actor(context, size) if form == "catalog" else _own_actor(context, size)
@@ -79,7 +80,9 @@ def _own_actor(context: Context, size: int) -> Model:
         x = layers.dense(x, name, hidden, activation if is_hidden else None)
     if weights.layout != "named":
         space = context.action_space
-        inputs, outputs = (0, space.n) if isinstance(space, Discrete) else (space.size, 1)
+        inputs, outputs = (
+            (0, space.n) if isinstance(space, Discrete) else (parts.action_vector(context).size, 1)
+        )
         critic_sizes, is_twin = _layer_settings(context, "Q_model")[0], context.config.flag("twin_q", True)
         critics = features.size + inputs, critic_sizes, outputs, is_twin
         companions.declare_critics(context, *critics)
