@@ -62,7 +62,8 @@ def _own_shared_layers(cls: type, namespaces: list[Namespace]) -> Iterator[None]
     copies = {}
     for value in (value for namespace in namespaces for value in namespace.values()):
         if isinstance(value, tf.keras.layers.Layer) and not value.built:
-            with suppress(NotImplementedError, TypeError):  # a user's own layer may have no config
+            # Keras ties a layer to graph or eager mode. A user's own layer may have no config.
+            with tf.Graph().as_default(), suppress(NotImplementedError, TypeError):
                 copies[id(value)] = type(value).from_config(value.get_config())
     with left_as_found(cls, namespaces), rebound(namespaces, copies):
         yield
