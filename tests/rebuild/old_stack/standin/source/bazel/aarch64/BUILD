@@ -13,7 +13,10 @@ cc_toolchain_config(
     name = "config",
     abi_libc_version = "local",
     abi_version = "local",
-    compile_flags = ["-no-canonical-prefixes"],
+    compile_flags = [
+        "-fno-canonical-system-headers",
+        "-no-canonical-prefixes",
+    ],
     compiler = "gcc",
     cpu = "aarch64",
     cxx_builtin_include_directories = ["/usr"],
@@ -23,7 +26,7 @@ cc_toolchain_config(
     target_system_name = "aarch64-linux-gnu",
     tool_paths = {
         tool: "/usr/bin/aarch64-linux-gnu-" + tool
-        for tool in "ar cpp dwp gcc gcov ld nm objcopy objdump strip".split(" ")
+        for tool in "ar cpp dwp gcc gcov ld llvm-cov nm objcopy objdump strip".split(" ")
     },
     toolchain_identifier = "aarch64",
 )
