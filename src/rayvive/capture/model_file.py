@@ -66,7 +66,7 @@ class LoadedFile:
         path = self.path.absolute()
         self._tree = ast.parse(path.read_bytes(), str(path))
         imported = _imported_packages(self._tree)
-        packages = []
+        packages: list[str] = []
         while (path.parents[len(packages)] / "__init__.py").is_file():
             packages.append(path.parents[len(packages)].name)
         # After the installed packages, so that no file beside the model can run in one's place.
@@ -148,7 +148,7 @@ class LoadedFile:
 
 def _imported_packages(tree: ast.AST) -> set[str]:
     """The top-level names that the file imports; an empty one for a relative import."""
-    names = set()
+    names: set[str] = set()
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             names.update(alias.name for alias in node.names)

@@ -68,7 +68,7 @@ class _Rewriter:
             node = self._as_slice(node)
         if node.op in ("Shape", "Size") or self._data_free.issuperset(node.inputs):
             self._data_free.update(outputs)
-            if all(np.array_equal(*self._values(name)) for name in outputs):
+            if all(np.array_equal(first, second) for first, second in map(self._values, outputs)):
                 self.constants.update((name, self._values(name)[0]) for name in outputs)
                 return
         source = self._passed_on(node)

@@ -54,6 +54,7 @@ class ModelCatalog:
         **model_kwargs: Any,
     ) -> Any:
         custom = model_config.get("custom_model")
+        cls: Any
         if custom:
             cls = custom if isinstance(custom, type) else registered_models[custom]
             options = model_config.get(options_key(), {}) if releases.current() >= (1, 0, 0) else {}

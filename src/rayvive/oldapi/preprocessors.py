@@ -128,7 +128,7 @@ def unpack_obs(obs: Any, space: Any, tensorlib: Any = "tf") -> Any:
 def joined_inputs(inputs: Any, spaces_struct: Any, time_axis: bool, one_hot: Any, framework: str) -> Any:
     """`flatten_inputs_to_1d_tensor`, where `one_hot` is that framework's."""
     library, leaves = tensor_library(framework), flatten_structure(inputs)
-    spaces = [None] * len(leaves) if spaces_struct is None else flatten_structure(spaces_struct)
+    spaces: list[Any] = [None] * len(leaves) if spaces_struct is None else flatten_structure(spaces_struct)
     columns = []
     for leaf, space in zip(leaves, spaces, strict=True):
         rows = library.reshape(leaf, [-1, math.prod(int(n) for n in leaf.shape[1 + time_axis :])])

@@ -93,7 +93,8 @@ def _keras_rnn(
     return_all_outputs: bool = True,
 ) -> tuple[Any, Any, Any]:
     axis = 0 if time_major else 1
-    states, outputs = tuple(initial_states), []
+    states = tuple(initial_states)
+    outputs: list[Any] = []
     for time in _times(inputs, axis)[:: -1 if go_backwards else 1]:
         output, new_states = step_function(_at(inputs, time, axis), states + tuple(constants or ()))
         if mask is not None:  # it can depend on the data, so it stays

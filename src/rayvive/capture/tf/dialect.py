@@ -18,7 +18,7 @@ import tensorflow as tf
 
 from rayvive.capture.user_code import Namespace, rebound, replaced
 
-_LSTM_IN_V1 = {"recurrent_activation": "hard_sigmoid"}
+_LSTM_IN_V1: dict[str, Any] = {"recurrent_activation": "hard_sigmoid"}
 _GRU_IN_V1 = {**_LSTM_IN_V1, "reset_after": False}
 _DEFAULTS_IN_V1 = {"LSTM": _LSTM_IN_V1, "LSTMCell": _LSTM_IN_V1, "GRU": _GRU_IN_V1, "GRUCell": _GRU_IN_V1}
 
@@ -93,7 +93,8 @@ def _is_v1_only(node: ast.AST, namespace: Namespace) -> bool:
     root, *names = ast.unparse(target).split(".")
     if namespace.get(root) is not tf or names[0] in ("keras", "compat"):
         return False
-    new, old = tf, tf.compat.v1
+    new: Any = tf
+    old = new.compat.v1
     for name in names:
         if type(new) is not ModuleType or not hasattr(old, name):
             return False

@@ -81,7 +81,7 @@ def operations_behind(tensors: Iterable[Any]) -> list[Any]:
     return list(found)
 
 
-def _subclasses(cls: type) -> Iterator[type]:
+def _subclasses(cls: Any) -> Iterator[type]:
     for subclass in cls.__subclasses__():
         yield subclass
         yield from _subclasses(subclass)

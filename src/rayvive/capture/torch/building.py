@@ -38,7 +38,7 @@ class Step(nn.Module):
                 warn_of_dropout()
 
     def initial_state(self) -> list[Any]:
-        states = [] if self._request.role == "lstm_input" else self.model.get_initial_state()  # type: ignore[operator]
+        states = [] if self._request.role == "lstm_input" else self.model.get_initial_state()
         return [np.array(s.detach() if isinstance(s, Tensor) else s, np.float32) for s in states or ()]
 
     def forward(self, *inputs: Tensor) -> dict[str, Tensor]:

@@ -77,7 +77,7 @@ class _WeightsAsInputs(nn.Module):
 
     def __init__(self, step: Step, weight_names: Sequence[str], output_names: Sequence[str]) -> None:
         super().__init__()
-        self._run = lambda weights, inputs: torch.func.functional_call(step, weights, inputs)
+        self._run: Any = lambda weights, inputs: torch.func.functional_call(step, weights, inputs)
         self._weight_names, self._output_names = weight_names, output_names
 
     def forward(self, inputs: list[Tensor], weights: list[Tensor]) -> list[Tensor]:
