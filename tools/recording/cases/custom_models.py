@@ -110,6 +110,7 @@ CASES = [
         "Unnamed weights of variables that were found, not registered.",
         iterations=0,
         policies=keras_policies("lstm", "built_ins"),
+        folder="build/recorded",  # not kept, to spare the tests another import of TensorFlow
     ),
     case(
         "ray113_ppo_custom_torch",
