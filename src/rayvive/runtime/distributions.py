@@ -38,7 +38,8 @@ class _LeafChooser:
         self._groups = [slice(end - count, end) for count, end in zip(head.categories, ends, strict=True)]
         if isinstance(leaf, Box):
             dtype = np.float64 if leaf.dtype == np.float64 or head.categories else np.float32
-            self._low, self._high = (bound.astype(dtype) for bound in leaf.bounds())
+            bounds: list[Array] = [bound.astype(dtype) for bound in leaf.bounds()]
+            self._low, self._high = bounds
         if head.scaling == "unsquash":
             self._half_range = (self._high - self._low) / 2
 
@@ -76,7 +77,7 @@ class _LeafChooser:
             concentrations = np.log1p(np.exp(logits.clip(-BETA_INPUT_LIMIT, BETA_INPUT_LIMIT))) + 1
             alpha, beta = concentrations[..., :size], concentrations[..., size:]
             action = alpha / (alpha + beta) if rng is None else rng.beta(alpha, beta)
-            return action.astype(np.float32)
+            return np.asarray(action, np.float32)
         action = logits[..., :size].copy()
         if rng is not None:
             action += self._stddev(logits[..., size:]) * rng.standard_normal(action.shape)
@@ -104,9 +105,9 @@ class _LeafChooser:
         action: Array = raw_action
         if scaling == "unsquash":
             if self._groups:
-                return (self._low + raw_action).astype(raw_action.dtype)
+                return np.asarray(self._low + raw_action, raw_action.dtype)
             if self._rule.clips_first:
                 action = np.minimum(np.maximum(action, self._low), self._high)
             action = self._low + (action + 1) * self._half_range
         action = np.minimum(np.maximum(action, self._low), self._high)
-        return action.astype(raw_action.dtype) if self._groups else action
+        return np.asarray(action, raw_action.dtype) if self._groups else action
