@@ -116,7 +116,9 @@ class AddOldInputs(ConnectorV2):  # type: ignore[misc]
             if port not in spec.graph.inputs:
                 continue
             rows = columns[column] = np.zeros((len(steps), *shape), np.float32)
-            convert = (lambda x: action_vector(spec.action_space, x)) if port == PREV_ACTION else np.asarray
+            convert: Callable[[Any], Array] = np.asarray
+            if port == PREV_ACTION:
+                convert = functools.partial(action_vector, spec.action_space)
             if steps.start or episode.t_started:
                 rows[0] = convert(read(steps.start - 1, neg_index_as_lookback=True))
             if len(steps) > 1:

@@ -55,7 +55,7 @@ def _head_faults(name: str, node: Mapping[str, Any]) -> Iterator[Finding]:
 
 
 def _can_be_taken_away(node: Mapping[str, Any]) -> bool:
-    sections = []
+    sections: list[Any] = []
     for key in ("scheduling", "schedulingConfig", "InstanceMarketOptions", "azure_arm_parameters"):
         section = node.get(key)
         sections += section if isinstance(section, list) else [section]

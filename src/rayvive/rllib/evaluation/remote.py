@@ -80,7 +80,8 @@ def play_remotely(ray: Any, match: Match, episodes: int) -> Iterator[EpisodeResu
     """Each episode once, as it finishes. Ray plays again those whose worker or node is lost."""
     parcel = ray.put(pickle.dumps(match))
     task = ray.remote(max_retries=_ATTEMPTS - 1, scheduling_strategy="SPREAD")(_play)
-    waiting, running = iter(range(episodes)), {}
+    waiting = iter(range(episodes))
+    running: dict[Any, int] = {}
     while True:
         for _, index in zip(range(_QUEUED_TASKS - len(running)), waiting, strict=False):
             running[task.remote(__version__, parcel, index)] = index

@@ -61,9 +61,9 @@ def _register(name: str, function: Callable[..., Tensor]) -> None:
     operator(name)(lambda *inputs: function(*inputs))
 
 
-for _name, _function in {**_UNARY, **_BINARY}.items():
+_PLAIN: dict[str, Callable[..., Tensor]] = {**_UNARY, **_BINARY, "Where": torch.where}
+for _name, _function in _PLAIN.items():
     _register(_name, _function)
-_register("Where", torch.where)
 _register("Max", lambda *inputs: functools.reduce(torch.maximum, inputs))
 _register("Min", lambda *inputs: functools.reduce(torch.minimum, inputs))
 _register("Sum", lambda *inputs: functools.reduce(torch.add, inputs))
