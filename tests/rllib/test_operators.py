@@ -115,6 +115,18 @@ EXAMPLES = [
     example("AveragePool", IMAGE, kernel_shape=[3, 3], pads=[1, 1, 1, 1], count_include_pad=1),
     example("GlobalAveragePool", IMAGE),
     example("GlobalMaxPool", IMAGE),
+    *(
+        example("Resize", IMAGE, None, *target, coordinate_transformation_mode=convention, **mode)
+        for target in ([np.float32([1, 1, 2, 3])], [None, ints(2, 4, 3, 12)])
+        for convention in ("asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners")
+        for mode in ({}, {"nearest_mode": "floor"}, {"nearest_mode": "round_prefer_ceil"}, {"mode": "linear"})
+    ),
+    example(
+        "Resize",
+        *(IMAGE, None, None, ints(2, 4, 14, 9)),
+        coordinate_transformation_mode="tf_half_pixel_for_nn",
+        nearest_mode="floor",
+    ),
     recurrent("RNN", 1, direction="reverse"),
     recurrent("GRU", 3),
     recurrent("GRU", 3, linear_before_reset=1),

@@ -6,6 +6,7 @@ from rayvive.rllib.torch_graph.operators import (  # noqa: F401 (importing one r
     layers,
     recurrent,
     reductions,
+    resizing,
     shapes,
     windows,
 )
