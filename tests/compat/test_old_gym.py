@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 
 from rayvive.compat import classic_control, gym_registry
-from rayvive.compat.old_spaces import Box, Dict
+from rayvive.oldapi.old_spaces import Box, Dict
 from rayvive.spaces import from_gym
 
 

@@ -85,9 +85,6 @@ GYM_TABLE = merged(
     _ours("old_gym", "Env Wrapper ObservationWrapper RewardWrapper ActionWrapper", "gym gym.core"),
     _ours("old_gym", "TimeLimit", "gym.wrappers gym.wrappers.time_limit"),
     _ours("old_gym", "np_random RandomNumberGenerator", "gym.utils.seeding"),
-    _ours("old_spaces", "Box", "gym.spaces gym.spaces.box"),
-    _ours("old_spaces", "MultiDiscrete", "gym.spaces gym.spaces.multi_discrete"),
-    _ours("old_spaces", "Dict", "gym.spaces gym.spaces.dict gym.spaces.dict_space"),
     _ours("old_gym", "set_level=ignore info=ignore debug=ignore", "gym.logger"),
     served("logging", "DEBUG INFO WARN ERROR DISABLED=CRITICAL", "gym.logger"),
     *(

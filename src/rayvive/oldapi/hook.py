@@ -17,7 +17,7 @@ from rayvive.errors import RayviveError, missing_extra
 from rayvive.oldapi import old_python, releases, tensorflow_one
 from rayvive.oldapi.inert import Inert
 from rayvive.oldapi.releases import Version
-from rayvive.oldapi.table import TABLE, TRAINING_PACKAGES, Table, merged
+from rayvive.oldapi.table import GYM_SPACES, TABLE, TRAINING_PACKAGES, Table, merged
 
 _EXTRA_OF_PACKAGE = {"tensorflow": "tensorflow", "tf_keras": "tensorflow", "torch": "torch"}
 
@@ -67,7 +67,7 @@ def _lacking(name: str) -> str:
 
 class _OldFinder(MetaPathFinder, Loader):
     def __init__(self) -> None:
-        self.table: Table = TABLE
+        self.table: Table = merged(TABLE, GYM_SPACES)
         self.successors: dict[str, str] = {}
         self.shadows_ray = False
         self.inert_training = False

@@ -152,6 +152,13 @@ _TRAINING_IN_RLLIB = """
     utils.timer utils.tuple_actions
 """
 
+GYM_SPACES = merged(
+    served("rayvive.oldapi.old_spaces", "Box", "gym.spaces", "gym.spaces.box"),
+    served("rayvive.oldapi.old_spaces", "MultiDiscrete", "gym.spaces", "gym.spaces.multi_discrete"),
+    served("rayvive.oldapi.old_spaces", "Dict", "gym.spaces", "gym.spaces.dict", "gym.spaces.dict_space"),
+)
+"""Served only where gymnasium stands in for gym."""
+
 TRAINING_PACKAGES = (
     *(f"ray.{name}" for name in _TRAINING_IN_RAY.split()),
     *(f"ray.rllib.{name}" for name in _TRAINING_IN_RLLIB.split()),
