@@ -4,6 +4,7 @@ import importlib
 import sys
 from pathlib import Path
 from typing import Any, Dict, List
+from unittest import mock
 
 import gym
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
@@ -20,7 +21,14 @@ _REGISTRIES = [
 # These need remote workers. Each acts with the policy of one that does not.
 _LOCAL_TWINS = {"A3C": "A2C", "APEX": "DQN", "APEX_DDPG": "DDPG", "DDPPO": "PPO"}
 # Set where the release has them. None changes what a policy computes.
-_ALONE = {"num_workers": 0, "num_gpus": 0, "simple_optimizer": True, "disable_env_checking": True}
+_ALONE = {
+    "disable_env_checking": True,
+    "num_aggregation_workers": 0,
+    "num_data_loader_buffers": 1,
+    "num_gpus": 0,
+    "num_workers": 0,
+    "simple_optimizer": True,
+}
 
 
 class _Unplayed(MultiAgentEnv, gym.Env):
@@ -58,9 +66,11 @@ def build_trainer(job: Dict[str, Any], log_folder: Path) -> Any:
         "policy_mapping_fn": lambda *args, **kwargs: next(iter(policies)),
     }
     register_env("unplayed", lambda _: _Unplayed(next(iter(policies.values()))))
-    return trainer_class(
-        env="unplayed", config=config, logger_creator=lambda config: NoopLogger(config, str(log_folder))
-    )
+    # IMPALA and APPO put their weights in the object store, for workers that there are none of.
+    with mock.patch("ray.put"):
+        return trainer_class(
+            env="unplayed", config=config, logger_creator=lambda config: NoopLogger(config, str(log_folder))
+        )
 
 
 def _trainer_class(algorithm: str) -> Any:

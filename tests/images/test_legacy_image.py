@@ -9,6 +9,8 @@ import pytest
 from images.containers import AS_CALLER, call, native_image, run_python
 from places import AGENTS, RECORDED, ROOT
 
+from rayvive.runtime.recording import read_case
+
 pytestmark = [pytest.mark.system, pytest.mark.needs_tool("docker")]
 
 CUSTOM_LSTM = RECORDED / "ray085_ppo_custom_conv_lstm"
@@ -42,6 +44,15 @@ def test_without_the_name_mapping_the_lstm_stays_random():
 def test_verify_passes_on_a_custom_recurrent_model():
     result = call(*RAYVIVE, "verify", CUSTOM_LSTM / "agent", "--model-file", CUSTOM_LSTM / "models.py")
     assert "ok    ppo: largest error" in result.stdout
+
+
+def test_verify_passes_with_a_trainer_that_expects_a_cluster():
+    case = read_case(AGENTS / "ray085_pg_tuple")  # nothing names its algorithm, and IMPALA's network fits
+    recording = case.recordings["default_policy"]
+    spaces = f"--observation-space={recording.observation_space}", f"--action-space={recording.action_space}"
+    result = call(*RAYVIVE, "verify", case.agent_path, *spaces)
+    assert "taken as IMPALA" in result.stderr
+    assert "no step differs" in result.stdout
 
 
 def test_record_writes_a_case_that_smoke_replays(tmp_path):

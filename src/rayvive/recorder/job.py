@@ -72,6 +72,7 @@ def _algorithm(policies: list[SavedPolicy]) -> str:
     """The likeliest that fits every policy. A wrong one cannot restore the weights, or shows in `verify`."""
     first, *others = map(_possible_algorithms, policies)
     names = [name for name in first if all(name in other for other in others)]
+    names.sort(key=lambda name: name == "APPO")  # its trainer wants a target network, which few others saved
     path = policies[0].path
     if not names:
         raise MissingInformation(f"{path}: no one algorithm fits its policies. Name it, as --algorithm PPO.")
