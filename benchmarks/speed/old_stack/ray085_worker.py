@@ -12,6 +12,7 @@ import numpy as np
 import ray
 import serving
 from ray.rllib.agents.ppo import PPOTrainer
+from ray.rllib.env import MultiAgentEnv
 from ray.rllib.models import ModelCatalog
 from ray.tune.logger import NoopLogger
 
@@ -20,7 +21,7 @@ def restore(job, scratch):
     observations = gym.spaces.Box(-np.inf, np.inf, tuple(job["obs_shape"]), np.float32)
     actions, policy_id = gym.spaces.Discrete(job["actions"]), job["policy_id"]
 
-    class SpacesOnly(gym.Env):
+    class SpacesOnly(MultiAgentEnv):
         observation_space, action_space = observations, actions
 
         def __init__(self, config):

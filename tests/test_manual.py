@@ -1,0 +1,94 @@
+"""The manual's examples run, and its commands, flags, make targets and links exist."""
+
+import re
+import shlex
+import subprocess
+
+import pytest
+from click.testing import CliRunner
+from places import AGENTS, ROOT
+
+from rayvive.cli.main import cli
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# The other pages' examples need a framework, Docker or the reader's own files; they have their own tests.
+SELF_CONTAINED = [
+    page for page in PAGES if page.stem in ("README", "checkpoints", "python-api", "stored-format")
+]
+
+
+def each(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+def blocks(page):
+    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def commands(page, program):
+    """The arguments of each line in a shell block that starts with `program`."""
+    for language, code in blocks(page):
+        prompt = r"\$ " if language == "console" else ""
+        if language in ("sh", "console"):
+            for line in re.findall(rf"^{prompt}{program} (.*)", code.replace("\\\n", " "), re.MULTILINE):
+                yield shlex.split(re.split(r" (?:\||&&|>) ", line)[0], comments=True)
+
+
+def output_of(line):
+    result = CliRunner().invoke(cli, shlex.split(line, comments=True)[1:], catch_exceptions=False)
+    assert result.exit_code == 0, f"{line}\n{result.output}"
+    return result.output
+
+
+def without_rounding_errors(text):
+    return re.sub(r"\d\.\de[-+]\d\d|Python 3.*", "", text).strip()
+
+
+@each(SELF_CONTAINED)
+def test_the_examples_run_in_order(page, tmp_path, monkeypatch):
+    (tmp_path / "agents").symlink_to(AGENTS)
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for language, code in blocks(page):
+        if language == "python":
+            exec(code, names)
+        elif language == "sh":
+            for line in re.findall(r"^rayvive .*", code, re.MULTILINE):
+                output_of(line)
+        elif language == "console":
+            for line, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n|\n)*)", code, re.MULTILINE):
+                assert without_rounding_errors(output_of(line)) == without_rounding_errors(shown)
+
+
+@each(PAGES)
+def test_commands_and_flags_exist(page):
+    for name, *arguments in commands(page, "rayvive"):
+        command = cli if name.startswith("-") else cli.get_command(None, name)
+        assert command is not None, name
+        known = {"--help"}.union(*(option.opts + option.secondary_opts for option in command.params))
+        if name == "run":  # what follows the script is the script's own
+            arguments = arguments[: next(i for i, word in enumerate(arguments) if word.endswith(".py"))]
+        assert {word.split("=")[0] for word in arguments if word.startswith("--")} <= known
+
+
+@pytest.mark.needs_tool("make")
+def test_make_targets_exist():
+    named = {word for page in PAGES for words in commands(page, "make") for word in words if "=" not in word}
+    named.update(*(re.findall(r"`make ([a-z][a-z0-9-]*)[ `]", page.read_text()) for page in PAGES))
+    done = subprocess.run(["make", "--dry-run", *named], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@each(PAGES)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
