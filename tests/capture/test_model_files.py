@@ -68,9 +68,7 @@ def test_a_bad_file_is_named_with_its_line(tmp_path, text, place, words):
 
 @needs_tensorflow
 def test_a_dict_space_made_of_keywords_is_sorted_as_gym_sorted_it(tmp_path):
-    text = (
-        "from gym.spaces import *\nraise ValueError(list(Dict(b=Discrete(2), a=Discrete(3))))\n"
-    )
+    text = "from gym.spaces import *\nraise ValueError(list(Dict(b=Discrete(2), a=Discrete(3))))\n"
     write(tmp_path, {"model.py": text})
     assert "['a', 'b']" in convert(tmp_path, tmp_path / "model.py")[1]
 

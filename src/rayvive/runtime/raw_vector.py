@@ -10,7 +10,7 @@ import numpy as np
 
 from rayvive.errors import RayviveError
 from rayvive.graph.model import Array
-from rayvive.spaces import Dict, Discrete, Leaf, MultiDiscrete, Space, Tuple, leaves
+from rayvive.spaces import Box, Dict, Discrete, Leaf, MultiDiscrete, Space, Tuple, leaves
 
 
 def as_numbers(value: Any, what: str) -> Array:
@@ -34,6 +34,7 @@ class RawVectorWriter:
             label = what + "".join(f"[{key!r}]" for key in path)
             self._leaves.append((leaf, slice(end, end := end + leaf.size), label))
         self._size = end
+        self._box_shape = space.shape if isinstance(space, Box) and space.shape else None
 
     def write(self, value: Any, vector: Array) -> None:
         for (leaf, place, label), member in zip(self._leaves, self._members(self._space, value), strict=True):
@@ -44,6 +45,8 @@ class RawVectorWriter:
 
     def batch(self, value: Any, dtype: str) -> Array:
         """`value` nests like the space with a batch axis on each leaf, or is a list of single values."""
+        if type(value) is np.ndarray and value.shape[1:] == self._box_shape and value.dtype.kind == "f":
+            return np.ascontiguousarray(value.reshape(len(value), self._size), dtype)
         if self._is_list_of_values(value):
             rows = np.empty((len(value), self._size), dtype)
             for single, row in zip(value, rows, strict=True):

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from rayvive.errors import RayviveError
-from rayvive.graph.model import Array, Graph
+from rayvive.graph.model import Array, Graph, Port
 from rayvive.graph.onnx_io import to_onnx
 from rayvive.runtime.tuning import tuned
 
@@ -33,6 +31,7 @@ class Session:
         import onnxruntime
 
         self.inputs, self.outputs = graph.inputs, graph.outputs
+        self._output_names = list(graph.outputs)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.log_severity_level = _FATAL_MESSAGES_ONLY
@@ -53,29 +52,22 @@ class Session:
 
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         try:
-            return dict(zip(self.outputs, self.onnxruntime.run(None, feeds), strict=True))
+            return dict(zip(self.outputs, self.onnxruntime.run(self._output_names, feeds), strict=True))
         except Exception as error:
             raise run_failure(error) from error
 
 
 class BoundBuffers:
-    """Fixed arrays for one row of input and output. The outputs share `results`, so one copy keeps all."""
+    """Fixed arrays for one row of each input and output."""
 
     def __init__(self, session: Session) -> None:
         self.binding = session.onnxruntime.io_binding()
-        self.inputs: dict[str, Array] = {}
-        for name, port in session.inputs.items():
-            self.inputs[name] = row = np.zeros(port.shape, port.dtype)
-            self.binding.bind_input(name, *_describe(row, port.shape))
-
-        self.places: dict[str, slice] = {}
-        end = 0
-        for name, port in session.outputs.items():
-            self.places[name] = slice(end, end := end + math.prod(port.shape))
-        self.results = np.zeros(end, np.float32)
-        for name, port in session.outputs.items():
-            self.binding.bind_output(name, *_describe(self.results[self.places[name]], port.shape))
+        self.inputs = _bound(session.inputs, self.binding.bind_input)
+        self.outputs = _bound(session.outputs, self.binding.bind_output)
 
 
-def _describe(row: Array, shape: tuple[int, ...]) -> tuple[Any, ...]:
-    return "cpu", 0, row.dtype.type, (1, *shape), row.__array_interface__["data"][0]
+def _bound(ports: Mapping[str, Port], bind: Callable[..., None]) -> dict[str, Array]:
+    rows = {name: np.zeros(port.shape, port.dtype) for name, port in ports.items()}
+    for name, row in rows.items():
+        bind(name, "cpu", 0, row.dtype.type, (1, *row.shape), row.__array_interface__["data"][0])
+    return rows

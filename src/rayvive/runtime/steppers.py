@@ -19,6 +19,8 @@ from rayvive.spaces import Box, Discrete
 State = Sequence[Any] | None
 RowStepper = Callable[[Any, State, Any, Any, "np.random.Generator | None"], Step]
 
+_FEW_ACTIONS = 64  # up to here, Python's max beats NumPy's argmax
+
 
 def observation_writer(spec: PolicySpec) -> RawVectorWriter:
     return RawVectorWriter(spec.observation_space, "The observation", is_observation=True)
@@ -55,11 +57,12 @@ def row_stepper(spec: PolicySpec, session: Session) -> RowStepper:
     """A function that owns one set of buffers, and so serves one call at a time.
 
     This is the hot path. It is a closure because locals are faster than attributes, and it takes the
-    common types directly and sends all else to the checks that explain what is wrong.
+    common types directly and sends all else to the checks that explain what is wrong. The weights push
+    NumPy's code out of the cache at every step, so single numbers are read through a memoryview.
     """
     buffers = BoundBuffers(session)
-    run, binding, results = session.onnxruntime.run_with_iobinding, buffers.binding, buffers.results
-    ndarray, new_step = np.ndarray, tuple.__new__
+    run, binding = session.onnxruntime.run_with_iobinding, buffers.binding
+    ndarray, copy, new_step = np.ndarray, np.ndarray.copy, tuple.__new__
 
     space, obs_vector = spec.observation_space, buffers.inputs[OBS]
     box_shape = space.shape if isinstance(space, Box) else None
@@ -69,11 +72,12 @@ def row_stepper(spec: PolicySpec, session: Session) -> RowStepper:
 
     shapes = [initial.shape for initial in spec.graph.initial_state]
     state_rows = [buffers.inputs[state_in(index)] for index in range(len(shapes))]
-    state_places = [buffers.places[state_out(index)] for index in range(len(shapes))]
-    states_are_flat = all(len(shape) == 1 for shape in shapes)
-    logits_place = buffers.places[LOGITS]
-    value_index = buffers.places[VALUE].start if VALUE in buffers.places else None
-    is_discrete = isinstance(spec.action_space, Discrete)
+    bound_states = [buffers.outputs[state_out(index)] for index in range(len(shapes))]
+    bound_logits = buffers.outputs[LOGITS]
+    list_logits = bound_logits.data.tolist
+    bound_value = buffers.outputs[VALUE].reshape(1).data if VALUE in buffers.outputs else None
+    has_few_actions = isinstance(spec.action_space, Discrete) and spec.action_space.n <= _FEW_ACTIONS
+    actions = list(np.arange(len(bound_logits))) if has_few_actions else None
     choose = ActionChooser(spec.action_space, spec.action_rule).choose
 
     def step(
@@ -111,19 +115,15 @@ def row_stepper(spec: PolicySpec, session: Session) -> RowStepper:
         except Exception as error:
             raise run_failure(error) from error
 
-        kept = results.copy()
-        logits = kept[logits_place]
-        if is_discrete and rng is None:
-            action = raw_action = logits.argmax()
+        logits = copy(bound_logits)
+        if actions and rng is None:
+            scores = list_logits()
+            action = raw_action = actions[scores.index(max(scores))]
         else:
             action, raw_action = choose(logits, rng)
-        value = None if value_index is None else kept.item(value_index)
-        if not shapes:
-            return new_step(Step, (action, raw_action, logits, value, ()))
-        next_state = [kept[place] for place in state_places]
-        if not states_are_flat:
-            next_state = [array.reshape(shape) for array, shape in zip(next_state, shapes, strict=True)]
-        return new_step(Step, (action, raw_action, logits, value, tuple(next_state)))
+        value = None if bound_value is None else bound_value[0]
+        next_state = tuple(map(copy, bound_states)) if shapes else ()
+        return new_step(Step, (action, raw_action, logits, value, next_state))
 
     return step
 
@@ -142,7 +142,8 @@ class BatchStepper:
         batch, ports = rows.shape[:1], self._session.inputs
         if not len(rows):
             raise RayviveError("The batch is empty. Pass at least one observation.")
-        states = _checked_state(self._spec, state, batch)
+        is_stateless = type(state) is tuple and not (state or self._spec.graph.initial_state)
+        states = [] if is_stateless else _checked_state(self._spec, state, batch)
         feeds = {state_in(index): array for index, array in enumerate(states)}
         if PREV_ACTION in ports:
             feeds[PREV_ACTION] = self._previous_actions(prev_action, batch + ports[PREV_ACTION].shape)
