@@ -16,14 +16,13 @@ Scaling = Literal["none", "clip", "unsquash"]
 class PixelPreprocessing:
     """What old releases did to a Box of shape (210, 160, 3): crop, resize to `dim`, scale.
 
-    `area` resizes by averaging instead of bilinearly. With `is_uint8`, resizing rounds and subtracting wraps.
+    `area` resizes by averaging instead of bilinearly. The screen is uint8, so resizing rounds.
     """
 
     dim: int
     grayscale: bool
     zero_mean: bool
     area: bool = False
-    is_uint8: bool = True
 
 
 @dataclass(frozen=True)
