@@ -8,6 +8,7 @@ import sys
 
 import pytest
 from places import AGENTS, RECORDED, ROOT
+from rebuild.wheels import ray_files, write_wheel
 
 pytestmark = pytest.mark.system
 
@@ -129,8 +130,11 @@ def test_the_plot_extra(empty, wheel):
     assert (empty.home / "returns.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.needs_tool("gcc")
 def test_the_build_extra(empty, wheel):
+    """Publishing reads the audit's rules, the recipe and the licence, all from the installed package."""
     empty.install(f"{wheel}[build]")
-    audit = subprocess.run([empty.bin / "rayvive", "audit", wheel], capture_output=True, text=True)
-    assert audit.returncode in (1, 2), "rayvive's own wheel is no Ray"
-    assert "Traceback" not in audit.stderr
+    ray_wheel = write_wheel(empty.home / "dist", ray_files())
+    empty.rayvive("publish", ray_wheel, "--folder", "site")
+    assert len(list((empty.home / "site").rglob("ray-0.8.5+*.whl"))) == 1
+    assert "--target ray-wheel" in empty.rayvive("build", "--arch", "arm64", "--dry-run")
