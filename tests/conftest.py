@@ -1,6 +1,6 @@
-import importlib.util
 import os
 import shutil
+from importlib.machinery import PathFinder
 
 import pytest
 from hypothesis import settings
@@ -23,7 +23,5 @@ def pytest_runtest_setup(item):
 
 
 def _is_installed(module):
-    try:
-        return importlib.util.find_spec(module) is not None
-    except (ImportError, ValueError):
-        return False
+    """On the path itself: an earlier test may have left the shim's stand-in for `ray` importable."""
+    return PathFinder.find_spec(module) is not None
