@@ -1,6 +1,8 @@
 """The whole wheel pipeline on the stand-in, with real bazelisk, Bazel and compilers: `make rehearse`."""
 
 import json
+import subprocess
+import uuid
 import zipfile
 
 import pytest
@@ -20,6 +22,15 @@ def stage(tmp_path_factory):
         yield stage
 
 
+def never_used_copy(base):
+    """The wheel is the same every time, so on the same base Docker would skip its smoke test."""
+    tag, dockerfile = "rayvive-rehearsal:clean", f"FROM {base}\nENV REHEARSAL={uuid.uuid4().hex}\n"
+    subprocess.run(
+        ["docker", "buildx", "build", "--load", "-t", tag, "-"], input=dockerfile.encode(), check=True
+    )
+    return tag
+
+
 @pytest.fixture(scope="module")
 def docker_build(stage):
     """`rayvive build`, through every stage of the real Dockerfile."""
@@ -28,9 +39,8 @@ def docker_build(stage):
     pins = stage.write_pins(stage.pins)
     pins.write_text(f"{pins.read_text()}# {pins.name}\n")
     command += ["--pins", pins, "--bazel-flag=--copt=-DSTANDIN_FED", "--build-arg=CACHE_NAME=rehearsal"]
-    command += [
-        f"--build-arg={name}={image(name)}" for name in ("TOOLCHAIN_BASE", "LEGACY_BASE", "BUILD_BASE")
-    ]
+    command += [f"--build-arg={name}={image(name)}" for name in ("TOOLCHAIN_BASE", "BUILD_BASE")]
+    command.append(f"--build-arg=LEGACY_BASE={never_used_copy(image('LEGACY_BASE'))}")
     command += bazel_4_options(standin.PARTS)
     build = run(*command, SSL_CERT_FILE=str(stage.bundle), XDG_CACHE_HOME=str(stage.folder))
     assert build.returncode == 0
