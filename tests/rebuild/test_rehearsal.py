@@ -22,9 +22,10 @@ def stage(tmp_path_factory):
         yield stage
 
 
-def never_used_copy(base):
-    """The wheel is the same every time, so on the same base Docker would skip its smoke test."""
-    tag, dockerfile = "rayvive-rehearsal:clean", f"FROM {base}\nENV REHEARSAL={uuid.uuid4().hex}\n"
+def never_used_copy(name):
+    """The wheel is the same every time, so on the same base Docker would skip its audit and smoke test."""
+    tag = f"rayvive-rehearsal:{name.lower()}"
+    dockerfile = f"FROM {image(name)}\nENV REHEARSAL={uuid.uuid4().hex}\n"
     subprocess.run(
         ["docker", "buildx", "build", "--load", "-t", tag, "-"], input=dockerfile.encode(), check=True
     )
@@ -39,8 +40,8 @@ def docker_build(stage):
     pins = stage.write_pins(stage.pins)
     pins.write_text(f"{pins.read_text()}# {pins.name}\n")
     command += ["--pins", pins, "--bazel-flag=--copt=-DSTANDIN_FED", "--build-arg=CACHE_NAME=rehearsal"]
-    command += [f"--build-arg={name}={image(name)}" for name in ("TOOLCHAIN_BASE", "BUILD_BASE")]
-    command.append(f"--build-arg=LEGACY_BASE={never_used_copy(image('LEGACY_BASE'))}")
+    command.append(f"--build-arg=TOOLCHAIN_BASE={image('TOOLCHAIN_BASE')}")
+    command += [f"--build-arg={name}={never_used_copy(name)}" for name in ("BUILD_BASE", "LEGACY_BASE")]
     command += bazel_4_options(standin.PARTS)
     build = run(*command, SSL_CERT_FILE=str(stage.bundle), XDG_CACHE_HOME=str(stage.folder))
     assert build.returncode == 0
