@@ -107,7 +107,11 @@ class _LeafChooser:
             if self._groups:
                 return np.asarray(self._low + raw_action, raw_action.dtype)
             if self._rule.clips_first:
-                action = np.minimum(np.maximum(action, self._low), self._high)
+                action = self._clipped(action)
             action = self._low + (action + 1) * self._half_range
-        action = np.minimum(np.maximum(action, self._low), self._high)
+        action = self._clipped(action)
         return np.asarray(action, raw_action.dtype) if self._groups else action
+
+    def _clipped(self, action: Array) -> Array:
+        clipped: Array = np.minimum(np.maximum(action, self._low), self._high)
+        return clipped

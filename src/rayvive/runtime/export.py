@@ -13,7 +13,7 @@ from rayvive.errors import RayviveError
 from rayvive.graph.actions import ActionHead, action_heads
 from rayvive.graph.builder import GraphBuilder
 from rayvive.graph.compose import add_network_input, raw_vector_dtype
-from rayvive.graph.model import LOGITS, OBS, PREV_ACTION, Graph
+from rayvive.graph.model import LOGITS, OBS, PREV_ACTION, Array, Graph
 from rayvive.graph.onnx_io import to_onnx
 from rayvive.graph.policy_spec import PolicySpec
 from rayvive.outputs import write_whole
@@ -99,7 +99,11 @@ def _add_scaling(builder: GraphBuilder, action: str, head: ActionHead, clips_fir
         if head.categories:
             return builder.op("Add", action, low)
         if clips_first:
-            action = builder.op("Min", builder.op("Max", action, low), high)
+            action = _add_clip(builder, action, low, high)
         stretched = builder.op("Mul", builder.op("Add", action, 1.0), (high - low) / np.float32(2))
         action = builder.op("Add", stretched, low)
+    return _add_clip(builder, action, low, high)
+
+
+def _add_clip(builder: GraphBuilder, action: str, low: Array, high: Array) -> str:
     return builder.op("Min", builder.op("Max", action, low), high)
