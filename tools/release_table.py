@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
-"""Rewrite the tables of docs/releases.md from rayvive.checkpoint.releases."""
+"""Rewrite the tables of docs/releases.md from rayvive.releases.behaviour."""
 
 from pathlib import Path
 
-from rayvive.checkpoint import releases
+from rayvive.releases import behaviour as releases
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "releases.md"
 MARKER = "<!-- tools/release_table.py writes the rest of this page. -->\n"

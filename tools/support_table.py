@@ -9,11 +9,11 @@ from pathlib import Path
 from rayvive import RayviveError, RayviveWarning
 from rayvive.checkpoint.hints import Hints
 from rayvive.checkpoint.reader import read_checkpoint
-from rayvive.checkpoint.releases import MODEL_DEFAULTS
 from rayvive.checkpoint.saved import SavedPolicy
 from rayvive.graph.policy_spec import PolicySpec
 from rayvive.networks.assemble import build_policy
 from rayvive.networks.fingerprint import compute_the_same
+from rayvive.releases.behaviour import MODEL_DEFAULTS
 from rayvive.runtime.recording import read_case
 from rayvive.spaces import Discrete
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import rayvive
 from benchmarks.finetune.subject import ENV, OLD_RETURN, STEPS_PER_ITERATION, ppo_config
-from rayvive.rllib.evaluation.environments import EnvRecipe
-from rayvive.rllib.evaluation.lineup import Lineup
-from rayvive.rllib.evaluation.playing import Match, play_episode
-from rayvive.rllib.evaluation.report import Estimate, student_quantile
+from rayvive.evaluation.environments import EnvRecipe
+from rayvive.evaluation.lineup import Lineup
+from rayvive.evaluation.playing import Match, play_episode
+from rayvive.evaluation.report import Estimate, student_quantile
 
 EPISODES = 60
 ITERATIONS_PER_POINT = 3

@@ -9,11 +9,11 @@ from rayvive.capture.sources import RegisteredModels
 from rayvive.checkpoint.hints import Hints
 from rayvive.checkpoint.reader import read_checkpoint
 from rayvive.loading import build_agent
-from rayvive.oldapi import hook, releases
-from rayvive.oldapi.inert import Inert
-from rayvive.oldapi.table import TABLE
 from rayvive.runtime.recording import read_case
 from rayvive.runtime.replay import replay
+from rayvive.standins import hook, releases
+from rayvive.standins.inert import Inert
+from rayvive.standins.table import TABLE
 
 case = read_case(Path(sys.argv[1]))
 ((policy_id, recording),) = case.recordings.items()

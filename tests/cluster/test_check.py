@@ -5,7 +5,7 @@ import yaml
 from click.testing import CliRunner
 
 from rayvive.cli.main import cli
-from rayvive.rllib.cluster.check import check_config
+from rayvive.cluster.check import check_config
 
 needs_schema = pytest.mark.needs("ray", "jsonschema")
 MACHINE = {"machineType": "n2-standard-2"}

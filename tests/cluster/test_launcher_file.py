@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rayvive.cli.main import cli
-from rayvive.rllib.cluster.check import check_config
-from rayvive.rllib.cluster.launcher_file import launcher_text
-from rayvive.rllib.cluster.plan import ClusterPlan
+from rayvive.cluster.check import check_config
+from rayvive.cluster.launcher_file import launcher_text
+from rayvive.cluster.plan import ClusterPlan
 
 IMAGE = "example.org/team/rayvive:rllib"
 GCP = ["--provider", "gcp", "--project", "my-project"]

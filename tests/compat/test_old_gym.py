@@ -6,8 +6,8 @@ import gymnasium
 import numpy as np
 
 from rayvive.compat import classic_control, gym_registry
-from rayvive.oldapi.old_spaces import Box, Dict
 from rayvive.spaces import from_gym
+from rayvive.standins.old_spaces import Box, Dict
 
 
 def test_a_dict_of_keywords_is_sorted():

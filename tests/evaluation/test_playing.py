@@ -15,7 +15,7 @@ from rllib.support import small_policy
 from small_policies import policy_with_chosen_logits
 
 import rayvive
-from rayvive.rllib.evaluation.report import Estimate, student_quantile
+from rayvive.evaluation.report import Estimate, student_quantile
 from rayvive.spaces import Box, Discrete
 
 OLD_WORLD = Path(__file__).with_name("old_stack") / "old_world.py"

@@ -7,8 +7,8 @@ import numpy as np
 from networks.saved_policies import saved_policy
 from places import AGENTS, ROOT
 
-from rayvive.checkpoint.releases import Behaviour
 from rayvive.networks.context import Context, Model
+from rayvive.releases.behaviour import Behaviour
 
 
 def test_the_example_network_takes_exactly_its_weights():

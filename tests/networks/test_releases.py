@@ -9,9 +9,9 @@ from networks.saved_policies import saved_policy
 from places import AGENTS, RECORDED, ROOT
 
 from rayvive import MissingInformation, RayviveWarning
-from rayvive.checkpoint import releases
-from rayvive.checkpoint.saved import Release
 from rayvive.networks.assemble import build_policy
+from rayvive.releases import behaviour as releases
+from rayvive.releases.versions import Release
 from rayvive.spaces import Box, Dict
 
 EVERY_RELEASE = Release((0, 7, 0), (2, 39, 0))

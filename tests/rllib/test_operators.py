@@ -160,8 +160,8 @@ def reference(node, arrays, opset):
 def test_operator(op, inputs, count, opset, attributes):
     import torch
 
-    from rayvive.rllib.torch_graph.operators import OPERATORS
-    from rayvive.rllib.torch_graph.runners import GraphRunner
+    from rayvive.torch_graph.operators import OPERATORS
+    from rayvive.torch_graph.runners import GraphRunner
 
     names = tuple("" if array is None else f"in{index}" for index, array in enumerate(inputs))
     arrays = {name: np.asarray(array) for name, array in zip(names, inputs, strict=True) if name}
@@ -180,6 +180,6 @@ def test_operator(op, inputs, count, opset, attributes):
 
 
 def test_every_operator_has_an_example():
-    from rayvive.rllib.torch_graph.operators import OPERATORS, recurrent
+    from rayvive.torch_graph.operators import OPERATORS, recurrent
 
     assert OPERATORS.keys() - {entry.id for entry in EXAMPLES} == {recurrent.SEQUENCE_LSTM}

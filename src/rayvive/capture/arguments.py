@@ -18,13 +18,13 @@ from rayvive.checkpoint.saved import Named
 from rayvive.errors import RayviveError
 from rayvive.graph.custom_model import ModelRequest
 from rayvive.graph.preprocessing import input_shape
-from rayvive.oldapi import releases
-from rayvive.oldapi.catalog import construct, registered_models
-from rayvive.oldapi.inert import Inert
-from rayvive.oldapi.model_defaults import model_defaults, options_key
-from rayvive.oldapi.modelv2 import ModelV2
-from rayvive.oldapi.preprocessors import categories, gym_spaces, unpack_obs
-from rayvive.oldapi.sample_batch import SampleBatch
+from rayvive.standins import releases
+from rayvive.standins.catalog import construct, registered_models
+from rayvive.standins.inert import Inert
+from rayvive.standins.model_defaults import model_defaults, options_key
+from rayvive.standins.modelv2 import ModelV2
+from rayvive.standins.preprocessors import categories, gym_spaces, unpack_obs
+from rayvive.standins.sample_batch import SampleBatch
 
 TENSORFLOW_VERSION = "tensorflow_version"  # ours, not Ray's: the user's answer where the files have none
 

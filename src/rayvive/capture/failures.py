@@ -13,8 +13,8 @@ from typing import Any
 
 from rayvive.errors import MissingDependency, MissingInformation, RayviveError
 from rayvive.graph.custom_model import ModelNotFound
-from rayvive.oldapi import releases
-from rayvive.oldapi.hook import UnsupportedName
+from rayvive.standins import releases
+from rayvive.standins.hook import UnsupportedName
 
 LEGACY_IMAGE = "Run this agent in the legacy image, on the real old Ray: see docs/custom-models.md."
 GIVE_SETTINGS = (

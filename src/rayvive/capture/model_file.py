@@ -15,13 +15,13 @@ from typing import Any
 from rayvive.capture.failures import is_users
 from rayvive.errors import RayviveError, RayviveWarning
 from rayvive.graph.custom_model import ModelNotFound, ModelRequest
-from rayvive.oldapi import inert, releases
-from rayvive.oldapi.catalog import registered_models
+from rayvive.standins import inert, releases
+from rayvive.standins.catalog import registered_models
 
 _MODEL_BASES = {
-    "rayvive.oldapi.tf.models.TFModelV2": "tf",
-    "rayvive.oldapi.tf.model_v1.Model": "tf",
-    "rayvive.oldapi.torch.models.TorchModelV2": "torch",
+    "rayvive.standins.tf.models.TFModelV2": "tf",
+    "rayvive.standins.tf.model_v1.Model": "tf",
+    "rayvive.standins.torch.models.TorchModelV2": "torch",
 }
 
 

@@ -11,7 +11,7 @@ from typing import Any, Self
 from rayvive.capture.worker_process import WorkerProcess
 from rayvive.errors import RayviveError, RayviveWarning, missing_extra
 from rayvive.graph.custom_model import CapturedModel, ModelNotFound, ModelRequest
-from rayvive.oldapi.catalog import registered_models
+from rayvive.standins.catalog import registered_models
 
 _EXTRAS = {
     "tf": ("tensorflow", ("tensorflow", "tf_keras", "tf2onnx")),

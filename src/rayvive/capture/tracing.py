@@ -24,9 +24,9 @@ from rayvive.errors import RayviveError, RayviveWarning
 from rayvive.graph.builder import GraphBuilder
 from rayvive.graph.custom_model import CapturedModel, ModelRequest
 from rayvive.graph.model import LOGITS, VALUE, StepGraph, state_in, state_out
-from rayvive.oldapi import releases
-from rayvive.oldapi.inert import Inert
 from rayvive.spaces import Box
+from rayvive.standins import releases
+from rayvive.standins.inert import Inert
 
 _TRACERS = {"tf": "rayvive.capture.tf.tracing:trace", "torch": "rayvive.capture.torch.tracing:trace"}
 _Q_HEADS = ("get_q_value_distributions", "get_state_value", "get_advantages_or_q_values")

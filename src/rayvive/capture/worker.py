@@ -20,8 +20,8 @@ from rayvive.capture.verification import act_alike
 from rayvive.capture.worker_process import Answer
 from rayvive.errors import MissingInformation, RayviveError, RayviveWarning
 from rayvive.graph.custom_model import CapturedModel, ModelRequest
-from rayvive.oldapi import hook, releases
-from rayvive.oldapi.releases import Version
+from rayvive.standins import hook, releases
+from rayvive.standins.releases import Version
 
 
 def main(path: str, model_class: str) -> None:

@@ -6,8 +6,8 @@ import re
 from typing import Any
 
 from rayvive.checkpoint.config_shapes import Config
-from rayvive.checkpoint.releases import MODEL_KEYS
 from rayvive.errors import RayviveError
+from rayvive.releases.behaviour import MODEL_KEYS
 
 # No trainer had these at the top of its config.
 _ONLY_UNDER_MODEL = re.compile(

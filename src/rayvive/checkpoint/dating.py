@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from rayvive.checkpoint.saved import Release, Version
 from rayvive.errors import RayviveError
+from rayvive.releases.versions import Release, Version
 
 _LAST_PATCHES = {(0, 7): 7, (0, 8): 7, (1, 0): 1, (1, 4): 1, (1, 5): 2, (1, 7): 1, (1, 9): 2, (1, 11): 1}
 _LAST_PATCHES |= {(1, 12): 1, (2, 0): 1, (2, 3): 1, (2, 5): 1, (2, 6): 3, (2, 7): 2, (2, 8): 1, (2, 9): 3}

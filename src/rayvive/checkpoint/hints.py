@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from rayvive.checkpoint.saved import Release
+from rayvive.releases.versions import Release
 
 
 @dataclass(frozen=True)

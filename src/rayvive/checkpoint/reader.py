@@ -18,9 +18,10 @@ from rayvive.checkpoint.metadata import Metadata
 from rayvive.checkpoint.pickles.tree import entries, mapping
 from rayvive.checkpoint.pickles.values import ValueReader
 from rayvive.checkpoint.policies import PolicyReader
-from rayvive.checkpoint.saved import Release, SavedAgent, SavedPolicy
+from rayvive.checkpoint.saved import SavedAgent, SavedPolicy
 from rayvive.checkpoint.space_sources import read_given_spaces
 from rayvive.errors import MissingInformation, RayviveError
+from rayvive.releases.versions import Release
 
 _UNDATED = Release(dating.RELEASES[0], dating.RELEASES[-1])
 

@@ -9,9 +9,9 @@ from typing import Any, Literal
 from numpy.typing import NDArray
 
 from rayvive.errors import RayviveError
+from rayvive.releases.versions import Release
 from rayvive.spaces import Space
 
-Version = tuple[int, int, int]
 WeightLayout = Literal["named", "listed", "flat"]
 
 FLAT_VECTOR = "flat"
@@ -20,18 +20,6 @@ FLAT_VECTOR = "flat"
 def listed_name(index: int) -> str:
     """The name that we give an entry of an unnamed list of weights."""
     return f"weight_{index}"
-
-
-@dataclass(frozen=True)
-class Release:
-    """The Ray releases that can have written a file; both ends are included."""
-
-    earliest: Version
-    latest: Version
-
-    def __str__(self) -> str:
-        earliest, latest = (".".join(map(str, version)) for version in (self.earliest, self.latest))
-        return earliest if earliest == latest else f"{earliest} to {latest}"
 
 
 @dataclass(frozen=True)

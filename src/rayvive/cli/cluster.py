@@ -57,8 +57,8 @@ def command(
             "Pass either --image, with the name of your pushed rllib image, or --no-docker."
         )
 
-    from rayvive.rllib.cluster.launcher_file import launcher_text, write_launcher_file
-    from rayvive.rllib.cluster.plan import ClusterPlan, parse_resources
+    from rayvive.cluster.launcher_file import launcher_text, write_launcher_file
+    from rayvive.cluster.plan import ClusterPlan, parse_resources
 
     cluster = ClusterPlan(resources=parse_resources(resource), **plan)
     if output is None:
@@ -69,7 +69,7 @@ def command(
 
 
 def _report_check(path: Path) -> None:
-    from rayvive.rllib.cluster.check import check_file
+    from rayvive.cluster.check import check_file
 
     findings = check_file(path)
     for finding in findings:

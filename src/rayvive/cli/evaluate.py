@@ -15,7 +15,7 @@ from rayvive.cli.hints import load_options_except
 from rayvive.errors import printable
 
 if TYPE_CHECKING:
-    from rayvive.rllib.evaluation.report import Report
+    from rayvive.evaluation.report import Report
 
 _INTERRUPTED = 130
 _POSITIVE = click.IntRange(min=1)
@@ -55,12 +55,12 @@ def command(path: Path, hints: dict[str, Any], seed: int, address: str | None, *
     Example:
       rayvive evaluate my_trial --env CartPole-v1 --episodes 100 -o returns.json --plot returns.png
     """
-    from rayvive.rllib.evaluation.environments import EnvRecipe
-    from rayvive.rllib.evaluation.lineup import Lineup
-    from rayvive.rllib.evaluation.opening import open_for_environment
-    from rayvive.rllib.evaluation.playing import Match
-    from rayvive.rllib.evaluation.report import Report
-    from rayvive.rllib.evaluation.session import Destinations, check_cluster, evaluate
+    from rayvive.evaluation.environments import EnvRecipe
+    from rayvive.evaluation.lineup import Lineup
+    from rayvive.evaluation.opening import open_for_environment
+    from rayvive.evaluation.playing import Match
+    from rayvive.evaluation.report import Report
+    from rayvive.evaluation.session import Destinations, check_cluster, evaluate
 
     destinations = Destinations(options["output"], options["plot"], options["gif"])
     destinations.check()

@@ -10,7 +10,7 @@ from rayvive.checkpoint.dating import given_release
 from rayvive.compat import conventions, old_pickles
 from rayvive.compat.table import GYM_TABLE, SCRIPT_TABLE
 from rayvive.errors import RayviveError
-from rayvive.oldapi import hook
+from rayvive.standins import hook
 
 __all__ = ["install", "install_for_environment"]
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from rayvive.checkpoint.releases import Behaviour
 from rayvive.errors import RayviveError
 from rayvive.graph.model import Array
+from rayvive.releases.behaviour import Behaviour
 from rayvive.spaces import Box, Dict, Leaf, Space, Tuple, from_gym, leaves, nest, vector_size
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from rayvive.compat.actions import clip_action, row_of
 from rayvive.compat.training import refuse_training
-from rayvive.oldapi.preprocessors import get_base_struct_from_space
+from rayvive.standins.preprocessors import get_base_struct_from_space
 
 Outputs = tuple[Any, list[Any], dict[str, Any]]
 

@@ -10,12 +10,13 @@ from typing import Any
 
 from rayvive.checkpoint.hints import Hints
 from rayvive.checkpoint.reader import read_checkpoint
-from rayvive.checkpoint.saved import Release, SavedPolicy
+from rayvive.checkpoint.saved import SavedPolicy
 from rayvive.compat import conventions
 from rayvive.compat.restoring import is_scripts_release, note
 from rayvive.compat.setups import POLICY_KEYS, PolicySetup
 from rayvive.errors import RayviveError
 from rayvive.loading import open_agent
+from rayvive.releases.versions import Release
 from rayvive.runtime.policy import Policy
 from rayvive.runtime.stored.finding import converted_folder
 

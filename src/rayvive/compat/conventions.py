@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from rayvive.checkpoint.releases import Behaviour, before, during, since
-from rayvive.checkpoint.saved import Release, Version
+from rayvive.releases.behaviour import Behaviour, before, during, since
+from rayvive.releases.versions import Release, Version
 
 DEFAULT_RELEASE: Version = (0, 8, 5)
 

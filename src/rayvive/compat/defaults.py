@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from importlib import resources
 from typing import Any
 
-from rayvive.checkpoint.saved import Version
 from rayvive.compat.training import DefaultCallbacks
-from rayvive.oldapi.model_defaults import model_defaults
+from rayvive.releases.versions import Version
+from rayvive.standins.model_defaults import model_defaults
 
 Config = dict[str, Any]
 _Section = dict[str, dict[Version, Any]]

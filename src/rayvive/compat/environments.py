@@ -9,7 +9,7 @@ from typing import Any
 
 from rayvive.compat.conventions import script_conventions
 from rayvive.errors import RayviveError
-from rayvive.oldapi.catalog import registered_models
+from rayvive.standins.catalog import registered_models
 
 EnvCreator = Callable[[Any], Any]
 

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from rayvive.checkpoint.saved import Release, SavedPolicy
+from rayvive.checkpoint.saved import SavedPolicy
 from rayvive.compat import conventions
 from rayvive.compat.actions import previous_actions, row_of, scaled
 from rayvive.compat.base_policy import Outputs, Policy
@@ -24,6 +24,7 @@ from rayvive.compat.training import refuse_acting_changes
 from rayvive.compat.weights import in_old_form, with_weights
 from rayvive.errors import RayviveError
 from rayvive.graph.model import PREV_ACTION, PREV_REWARD
+from rayvive.releases.versions import Release
 from rayvive.runtime import policy as runtime
 from rayvive.runtime.step import Step
 from rayvive.spaces import Dict, Tuple, from_gym

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from rayvive.checkpoint.saved import Version
-from rayvive.oldapi import releases
-from rayvive.oldapi.preprocessors import Preprocessor
+from rayvive.releases.versions import Version
+from rayvive.standins import releases
+from rayvive.standins.preprocessors import Preprocessor
 
 
 def preprocessor_of(space: Any, release: Version) -> Preprocessor:

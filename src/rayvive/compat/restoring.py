@@ -15,13 +15,14 @@ from typing import Any
 from rayvive.capture.sources import RegisteredModels
 from rayvive.checkpoint.config_shapes import laid_over
 from rayvive.checkpoint.dating import parse_release
-from rayvive.checkpoint.saved import Release, SavedAgent, SavedPolicy
+from rayvive.checkpoint.saved import SavedAgent, SavedPolicy
 from rayvive.compat import conventions
 from rayvive.compat.conventions import Conventions, script_release
 from rayvive.compat.defaults import Config, default_config, is_same, merge_dicts
 from rayvive.compat.setups import as_saved_config, execution_settings, with_imported_models
 from rayvive.errors import MissingDependency, RayviveError, RayviveWarning
 from rayvive.loading import build_agent
+from rayvive.releases.versions import Release
 from rayvive.runtime.policy import Policy
 
 # These two had no rollout workers, and so no clipping and no connectors, whatever the config said.

@@ -11,7 +11,7 @@ from types import ModuleType
 
 from rayvive.compat import install
 from rayvive.errors import RayviveError, missing_extra
-from rayvive.oldapi.hook import UnsupportedName
+from rayvive.standins.hook import UnsupportedName
 
 _EXTRA_OF_MODULE = {
     "tensorflow": "tensorflow",

@@ -13,7 +13,7 @@ from rayvive.checkpoint.configs import read_given_config
 from rayvive.checkpoint.saved import Named
 from rayvive.compat.defaults import Config, merge_dicts
 from rayvive.errors import RayviveError
-from rayvive.oldapi.catalog import registered_models
+from rayvive.standins.catalog import registered_models
 
 DEFAULT_POLICY_ID = "default_policy"
 

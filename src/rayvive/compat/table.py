@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rayvive.oldapi.table import Table, merged, served
+from rayvive.standins.table import Table, merged, served
 
 # An algorithm: the start of its class names, and its modules under `agents` or `algorithms`.
 ALGORITHMS = {

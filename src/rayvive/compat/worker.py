@@ -29,9 +29,9 @@ from rayvive.compat.training import refuse_training
 from rayvive.compat.weights import in_old_form
 from rayvive.errors import RayviveError
 from rayvive.loading import require_acting_policy
-from rayvive.oldapi.inert import InertBase
-from rayvive.oldapi.preprocessors import Preprocessor
 from rayvive.runtime.agent import Agent
+from rayvive.standins.inert import InertBase
+from rayvive.standins.preprocessors import Preprocessor
 
 
 class _ByPolicy(Mapping[str, Any]):

@@ -13,8 +13,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rayvive.checkpoint import releases
-from rayvive.checkpoint.releases import Behaviour
 from rayvive.checkpoint.saved import SavedPolicy
 from rayvive.errors import MissingDependency, MissingInformation, RayviveError, RayviveWarning
 from rayvive.graph.consistency import check_consistency
@@ -28,6 +26,8 @@ from rayvive.networks.fingerprint import compute_the_same
 from rayvive.networks.layers import Framework
 from rayvive.networks.settings import Settings
 from rayvive.networks.weights import WeightMismatch
+from rayvive.releases import behaviour as releases
+from rayvive.releases.behaviour import Behaviour
 from rayvive.spaces import Box, MultiBinary
 
 _FAMILIES = {**dict.fromkeys(policy_gradient.ALGORITHMS, policy_gradient.build), **FAMILIES}

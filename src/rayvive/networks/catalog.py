@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Literal
 
-from rayvive.checkpoint.releases import UNSET
 from rayvive.graph.custom_model import CapturedModel, ModelNotFound, Role
 from rayvive.networks import attention, complex_input, custom, fully_connected, lstm, overcooked, vision
 from rayvive.networks import model_v1 as first_api
 from rayvive.networks.context import Context, Model
 from rayvive.networks.settings import Settings
+from rayvive.releases.behaviour import UNSET
 
 
 def build_model(

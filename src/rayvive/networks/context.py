@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from rayvive.checkpoint.releases import MODEL_DEFAULTS, RAM_SCALING, Behaviour
 from rayvive.checkpoint.saved import SavedPolicy
 from rayvive.errors import MissingInformation, RayviveError
 from rayvive.graph.builder import GraphBuilder
@@ -20,6 +19,7 @@ from rayvive.graph.preprocessing import ATARI_RAM, ATARI_SCREEN, input_shape
 from rayvive.networks.layers import Framework, Layers, Tensor
 from rayvive.networks.settings import Settings
 from rayvive.networks.weights import WeightStore
+from rayvive.releases.behaviour import MODEL_DEFAULTS, RAM_SCALING, Behaviour
 from rayvive.spaces import Leaf, MultiDiscrete, Space, leaves, vector_size
 
 

@@ -5,14 +5,15 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from rayvive.checkpoint.releases import model_defaults
-from rayvive.checkpoint.saved import Release, SavedPolicy
+from rayvive.checkpoint.saved import SavedPolicy
 from rayvive.errors import RayviveError
 from rayvive.graph.custom_model import CapturedModel, ModelNotFound, ModelRequest, ModelSource, Role
 from rayvive.graph.model import LOGITS, OBS, PREV_ACTION, PREV_REWARD, VALUE, state_in, state_out
 from rayvive.networks.context import Context, Model
 from rayvive.networks.layers import Tensor
 from rayvive.networks.settings import Settings
+from rayvive.releases.behaviour import model_defaults
+from rayvive.releases.versions import Release
 
 _OPTION_KEYS = ("custom_options", "custom_model_config")
 _UNNAMED = "(the model file's class)"

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from rayvive.checkpoint.releases import UNSET
 from rayvive.graph.actions import logits_size
 from rayvive.networks import custom, flat_vector
 from rayvive.networks.action_rules import action_rule
 from rayvive.networks.catalog import build_model
 from rayvive.networks.context import Context, Model, Network
 from rayvive.networks.settings import Settings
+from rayvive.releases.behaviour import UNSET
 
 ALGORITHMS = ("PPO", "APPO", "IMPALA", "A2C", "A3C", "PG", "MARWIL", "BC")
 

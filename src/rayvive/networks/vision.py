@@ -6,11 +6,11 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from rayvive.checkpoint.releases import DEFAULT_FILTERS
 from rayvive.networks.activations import Activation
 from rayvive.networks.context import Context, Model
 from rayvive.networks.layers import Tensor, keras_order
 from rayvive.networks.settings import Settings
+from rayvive.releases.behaviour import DEFAULT_FILTERS
 
 DESCRIPTION = "vision"
 

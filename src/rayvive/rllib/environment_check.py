@@ -15,8 +15,8 @@ from ray.rllib.env.multi_agent_env import MultiAgentEnv
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 
 from rayvive.errors import RayviveError
+from rayvive.evaluation.lineup import SPACE_NAMES, agree, space_mismatch
 from rayvive.graph.policy_spec import PolicySpec
-from rayvive.rllib.evaluation.lineup import SPACE_NAMES, agree, space_mismatch
 from rayvive.spaces import from_gym
 
 # A mapping function may choose at random, as in self-play.

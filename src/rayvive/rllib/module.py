@@ -20,9 +20,9 @@ from rayvive.rllib.batches import BatchReader, state_key
 from rayvive.rllib.columns import observation_graph
 from rayvive.rllib.devices import check_device
 from rayvive.rllib.distributions import distribution_class
-from rayvive.rllib.torch_graph.program import as_tensor
-from rayvive.rllib.torch_graph.runners import GraphRunner, StepGraphRunner
 from rayvive.spaces import Box, to_gymnasium
+from rayvive.torch_graph.program import as_tensor
+from rayvive.torch_graph.runners import GraphRunner, StepGraphRunner
 
 SOURCE_KEY = "rayvive_source"
 DEFAULT_MAX_SEQ_LEN = 20

@@ -14,8 +14,8 @@ from rayvive.capture.tf.control_flow import known_branches_taken
 from rayvive.capture.trace import input_shapes, named_outputs, optional_value
 from rayvive.graph.custom_model import ModelRequest
 from rayvive.graph.model import OBS, PREV_ACTION, PREV_REWARD, state_in
-from rayvive.oldapi.tf.misc import linear
-from rayvive.oldapi.tf.model_v1 import Model
+from rayvive.standins.tf.misc import linear
+from rayvive.standins.tf.model_v1 import Model
 
 tf1 = tf.compat.v1
 

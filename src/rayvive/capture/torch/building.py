@@ -14,7 +14,7 @@ from rayvive.capture.torch.old_habits import warn_of_dropout
 from rayvive.capture.torch.sizes import longest_sequence_known
 from rayvive.capture.trace import named_outputs, optional_value
 from rayvive.graph.custom_model import ModelRequest
-from rayvive.oldapi import releases
+from rayvive.standins import releases
 
 
 class Step(nn.Module):

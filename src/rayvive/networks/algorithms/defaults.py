@@ -1,4 +1,4 @@
-"""Each family's default settings. Those that changed between releases are facts in `checkpoint.releases`."""
+"""Each family's default settings. Those that changed between releases are facts in `releases.behaviour`."""
 
 from __future__ import annotations
 

@@ -10,12 +10,12 @@ import math
 
 import numpy as np
 
-from rayvive.checkpoint.releases import UNSET, Behaviour
 from rayvive.graph.policy_spec import ActionRule
 from rayvive.networks.algorithms import defaults
 from rayvive.networks.algorithms.identify import DDPG_KIN, DQN_KIN, EVOLUTION, likeliest
 from rayvive.networks.context import Context
 from rayvive.networks.settings import Settings
+from rayvive.releases.behaviour import UNSET, Behaviour
 from rayvive.spaces import Box
 
 # The names that `exploration_config` gave to the top-level settings of Ray 0.8.2 and earlier.

@@ -11,10 +11,10 @@ import math
 
 import numpy as np
 
-from rayvive.checkpoint.releases import candidates
 from rayvive.checkpoint.saved import FLAT_VECTOR
 from rayvive.graph.model import Array
 from rayvive.networks.context import Context
+from rayvive.releases.behaviour import candidates
 
 # By chance alone, a correlation of n pairs strays by about 1 / sqrt(n).
 _CONVINCING_DEVIATIONS = 4

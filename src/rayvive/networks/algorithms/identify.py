@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 
-from rayvive.checkpoint.releases import UNSET, Behaviour
 from rayvive.checkpoint.saved import SavedPolicy
+from rayvive.releases.behaviour import UNSET, Behaviour
 
 Names = tuple[str, ...]
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from rayvive.checkpoint.releases import MODEL_DEFAULTS
 from rayvive.graph.policy_spec import ActionRule, Distribution
 from rayvive.networks import custom
 from rayvive.networks.action_rules import action_rule
@@ -14,6 +13,7 @@ from rayvive.networks.catalog import build_model
 from rayvive.networks.context import Context, Model, Network
 from rayvive.networks.layers import Tensor
 from rayvive.networks.settings import Settings
+from rayvive.releases.behaviour import MODEL_DEFAULTS
 from rayvive.spaces import Discrete
 
 _BESIDE_ACTOR = r"log_alpha|target_entropy|(twin_)?q_net\..*|(.*/)?(twin_)?q_(hidden_\d+|out)(_\d+)?/.*"

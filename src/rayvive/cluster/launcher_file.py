@@ -1,0 +1,151 @@
+"""A plan as a file for `ray up`."""
+
+from __future__ import annotations
+
+import platform
+import shlex
+import warnings
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from rayvive._version import __version__
+from rayvive.cluster.plan import ClusterPlan
+from rayvive.cluster.providers import CLOUDS
+from rayvive.errors import MissingInformation, RayviveError, RayviveWarning
+from rayvive.outputs import write_whole
+
+_HEADER = "# Written by `rayvive cluster`. Start it with `ray up FILE`, and end it with `ray down FILE`.\n"
+_INSTALL_DOCKER = (
+    "command -v docker || (sudo apt-get update && sudo apt-get -o DPkg::Lock::Timeout=300 install -y"
+    ' docker.io) && sudo usermod -aG docker "$USER"'
+)
+# The launcher appends `bash` to `docker run`, and copies the SSH key in for root alone to read.
+_RUN_OPTIONS = ("--entrypoint=", "--user=root", "--env=HOME=/root", "--ulimit=nofile=65536:65536")
+_START = "ulimit -n 65536; ray start --disable-usage-stats --object-manager-port=8076"
+
+
+def launcher_config(plan: ClusterPlan) -> dict[str, Any]:
+    cloud = CLOUDS[plan.provider]
+    _warn_of_preparations(plan)
+    head: dict[str, Any] = {"min_workers": 0, "max_workers": 0, "resources": {}}
+    workers = {"min_workers": plan.min_workers, "max_workers": plan.max_workers}
+    return {
+        "cluster_name": plan.name,
+        "max_workers": plan.max_workers,
+        "idle_timeout_minutes": 5,
+        "provider": cloud.provider(plan),
+        "auth": {"ssh_user": "ubuntu"},
+        "head_node_type": "head",
+        "available_node_types": {
+            "head": {**head, "node_config": cloud.node(plan, True)},
+            "worker": {**workers, "resources": _resources(plan), "node_config": cloud.node(plan, False)},
+        },
+        **(_with_docker(plan) if plan.image else _without_docker(plan)),
+        "cluster_synced_files": [],
+        "head_start_ray_commands": [
+            "ray stop",
+            f"{_START} --head --port=6379 --autoscaling-config=~/ray_bootstrap_config.yaml",
+        ],
+        "worker_start_ray_commands": ["ray stop", f"{_START} --address=$RAY_HEAD_IP:6379"],
+    }
+
+
+def _resources(plan: ClusterPlan) -> dict[str, int]:
+    """The GCP autoscaler starts a worker only for resources that are declared, CPUs included."""
+    if plan.provider != "gcp":
+        return dict(plan.resources)
+    if plan.tpu:
+        return {"CPU": 1, "TPU": 1, **plan.resources}
+    machine = CLOUDS["gcp"].node(plan, False)["machineType"]
+    cpus = next((int(part) for part in machine.split("-") if part.isdecimal()), 1)
+    return {"CPU": cpus, **plan.resources}
+
+
+def _with_docker(plan: ClusterPlan) -> dict[str, Any]:
+    docker: dict[str, Any] = {"image": plan.image, "container_name": "ray", "run_options": [*_RUN_OPTIONS]}
+    if plan.tpu:
+        docker["worker_run_options"] = ["--privileged"]
+    head_setup = [f"python -m ensurepip; python -m pip install {shlex.join(CLOUDS[plan.provider].sdk)}"]
+    worker_setup = []
+    if plan.worker_image:
+        docker["worker_image"] = plan.worker_image
+        python, ray = _versions(plan)
+        worker_setup.append(_pin_command(plan))
+        # Stops the launch where the image is not what the workers are pinned to.
+        head_setup.insert(
+            0, f"python -V | grep -Fx 'Python {python}' && ray --version | grep -F 'version {ray}'"
+        )
+    return {
+        "docker": docker,
+        "initialization_commands": [_INSTALL_DOCKER],
+        "setup_commands": [],
+        "head_setup_commands": head_setup,
+        "worker_setup_commands": worker_setup,
+    }
+
+
+def _without_docker(plan: ClusterPlan) -> dict[str, Any]:
+    return {
+        "setup_commands": [],
+        "head_setup_commands": [_pin_command(plan, *CLOUDS[plan.provider].sdk)],
+        "worker_setup_commands": [_pin_command(plan)],
+    }
+
+
+def _pin_command(plan: ClusterPlan, *more_packages: str) -> str:
+    """One command that gives a node its Python, Ray and rayvive, whatever it came with."""
+    python, ray = _versions(plan)
+    packages = (f"ray[rllib]=={ray}", plan.package or f"rayvive[rllib]=={__version__}", *more_packages)
+    steps = (
+        "curl -LsSf https://astral.sh/uv/install.sh | sh",
+        f"~/.local/bin/uv venv --allow-existing --python {python} ~/rayvive-env",
+        f"~/.local/bin/uv pip install -p ~/rayvive-env --torch-backend cpu {shlex.join(packages)}",
+        "echo 'source ~/rayvive-env/bin/activate' >> ~/.bashrc",
+    )
+    return " && ".join(steps)
+
+
+def _versions(plan: ClusterPlan) -> tuple[str, str]:
+    try:
+        return plan.python or platform.python_version(), plan.ray or metadata.version("ray")
+    except metadata.PackageNotFoundError:
+        raise MissingInformation(
+            "Ray is not installed here, so there is no version to pin on the nodes. Pass --ray VERSION."
+        ) from None
+
+
+def _warn_of_preparations(plan: ClusterPlan) -> None:
+    notes = []
+    if plan.provider == "aws" and not plan.machine_image:
+        notes.append(
+            "The file names Ubuntu's AMI through an SSM parameter, so the head's IAM role needs "
+            "ssm:GetParameters to start workers. Grant that, or pass --machine-image AMI_ID."
+        )
+    if plan.tpu and plan.arch == "arm64" and plan.image and not plan.worker_image:
+        notes.append(f"TPU hosts are amd64, so {plan.image} must be pushed for both architectures.")
+    for note in notes:
+        warnings.warn(RayviveWarning(note), stacklevel=3)
+
+
+class _QuotingDumper(yaml.SafeDumper):
+    """Quotes all text that is more than a plain word, so that no YAML version reads `1e3` as a number."""
+
+    def represent_data(self, data: Any) -> yaml.Node:
+        if isinstance(data, str) and not data.isidentifier():
+            return self.represent_scalar("tag:yaml.org,2002:str", data, style='"')
+        return super().represent_data(data)
+
+
+def launcher_text(plan: ClusterPlan) -> str:
+    return _HEADER + yaml.dump(launcher_config(plan), Dumper=_QuotingDumper, sort_keys=False, width=2**20)
+
+
+def write_launcher_file(plan: ClusterPlan, target: Path, replace: bool = False) -> None:
+    if target.exists() and not replace:
+        raise RayviveError(
+            f"{target}: exists, and `ray down` may need it. Choose another name, or pass --force."
+        )
+    write_whole(target, launcher_text(plan))

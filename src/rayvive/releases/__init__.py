@@ -1,0 +1,1 @@
+"""What each Ray release did, and what each of its algorithms was."""

@@ -1,0 +1,113 @@
+"""`ModelCatalog`: where model files register their classes, and ask for built-in ones."""
+
+from __future__ import annotations
+
+import math
+import pkgutil
+from typing import Any
+
+from rayvive.errors import RayviveError
+from rayvive.standins import releases
+from rayvive.standins.model_defaults import options_key
+from rayvive.standins.preprocessors import Preprocessor, categories, flatten_space, kind_of
+
+registered_models: dict[str, Any] = {}
+
+
+class ModelCatalog:
+    @staticmethod
+    def register_custom_model(model_name: str, model_class: type) -> None:
+        registered_models[model_name] = model_class
+
+    @staticmethod
+    def register_custom_action_dist(action_dist_name: str, action_dist_class: type) -> None:
+        """Does nothing: a policy whose config names one is refused when it is loaded."""
+
+    @staticmethod
+    def register_custom_preprocessor(preprocessor_name: str, preprocessor_class: type) -> None:
+        """Does nothing: a policy whose config names one is refused when it is loaded."""
+
+    @staticmethod
+    def get_preprocessor_for_space(observation_space: Any, options: Any = None) -> Preprocessor:
+        return Preprocessor(observation_space, options)
+
+    @staticmethod
+    def get_preprocessor(env: Any, options: Any = None) -> Preprocessor:
+        return Preprocessor(env.observation_space, options)
+
+    @staticmethod
+    def get_action_dist(action_space: Any, config: Any = None, *args: Any, **kwargs: Any) -> tuple[None, int]:
+        """Only the number of logits, which is what models ask this for."""
+        leaves = flatten_space(action_space)
+        return None, sum(sum(categories(leaf)) or 2 * math.prod(leaf.shape) for leaf in leaves)
+
+    @staticmethod
+    def get_model_v2(
+        obs_space: Any,
+        action_space: Any,
+        num_outputs: Any,
+        model_config: dict[str, Any],
+        framework: str = "tf",
+        name: str = "default_model",
+        model_interface: type | None = None,
+        default_model: type | None = None,
+        **model_kwargs: Any,
+    ) -> Any:
+        custom = model_config.get("custom_model")
+        cls: Any
+        if custom:
+            cls = custom if isinstance(custom, type) else registered_models[custom]
+            options = model_config.get(options_key(), {}) if releases.current() >= (1, 0, 0) else {}
+        else:
+            cls, options = default_model or _built_in(obs_space, framework), {}
+        is_recurrent = model_config.get("use_lstm") or model_config.get("use_attention")
+        if is_recurrent and releases.has("wrapped custom models" if custom else "catalog wraps built-ins"):
+            if not model_config.get("use_lstm"):
+                raise RayviveError("rayvive has no stand-in for AttentionWrapper inside a model.")
+            wrapper, forward = (
+                pkgutil.resolve_name(f"{_package(framework)}.lstm_wrapper:LSTMWrapper"),
+                cls.forward,
+            )
+            cls = ModelCatalog._wrap_if_needed(cls, wrapper)
+            cls._wrapped_forward = forward
+        cls = ModelCatalog._wrap_if_needed(cls, model_interface)
+        return construct(
+            cls, (obs_space, action_space, num_outputs, model_config, name), options, model_kwargs
+        )
+
+    @staticmethod
+    def _wrap_if_needed(model_cls: Any, model_interface: type | None) -> Any:
+        if model_interface is None or issubclass(model_cls, model_interface):
+            return model_cls
+        return type(model_cls.__name__, (model_interface, model_cls), {})
+
+
+def construct(cls: Any, arguments: tuple[Any, ...], options: dict[str, Any], always: dict[str, Any]) -> Any:
+    """Ray offered the user's options as keywords, and left them all out if the class refused one."""
+    try:
+        return cls(*arguments, **{**always, **options})
+    except TypeError as error:
+        if not options or "__init__() got an unexpected " not in str(error):
+            raise
+    return cls(*arguments, **always)
+
+
+def _package(framework: str) -> str:
+    return "rayvive.standins." + ("torch" if framework == "torch" else "tf")
+
+
+def _built_in(space: Any, framework: str) -> Any:
+    package = _package(framework)
+    original = getattr(space, "original_space", space)
+    rank = len(space.shape or ())
+    if kind_of(original) in ("Dict", "Tuple"):
+        has_grids = any(len(leaf.shape) >= 2 for leaf in flatten_space(original))
+        is_eligible = kind_of(original) == "Tuple" or releases.has("vision value reads features")
+        is_complex = is_eligible and (has_grids or space is original) and releases.has("post_fcnet")
+    else:
+        is_complex = (kind_of(space) != "Box" or rank not in (1, 3)) and releases.has("encoded components")
+    if is_complex:
+        return pkgutil.resolve_name(f"{package}.complex_input:ComplexInputNetwork")
+    return pkgutil.resolve_name(
+        f"{package}.vision:VisionNetwork" if rank > 2 else f"{package}.dense:FullyConnectedNetwork"
+    )

@@ -1,0 +1,136 @@
+"""The import hook: `ray.*` is served from a table, and `gym` by gymnasium where it is absent."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import os
+import pkgutil
+import sys
+from collections.abc import Sequence
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from rayvive.errors import RayviveError, missing_extra
+from rayvive.standins import old_python, releases, tensorflow_one
+from rayvive.standins.inert import Inert
+from rayvive.standins.releases import Version
+from rayvive.standins.table import GYM_SPACES, TABLE, TRAINING_PACKAGES, Table, merged
+
+_EXTRA_OF_PACKAGE = {"tensorflow": "tensorflow", "tf_keras": "tensorflow", "torch": "torch"}
+
+
+class UnsupportedName(ModuleNotFoundError):
+    """Its `name` stays unset, or `from x import y` would swap this message for Python's own."""
+
+
+def install(release: Version, extra_table: Table | None = None, *, inert_training: bool = False) -> None:
+    """Serve old imports from here on, as `release` had them. A second call only adds to the table.
+
+    With `inert_training`, a missing name in a package that only training needs is a placeholder.
+    """
+    if not is_installed() and "ray" in sys.modules:
+        raise RayviveError(
+            "A real Ray is already imported, and the old API would have to shadow it. Install the "
+            "shim before anything imports ray, or use a separate process."
+        )
+    install_successors(extra_table)
+    if not _finder.shadows_ray:
+        releases.choose(release)
+        os.environ["TF_USE_LEGACY_KERAS"] = "1"  # Keras 3 cannot run these files
+        _finder.successors["keras"] = "tf_keras"
+        _finder.shadows_ray, _finder.inert_training = True, inert_training
+
+
+def install_successors(extra_table: Table | None = None) -> None:
+    """Only NumPy's old aliases and the stand-in for `gym`: a real Ray can run beside these."""
+    if _finder not in sys.meta_path:
+        old_python.restore_aliases()
+        if importlib.util.find_spec("gym") is None:
+            _finder.successors["gym"] = "gymnasium"
+        sys.meta_path.insert(0, _finder)
+    _finder.table = merged(_finder.table, extra_table or {})
+
+
+def is_installed() -> bool:
+    return _finder.shadows_ray
+
+
+def _lacking(name: str) -> str:
+    return (
+        f"rayvive has no stand-in for {name}. The names that it has are in docs/custom-models.md; "
+        "code that needs others runs in the legacy image, on the real old Ray."
+    )
+
+
+class _OldFinder(MetaPathFinder, Loader):
+    def __init__(self) -> None:
+        self.table: Table = merged(TABLE, GYM_SPACES)
+        self.successors: dict[str, str] = {}
+        self.shadows_ray = False
+        self.inert_training = False
+
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if fullname == "tensorflow" and self.shadows_ray:
+            return tensorflow_one.spec_that_lends_names()
+        is_ray = self.shadows_ray and fullname.partition(".")[0] == "ray"
+        if is_ray and not (self._is_listed(fullname) or self._is_inert(fullname)):
+            raise UnsupportedName(_lacking(fullname))
+        if is_ray or self._has_successor(fullname):
+            return ModuleSpec(fullname, self, is_package=True)
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)["__getattr__"] = lambda name: self._attribute(module, name)
+
+    def _is_listed(self, module: str) -> bool:
+        return any(f"{listed}.".startswith(f"{module}.") for listed in self.table)
+
+    def _is_inert(self, name: str) -> bool:
+        return self.inert_training and any(f"{name}.".startswith(f"{p}.") for p in TRAINING_PACKAGES)
+
+    def _successor(self, module: str) -> str | None:
+        package, dot, rest = module.partition(".")
+        return self.successors[package] + dot + rest if package in self.successors else None
+
+    def _has_successor(self, module: str) -> bool:
+        successor = self._successor(module)
+        try:
+            return successor is not None and (
+                self._is_listed(module) or importlib.util.find_spec(successor) is not None
+            )
+        except ModuleNotFoundError:
+            return False
+
+    def _attribute(self, module: ModuleType, name: str) -> Any:
+        names = self.table.get(module.__name__, {})
+        full_name = f"{module.__name__}.{name}"
+        successor = self._successor(module.__name__)
+        if name in names:
+            return _resolve(full_name, names[name])
+        if self._is_listed(full_name):
+            return importlib.import_module(full_name)
+        if name == "__all__" and successor is None:
+            return [name for name in names if not name.startswith("_")]
+        if successor and (name in ("__all__", "__version__") or not name.startswith("__")):
+            return getattr(importlib.import_module(successor), name)
+        if self._is_inert(full_name) and not name.startswith("_"):
+            return Inert(full_name, RayviveError(_lacking(full_name)))
+        raise AttributeError(_lacking(full_name))
+
+
+def _resolve(old_name: str, target: str) -> Any:
+    try:
+        return pkgutil.resolve_name(target)
+    except ModuleNotFoundError as error:
+        # One file often holds a model for each framework, and only one of them is needed.
+        if error.name not in _EXTRA_OF_PACKAGE:
+            raise
+        return Inert(old_name, missing_extra(error.name, _EXTRA_OF_PACKAGE[error.name], old_name))
+
+
+_finder = _OldFinder()

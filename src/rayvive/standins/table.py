@@ -1,0 +1,166 @@
+"""The one map from old import paths to stand-ins."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+Table = Mapping[str, Mapping[str, str]]
+"""Old module -> name -> "module:attribute", which is imported only when the name is asked for."""
+
+
+def served(home: str, names: str, *old_modules: str) -> Table:
+    """Serve `names` from `home` in each of `old_modules`. A name is `Same` or `Old=ours`."""
+    pairs = (name.partition("=") for name in names.split())
+    targets = {old: f"{home}:{ours or old}" for old, _, ours in pairs}
+    return dict.fromkeys(old_modules, targets)
+
+
+def merged(*tables: Table) -> Table:
+    """Later tables win."""
+    result: dict[str, dict[str, str]] = {}
+    for table in tables:
+        for module, names in table.items():
+            result.setdefault(module, {}).update(names)
+    return result
+
+
+def _rllib(home: str, names: str, old_modules: str) -> Table:
+    paths = (f"ray.rllib.{module}" for module in old_modules.split())
+    return served(f"rayvive.standins.{home}" if home != "typing" else home, names, *paths)
+
+
+def _aliases(target: str, names: str) -> str:
+    return " ".join(f"{name}={target}" for name in names.split())
+
+
+_MARKERS = _aliases(
+    "marker",
+    "PublicAPI DeveloperAPI ExperimentalAPI OldAPIStack Deprecated OverrideToImplementCustomLogic "
+    "OverrideToImplementCustomLogic_CallToSuperRecommended",
+)
+_TYPE_NAMES = _aliases(
+    "TypeName",
+    "AgentID AlgorithmConfigDict EnvConfigDict EnvType GradInfoDict LocalOptimizer ModelConfigDict "
+    "ModelGradients ModelInputDict ModelWeights MultiAgentDict PolicyID ResultDict SampleBatchType "
+    "SpaceStruct TensorShape TensorStructType TensorType TrainerConfigDict ViewRequirementsDict",
+)
+_IMPORTERS = "try_import_tf try_import_tfp try_import_torch try_import_jax"
+_TF_RECURRENT = "models.tf.recurrent_tf_modelv2 models.tf.recurrent_net"
+_TORCH_RECURRENT = "models.torch.recurrent_torch_model models.torch.recurrent_net"
+
+TABLE = merged(
+    served("rayvive.standins.model_defaults", "__version__=VERSION", "ray"),
+    served("rayvive.standins.annotations", "log_once", "ray.util", "ray.util.debug"),
+    # Either framework
+    _rllib("catalog", "ModelCatalog", "models models.catalog"),
+    _rllib("model_defaults", "MODEL_DEFAULTS", "models models.catalog"),
+    _rllib("modelv2", "ModelV2", "models models.modelv2 models.tf.tf_modelv2 models.torch.torch_modelv2"),
+    _rllib("modelv2", "flatten", "models.model models.modelv2 models.tf.misc models.misc"),
+    _rllib(
+        "modelv2",
+        "add_time_dimension",
+        f"policy.rnn_sequencing models.lstm {_TF_RECURRENT} {_TORCH_RECURRENT}",
+    ),
+    _rllib("modelv2", "get_filter_config", "models.utils"),
+    _rllib("modelv2", "_get_filter_config=get_filter_config", "models.tf.visionnet_v1"),
+    _rllib("modelv2", "FLOAT_MIN FLOAT_MAX", "utils.torch_ops utils.torch_utils"),
+    _rllib("modelv2", "SMALL_NUMBER LARGE_INTEGER", "utils utils.numpy"),
+    _rllib(
+        "preprocessors", "restore_original_dimensions _unpack_obs=unpack_obs", "models.model models.modelv2"
+    ),
+    _rllib("preprocessors", "get_preprocessor", "models.preprocessors"),
+    _rllib("preprocessors", "Preprocessor", "models models.preprocessors"),
+    _rllib(
+        "preprocessors",
+        _aliases("Preprocessor", "DictFlatteningPreprocessor TupleFlatteningPreprocessor OneHotPreprocessor"),
+        "models.preprocessors",
+    ),
+    _rllib(
+        "preprocessors",
+        "flatten_space get_base_struct_from_space",
+        "utils.space_utils utils.spaces.space_utils",
+    ),
+    _rllib("frameworks", _IMPORTERS, "utils utils.framework"),
+    _rllib("frameworks", "get_activation_fn", "models.utils utils.framework models.tf.misc models.misc"),
+    _rllib("frameworks", "get_initializer", "models.utils"),
+    _rllib("sample_batch", "SampleBatch DEFAULT_POLICY_ID", "policy.sample_batch evaluation.sample_batch"),
+    served("rayvive.standins.sample_batch", "SampleBatch", "ray.rllib", "ray.rllib.evaluation"),
+    _rllib("sample_batch", "ViewRequirement", "policy.view_requirement"),
+    _rllib("annotations", f"override {_MARKERS}", "utils utils.annotations"),
+    _rllib("annotations", "deprecation_warning Deprecated=marker", "utils.deprecation"),
+    _rllib("annotations", _TYPE_NAMES, "utils.typing utils.types"),
+    _rllib("annotations", _aliases("TypeName", "TensorType TensorStructType"), "utils.framework"),
+    _rllib("typing", "Any Callable Dict List Optional Tuple Type Union", "utils.typing utils.types"),
+    # TensorFlow
+    _rllib("tf.models", "TFModelV2", f"models.tf models.tf.tf_modelv2 {_TF_RECURRENT}"),
+    _rllib("tf.models", "RecurrentNetwork RecurrentTFModelV2=RecurrentNetwork", f"models.tf {_TF_RECURRENT}"),
+    _rllib(
+        "tf.models",
+        "DistributionalQTFModel DistributionalQModel=DistributionalQTFModel",
+        "agents.dqn.distributional_q_model agents.dqn.distributional_q_tf_model "
+        "algorithms.dqn.distributional_q_tf_model",
+    ),
+    _rllib("tf.model_v1", "Model", "models models.model"),
+    _rllib("tf.model_v1", "FullyConnectedNetwork", "models models.tf.fcnet_v1 models.fcnet"),
+    _rllib("tf.model_v1", "VisionNetwork", "models models.tf.visionnet_v1 models.visionnet"),
+    _rllib("tf.dense", "FullyConnectedNetwork", "models.tf models.tf.fcnet_v2 models.tf.fcnet"),
+    _rllib("tf.vision", "VisionNetwork", "models.tf models.tf.visionnet_v2 models.tf.visionnet"),
+    _rllib("tf.complex_input", "ComplexInputNetwork", "models.tf.complex_input_net"),
+    _rllib("tf.misc", "normc_initializer linear conv2d", "models.tf.misc models.misc"),
+    _rllib("tf.misc", "one_hot flatten_inputs_to_1d_tensor", "utils.tf_ops utils.tf_utils"),
+    _rllib("tf.lstm_wrapper", "LSTMWrapper", "models.tf.recurrent_net"),
+    # torch
+    _rllib("torch.models", "TorchModelV2", f"models.torch models.torch.torch_modelv2 {_TORCH_RECURRENT}"),
+    _rllib("torch.models", "RecurrentNetwork RecurrentTorchModel", f"models.torch {_TORCH_RECURRENT}"),
+    _rllib("torch.models", "DQNTorchModel", "agents.dqn.dqn_torch_model algorithms.dqn.dqn_torch_model"),
+    _rllib("torch.dense", "FullyConnectedNetwork", "models.torch models.torch.fcnet"),
+    _rllib("torch.vision", "VisionNetwork", "models.torch models.torch.visionnet"),
+    _rllib("torch.complex_input", "ComplexInputNetwork", "models.torch.complex_input_net"),
+    _rllib(
+        "torch.misc",
+        "SlimFC SlimConv2d AppendBiasLayer Reshape normc_initializer same_padding valid_padding",
+        "models.torch.misc",
+    ),
+    _rllib(
+        "torch.misc",
+        "one_hot sequence_mask convert_to_torch_tensor flatten_inputs_to_1d_tensor",
+        "utils.torch_ops utils.torch_utils",
+    ),
+    _rllib("torch.lstm_wrapper", "LSTMWrapper", "models.torch.recurrent_net"),
+)
+
+_TRAINING_IN_RAY = """
+    actor air cloudpickle cluster_utils exceptions experimental get get_actor init is_initialized put remote
+    serve shutdown train tune util wait
+"""
+_TRAINING_IN_RLLIB = """
+    agents algorithms contrib env evaluation examples execution offline optimizers
+    callbacks connectors core rollout tests train
+    BaseEnv MultiAgentEnv Policy RolloutWorker TFPolicy TorchPolicy
+    models.ActionDistribution models.action_dist models.tf.tf_action_dist models.torch.torch_action_dist
+    models.extra_spaces models.repeated_values models.tf.attention_net models.torch.attention_net
+    models.tf.layers models.torch.modules models.tf.lstm_v1
+    policy.Policy policy.TFPolicy policy.TorchPolicy policy.dynamic_tf_policy policy.dynamic_tf_policy_v2
+    policy.eager_tf_policy policy.policy policy.policy_template policy.tf_mixins policy.tf_policy
+    policy.tf_policy_template policy.torch_mixins policy.torch_policy policy.torch_policy_template
+    policy.torch_policy_v2 policy.sample_batch.MultiAgentBatch
+    utils.deep_update utils.error utils.explained_variance utils.exploration utils.filter utils.merge_dicts
+    utils.metrics utils.numpy.convert_to_numpy utils.schedules utils.test_utils
+    utils.tf_ops utils.tf_utils utils.torch_ops utils.torch_utils
+    utils.add_mixins utils.check utils.compression utils.debug utils.from_config utils.images utils.memory
+    utils.policy utils.pre_checks utils.replay_buffers utils.seed utils.sgd utils.spaces utils.threading
+    utils.timer utils.tuple_actions
+"""
+
+GYM_SPACES = merged(
+    served("rayvive.standins.old_spaces", "Box", "gym.spaces", "gym.spaces.box"),
+    served("rayvive.standins.old_spaces", "MultiDiscrete", "gym.spaces", "gym.spaces.multi_discrete"),
+    served("rayvive.standins.old_spaces", "Dict", "gym.spaces", "gym.spaces.dict", "gym.spaces.dict_space"),
+)
+"""Served only where gymnasium stands in for gym."""
+
+TRAINING_PACKAGES = (
+    *(f"ray.{name}" for name in _TRAINING_IN_RAY.split()),
+    *(f"ray.rllib.{name}" for name in _TRAINING_IN_RLLIB.split()),
+)
+"""Model files often import from these too. A name that `TABLE` lacks there fails only when used."""

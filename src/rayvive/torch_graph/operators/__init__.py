@@ -1,0 +1,15 @@
+"""ONNX's operators in torch, for opset 17 and later."""
+
+from rayvive.torch_graph.operators import (  # noqa: F401 (importing one registers its operators)
+    elementwise,
+    indexing,
+    layers,
+    recurrent,
+    reductions,
+    resizing,
+    shapes,
+    windows,
+)
+from rayvive.torch_graph.operators.registry import OPERATORS
+
+__all__ = ["OPERATORS"]
