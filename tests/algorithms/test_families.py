@@ -27,8 +27,8 @@ REFUSED = Path(__file__).with_name("refused")
 LSTM = {"use_lstm": True, "lstm_cell_size": 1}
 EQUAL_Q_VALUES = [
     "ray087_torch_dqn_distributional",
-    "ray110_torch_dqn_rainbow",
-    "ray140_torch_dqn_distributional",
+    "ray1_1_0_torch_dqn_rainbow",
+    "ray1_4_0_torch_dqn_distributional",
 ]
 BUILT_IN = [param for param in case_params(shared=False) if not (param.values[0] / "models.py").exists()]
 
@@ -61,9 +61,9 @@ def test_the_algorithm_that_trained_it_is_among_those_reported(folder):
     ("name", "unused"),
     [
         ("ray085_dqn_vision", r".*/target_q_func/.*"),
-        ("ray110_torch_ddpg", r"q_model\..*"),
-        ("ray1130_torch_td3_unscaled", r"(twin_)?q_model\..*"),
-        ("ray1130_torch_sac_beta", r"(twin_)?q_net\..*|log_alpha"),
+        ("ray1_1_0_torch_ddpg", r"q_model\..*"),
+        ("ray1_13_0_torch_td3_unscaled", r"(twin_)?q_model\..*"),
+        ("ray1_13_0_torch_sac_beta", r"(twin_)?q_net\..*|log_alpha"),
     ],
 )
 def test_critics_and_target_networks_take_no_part_in_acting(name, unused):
@@ -77,12 +77,12 @@ def test_critics_and_target_networks_take_no_part_in_acting(name, unused):
     ("name", "foreign"),
     [
         ("ray085_dqn_vision", "default_policy/embedding/kernel"),
-        ("ray110_sac_beta", "default_policy/embedding/kernel"),
-        ("ray1130_sac", "default_policy/embedding/kernel"),
-        ("ray1130_ddpg", "default_policy/embedding/kernel"),
-        ("ray1130_torch_dqn_nested", "embedding.weight"),
-        ("ray1130_torch_sac_beta", "action_model.embedding.weight"),
-        ("ray1130_torch_td3_unscaled", "policy_model.embedding.weight"),
+        ("ray1_1_0_sac_beta", "default_policy/embedding/kernel"),
+        ("ray1_13_0_sac", "default_policy/embedding/kernel"),
+        ("ray1_13_0_ddpg", "default_policy/embedding/kernel"),
+        ("ray1_13_0_torch_dqn_nested", "embedding.weight"),
+        ("ray1_13_0_torch_sac_beta", "action_model.embedding.weight"),
+        ("ray1_13_0_torch_td3_unscaled", "policy_model.embedding.weight"),
     ],
 )
 def test_a_weight_that_nothing_uses_is_named(name, foreign):
@@ -91,7 +91,9 @@ def test_a_weight_that_nothing_uses_is_named(name, foreign):
     assert f"uses the weight {foreign}" in refusal(replace(saved, weights=weights), MissingInformation)
 
 
-@pytest.mark.parametrize("name", ["ray070_dqn", "ray073_dqn", "ray073_td3", "ray076_sac", "ray1130_torch_es"])
+@pytest.mark.parametrize(
+    "name", ["ray070_dqn", "ray073_dqn", "ray073_td3", "ray076_sac", "ray1_13_0_torch_es"]
+)
 @pytest.mark.parametrize("change", [-1, 2])
 def test_a_flat_vector_of_another_length_is_refused(name, change):
     saved = saved_policy(name)
@@ -142,21 +144,21 @@ def test_one_that_was_never_updated_gets_a_warning():
 
 
 def test_an_algorithm_without_a_recording_is_refused():
-    message = refusal(saved_policy("ray1130_torch_sac_beta", algorithm="CQL"))
+    message = refusal(saved_policy("ray1_13_0_torch_sac_beta", algorithm="CQL"))
     assert "trained with CQL, which rayvive does not reproduce" in message
 
 
 @pytest.mark.parametrize(
     ("name", "config", "cause"),
     [
-        ("ray1130_torch_es", {"model": LSTM}, "a recurrent model under ES"),
-        ("ray1130_torch_sac_beta", {"policy_model": LSTM}, "a recurrent model under SAC"),
+        ("ray1_13_0_torch_es", {"model": LSTM}, "a recurrent model under ES"),
+        ("ray1_13_0_torch_sac_beta", {"policy_model": LSTM}, "a recurrent model under SAC"),
         (
-            "ray1130_torch_sac_beta",
+            "ray1_13_0_torch_sac_beta",
             {"policy_model": {"custom_model": "mine"}},
             "a custom model under the SAC",
         ),
-        ("ray110_torch_dqn_vision", {"model": LSTM}, "a recurrent model under DQN"),
+        ("ray1_1_0_torch_dqn_vision", {"model": LSTM}, "a recurrent model under DQN"),
         ("ray080_dqn", {"parameter_noise": True}, "parameter_noise under the DQN"),
     ],
 )
@@ -165,12 +167,12 @@ def test_a_combination_without_a_recording_is_refused(name, config, cause):
 
 
 def test_ddpg_cannot_be_given_discrete_actions():
-    assert "cannot have acted in" in refusal(saved_policy("ray110_torch_ddpg", action_space=Discrete(2)))
+    assert "cannot have acted in" in refusal(saved_policy("ray1_1_0_torch_ddpg", action_space=Discrete(2)))
 
 
 def test_noisy_layers_are_warned_of():
     with pytest.warns(RayviveWarning, match="mean weights"):
-        rayvive.load(RECORDED / "ray1130_torch_dqn_rainbow" / "agent")
+        rayvive.load(RECORDED / "ray1_13_0_torch_dqn_rainbow" / "agent")
 
 
 def explored_actions(name, config):
@@ -186,7 +188,7 @@ def explored_actions(name, config):
     ("name", "config"),
     [
         ("ray070_dqn", {"exploration_final_eps": 0.4}),
-        ("ray1130_torch_dqn_no_hiddens", {"exploration_config": {"final_epsilon": 0.4}}),
+        ("ray1_13_0_torch_dqn_no_hiddens", {"exploration_config": {"final_epsilon": 0.4}}),
     ],
 )
 def test_dqn_explores_at_its_final_rate(name, config):
@@ -196,7 +198,7 @@ def test_dqn_explores_at_its_final_rate(name, config):
 
 def test_td3_explores_with_its_gaussian_noise():
     greedy, explored = explored_actions(
-        "ray1130_torch_td3_unscaled", {"exploration_config": {"stddev": 0.002}}
+        "ray1_13_0_torch_td3_unscaled", {"exploration_config": {"stddev": 0.002}}
     )
     assert np.std(explored - greedy) == pytest.approx(0.002, rel=0.1)
 
@@ -210,13 +212,15 @@ def test_td3_explores_with_its_gaussian_noise():
 )
 def test_exploring_that_is_not_reproduced_is_greedy_and_says_so(config):
     with pytest.warns(RayviveWarning, match="temperature other than 1"):
-        greedy, explored = explored_actions("ray110_dqn_no_hiddens", config)
+        greedy, explored = explored_actions("ray1_1_0_dqn_no_hiddens", config)
     assert (explored == greedy).all()
 
 
 def test_soft_q_in_torch_samples_from_the_recorded_logits():
-    logits = read_case(RECORDED / "ray251_torch_dqn_soft_q").recordings["default_policy"].arrays["logits"][0]
-    _, explored = explored_actions("ray251_torch_dqn_soft_q", {})
+    logits = (
+        read_case(RECORDED / "ray2_5_1_torch_dqn_soft_q").recordings["default_policy"].arrays["logits"][0]
+    )
+    _, explored = explored_actions("ray2_5_1_torch_dqn_soft_q", {})
     shares = np.bincount(explored, minlength=len(logits)) / len(explored)
     assert shares == pytest.approx(np.exp(logits) / np.exp(logits).sum(), abs=0.04)
 

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::rayvive.RayviveWarning")
 PLAIN = AGENTS / "ray085_ppo_default"
 KITCHEN = AGENTS / "overcooked_lstm_085"
 LOOKALIKE = RECORDED / "ray085_ppo_custom_conv_lstm"
-LISTED = RECORDED / "ray113_eager_networks"
+LISTED = RECORDED / "ray1_13_0_eager_networks"
 
 
 def refusal(saved, kind=RayviveError, **changes):
@@ -38,7 +38,7 @@ NAMED_WEIGHTS = [
     (PLAIN, "default_policy", "default_policy/fc_2/kernel"),
     (PLAIN, "default_policy", "default_policy/value_out/bias"),
     (KITCHEN, "ppo", "ppo/lstm/recurrent_kernel"),
-    (RECORDED / "ray251_torch_networks", "attention", "_logits_branch._model.0.weight"),
+    (RECORDED / "ray2_5_1_torch_networks", "attention", "_logits_branch._model.0.weight"),
 ]
 
 
@@ -154,7 +154,7 @@ def test_a_policy_that_cannot_be_built_does_not_block_the_others():
 
 
 def test_dense_towers_that_torch_never_saved_are_not_made_up():
-    saved = saved_policy(RECORDED / "ray220_torch_networks", "complex", release="2.0.0")
+    saved = saved_policy(RECORDED / "ray2_2_0_torch_networks", "complex", release="2.0.0")
     weights = {name: array for name, array in saved.weights.items() if not name.startswith("flatten_")}
     assert "never trained or saved" in refusal(saved, weights=weights)
 

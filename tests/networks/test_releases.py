@@ -59,7 +59,7 @@ def test_an_lstm_of_an_unknown_tensorflow_warns_until_it_is_named():
 
 
 def test_with_the_defaults_accepted_the_weights_tell_the_layers_sizes():
-    saved = saved_policy(RECORDED / "ray251_torch_no_preprocessor")
+    saved = saved_policy(RECORDED / "ray2_5_1_torch_no_preprocessor")
     with pytest.warns(RayviveWarning, match=r"hidden layers of \[8, 6\].*tanh"):
         build_policy(replace(saved, config={}), None)
 

@@ -92,7 +92,7 @@ CASES = [
         },
     ),
     case(
-        "ray113_ppo_custom_keras",
+        "ray1_13_0_ppo_custom_keras",
         "1.13.0",
         "PPO",
         "tf",
@@ -102,7 +102,7 @@ CASES = [
         policies=keras_policies("lstm", "entities", "masked"),
     ),
     case(
-        "ray200_ppo_custom_tf2",
+        "ray2_0_0_ppo_custom_tf2",
         "2.0.0",
         "PPO",
         "tf2",
@@ -113,7 +113,7 @@ CASES = [
         folder="build/recorded",  # not kept, to spare the tests another import of TensorFlow
     ),
     case(
-        "ray113_ppo_custom_torch",
+        "ray1_13_0_ppo_custom_torch",
         "1.13.0",
         "PPO",
         "torch",

@@ -115,7 +115,7 @@ def raw(name, ray, framework):
 
 CASES = [
     single(
-        "ray1110_flags",
+        "ray1_11_0_flags",
         "1.11.0",
         "tf",
         "A MultiBinary gets the complex-input network.",
@@ -130,26 +130,26 @@ CASES = [
         "PPO",
     ),
     case(
-        "ray1110_torch_edges",
+        "ray1_11_0_torch_edges",
         "1.11.0",
         "torch",
         "An integer Box's lower bound is ignored; windows of one step.",
         integers=net(acts=Box(-2, 1, [2], "int32")),
         attention=net(ATTENTION, ONE_UNIT, dict.fromkeys(WINDOWS, 1)),
     ),
-    raw("ray113_raw", "1.13.0", "tf"),
-    raw("ray113_eager_raw", "1.13.0", "tf2"),
-    raw("ray180_torch_raw", "1.8.0", "torch"),
-    raw("ray251_torch_raw", "2.5.1", "torch"),
-    survey("ray101_survey", "1.0.1", "tf", "complex", "attention"),
-    survey("ray101_torch_survey", "1.0.1", "torch", "complex", "attention"),
-    survey("ray120_survey", "1.2.0", "tf", "complex", "vision"),
-    survey("ray160_survey", "1.6.0", "tf", "complex", "attention"),
-    survey("ray160_torch_survey", "1.6.0", "torch", "complex"),
-    survey("ray1110_survey", "1.11.0", "tf", "attention", "vision"),
-    survey("ray1110_torch_survey", "1.11.0", "torch", "complex"),
-    survey("ray220_survey", "2.2.0", "tf", "attention", "vision", "complex"),
-    survey("ray251_survey", "2.5.1", "tf"),
+    raw("ray1_13_0_raw", "1.13.0", "tf"),
+    raw("ray1_13_0_eager_raw", "1.13.0", "tf2"),
+    raw("ray1_8_0_torch_raw", "1.8.0", "torch"),
+    raw("ray2_5_1_torch_raw", "2.5.1", "torch"),
+    survey("ray1_0_1_survey", "1.0.1", "tf", "complex", "attention"),
+    survey("ray1_0_1_torch_survey", "1.0.1", "torch", "complex", "attention"),
+    survey("ray1_2_0_survey", "1.2.0", "tf", "complex", "vision"),
+    survey("ray1_6_0_survey", "1.6.0", "tf", "complex", "attention"),
+    survey("ray1_6_0_torch_survey", "1.6.0", "torch", "complex"),
+    survey("ray1_11_0_survey", "1.11.0", "tf", "attention", "vision"),
+    survey("ray1_11_0_torch_survey", "1.11.0", "torch", "complex"),
+    survey("ray2_2_0_survey", "2.2.0", "tf", "attention", "vision", "complex"),
+    survey("ray2_5_1_survey", "2.5.1", "tf"),
     case(
         "ray080_networks",
         "0.8.0",
@@ -225,7 +225,7 @@ CASES = [
         lstm=net(LSTM, PREVIOUS_AS_ONE_KEY, acts=MultiDiscrete([2, 3])),
     ),
     case(
-        "ray130_networks",
+        "ray1_3_0_networks",
         "1.3.0",
         "tf",
         "post_fcnet_hiddens, the complex-input network, and attention to earlier steps.",
@@ -238,7 +238,7 @@ CASES = [
         attention=net(ATTENTION, ONE_UNIT, WINDOWS),
     ),
     case(
-        "ray130_torch_networks",
+        "ray1_3_0_torch_networks",
         "1.3.0",
         "torch",
         "post_fcnet_hiddens; RAM no longer wraps around.",
@@ -249,7 +249,7 @@ CASES = [
         nested_action=net(LSTM, PREVIOUS, acts=Tuple(Discrete(3), Discrete(2))),
     ),
     case(
-        "ray180_networks",
+        "ray1_8_0_networks",
         "1.8.0",
         "tf",
         "The shared value head reads the last hidden layer; Dict inputs.",
@@ -258,7 +258,7 @@ CASES = [
         complex_lstm=net(FILTERS, POST, LSTM, sees=NESTED_BOXES),
     ),
     case(
-        "ray180_torch_networks",
+        "ray1_8_0_torch_networks",
         "1.8.0",
         "torch",
         "Resizing by area, integer Box actions, Dict inputs.",
@@ -268,7 +268,7 @@ CASES = [
         complex=net(FILTERS, sees=NESTED_BOXES, acts=LOPSIDED),
     ),
     single(
-        "ray113_pg_discrete",
+        "ray1_13_0_pg_discrete",
         "1.13.0",
         "tf",
         "PG skips the preprocessor, and so gets the complex-input network.",
@@ -276,7 +276,7 @@ CASES = [
         "PG",
     ),
     case(
-        "ray113_networks",
+        "ray1_13_0_networks",
         "1.13.0",
         "tf",
         "Attention and dense towers in TensorFlow.",
@@ -285,7 +285,7 @@ CASES = [
         matrix=net(sees=Box(-1.0, 1.0, [2, 3]), acts=Box(-2, 1, [2], "int32")),
     ),
     case(
-        "ray113_eager_networks",
+        "ray1_13_0_eager_networks",
         "1.13.0",
         "tf2",
         "Keras's order of layers, in lists without names.",
@@ -296,7 +296,7 @@ CASES = [
         log_std=net(SEPARATE, {"free_log_std": True, "fcnet_hiddens": [5, 5]}, acts=LOPSIDED),
     ),
     case(
-        "ray113_eager_activations",
+        "ray1_13_0_eager_activations",
         "1.13.0",
         "tf2",
         "Each activation of TensorFlow.",
@@ -306,7 +306,7 @@ CASES = [
         },
     ),
     case(
-        "ray220_torch_networks",
+        "ray2_2_0_torch_networks",
         "2.2.0",
         "torch",
         "torch saves the dense towers; nested previous actions.",
@@ -315,7 +315,7 @@ CASES = [
         nested_action=net(LSTM, PREVIOUS, acts=Dict(go=LOPSIDED, pick=Discrete(3))),
     ),
     case(
-        "ray251_torch_networks",
+        "ray2_5_1_torch_networks",
         "2.5.1",
         "torch",
         "The sub-networks are saved twice; windows of earlier steps.",
@@ -325,7 +325,7 @@ CASES = [
         default_filters=net(sees=Box(0.0, 1.0, [10, 10, 2])),
     ),
     single(
-        "ray251_torch_no_preprocessor",
+        "ray2_5_1_torch_no_preprocessor",
         "2.5.1",
         "torch",
         "preprocessor_pref=None leaves what looks like Atari's RAM unscaled.",
@@ -333,7 +333,7 @@ CASES = [
         "PPO",
     ),
     single(
-        "ray251_torch_clipped",
+        "ray2_5_1_torch_clipped",
         "2.5.1",
         "torch",
         "clip_actions in place of normalize_actions.",
@@ -350,7 +350,7 @@ CASES = [
         folder="build/recorded",
     ),
     case(
-        "ray251_torch_activations",
+        "ray2_5_1_torch_activations",
         "2.5.1",
         "torch",
         "Each activation of torch.",

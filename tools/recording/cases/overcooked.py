@@ -44,7 +44,7 @@ CASES = [
         notes="Overcooked's recurrent class at its real size, trained briefly on random observations.",
     ),
     kitchen(
-        "ray130_overcooked_d2rl",
+        "ray1_3_0_overcooked_d2rl",
         "1.3.0",
         "RllibPPOModel",
         {**sizes(2, 4, 3, 8), "D2RL": True},
@@ -53,7 +53,7 @@ CASES = [
         notes="Overcooked's feed-forward class with D2RL.",
     ),
     kitchen(
-        "ray200_overcooked_lstm_eager",
+        "ray2_0_0_overcooked_lstm_eager",
         "2.0.0",
         "RllibLSTMPPOModel",
         sizes(1, 4, 2, 8, cell=6),

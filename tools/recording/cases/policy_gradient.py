@@ -87,10 +87,10 @@ CASES = [
     case("ray076_torch_a2c", "0.7.6", "A2C", SMALL, "torch in Ray 0.7.", "torch"),
     # Named weights.
     case("ray080_marwil", "0.8.0", "MARWIL", SMALL, "MARWIL as a ModelV1, with names."),
-    case("ray1130_torch_a3c", "1.13.0", "A3C", SMALL, "A3C in torch.", "torch", action_space=LOPSIDED),
-    case("ray1130_torch_appo", "1.13.0", "APPO", LSTM, "APPO in torch.", "torch"),
+    case("ray1_13_0_torch_a3c", "1.13.0", "A3C", SMALL, "A3C in torch.", "torch", action_space=LOPSIDED),
+    case("ray1_13_0_torch_appo", "1.13.0", "APPO", LSTM, "APPO in torch.", "torch"),
     case(
-        "ray1130_torch_impala",
+        "ray1_13_0_torch_impala",
         "1.13.0",
         "IMPALA",
         SMALL,
@@ -99,10 +99,10 @@ CASES = [
         action_space=LOPSIDED,
     ),
     case(
-        "ray1130_torch_marwil", "1.13.0", "MARWIL", SMALL, "MARWIL in torch.", "torch", {"input": "sampler"}
+        "ray1_13_0_torch_marwil", "1.13.0", "MARWIL", SMALL, "MARWIL in torch.", "torch", {"input": "sampler"}
     ),
     case(
-        "ray1130_torch_bc",
+        "ray1_13_0_torch_bc",
         "1.13.0",
         "BC",
         SMALL,
@@ -110,18 +110,26 @@ CASES = [
         "torch",
         {"input": "sampler"},
     ),
-    case("ray1130_appo", "1.13.0", "APPO", SMALL, "APPO's target network, by name."),
+    case("ray1_13_0_appo", "1.13.0", "APPO", SMALL, "APPO's target network, by name."),
     case(
-        "ray1130_marwil", "1.13.0", "MARWIL", SMALL, "MARWIL's moving average.", config={"input": "sampler"}
+        "ray1_13_0_marwil", "1.13.0", "MARWIL", SMALL, "MARWIL's moving average.", config={"input": "sampler"}
     ),
-    case("ray251_torch_impala_lstm", "2.5.1", "IMPALA", LSTM, "IMPALA in torch.", "torch"),
-    case("ray251_torch_marwil", "2.5.1", "MARWIL", SMALL, "MARWIL in torch.", "torch", {"input": "sampler"}),
+    case("ray2_5_1_torch_impala_lstm", "2.5.1", "IMPALA", LSTM, "IMPALA in torch.", "torch"),
     case(
-        "ray251_torch_bc", "2.5.1", "BC", SMALL, "Behaviour cloning in torch.", "torch", {"input": "sampler"}
+        "ray2_5_1_torch_marwil", "2.5.1", "MARWIL", SMALL, "MARWIL in torch.", "torch", {"input": "sampler"}
     ),
-    case("ray251_torch_pg", "2.5.1", "PG", SMALL, "PG in torch.", "torch"),
-    case("ray251_torch_a3c", "2.5.1", "A3C", SMALL, "A3C in the folder format.", "torch"),
-    case("ray251_torch_appo", "2.5.1", "APPO", SMALL, "APPO in torch.", "torch", action_space=LOPSIDED),
-    case("ray200_appo_eager", "2.0.0", "APPO", SMALL, "APPO on the second eager policy class.", "tf2"),
-    case("ray251_appo", "2.5.1", "APPO", SMALL, "APPO in the folder format."),
+    case(
+        "ray2_5_1_torch_bc",
+        "2.5.1",
+        "BC",
+        SMALL,
+        "Behaviour cloning in torch.",
+        "torch",
+        {"input": "sampler"},
+    ),
+    case("ray2_5_1_torch_pg", "2.5.1", "PG", SMALL, "PG in torch.", "torch"),
+    case("ray2_5_1_torch_a3c", "2.5.1", "A3C", SMALL, "A3C in the folder format.", "torch"),
+    case("ray2_5_1_torch_appo", "2.5.1", "APPO", SMALL, "APPO in torch.", "torch", action_space=LOPSIDED),
+    case("ray2_0_0_appo_eager", "2.0.0", "APPO", SMALL, "APPO on the second eager policy class.", "tf2"),
+    case("ray2_5_1_appo", "2.5.1", "APPO", SMALL, "APPO in the folder format."),
 ]
