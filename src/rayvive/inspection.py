@@ -11,7 +11,7 @@ from rayvive.loading import OpenedAgent
 from rayvive.runtime.policy import Policy
 
 if TYPE_CHECKING:
-    from rayvive.checkpoint.saved import SavedPolicy
+    from rayvive.checkpoint import SavedPolicy
 
 REPORT_VERSION = 1
 

@@ -16,7 +16,7 @@ from rayvive.runtime.policy import Policy
 from rayvive.runtime.stored.finding import converted_folder
 
 if TYPE_CHECKING:
-    from rayvive.checkpoint.saved import SavedAgent, SavedPolicy
+    from rayvive.checkpoint import SavedAgent, SavedPolicy
     from rayvive.graph.custom_model import ModelSource
 
 PathLike = str | os.PathLike[str]
@@ -69,6 +69,15 @@ class OpenedAgent:
     notes: tuple[str, ...]
 
 
+def read_saved(path: PathLike, **hints: Any) -> SavedAgent | None:
+    """What a checkpoint says, with no network built, or None for a converted agent. Takes `load`'s hints."""
+    from rayvive.checkpoint import Hints, opened, read_checkpoint
+
+    hints = {name: hint for name, hint in hints.items() if name not in ("model_file", "model_class")}
+    with opened(path) as unpacked:
+        return None if converted_folder(unpacked) else read_checkpoint(unpacked, Hints(**hints))
+
+
 def open_agent(
     path: PathLike, model_file: PathLike | None = None, model_class: str | None = None, **hints: Any
 ) -> OpenedAgent:
@@ -78,9 +87,7 @@ def open_agent(
     if folder := converted_folder(path):
         return _open_converted(folder, model_file=model_file, model_class=model_class, **hints)
 
-    from rayvive.checkpoint.archives import opened
-    from rayvive.checkpoint.hints import Hints
-    from rayvive.checkpoint.reader import read_checkpoint
+    from rayvive.checkpoint import Hints, opened, read_checkpoint
 
     with opened(path) as unpacked:
         if unpacked != path and (folder := converted_folder(unpacked)):

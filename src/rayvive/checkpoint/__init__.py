@@ -1,0 +1,31 @@
+"""Reading a checkpoint as data. What lies above `loading` imports from here, not from a module inside."""
+
+from rayvive.checkpoint.archives import opened
+from rayvive.checkpoint.config_shapes import laid_over
+from rayvive.checkpoint.configs import read_given_config
+from rayvive.checkpoint.files import on_disk
+from rayvive.checkpoint.finding import POLICY_STATE
+from rayvive.checkpoint.hints import Hints
+from rayvive.checkpoint.limits import Unreadable
+from rayvive.checkpoint.reader import read_checkpoint
+from rayvive.checkpoint.saved import FLAT_VECTOR, Named, SavedAgent, SavedPolicy, WeightLayout, listed_name
+from rayvive.checkpoint.weights import OPTIMIZER_KEY, refuse_non_finite
+
+__all__ = [
+    "FLAT_VECTOR",
+    "OPTIMIZER_KEY",
+    "POLICY_STATE",
+    "Hints",
+    "Named",
+    "SavedAgent",
+    "SavedPolicy",
+    "Unreadable",
+    "WeightLayout",
+    "laid_over",
+    "listed_name",
+    "on_disk",
+    "opened",
+    "read_checkpoint",
+    "read_given_config",
+    "refuse_non_finite",
+]

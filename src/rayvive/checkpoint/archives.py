@@ -1,4 +1,4 @@
-"""Opening a path that may be an archive, and naming files after the archive that they came from."""
+"""Opening a path that may be an archive. The slow imports wait in `unpacking` until it is one."""
 
 from __future__ import annotations
 
@@ -7,28 +7,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from rayvive.checkpoint.files import blaming, is_litter, open_archives, shown
 from rayvive.errors import RayviveError
+
+__all__ = ["is_litter", "opened", "shown"]
 
 _ZIP_STARTS = (b"PK\x03\x04", b"PK\x05\x06")
 _COMPRESSED_STARTS = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ\0")
 
-_open_archives: dict[Path, Path] = {}
 
-
-def shown(path: Path) -> Path:
-    """`path` as the user knows it: inside its archive, not inside our temporary folder."""
-    for folder, archive in list(_open_archives.items()):
-        if path.is_relative_to(folder):
-            return shown(archive) / path.relative_to(folder)
-    return path
-
-
-def is_litter(name: str) -> bool:
-    """What macOS and Windows leave beside a user's files."""
-    return name.startswith("._") or name in ("__MACOSX", ".DS_Store", "Thumbs.db", "desktop.ini")
-
-
-def is_archive(head: bytes) -> bool:
+def _is_archive(head: bytes) -> bool:
     return head.startswith(_ZIP_STARTS + _COMPRESSED_STARTS) or head[257:263] in (b"ustar\0", b"ustar ")
 
 
@@ -38,13 +26,12 @@ def opened(path: str | os.PathLike[str]) -> Iterator[Path]:
     given = Path(os.path.expanduser(path))
     path = next((place for place in (given, *given.parents) if os.path.lexists(place)), given)
     head, inside = _head(path), given.relative_to(path)
-    if not is_archive(head) or ".." in inside.parts:
+    if not _is_archive(head) or ".." in inside.parts:
         yield given
         return
 
     import tempfile
 
-    from rayvive.checkpoint.files import blaming
     from rayvive.checkpoint.unpacking import unpack
 
     with blaming(path):
@@ -55,14 +42,14 @@ def opened(path: str | os.PathLike[str]) -> Iterator[Path]:
         with blaming(path):
             folder.mkdir(parents=True)
             unpack(path, head, folder)
-        _open_archives[folder] = path
+        open_archives[folder] = path
         try:
             yield folder / inside if inside.parts else _without_wrappers(folder)
         except RayviveError as error:
             error.args = (str(error).replace(str(folder), str(RayviveError(str(path)))),)
             raise
         finally:
-            del _open_archives[folder]
+            del open_archives[folder]
 
 
 def _head(path: Path) -> bytes:

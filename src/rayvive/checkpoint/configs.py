@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Mapping
@@ -9,8 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rayvive.checkpoint import config_text, damage, limits
-from rayvive.checkpoint.archives import shown
+from rayvive.checkpoint import damage, limits
 from rayvive.checkpoint.config_mistakes import model_differences, refuse_mistakes
 from rayvive.checkpoint.config_shapes import (
     Config,
@@ -20,8 +20,8 @@ from rayvive.checkpoint.config_shapes import (
     policy_entries,
     wraps_config,
 )
-from rayvive.checkpoint.files import blaming, read_bytes, read_head, read_pickle
-from rayvive.checkpoint.limits import Allowance, Unreadable
+from rayvive.checkpoint.files import blaming, read_bytes, read_head, read_pickle, shown
+from rayvive.checkpoint.limits import Allowance, OverLimit, Unreadable
 from rayvive.checkpoint.pickles.values import ValueReader
 from rayvive.checkpoint.saved import Named
 from rayvive.errors import RayviveError
@@ -30,6 +30,9 @@ from rayvive.errors import RayviveError
 _USER_SECTIONS = ("env_config", "custom_options", "custom_model_config")
 # Given a config object, Ray 2 wrote only this into params.json. Its checkpoints hold the config anyway.
 _CONFIG_REPR = re.compile(rb'"<[\w.]+ object at 0x')
+_MEND_IT = "Mend the file, or give another config."
+_CLASS_REPR = re.compile(r"<class '(?:([\w.<>]{1,200})\.)?(\w{1,200})'>")
+_FUNCTION_REPR = re.compile(r"<function (?:[\w.<>]{1,200}\.)?([\w<>]{1,200}) at 0x[0-9a-fA-F]+>")
 _GIVE_A_CONFIG = "Give a file with the trainer's config, such as params.json."
 
 
@@ -91,7 +94,7 @@ def read_config_file(path: Path, is_pickle: bool | None = None) -> Config:
             )
         else:
             tree = _parse_text(path, read_bytes(path, limits.MAX_JSON_BYTES))
-            config = config_text.with_names(ValueReader(allowance).read(tree))
+            config = _with_names(ValueReader(allowance).read(tree))
         if not isinstance(config, dict):
             raise Unreadable("it does not hold a config, which is a mapping of settings", _GIVE_A_CONFIG)
         if "worker" in config and not is_rllib_config(as_config(config)):
@@ -119,11 +122,11 @@ def read_given_config(given: Any) -> GivenConfig:
 
 def _parse_text(path: Path, content: bytes) -> Any:
     if path.suffix.lower() == ".json":
-        return config_text.parse_json(content)
+        return _parse_json(content)
     try:  # JSON is all but a part of YAML: tabs and Infinity are the exceptions
-        return config_text.parse_json(content)
+        return _parse_json(content)
     except Unreadable:
-        return config_text.parse_yaml(content)
+        return _parse_yaml(content)
 
 
 def _out_of_wandb(config: Config) -> Config:
@@ -170,3 +173,75 @@ def _from_live(value: Any, depth: int) -> Any:
         items = [_from_live(item, depth + 1) for item in value]
         return items if isinstance(value, list) else tuple(items)
     return Named(value.__module__, value.__name__) if isinstance(value, type) else value
+
+
+def _parse_json(content: bytes) -> Any:
+    try:
+        return json.loads(_text(content))
+    except RecursionError:
+        raise OverLimit(f"it nests more than {limits.MAX_NESTING} deep") from None
+    except ValueError as error:
+        raise Unreadable(f"it is not valid JSON, or is cut short ({error})", _MEND_IT) from None
+
+
+def _parse_yaml(content: bytes) -> Any:
+    if len(content) > limits.MAX_YAML_BYTES:
+        raise OverLimit(f"it is YAML of more than {limits.MAX_YAML_BYTES // 1024} KiB")
+    import yaml
+
+    class Loader(yaml.SafeLoader):
+        """Also reads `1e-4` as a number, and Python's tags as inert values."""
+
+    Loader.add_implicit_resolver(
+        "tag:yaml.org,2002:float",
+        re.compile(r"[-+]?(\d++\.?\d*+|\.\d++)[eE][-+]?\d++$"),
+        list("-+0123456789."),
+    )
+    Loader.add_multi_constructor("tag:yaml.org,2002:python/", _python_value)
+    Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+    try:
+        # Indentation copied from a web page is made of no-break spaces, which YAML reads as part of the key.
+        loader = Loader(_text(content).replace("\xa0", " "))
+        node = loader.get_single_node()
+        # Merge keys copy what they refer to, so aliases are counted before anything is built.
+        _expanded_size(node, {})
+        return None if node is None else loader.construct_document(node)
+    except RecursionError:
+        raise OverLimit(f"it nests more than {limits.MAX_NESTING} deep") from None
+    except (yaml.YAMLError, ValueError, LookupError, OverflowError, TypeError) as error:
+        raise Unreadable(f"it is not valid YAML ({' '.join(str(error).split())[:300]})", _MEND_IT) from None
+
+
+def _with_names(value: Any) -> Any:
+    """Tune writes classes and functions into params.json as their reprs; these become `Named`."""
+    if isinstance(value, dict):
+        return {key: _with_names(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_names(item) for item in value]
+    if isinstance(value, str) and value.startswith("<"):
+        if match := _CLASS_REPR.fullmatch(value):
+            return Named(match[1] or "", match[2])
+        if match := _FUNCTION_REPR.fullmatch(value):
+            return Named("", match[1])
+    return value
+
+
+def _text(content: bytes) -> str:
+    return content.decode(json.detect_encoding(content), "replace")
+
+
+def _python_value(loader: Any, kind: str, node: Any) -> Any:
+    if kind == "tuple":
+        return loader.construct_sequence(node, deep=True)
+    module, _, name = kind.partition(":")[2].rpartition(".")
+    return Named(module, name or kind)
+
+
+def _expanded_size(node: Any, sizes: dict[int, int]) -> int:
+    if id(node) not in sizes:
+        children = node.value if isinstance(getattr(node, "value", None), list) else []
+        nodes = [part for child in children for part in (child if isinstance(child, tuple) else [child])]
+        sizes[id(node)] = 1 + sum([_expanded_size(child, sizes) for child in nodes])
+        if sizes[id(node)] > limits.MAX_VALUES:
+            raise OverLimit(f"its aliases expand to more than {limits.MAX_VALUES:,} values")
+    return sizes[id(node)]

@@ -10,10 +10,33 @@ from pathlib import Path
 from typing import Any
 
 from rayvive.checkpoint import damage
-from rayvive.checkpoint.archives import shown
 from rayvive.checkpoint.limits import MIB, Allowance, OverLimit, Unreadable
 from rayvive.checkpoint.pickles.machine import parse
 from rayvive.errors import RayviveError
+
+# The temporary folder of each archive that is open, and the archive.
+open_archives: dict[Path, Path] = {}
+
+
+def shown(path: Path) -> Path:
+    """`path` as the user knows it: inside its archive, not inside our temporary folder."""
+    for folder, archive in list(open_archives.items()):
+        if path.is_relative_to(folder):
+            return shown(archive) / path.relative_to(folder)
+    return path
+
+
+def on_disk(path: Path) -> Path:
+    """The reverse of `shown`, for as long as the archive is open."""
+    for folder, archive in reversed(list(open_archives.items())):
+        if path.is_relative_to(shown(archive)):
+            return folder / path.relative_to(shown(archive))
+    return path
+
+
+def is_litter(name: str) -> bool:
+    """What macOS and Windows leave beside a user's files."""
+    return name.startswith("._") or name in ("__MACOSX", ".DS_Store", "Thumbs.db", "desktop.ini")
 
 
 @contextmanager

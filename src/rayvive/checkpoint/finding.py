@@ -10,8 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rayvive.checkpoint import damage, limits, metadata
-from rayvive.checkpoint.archives import is_litter, shown
-from rayvive.checkpoint.files import is_file, read_head
+from rayvive.checkpoint.files import is_file, is_litter, read_head, shown
 from rayvive.checkpoint.limits import Unreadable
 
 ALGORITHM_STATE = "algorithm_state.pkl"

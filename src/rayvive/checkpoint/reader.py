@@ -6,10 +6,10 @@ import os
 from pathlib import Path
 
 from rayvive.checkpoint import algorithm_names, dating, limits, metadata, trials
-from rayvive.checkpoint.archives import opened, shown
+from rayvive.checkpoint.archives import opened
 from rayvive.checkpoint.config_shapes import Config, as_config, laid_over
 from rayvive.checkpoint.configs import read_given_config, read_trial_config
-from rayvive.checkpoint.files import blaming, is_file
+from rayvive.checkpoint.files import blaming, is_file, shown
 from rayvive.checkpoint.finding import find_checkpoints
 from rayvive.checkpoint.hints import Hints
 from rayvive.checkpoint.layouts import REPLAY_BUFFER, Stored, algorithm_folder, read_stored

@@ -7,8 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rayvive.checkpoint import limits
-from rayvive.checkpoint.archives import shown
-from rayvive.checkpoint.files import is_file
+from rayvive.checkpoint.files import is_file, shown
 from rayvive.checkpoint.finding import CONFIG_FILES, TUNE_FILE, TUNE_FOLDER
 from rayvive.checkpoint.limits import Allowance
 from rayvive.checkpoint.metadata import SUFFIX, Metadata, metadata_file, read_metadata

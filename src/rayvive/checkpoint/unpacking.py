@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO, Any, Self, cast
 
 from rayvive.checkpoint import damage, limits
-from rayvive.checkpoint.archives import is_litter
+from rayvive.checkpoint.files import is_litter
 from rayvive.checkpoint.limits import MIB, OverLimit, Unreadable
 
 _UNPACK_IT = "Unpack it yourself, and give the folder."
