@@ -1,4 +1,4 @@
-# Generated from docker/stages/ by `make dockerfiles`. Edit those files, not this one.
+# Every image of the project. After a change here, `make dockerfiles` derives Dockerfile.arm64.
 #
 #   runtime (default)  the base install of rayvive
 #   shim               runtime with TensorFlow, for model files and old scripts

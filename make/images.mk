@@ -12,7 +12,8 @@ IMAGES := $(foreach target,runtime shim rllib,image-$(target)-amd64 image-$(targ
 .PHONY: dockerfiles buildx base-legacy images image-legacy smoke-images test-images $(BASES) $(IMAGES)
 
 dockerfiles:
-	python3 docker/generate.py
+	sed -e '1s/.*/# Derived from Dockerfile by `make dockerfiles`. Edit that file, not this one./' \
+		-e 's/^ARG ARCH=.*/ARG ARCH=arm64/' Dockerfile >Dockerfile.arm64
 
 buildx:
 	@docker/host/install-tools.sh buildx

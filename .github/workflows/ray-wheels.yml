@@ -7,9 +7,9 @@ on:
     paths:
       - .github/workflows/ray-wheels.yml
       - BUILD
+      - Dockerfile
       - WORKSPACE
       - build_ray.sh
-      - docker/stages/10-wheel.dockerfile
       - recipe/**
   workflow_dispatch:
 

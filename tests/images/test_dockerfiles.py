@@ -1,10 +1,8 @@
 import re
-import runpy
 
 import pytest
 from places import ROOT
 
-GENERATOR = runpy.run_path(str(ROOT / "docker" / "generate.py"))
 STAGE = re.compile(r"^FROM (?:--platform=(\S+) )?(\S+) AS (\S+)\n((?:(?!FROM ).*\n)*)", re.MULTILINE)
 
 
@@ -13,16 +11,11 @@ def stages():
     return {name: (platform, parent, body) for platform, parent, name, body in found}
 
 
-@pytest.mark.parametrize(("name", "architecture"), GENERATOR["ARCHITECTURES"].items())
-def test_the_generated_files_are_current(name, architecture):
-    assert (ROOT / name).read_text() == GENERATOR["render"](architecture), "run `make dockerfiles`"
-
-
-def test_the_two_files_differ_only_in_the_architecture():
-    files = [(ROOT / name).read_text().splitlines() for name in ("Dockerfile", "Dockerfile.arm64")]
-    assert [pair for pair in zip(*files, strict=True) if pair[0] != pair[1]] == [
-        ("ARG ARCH=${TARGETARCH}", "ARG ARCH=arm64")
-    ]
+def test_the_arm64_file_differs_only_in_its_heading_and_architecture():
+    files = [(ROOT / name).read_text().splitlines()[1:] for name in ("Dockerfile", "Dockerfile.arm64")]
+    differences = [pair for pair in zip(*files, strict=False) if pair[0] != pair[1]]
+    assert differences == [("ARG ARCH=${TARGETARCH}", "ARG ARCH=arm64")], "run `make dockerfiles`"
+    assert len(files[0]) == len(files[1]), "run `make dockerfiles`"
     assert not [line for line in files[1] if re.search("TARGET(ARCH|PLATFORM)", line)]
 
 
