@@ -1,16 +1,14 @@
-"""The entry point: finds a command, and turns expected failures into a message and an exit status."""
+"""The entry point, which finds a command and runs it."""
 
 from __future__ import annotations
 
 import importlib
-import sys
-import warnings
 from typing import Any
 
 import click
 
 from rayvive._version import __version__
-from rayvive.errors import RayviveError, RayviveWarning
+from rayvive.cli.endings import failures_in_one_line, signals_unwind, system_errors_in_one_line
 
 COMMANDS = (
     "inspect",
@@ -27,6 +25,9 @@ COMMANDS = (
     "publish",
     "doctor",
 )
+# Such a program keeps its own tracebacks, signals and standard output.
+_RUN_A_USERS_PROGRAM = ("run",)
+_COMMAND = "rayvive.command"
 
 
 class _LazyCommands(click.Group):
@@ -41,23 +42,19 @@ class _LazyCommands(click.Group):
         command: click.Command = importlib.import_module(f"rayvive.cli.{cmd_name}").command
         return command
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta[_COMMAND] = next(iter(args), None)
+        if ctx.meta[_COMMAND] in COMMANDS:
+            return super().parse_args(ctx, args)
+        with failures_in_one_line(), system_errors_in_one_line():  # --help and --version print here
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        show_other = warnings.showwarning
-
-        def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
-            if issubclass(category, RayviveWarning):
-                click.echo(f"note: {message}", err=True)
-            else:
-                show_other(message, category, *place, **more)
-
-        warnings.showwarning = show
-        try:
-            return super().invoke(ctx)
-        except RayviveError as error:
-            click.echo(f"error: {error}", err=True)
-            sys.exit(error.exit_status)
-        finally:
-            warnings.showwarning = show_other
+        with failures_in_one_line():
+            if ctx.meta[_COMMAND] in _RUN_A_USERS_PROGRAM:
+                return super().invoke(ctx)
+            with system_errors_in_one_line(), signals_unwind():
+                return super().invoke(ctx)
 
 
 @click.group(cls=_LazyCommands, context_settings={"help_option_names": ["-h", "--help"]})
