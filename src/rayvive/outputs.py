@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import secrets
 import shutil
 import stat
 from collections.abc import Callable, Iterable, Iterator
@@ -100,7 +99,7 @@ def _scratch_for(
         place = Path(os.path.realpath(target))
         # The nearest folder that exists, so that a failure leaves no empty parents.
         home = next(folder for folder in (place, *place.parents) if folder.is_dir())
-        scratch = home / f"{SCRATCH_PREFIX}{secrets.token_hex(6)}"
+        scratch = home / f"{SCRATCH_PREFIX}{os.urandom(6).hex()}"
         try:
             scratch.mkdir(0o700)
             yield place, scratch

@@ -1,4 +1,4 @@
-"""How a command ends when it fails or is stopped: one line, the usual exit status, and nothing left behind."""
+"""How a command ends when it fails or is stopped: one line, the usual exit status, nothing left behind."""
 
 from __future__ import annotations
 

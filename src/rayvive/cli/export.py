@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
 import click
@@ -13,11 +12,12 @@ from rayvive.errors import printable
 
 @click.command("export")
 @click.argument("path")
-@click.option("-o", "--output", metavar="FILE.onnx", required=True, type=click.Path(path_type=Path))
+@click.option("-o", "--output", metavar="FILE.onnx", required=True)
 @click.option("--policy", "policy_id", metavar="ID", help="Which policy, if several can act.")
+@click.option("--sample", is_flag=True, help="Sample as old RLlib did, from an input of random numbers.")
 @load_options
-def command(path: str, output: Path, policy_id: str | None, hints: dict[str, Any]) -> None:
-    """Write one ONNX file, from raw observation to greedy action.
+def command(path: str, output: str, policy_id: str | None, sample: bool, hints: dict[str, Any]) -> None:
+    """Write one ONNX file, from raw observation to action.
 
     \b
     Example:
@@ -26,7 +26,7 @@ def command(path: str, output: Path, policy_id: str | None, hints: dict[str, Any
     from rayvive.loading import load
     from rayvive.runtime.export import export_policy
 
-    graph = export_policy(load(path, **hints).policy(policy_id).spec, output)
+    graph = export_policy(load(path, **hints).policy(policy_id).spec, output, sample)
     click.echo(printable(f"Wrote {output}"))
     for direction, ports in (("in ", graph.inputs), ("out", graph.outputs)):
         for name, port in ports.items():

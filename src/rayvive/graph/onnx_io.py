@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -14,7 +15,11 @@ from rayvive.graph.builder import ONNX_TYPES
 from rayvive.graph.model import Array, Graph, Node, Port
 from rayvive.graph.onnx_schema import schema
 
+PRODUCER = "rayvive"
+MAX_FILE_BYTES = 2**31 - 2**20  # protobuf's limit, less room for the header
+
 _IR_VERSION = 8
+_LENGTH_DELIMITED = 2
 _DTYPES = {number: np.dtype(name) for name, number in ONNX_TYPES.items()}
 _TYPED_FIELDS = {
     "float32": "float_data",
@@ -25,19 +30,17 @@ _TYPED_FIELDS = {
 }
 
 
-def to_onnx(
-    graph: Graph,
-    *,
-    batch: int | None = None,
-    left_out: Collection[str] = (),
-    metadata: Mapping[str, str] | None = None,
-) -> bytes:
+def to_onnx(graph: Graph, *, batch: int | None = None, left_out: Collection[str] = ()) -> bytes:
     """`batch` fixes the batch size. Arrays named in `left_out` are declared, for the caller to supply."""
-    model = schema().ModelProto(ir_version=_IR_VERSION, producer_name="rayvive", producer_version=__version__)
+    data: bytes = to_model(graph, batch, left_out).SerializeToString()
+    return data
+
+
+def to_model(graph: Graph, batch: int | None = None, left_out: Collection[str] = ()) -> Any:
+    """`to_onnx`, as a `ModelProto`."""
+    model = schema().ModelProto(ir_version=_IR_VERSION, producer_name=PRODUCER, producer_version=__version__)
     model.opset_import.add(domain="", version=graph.opset)
     model.graph.name = "step"
-    for key, text in (metadata or {}).items():
-        model.metadata_props.add(key=key, value=text)
     for protos, ports in ((model.graph.input, graph.inputs), (model.graph.output, graph.outputs)):
         for name, port in ports.items():
             _write_port(protos.add(name=name).type.tensor_type, port, batch)
@@ -47,8 +50,40 @@ def to_onnx(
         proto = model.graph.node.add(op_type=node.op, input=node.inputs, output=node.outputs)
         for name, value in node.attributes.items():
             _write_attribute(proto.attribute.add(name=name), value)
-    data: bytes = model.SerializeToString()
-    return data
+    return model
+
+
+def write_onnx(
+    graph: Graph, file: BinaryIO, metadata: Mapping[str, str] | None = None, node_names: Iterable[str] = ()
+) -> None:
+    """Write the arrays straight from their own memory: protobuf would hold two more copies of them all."""
+    model = to_model(replace(graph, weights={}, constants={}))
+    for node, name in zip(model.graph.node, node_names, strict=False):
+        node.name = name
+    structure = model.graph.SerializeToString()
+    model.ClearField("graph")
+    arrays = {**graph.weights, **graph.constants}
+    openings = []
+    for name, array in arrays.items():
+        tensor = schema().TensorProto(name=name, data_type=ONNX_TYPES[array.dtype.name], dims=array.shape)
+        opening = tensor.SerializeToString() + _field(tensor, "raw_data", array.nbytes)
+        openings.append(_field(model.graph, "initializer", len(opening) + array.nbytes) + opening)
+    size = len(structure) + sum(map(len, openings)) + sum(array.nbytes for array in arrays.values())
+    if size > MAX_FILE_BYTES:
+        raise RayviveError(f"This network takes {size:,} bytes, and an ONNX file holds {MAX_FILE_BYTES:,}.")
+    file.write(model.SerializeToString() + _field(model, "graph", size) + structure)
+    for opening, array in zip(openings, arrays.values(), strict=True):
+        file.write(opening)
+        file.write(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).ravel().data)
+    entries = [{"key": key, "value": text} for key, text in (metadata or {}).items()]
+    file.write(schema().ModelProto(metadata_props=entries).SerializeToString())
+
+
+def _field(message: Any, name: str, size: int) -> bytes:
+    """What comes before `size` bytes of a message's field: its number, and the size, 7 bits at a time."""
+    groups = [size >> shift & 0x7F for shift in range(0, max(size.bit_length(), 1), 7)]
+    tag = message.DESCRIPTOR.fields_by_name[name].number << 3 | _LENGTH_DELIMITED
+    return bytes([tag, *(group | 0x80 for group in groups[:-1]), groups[-1]])
 
 
 def _write_port(proto: Any, port: Port, batch: int | None) -> None:

@@ -6,9 +6,9 @@ import copy
 import os
 import warnings
 from collections.abc import Mapping
-from pathlib import Path
 
 from rayvive.errors import MissingInformation, RayviveError, RayviveWarning
+from rayvive.outputs import user_path
 from rayvive.runtime.policy import Policy
 
 
@@ -53,7 +53,7 @@ class Agent:
         """
         from rayvive.runtime.stored.writing import write_agent
 
-        write_agent(self.policies, Path(folder).expanduser())
+        write_agent(self.policies, user_path(folder))
         for policy_id, reason in self.policies.items():
             if isinstance(reason, RayviveError):
                 warnings.warn(

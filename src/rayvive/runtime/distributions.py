@@ -15,6 +15,13 @@ from rayvive.spaces import Box, Discrete, Space, nest
 BETA_INPUT_LIMIT = float(-np.log(1e-6))
 
 
+def raw_bounds(head: ActionHead) -> tuple[Array, Array]:
+    """To which a deterministic actor's noisy action was clipped."""
+    assert isinstance(head.leaf, Box)
+    low, high = (bound.ravel() for bound in head.leaf.bounds())
+    return (np.minimum(low, -1), np.maximum(high, 1)) if head.scaling == "unsquash" else (low, high)
+
+
 class ActionChooser:
     def __init__(self, space: Space, rule: ActionRule) -> None:
         self._space = space
@@ -82,7 +89,7 @@ class _LeafChooser:
         if rng is not None:
             action += self._stddev(logits[..., size:]) * rng.standard_normal(action.shape)
             if kind == "deterministic":
-                action = action.clip(*self._raw_bounds()).astype(np.float32)
+                action = action.clip(*raw_bounds(self.head)).astype(np.float32)
         return np.tanh(action) if kind == "squashed_gaussian" else action
 
     def _stddev(self, log_std: Array) -> Array | float:
@@ -92,11 +99,6 @@ class _LeafChooser:
             log_std = log_std.clip(*self._rule.log_std_range)
         stddev: Array = np.exp(log_std)
         return stddev
-
-    def _raw_bounds(self) -> tuple[Array | float, Array | float]:
-        if self.head.scaling == "unsquash":
-            return np.minimum(self._low.ravel(), -1), np.maximum(self._high.ravel(), 1)
-        return self._low.ravel(), self._high.ravel()
 
     def _scaled(self, raw_action: Array) -> Array:
         scaling = self.head.scaling

@@ -11,13 +11,13 @@ import numpy as np
 from rayvive.errors import RayviveError
 from rayvive.graph.compose import from_raw_vector, raw_vector_dtype
 from rayvive.graph.consistency import check_consistency
-from rayvive.graph.model import OBS, Array
+from rayvive.graph.model import OBS, VALUE, Array
 from rayvive.graph.policy_spec import PolicySpec
 from rayvive.runtime.episode import Episode
 from rayvive.runtime.raw_vector import RawVectorWriter, as_numbers
 from rayvive.runtime.session import Session
 from rayvive.runtime.step import Step
-from rayvive.runtime.steppers import BatchStepper, RowStepper, State, observation_writer, row_stepper
+from rayvive.runtime.steppers import BatchStepper, RowStepper, State, observation_writer
 from rayvive.spaces import to_gymnasium
 
 if TYPE_CHECKING:
@@ -27,17 +27,21 @@ if TYPE_CHECKING:
 
 __all__ = ["Policy", "Step"]
 
+_MAX_THREADS = 256
+
 
 class Policy:
     """Computes what the old policy computed. It keeps nothing between calls, and threads may share it."""
 
-    def __init__(self, spec: PolicySpec) -> None:
+    def __init__(self, spec: PolicySpec, is_capped: bool = False) -> None:
+        """`is_capped` is for a stranger's graph whose need of memory is not known beforehand."""
         check_consistency(spec)
-        self.spec = spec
+        self.spec, self._is_capped = spec, is_capped
+        self._batch_steppers: dict[int, BatchStepper] = {}
         self._idle_steppers: list[RowStepper] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.spec,)
+        return type(self), (self.spec, self._is_capped)
 
     def __repr__(self) -> str:
         kind = "recurrent" if self.is_recurrent else "feed-forward"
@@ -78,9 +82,11 @@ class Policy:
         try:
             stepper = idle.pop()  # atomic, so no two threads get the same buffers
         except IndexError:
-            stepper = row_stepper(self.spec, self._row_session)
+            stepper = RowStepper(self.spec, self._row_session)
         try:
-            return stepper(obs, state, prev_action, prev_reward, _generator(rng) if explore else None)
+            stepper.set_state(state)
+            generator = _generator(rng) if explore else None
+            return stepper.step(*stepper.advance(obs, prev_action, prev_reward, generator))
         finally:
             idle.append(stepper)
 
@@ -92,11 +98,15 @@ class Policy:
         prev_reward: Any = None,
         explore: bool = False,
         rng: Seed = None,
+        threads: int = 1,
     ) -> Step:
-        """`step`, with a leading batch axis on every array that goes in or comes out."""
+        """`step`, with a leading batch axis on every array that goes in or comes out.
+
+        `threads` share the work of this one call, which pays from about a hundred rows.
+        """
         rows = self._observations.batch(obs, raw_vector_dtype(self.spec))
         generator = _generator(rng) if explore else None
-        return self._batch_stepper.step(rows, state, prev_action, prev_reward, generator)
+        return self._batch_stepper(threads).step(rows, state, prev_action, prev_reward, generator)
 
     def step_network(
         self,
@@ -123,17 +133,46 @@ class Policy:
         samples = seed is not None if explore is None else explore
         return Episode(self, _generator(seed) if samples else None)
 
-    @cached_property
-    def _row_session(self) -> Session:
-        return Session(from_raw_vector(self.spec), batch=1)
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+        *,
+        reward: Any = None,
+    ) -> tuple[Any, Any]:
+        """The action and the next state, for one observation or a batch, as stable-baselines3 gives them.
+
+        The state is reset wherever `episode_start` is true. A policy that reads the previous reward needs
+        `reward`.
+        """
+        from rayvive.runtime.predicting import predict
+
+        return predict(self, observation, state, episode_start, deterministic, reward)
 
     @cached_property
-    def _batch_stepper(self) -> BatchStepper:
-        return BatchStepper(self.spec, Session(from_raw_vector(self.spec)))
+    def _row_session(self) -> Session:
+        return Session(from_raw_vector(self.spec), batch=1, is_capped=self._is_capped)
+
+    @cached_property
+    def _actor_session(self) -> Session:
+        if VALUE not in self.spec.graph.outputs:
+            return self._row_session
+        actor = from_raw_vector(self.spec).pruned(name for name in self.spec.graph.outputs if name != VALUE)
+        return Session(actor, batch=1, is_capped=self._is_capped)
+
+    def _batch_stepper(self, threads: int) -> BatchStepper:
+        if not isinstance(threads, int | np.integer) or not 1 <= threads <= _MAX_THREADS:
+            raise RayviveError(f"threads is {threads!r}. Pass a whole number from 1 to {_MAX_THREADS}.")
+        if threads not in self._batch_steppers:
+            session = Session(from_raw_vector(self.spec), threads=int(threads), is_capped=self._is_capped)
+            self._batch_steppers[threads] = BatchStepper(self.spec, session)
+        return self._batch_steppers[threads]
 
     @cached_property
     def _network_stepper(self) -> BatchStepper:
-        return BatchStepper(self.spec, Session(self.spec.graph))
+        return BatchStepper(self.spec, Session(self.spec.graph, is_capped=self._is_capped))
 
     @cached_property
     def _observations(self) -> RawVectorWriter:

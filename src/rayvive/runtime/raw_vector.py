@@ -1,25 +1,35 @@
-"""Checking observations and previous actions, and laying their leaves end to end."""
+"""The one check of observations and previous actions, which also lays their leaves end to end."""
 
 from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from rayvive.errors import RayviveError
 from rayvive.graph.model import Array
-from rayvive.spaces import Box, Dict, Discrete, Leaf, MultiDiscrete, Space, Tuple, leaves
+from rayvive.spaces import Box, Dict, Discrete, Leaf, MultiBinary, Space, Tuple, leaves, vector_size
 
 
-def as_numbers(value: Any, what: str) -> Array:
+def as_numbers(value: Any, what: str, is_finite: bool = False) -> Array:
+    """NaN is never a number here: a network turns it into action 0."""
     try:
         array = np.asarray(value)
+        if array.dtype.kind == "O":  # as a table's row may be
+            array = np.asarray(array.tolist())
     except (TypeError, ValueError, RuntimeError) as error:
         raise RayviveError(f"{what} is not an array of numbers ({error}).") from error
-    if array.dtype.kind not in "fiub":
+    is_masked = isinstance(value, np.ndarray) and hasattr(value, "mask") and value.mask.any()
+    if array.dtype.kind not in "fiub" or is_masked:
         raise RayviveError(f"{what} must hold numbers, but is {type(value).__name__} {value!r:.60}.")
+    if array.dtype.kind == "f" and array.size:
+        if (first_nan := array.flat[array.argmax()]) != first_nan:
+            raise RayviveError(f"{what} holds NaN, on which no agent can act. Check where it comes from.")
+        if is_finite and np.isinf(array).any():
+            raise RayviveError(f"{what} is infinite, which has no meaning. Check where it comes from.")
     return array
 
 
@@ -33,68 +43,107 @@ class RawVectorWriter:
         for path, leaf in leaves(space):
             label = what + "".join(f"[{key!r}]" for key in path)
             self._leaves.append((leaf, slice(end, end := end + leaf.size), label))
-        self._size = end
-        self._box_shape = space.shape if isinstance(space, Box) and space.shape else None
 
     def write(self, value: Any, vector: Array) -> None:
-        for (leaf, place, label), member in zip(self._leaves, self._members(self._space, value), strict=True):
+        for (leaf, place, label), member in zip(self._leaves, self._flat(self._space, value), strict=True):
             if type(leaf) is Discrete and isinstance(member, int | np.integer) and 0 <= member < leaf.n:
                 vector[place.start] = member
             else:
-                vector[place] = self._checked(leaf, as_numbers(member, label), (), label).ravel()
+                vector[place] = self._checked(leaf, member, label, is_batch=False).ravel()
 
     def batch(self, value: Any, dtype: str) -> Array:
         """`value` nests like the space with a batch axis on each leaf, or is a list of single values."""
-        if type(value) is np.ndarray and value.shape[1:] == self._box_shape and value.dtype.kind == "f":
-            return np.ascontiguousarray(value.reshape(len(value), self._size), dtype)
-        if self._is_list_of_values(value):
-            rows = np.empty((len(value), self._size), dtype)
-            for single, row in zip(value, rows, strict=True):
-                self.write(single, row)
-            return rows
-        columns: list[Array] = []
-        for (leaf, _, label), member in zip(self._leaves, self._members(self._space, value), strict=True):
-            array = as_numbers(member, label)
-            batch = columns[0].shape[:1] if columns else array.shape[:1] or (1,)
-            columns.append(self._checked(leaf, array, batch, label).reshape(*batch, leaf.size))
-        joined = columns[0] if len(columns) == 1 else np.concatenate(columns, axis=1)
-        return np.ascontiguousarray(joined, dtype)
+        space = self._space
+        if not isinstance(space, Tuple | Dict):
+            array = self._checked(space, value, self._what, is_batch=True)
+            return np.ascontiguousarray(array.reshape(len(array), space.size), dtype)
+        if isinstance(value, Mapping) or not _is_sequence(value) or _is_tuple_of_batches(space, value):
+            return self._by_member(value, dtype)
+        if isinstance(space, Dict) or (isinstance(value, list) and all(isinstance(x, tuple) for x in value)):
+            return self._by_row(value, dtype)
+        by_member = None
+        with suppress(RayviveError):
+            by_member = self._by_member(value, dtype)
+        try:
+            by_row = self._by_row(value, dtype)
+        except RayviveError:
+            if by_member is None:
+                raise
+            return by_member
+        if by_member is not None and not np.array_equal(by_member, by_row):
+            raise RayviveError(
+                f"{self._what} may be {len(value)} values of {space}, or a batch for each of its members. "
+                "Pass a list of tuples for the first, or a tuple of arrays for the second."
+            )
+        return by_row
 
-    def _is_list_of_values(self, value: Any) -> bool:
-        if not isinstance(value, list) or not isinstance(self._space, Tuple | Dict):
-            return False
-        return isinstance(self._space, Dict) or all(isinstance(single, tuple) for single in value)
+    def _by_row(self, values: Any, dtype: str) -> Array:
+        rows = np.empty((len(values), vector_size(self._space)), dtype)
+        for single, row in zip(values, rows, strict=True):
+            self.write(single, row)
+        return rows
 
-    def _checked(self, leaf: Leaf, array: Array, batch: tuple[int, ...], label: str) -> Array:
-        if array.shape != batch + leaf.shape:
-            hint = "the batch axis comes first" if batch else "for a batch, use step_batch"
+    def _by_member(self, value: Any, dtype: str) -> Array:
+        columns = [
+            RawVectorWriter(space, f"{self._what}[{key!r}]", self._is_observation).batch(member, dtype)
+            for key, space, member in self._members(self._space, value)
+            if any(leaves(space))
+        ]
+        if len(counts := {len(column) for column in columns}) > 1:
+            raise RayviveError(f"{self._what} has members of {sorted(counts)} rows. Give each as many.")
+        return np.concatenate(columns, axis=1)
+
+    def _checked(self, leaf: Leaf, value: Any, label: str, is_batch: bool) -> Array:
+        array = as_numbers(value, label, is_finite=not self._is_observation)
+        batch = (array.shape[:1] or (1,)) if is_batch else ()
+        # Training took a bare number for a vector of one.
+        if array.shape != batch + leaf.shape and (array.shape, leaf.shape) != (batch, (1,)):
+            hint = "the batch axis comes first" if is_batch else "for a batch, use step_batch"
             raise RayviveError(
                 f"{label} has shape {array.shape}, but {leaf} needs {batch + leaf.shape}. "
                 f"Pass it as the environment gives it; {hint}."
             )
-        if self._is_observation and isinstance(leaf, Discrete | MultiDiscrete):
-            counts = leaf.n if isinstance(leaf, Discrete) else leaf.nvec
-            if not ((array >= 0) & (array < counts) & (array % 1 == 0)).all():
-                raise RayviveError(f"{label} is {array}, which is not in {leaf}. Check the environment.")
+        if not isinstance(leaf, Box):
+            counts = (
+                2 if isinstance(leaf, MultiBinary) else leaf.n if isinstance(leaf, Discrete) else leaf.nvec
+            )
+            if not ((array >= 0) & (array < counts) & (array == array.astype(float).round())).all():
+                raise RayviveError(f"{label} is {array}, which is not in {leaf}. Check where it comes from.")
         return array
 
-    def _members(self, space: Space, value: Any) -> Iterator[Any]:
+    def _flat(self, space: Space, value: Any) -> Iterator[Any]:
+        if isinstance(space, Tuple | Dict):
+            for _, member_space, member in self._members(space, value):
+                yield from self._flat(member_space, member)
+        else:
+            yield value
+
+    def _members(self, space: Space, value: Any) -> list[tuple[Any, Space, Any]]:
         if isinstance(space, Dict):
             if not isinstance(value, Mapping) or value.keys() != {key for key, _ in space.items}:
                 found = f"the keys {list(value)}" if isinstance(value, Mapping) else type(value).__name__
                 raise RayviveError(f"{self._what} must be a dict that fits {space}, not {found}.")
             if self._is_observation:
                 _check_key_order(space, value)
-            for key, member in space.items:
-                yield from self._members(member, value[key])
-        elif isinstance(space, Tuple):
-            is_sequence = isinstance(value, Sequence) or np.ndim(value) > 0
-            if not is_sequence or len(value) != len(space.spaces):
-                raise RayviveError(f"{self._what} must be a tuple that fits {space}, not {value!r:.60}.")
-            for member, member_value in zip(space.spaces, value, strict=True):
-                yield from self._members(member, member_value)
-        else:
-            yield value
+            return [(key, member, value[key]) for key, member in space.items]
+        assert isinstance(space, Tuple)
+        if not _is_sequence(value) or len(value) != len(space.spaces):
+            raise RayviveError(f"{self._what} must be a tuple that fits {space}, not {value!r:.60}.")
+        return list(zip(range(len(value)), space.spaces, value, strict=True))
+
+
+def _is_sequence(value: Any) -> bool:
+    return not isinstance(value, str | bytes) and (
+        isinstance(value, Sequence) or getattr(value, "ndim", 0) > 0
+    )
+
+
+def _is_tuple_of_batches(space: Space, value: Any) -> bool:
+    """Whether `value` is a Tuple space's tuple, and holds tuples only where the space does."""
+    if not (isinstance(space, Tuple) and isinstance(value, tuple) and len(value) == len(space.spaces)):
+        return False
+    pairs = zip(space.spaces, value, strict=True)
+    return all(_is_tuple_of_batches(*pair) or not isinstance(pair[1], tuple) for pair in pairs)
 
 
 def _check_key_order(space: Dict, value: Mapping[Any, Any]) -> None:

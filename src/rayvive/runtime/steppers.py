@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,20 +17,19 @@ from rayvive.runtime.step import Step
 from rayvive.spaces import Box, Discrete
 
 State = Sequence[Any] | None
-RowStepper = Callable[[Any, State, Any, Any, "np.random.Generator | None"], Step]
-
-_FEW_ACTIONS = 64  # up to here, Python's max beats NumPy's argmax
+# From an observation, the previous action and reward, and random numbers, to the action and the raw one.
+Advance = Callable[[Any, Any, Any, "np.random.Generator | None"], tuple[Any, Any]]
 
 
 def observation_writer(spec: PolicySpec) -> RawVectorWriter:
     return RawVectorWriter(spec.observation_space, "The observation", is_observation=True)
 
 
-def _action_writer(spec: PolicySpec) -> RawVectorWriter:
+def action_writer(spec: PolicySpec) -> RawVectorWriter:
     return RawVectorWriter(spec.action_space, "prev_action", is_observation=False)
 
 
-def _checked_state(spec: PolicySpec, state: State, batch: tuple[int, ...]) -> list[Array]:
+def checked_state(spec: PolicySpec, state: State, batch: tuple[int, ...]) -> list[Array]:
     expected = [batch + initial.shape for initial in spec.graph.initial_state]
     try:
         members = [] if state is None else list(state)
@@ -47,85 +46,107 @@ def _checked_state(spec: PolicySpec, state: State, batch: tuple[int, ...]) -> li
 
 
 def _checked_reward(prev_reward: Any, batch: tuple[int, ...]) -> Array:
-    rewards = np.zeros(batch) if prev_reward is None else as_numbers(prev_reward, "prev_reward")
+    rewards = (
+        np.zeros(batch) if prev_reward is None else as_numbers(prev_reward, "prev_reward", is_finite=True)
+    )
     if rewards.shape != batch:
         raise RayviveError(f"prev_reward has shape {rewards.shape}. Pass one number for each observation.")
     return rewards
 
 
-def row_stepper(spec: PolicySpec, session: Session) -> RowStepper:
-    """A function that owns one set of buffers, and so serves one call at a time.
+def _no_action() -> RayviveError:
+    return RayviveError(
+        "The network gives NaN for this input, so there is no action to take. Check the observation for "
+        "infinite or huge numbers. If it has none, training had diverged: use an earlier checkpoint."
+    )
 
-    This is the hot path. It is a closure because locals are faster than attributes, and it takes the
-    common types directly and sends all else to the checks that explain what is wrong. The weights push
-    NumPy's code out of the cache at every step, so single numbers are read through a memoryview.
+
+class RowStepper:
+    """Owns one set of buffers, and so serves one call at a time. `shared` are buffers to use as they are."""
+
+    def __init__(self, spec: PolicySpec, session: Session, shared: Mapping[str, Array] | None = None) -> None:
+        self._spec, self._buffers = spec, BoundBuffers(session, shared)
+        self.rows = rows = self._buffers.rows
+        indices = range(len(spec.graph.initial_state))
+        self._states_in = [(row := rows[state_in(index)], row.shape, row.ravel().data) for index in indices]
+        self._states_out = [rows[state_out(index)] for index in indices]
+        self._logits = rows[LOGITS]
+        self._value = rows[VALUE].reshape(1).data if VALUE in rows else None
+        self.advance = _advance(spec, session, self._buffers)
+
+    def set_state(self, state: Any) -> None:
+        try:
+            for array, (row, shape, numbers) in zip(state, self._states_in, strict=True):
+                if type(array) is not np.ndarray or array.shape != shape or array.dtype.kind != "f":
+                    raise ValueError
+                row[...] = array
+                if (first_nan := numbers[row.argmax()]) != first_nan:
+                    raise ValueError
+        except (TypeError, ValueError):
+            for array, (row, *_) in zip(checked_state(self._spec, state, ()), self._states_in, strict=True):
+                row[...] = array
+
+    def step(self, action: Any, raw_action: Any) -> Step:
+        """What the last `advance` computed, copied out."""
+        value = None if self._value is None else self._value[0]
+        state = tuple(map(np.ndarray.copy, self._states_out))
+        return tuple.__new__(Step, (action, raw_action, self._logits.copy(), value, state))
+
+
+def _advance(spec: PolicySpec, session: Session, buffers: BoundBuffers) -> Advance:
+    """The hot path.
+
+    It is a closure because locals are faster than attributes, and it takes the common types directly and
+    sends all else to the checks that explain what is wrong. The weights push NumPy's code out of the cache
+    at every step, so single numbers are read through a memoryview. `argmax` finds a NaN if there is one.
     """
-    buffers = BoundBuffers(session)
-    run, binding = session.onnxruntime.run_with_iobinding, buffers.binding
-    ndarray, copy, new_step = np.ndarray, np.ndarray.copy, tuple.__new__
+    run, binding, rows = session.onnxruntime.run_with_iobinding, buffers.binding, buffers.rows
+    ndarray, int64, inf = np.ndarray, np.int64, np.inf
 
-    space, obs_vector = spec.observation_space, buffers.inputs[OBS]
-    box_shape = space.shape if isinstance(space, Box) else None
-    obs_box = obs_vector.reshape(box_shape) if box_shape is not None else obs_vector
-    write_obs, write_action = observation_writer(spec).write, _action_writer(spec).write
-    action_vector, reward_cell = buffers.inputs.get(PREV_ACTION), buffers.inputs.get(PREV_REWARD)
+    space, obs_vector = spec.observation_space, rows[OBS]
+    box_shape = space.shape if isinstance(space, Box) and space.size else None
+    obs_box = obs_vector if box_shape is None else obs_vector.reshape(box_shape)
+    obs_numbers, find_nan = obs_vector.data, obs_vector.argmax
+    write_obs, write_action = observation_writer(spec).write, action_writer(spec).write
+    action_vector, reward_cell = rows.get(PREV_ACTION), rows.get(PREV_REWARD)
 
-    shapes = [initial.shape for initial in spec.graph.initial_state]
-    state_rows = [buffers.inputs[state_in(index)] for index in range(len(shapes))]
-    bound_states = [buffers.outputs[state_out(index)] for index in range(len(shapes))]
-    bound_logits = buffers.outputs[LOGITS]
-    list_logits = bound_logits.data.tolist
-    bound_value = buffers.outputs[VALUE].reshape(1).data if VALUE in buffers.outputs else None
-    has_few_actions = isinstance(spec.action_space, Discrete) and spec.action_space.n <= _FEW_ACTIONS
-    actions = list(np.arange(len(bound_logits))) if has_few_actions else None
+    logits = rows[LOGITS]
+    scores, find_best = logits.data, logits.argmax
+    choices = spec.action_space.n if isinstance(spec.action_space, Discrete) else 0
     choose = ActionChooser(spec.action_space, spec.action_rule).choose
 
-    def step(
-        obs: Any, state: Any, prev_action: Any, prev_reward: Any, rng: np.random.Generator | None
-    ) -> Step:
-        try:
-            if type(obs) is not ndarray or obs.shape != box_shape:
-                raise TypeError
+    def advance(
+        obs: Any, prev_action: Any, prev_reward: Any, rng: np.random.Generator | None
+    ) -> tuple[Any, Any]:
+        if type(obs) is ndarray and obs.shape == box_shape and obs.dtype.kind in "fiub":
             obs_box[...] = obs
-        except (TypeError, ValueError):
+            if (first_nan := obs_numbers[find_nan()]) != first_nan:
+                write_obs(obs, obs_vector)
+        else:
             write_obs(obs, obs_vector)
-
-        if shapes or type(state) is not tuple or state:
-            try:
-                if len(state) != len(shapes):
-                    raise ValueError
-                for index, array in enumerate(state):
-                    if array.shape != shapes[index]:
-                        raise ValueError
-                    state_rows[index][...] = array
-            except (AttributeError, TypeError, ValueError, RuntimeError):
-                for row, array in zip(state_rows, _checked_state(spec, state, ()), strict=True):
-                    row[...] = array
 
         if action_vector is not None:
             if prev_action is None:
                 action_vector.fill(0)
+            elif type(prev_action) is int64 and 0 <= prev_action < choices:
+                action_vector[0] = prev_action
             else:
                 write_action(prev_action, action_vector)
         if reward_cell is not None:
-            reward_cell[()] = prev_reward if type(prev_reward) is float else _checked_reward(prev_reward, ())
+            is_plain = type(prev_reward) is float and -inf < prev_reward < inf
+            reward_cell[()] = prev_reward if is_plain else _checked_reward(prev_reward, ())
 
         try:
             run(binding)
         except Exception as error:
             raise run_failure(error) from error
 
-        logits = copy(bound_logits)
-        if actions and rng is None:
-            scores = list_logits()
-            action = raw_action = actions[scores.index(max(scores))]
-        else:
-            action, raw_action = choose(logits, rng)
-        value = None if bound_value is None else bound_value[0]
-        next_state = tuple(map(copy, bound_states)) if shapes else ()
-        return new_step(Step, (action, raw_action, logits, value, next_state))
+        best = find_best()
+        if (score := scores[best]) != score:
+            raise _no_action()
+        return (best, best) if choices and rng is None else choose(logits, rng)
 
-    return step
+    return advance
 
 
 class BatchStepper:
@@ -133,7 +154,7 @@ class BatchStepper:
 
     def __init__(self, spec: PolicySpec, session: Session) -> None:
         self._spec, self._session = spec, session
-        self._actions = _action_writer(spec)
+        self._actions = action_writer(spec)
         self._chooser = ActionChooser(spec.action_space, spec.action_rule)
 
     def step(
@@ -142,8 +163,7 @@ class BatchStepper:
         batch, ports = rows.shape[:1], self._session.inputs
         if not len(rows):
             raise RayviveError("The batch is empty. Pass at least one observation.")
-        is_stateless = type(state) is tuple and not (state or self._spec.graph.initial_state)
-        states = [] if is_stateless else _checked_state(self._spec, state, batch)
+        states = checked_state(self._spec, state, batch)
         feeds = {state_in(index): array for index, array in enumerate(states)}
         if PREV_ACTION in ports:
             feeds[PREV_ACTION] = self._previous_actions(prev_action, batch + ports[PREV_ACTION].shape)
@@ -152,6 +172,8 @@ class BatchStepper:
         feeds = {name: np.ascontiguousarray(array, np.float32) for name, array in feeds.items()}
 
         results = self._session.run({OBS: rows, **feeds})
+        if np.isnan(results[LOGITS]).any():
+            raise _no_action()
         action, raw_action = self._chooser.choose(results[LOGITS], rng)
         next_state = tuple(results[state_out(index)] for index in range(len(states)))
         return Step(action, raw_action, results[LOGITS], results.get(VALUE), next_state)

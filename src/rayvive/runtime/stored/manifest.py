@@ -16,7 +16,7 @@ FORMAT_VERSION = 1
 MAX_MANIFEST_BYTES = 64 * 2**20
 MAX_MANIFEST_VALUES = 4_000_000
 MAX_MANIFEST_CONTAINERS = 500_000
-MAX_GRAPH_BYTES = 2**31 - 1  # protobuf's own limit
+_LFS_POINTER = b"version https://git-lfs"
 
 
 def sha256(data: bytes) -> str:
@@ -45,22 +45,25 @@ def damaged(path: Path, cause: str) -> RayviveError:
     return RayviveError(f"{path}: {cause}. Copy the converted agent again, or convert the checkpoint again.")
 
 
-def read_member(folder: Path, name: str, limit: int) -> bytes:
-    """A file of the agent's own folder; no name or link leads out of it."""
+def read_member(folder: Path, name: str, limit: int, is_exact: bool = False) -> bytes:
+    """A file of the agent's own folder; no name or link leads out of it. Its size is checked first."""
     path = folder / name
     try:
         if Path(name).name != name or path.resolve().parent != folder.resolve():
             raise damaged(path, "it lies outside the agent's folder")
         if not path.is_file():
             raise damaged(path, "the file is missing")
-        if path.stat().st_size > limit:
-            raise damaged(path, f"it is larger than the limit of {limit:,} bytes")
-        data = path.read_bytes()
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+                raise RayviveError(f"{path}: this is a Git LFS pointer, not the file. Run `git lfs pull`.")
+        if size > limit:
+            raise damaged(path, f"it has {size:,} bytes, where at most {limit:,} belong")
+        if is_exact and size < limit:
+            raise damaged(path, f"it is cut short, at {size:,} of {limit:,} bytes")
+        return path.read_bytes()
     except (OSError, ValueError, RuntimeError) as error:
         raise damaged(path, f"it cannot be read ({error})") from error
-    if data.startswith(b"version https://git-lfs"):
-        raise RayviveError(f"{path}: this is a Git LFS pointer, not the file. Run `git lfs pull`.")
-    return data
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:

@@ -5,24 +5,32 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rayvive.errors import MissingInformation, RayviveError
-from rayvive.graph.onnx_io import from_onnx
+from rayvive.graph.model import Graph
+from rayvive.graph.onnx_io import MAX_FILE_BYTES, from_onnx
 from rayvive.runtime.policy import Policy
+from rayvive.runtime.session import Session
 from rayvive.runtime.stored.manifest import (
     MANIFEST_NAME,
-    MAX_GRAPH_BYTES,
     damaged,
     read_manifest,
     read_member,
     sha256,
 )
 from rayvive.runtime.stored.policy_entry import from_entry
+from rayvive.runtime.stored.vetting import vet
+from rayvive.spaces import from_json, vector_size
 
 
 def read_agent(folder: Path) -> dict[str, Policy | RayviveError]:
     manifest = read_manifest(folder)
     policies: dict[str, Policy | RayviveError] = {}
     try:
+        files = [entry["file"] for entry in manifest["policies"].values()]
+        if len(set(files)) < len(files):
+            raise ValueError("two policies name one file")
         for policy_id in dict.fromkeys(manifest["policy_ids"]):
             if policy_id in manifest["policies"]:
                 policies[policy_id] = _read_policy(folder, manifest["policies"][policy_id])
@@ -39,13 +47,23 @@ def read_agent(folder: Path) -> dict[str, Policy | RayviveError]:
 
 
 def _read_policy(folder: Path, entry: dict[str, Any]) -> Policy:
-    data = read_member(folder, entry["file"], MAX_GRAPH_BYTES)
     path = folder / entry["file"]
-    if len(data) < entry["bytes"]:
-        raise damaged(path, f"it is cut short, at {len(data):,} of {entry['bytes']:,} bytes")
+    if entry["bytes"] > MAX_FILE_BYTES:
+        raise damaged(path, f"it is larger than the limit of {MAX_FILE_BYTES:,} bytes")
+    data = read_member(folder, entry["file"], entry["bytes"], is_exact=True)
     if sha256(data) != entry["sha256"]:
         raise damaged(path, "it was altered after it was written, for its checksum differs")
     try:
-        return Policy(from_entry(entry, from_onnx(data, entry["weights"])))
+        return checked_policy(entry, from_onnx(data, entry["weights"]))
     except RayviveError as error:
         raise damaged(path, str(error).rstrip(".")) from error
+
+
+def checked_policy(entry: dict[str, Any], graph: Graph) -> Policy:
+    """Vetted before anything is made from it, since a stranger's file may declare any size."""
+    has_known_sizes = vet(graph, vector_size(from_json(entry["observation_space"])))
+    policy = Policy(from_entry(entry, graph), is_capped=not has_known_sizes)
+    if not has_known_sizes:
+        zeros = {name: np.zeros((1, *port.shape), port.dtype) for name, port in graph.inputs.items()}
+        Session(graph, batch=1, is_capped=True).run(zeros)
+    return policy
