@@ -11,7 +11,18 @@ from rayvive.checkpoint.hints import Hints
 from rayvive.checkpoint.limits import Allowance, Unreadable
 from rayvive.checkpoint.saved import Named, UnusableSpace
 from rayvive.errors import MissingInformation, RayviveError
-from rayvive.spaces import Box, Dict, Discrete, MultiDiscrete, Space, Tuple, from_gym, from_json, leaves
+from rayvive.spaces import (
+    Box,
+    Dict,
+    MultiDiscrete,
+    Repeated,
+    Space,
+    Tuple,
+    from_gym,
+    from_json,
+    leaves,
+    one_hot_size,
+)
 from rayvive.spaces.kinds import MAX_ELEMENTS
 from rayvive.spaces.text_form import parse_space
 
@@ -73,19 +84,14 @@ def settle(role: str, policy_id: str, given: GivenSpaces, found: list[Found]) ->
         raise Unreadable(f"its {role.replace('_', ' ')} cannot be used", space.reason)
     for other in known[1:]:
         space = _with_bounds(space, other)
-    if sum(map(_width, (leaf for _, leaf in leaves(space)))) > MAX_ELEMENTS:
-        raise Unreadable(f"its {role.replace('_', ' ')} has more than {MAX_ELEMENTS:,} elements", "Check it.")
+    if not 0 < one_hot_size(space) <= MAX_ELEMENTS:
+        size = f"more than {MAX_ELEMENTS:,}" if one_hot_size(space) else "no"
+        raise Unreadable(f"its {role.replace('_', ' ')} has {size} elements", "Check it.")
+    if role == "action_space" and any(isinstance(leaf, Repeated) for _, leaf in leaves(space)):
+        raise Unreadable(
+            "its action space is Repeated, which RLlib allowed only for observations", "Check it."
+        )
     return space
-
-
-def _width(leaf: Any) -> int:
-    return (
-        leaf.n
-        if isinstance(leaf, Discrete)
-        else sum(leaf.nvec)
-        if isinstance(leaf, MultiDiscrete)
-        else leaf.size
-    )
 
 
 def _with_bounds(space: Space, other: object) -> Space:
@@ -120,7 +126,7 @@ def _as_space(value: Any) -> Space:
 
 
 def _is_json_form(value: Any) -> bool:
-    kinds = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Tuple", "Dict")
+    kinds = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Tuple", "Dict", "Repeated")
     return isinstance(value, dict) and isinstance(value.get("type"), str) and value["type"] in kinds
 
 

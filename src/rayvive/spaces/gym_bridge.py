@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rayvive.errors import RayviveError
-from rayvive.spaces.kinds import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
+from rayvive.spaces.kinds import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Repeated, Space, Tuple
 
 if TYPE_CHECKING:
     import gymnasium
@@ -33,9 +33,11 @@ def from_gym(space: Any) -> Space:
         return Tuple(tuple(from_gym(member) for member in space.spaces))
     if "Dict" in kinds:
         return Dict(tuple((key, from_gym(member)) for key, member in space.spaces.items()))
+    if "Repeated" in kinds:
+        return Repeated(from_gym(space.child_space), int(space.max_len))
     raise RayviveError(
         f"{space!r} is not a supported space. Use a gymnasium Box, Discrete, one-dimensional "
-        "MultiDiscrete, MultiBinary, Tuple or Dict."
+        "MultiDiscrete, MultiBinary, Tuple or Dict, or RLlib's Repeated."
     )
 
 
@@ -54,6 +56,10 @@ def to_gymnasium(space: Space) -> gymnasium.Space[Any]:
         return spaces.MultiBinary(space.shape[0] if len(space.shape) == 1 else space.shape)
     if isinstance(space, Tuple):
         return spaces.Tuple([to_gymnasium(member) for member in space.spaces])
+    if isinstance(space, Repeated):
+        from rayvive.spaces.repeated import Repeated as GymRepeated
+
+        return GymRepeated(to_gymnasium(space.child), space.max_len)
     # gymnasium sorts a plain dict's keys, and keeps the order of an OrderedDict.
     members: dict[Any, Any] = OrderedDict((key, to_gymnasium(member)) for key, member in space.items)
     return spaces.Dict(members)

@@ -8,7 +8,17 @@ from typing import Any
 import numpy as np
 
 from rayvive.errors import RayviveError
-from rayvive.spaces.kinds import MAX_DEPTH, Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
+from rayvive.spaces.kinds import (
+    MAX_DEPTH,
+    Box,
+    Dict,
+    Discrete,
+    MultiBinary,
+    MultiDiscrete,
+    Repeated,
+    Space,
+    Tuple,
+)
 
 
 def to_json(space: Space) -> dict[str, Any]:
@@ -24,6 +34,8 @@ def to_json(space: Space) -> dict[str, Any]:
         return {"type": "MultiBinary", "n": space.shape[0] if len(space.shape) == 1 else list(space.shape)}
     if isinstance(space, Tuple):
         return {"type": "Tuple", "spaces": [to_json(member) for member in space.spaces]}
+    if isinstance(space, Repeated):
+        return {"type": "Repeated", "child_space": to_json(space.child), "max_len": space.max_len}
     form: dict[str, Any] = {"type": "Dict", "spaces": {str(k): to_json(member) for k, member in space.items}}
     if not all(isinstance(key, str) for key, _ in space.items):
         form["keys"] = [key for key, _ in space.items]  # JSON's own keys are always text
@@ -61,6 +73,8 @@ def _from_json(form: Any, depth: int) -> Space:
         return MultiBinary(tuple(int(n) for n in np.atleast_1d(form["n"])))
     if kind == "Tuple":
         return Tuple(tuple(_from_json(member, depth + 1) for member in form["spaces"]))
+    if kind == "Repeated":
+        return Repeated(_from_json(form["child_space"], depth + 1), int(form["max_len"]))
     if kind == "Dict":
         keys = form.get("keys", list(form["spaces"]))
         return Dict(tuple((key, _from_json(form["spaces"][str(key)], depth + 1)) for key in keys))

@@ -1,10 +1,11 @@
-"""The six kinds of space. `str(space)` is the text form that the command line accepts."""
+"""The kinds of space. `str(space)` is the text form that the command line accepts."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,15 @@ MAX_AXES = 8
 MAX_DEPTH = 32
 
 
-def _check_shape(shape: tuple[int, ...]) -> None:
-    if len(shape) > MAX_AXES or any(n < 1 for n in shape) or math.prod(shape) > MAX_ELEMENTS:
+def _check_shape(shape: tuple[int, ...], least: int = 1) -> None:
+    if (
+        len(shape) > MAX_AXES
+        or any(n < least for n in shape)
+        or math.prod(n or 1 for n in shape) > MAX_ELEMENTS
+    ):
         raise RayviveError(
-            f"A space of shape {shape[: MAX_AXES + 1]} is not usable: it must have 1 to {MAX_ELEMENTS:,} "
-            f"elements on at most {MAX_AXES} axes."
+            f"A space of shape {shape[: MAX_AXES + 1]} is not usable: it must have {least} to "
+            f"{MAX_ELEMENTS:,} elements on at most {MAX_AXES} axes."
         )
 
 
@@ -31,11 +36,16 @@ def _compact_bound(bound: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.float
         raise RayviveError(f"A Box of shape {shape} cannot have a bound of shape {array.shape}.")
     if np.isnan(array).any():
         raise RayviveError("A Box cannot have NaN as a bound.")
+    if not math.prod(shape):
+        return np.zeros(())
     return np.array(array.flat[0]) if (array == array.flat[0]).all() else array.reshape(shape)
 
 
 class Box:
-    """`low` and `high` are None where no file gave them, and have no axes where they are uniform."""
+    """`low` and `high` are None where no file gave them, and have no axes where they are uniform.
+
+    A Box may be empty, as a member of a Dict is where an environment has none of some object.
+    """
 
     def __init__(
         self,
@@ -45,7 +55,7 @@ class Box:
         dtype: DTypeLike = "float32",
     ) -> None:
         self.shape = tuple(int(n) for n in shape)
-        _check_shape(self.shape)
+        _check_shape(self.shape, least=0)
         self.dtype: np.dtype[Any] = np.dtype(dtype)
         if self.dtype.kind not in "fiub":
             raise RayviveError(f"A Box of dtype {self.dtype} is not usable: it must hold numbers.")
@@ -165,7 +175,34 @@ class Dict:
         return f"Dict({', '.join(members)})"
 
 
-Leaf = Box | Discrete | MultiDiscrete | MultiBinary
+@dataclass(frozen=True, repr=False)
+class Repeated:
+    """RLlib's list of up to `max_len` values of `child`.
+
+    It counts as one leaf. Its raw vector is the list's length, then each entry's raw vector, then zeros.
+    """
+
+    child: Space
+    max_len: int
+    dtype = np.dtype(np.float32)
+
+    def __post_init__(self) -> None:
+        _check_shape((self.max_len,))
+        _check_shape(self.shape)
+
+    @cached_property
+    def size(self) -> int:
+        return 1 + self.max_len * vector_size(self.child)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.size,)
+
+    def __repr__(self) -> str:
+        return f"Repeated({self.child!r}, {self.max_len})"
+
+
+Leaf = Box | Discrete | MultiDiscrete | MultiBinary | Repeated
 Space = Leaf | Tuple | Dict
 LeafPath = tuple[str | int, ...]
 
@@ -191,6 +228,17 @@ def nest(space: Space, values: Iterator[Any]) -> Any:
 def vector_size(space: Space) -> int:
     """The length of a value's *raw vector*: its leaves end to end, a Discrete as its index."""
     return sum(leaf.size for _, leaf in leaves(space))
+
+
+def one_hot_size(space: Space) -> int:
+    """The length of a value once each Discrete and MultiDiscrete in it is one-hot encoded."""
+    if isinstance(space, Tuple | Dict):
+        return sum(one_hot_size(leaf) for _, leaf in leaves(space))
+    if isinstance(space, Repeated):
+        return 1 + space.max_len * one_hot_size(space.child)
+    if isinstance(space, MultiDiscrete):
+        return sum(space.nvec)
+    return space.n if isinstance(space, Discrete) else space.size
 
 
 def leaf_name(prefix: str, path: LeafPath) -> str:

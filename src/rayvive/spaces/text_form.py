@@ -8,7 +8,17 @@ from typing import Any
 import numpy as np
 
 from rayvive.errors import RayviveError
-from rayvive.spaces.kinds import MAX_DEPTH, Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
+from rayvive.spaces.kinds import (
+    MAX_DEPTH,
+    Box,
+    Dict,
+    Discrete,
+    MultiBinary,
+    MultiDiscrete,
+    Repeated,
+    Space,
+    Tuple,
+)
 
 MAX_TEXT = 200_000
 
@@ -119,6 +129,11 @@ def _build(kind: str, items: list[Any], printed_by_gym: bool) -> Space:
                 raise ValueError("a key is repeated")
             return Dict(tuple(members))
         raise ValueError("a Tuple holds spaces, and a Dict holds `key: space` pairs")
+    if kind == "repeated":
+        arguments = plain + [named.pop(name) for name in ("child_space", "max_len") if name in named]
+        if named or len(arguments) != 2 or not isinstance(arguments[0], Space):
+            raise ValueError("Repeated takes a space and the greatest length")
+        return Repeated(arguments[0], *_sizes(arguments[1:]))
     if kind not in ("discrete", "multidiscrete", "multibinary"):
         raise ValueError(f"{kind[:50]} is not a supported kind")
     start = named.pop("start", 0)
@@ -141,9 +156,9 @@ def _unwrapped(items: list[Any]) -> list[Any]:
     return items[0] if len(items) == 1 and isinstance(items[0], list) else items
 
 
-def _sizes(items: Any) -> tuple[int, ...]:
+def _sizes(items: Any, least: int = 1) -> tuple[int, ...]:
     items = items if isinstance(items, list) else [items]
-    if not all(isinstance(item, int) and 0 < item < 2**31 for item in items):
+    if not all(isinstance(item, int) and least <= item < 2**31 for item in items):
         raise ValueError("sizes must be whole numbers from 1 up, and a shape after bounds needs brackets")
     return tuple(items)
 
@@ -154,7 +169,7 @@ def _box(plain: list[Any], named: dict[Any, Any], printed_by_gym: bool) -> Box:
         raise ValueError("its dtype is not one such as float32 or uint8")
     has_lists = any(isinstance(item, list) for item in plain)
     if not named and not (has_lists and len(plain) > 1):
-        return Box(_sizes(_unwrapped(plain)), dtype=_DTYPES[dtype])
+        return Box(_sizes(_unwrapped(plain), least=0), dtype=_DTYPES[dtype])
     fields = dict(zip(("low", "high", "shape"), plain, strict=False))
     if len(plain) > 3 or fields.keys() & named.keys() or named.keys() - {"low", "high", "shape"}:
         raise ValueError("a Box takes low, high, shape and dtype")
@@ -165,7 +180,7 @@ def _box(plain: list[Any], named: dict[Any, Any], printed_by_gym: bool) -> Box:
     shapes = [bound.shape for bound in (low, high) if bound is not None and bound.ndim]
     if "shape" not in fields and not shapes:
         raise ValueError("its shape is missing")
-    box = Box(_sizes(fields["shape"]) if "shape" in fields else shapes[0], low, high, _DTYPES[dtype])
+    box = Box(_sizes(fields["shape"], least=0) if "shape" in fields else shapes[0], low, high, _DTYPES[dtype])
     if printed_by_gym and box.size > 1 and not shapes:
         return Box(box.shape, dtype=box.dtype)
     return box

@@ -12,7 +12,7 @@ from rayvive.checkpoint.pickles.arrays import as_array, as_dtype, from_packed_te
 from rayvive.checkpoint.pickles.tree import Call, attributes, mapping, name_of
 from rayvive.checkpoint.saved import UnusableSpace
 from rayvive.errors import RayviveError
-from rayvive.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
+from rayvive.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Repeated, Space, Tuple
 from rayvive.spaces.kinds import MAX_DEPTH
 
 
@@ -61,6 +61,9 @@ class SpaceReader:
                 return self._space(fields[wrapper], depth + 1)
         kind = fields.get("space") if isinstance(node, dict) else name_of(node).name
         kind = kind[:64] if isinstance(kind, str) else "unnamed"
+        if "child_space" in fields and len(lengths := self._whole(self._numbers(fields.get("max_len")))) == 1:
+            child, count = self._space(fields["child_space"], depth + 1)
+            return Repeated(child, lengths[0]), 1 + count
         if "spaces" not in fields:
             return self._leaf(kind, fields), 1
         keyed = mapping(fields["spaces"])
@@ -124,5 +127,5 @@ class SpaceReader:
 def _unsupported(kind: str) -> RayviveError:
     return RayviveError(
         f"A space of kind {kind} is not supported; Box, Discrete, one-dimensional MultiDiscrete, "
-        "MultiBinary, Tuple and Dict are."
+        "MultiBinary, Tuple, Dict and Repeated are."
     )
