@@ -7,7 +7,5 @@ test-cluster: $(PYTHON) image-rllib-$$(NATIVE_ARCH)
 	RAYVIVE_RLLIB_IMAGE=rayvive:rllib-$(NATIVE_ARCH) $(PYTHON) -m pytest -m system tests/cluster $(PYTEST_ARGS)
 
 # Ray looks for cloud metadata addresses, so it gets a network with loopback alone.
-WITHOUT_NETWORK := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
-
 benchmark-finetune: $(PYTHON)
-	$(WITHOUT_NETWORK) $(PYTHON) -m benchmarks.finetune --chart docs/fine-tuning.png
+	$(PYTHON) -m rayvive.isolation $(PYTHON) -m benchmarks.finetune --chart docs/fine-tuning.png

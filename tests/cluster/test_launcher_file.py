@@ -16,7 +16,8 @@ from rayvive.cluster.plan import ClusterPlan
 IMAGE = "example.org/team/rayvive:rllib"
 GCP = ["--provider", "gcp", "--project", "my-project"]
 AWS = ["--provider", "aws"]
-PINS = ["--python", "3.11.9", "--ray", "2.61.0"]
+WHEEL = "rayvive-1.0-py3-none-any.whl"
+PINS = ["--python", "3.11.9", "--ray", "2.61.0", "--package", f"https://example.org/{WHEEL}"]
 VARIANTS = [
     [*GCP, "--image", IMAGE],
     [*GCP, "--image", IMAGE, "--arch", "arm64", "--on-demand", "--zone", "europe-west4-a"],
@@ -107,6 +108,39 @@ def test_a_node_without_the_image_is_pinned_by_one_command():
     assert {"3.11.9", "ray[rllib]==2.61.0", package} <= set(shlex.split(command))
 
 
+def test_a_wheel_on_this_machine_is_sent_to_the_nodes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / WHEEL).write_text("wheel")
+    arguments = [*AWS, "--no-docker", *PINS, "--package", WHEEL]
+    config = written(*arguments)
+    ((there, here),) = config["file_mounts"].items()
+    assert here == str(tmp_path / WHEEL)
+    assert f"rayvive[rllib] @ {there}" in shlex.split(config["worker_setup_commands"][0])
+    assert run(*arguments, "-o", WHEEL, "--force").exit_code == 2
+    assert (tmp_path / WHEEL).read_text() == "wheel"
+
+
+@pytest.mark.parametrize(
+    ("cloud", "zone", "region"),
+    [
+        (AWS, "eu-central-1b", "eu-central-1"),
+        (AWS, "us-gov-west-1a", "us-gov-west-1"),
+        (AWS, "us-west-2-lax-1a", "us-west-2"),
+        (AWS, "us-east-1a,us-east-1b", "us-east-1"),
+        (GCP, "europe-west10-a", "europe-west10"),
+    ],
+)
+def test_a_zone_gives_its_region(cloud, zone, region):
+    assert written(*cloud, "--image", IMAGE, "--zone", zone)["provider"]["region"] == region
+
+
+@pytest.mark.parametrize(("machine", "cpus", "notes"), [("n2-custom-8-4096", 8, 0), ("a2-highgpu-1g", 1, 1)])
+def test_cpus_that_the_machine_s_name_does_not_give_are_noted(machine, cpus, notes):
+    result = run(*GCP, "--image", IMAGE, "--worker-machine", machine)
+    assert yaml.safe_load(result.stdout)["available_node_types"]["worker"]["resources"] == {"CPU": cpus}
+    assert result.stderr.count("--resource CPU=N") == notes
+
+
 @pytest.mark.parametrize("name", ["no", "007", "1e3", "null", "2020-05-01", "0x1f"])
 def test_names_that_look_like_other_values_stay_text(name):
     config = written("--provider", "gcp", "--project", name, "--name", name, "--image", IMAGE)
@@ -115,7 +149,7 @@ def test_names_that_look_like_other_values_stay_text(name):
 
 @given(st.text(min_size=1).filter(str.isprintable))
 def test_any_printable_id_stays_text(text):
-    plan = ClusterPlan("gcp", IMAGE, project=text, head_machine=text, resources={text: 1})
+    plan = ClusterPlan("gcp", IMAGE, project=text, head_machine=text, machine_image=text, resources={text: 1})
     config = yaml.safe_load(launcher_text(plan))
     assert config["provider"]["project_id"] == node(config, "head")["machineType"] == text
     assert config["available_node_types"]["worker"]["resources"][text] == 1
@@ -135,6 +169,22 @@ def test_any_printable_id_stays_text(text):
         ([*AWS, "--image", IMAGE, "--resource", "TPU=half"], "NAME=WHOLE_NUMBER"),
         ([*AWS, "--no-docker", "--python", "3"], "--python"),
         ([*GCP, "--image", IMAGE, "--region", "us-east1", "--zone", "us-west1-a"], "not in region"),
+        ([*GCP, "--image", IMAGE, "--region", "europe-west1", "--zone", "europe-west10-a"], "not in region"),
+        ([*AWS, "--image", IMAGE, "--zone", "us-west-2"], "a zone such as us-west-2a"),
+        ([*AWS, "--image", IMAGE, "--zone", "us-west-2a,us-east-1a"], "a zone such as"),
+        ([*AWS, "--image", IMAGE, "--region", "us-west-2a"], "a region such as"),
+        ([*GCP, "--image", IMAGE, "--zone", "us-central1"], "a zone such as us-central1-b"),
+        ([*GCP, "--image", IMAGE, "--region", "us-central1-a"], "a region such as"),
+        ([*AWS, "--image", IMAGE, "--worker-machine", "c7gn.large"], "--arch arm64"),
+        ([*GCP, "--image", IMAGE, "--arch", "arm64", "--head-machine", "t2d-standard-2"], "--arch amd64"),
+        ([*GCP, "--image", IMAGE, "--tpu-runtime", "v2-alpha"], "Pass --tpu"),
+        ([*AWS, "--image", IMAGE, "--ray", "2.61.0"], "do not run --image"),
+        ([*AWS, "--image", IMAGE, "--resource", "A=1", "--resource", "A=2"], "twice"),
+        ([*AWS, "--no-docker"], "by name"),
+        ([*AWS, "--image", IMAGE, "--worker-image", "ubuntu:24.04"], "by name"),
+        ([*AWS, "--no-docker", "--package", "rayvive[rllib]==1.0"], "by name"),
+        ([*AWS, "--no-docker", *PINS, "--package", f"dist/{WHEEL}"], "no such file"),
+        (["--check", "cluster.yaml"], "no other option"),
     ],
 )
 def test_bad_requests_are_refused_and_write_nothing(tmp_path, arguments, cause):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from rayvive.errors import CheckFailed, printable
 
@@ -34,7 +35,7 @@ from rayvive.errors import CheckFailed, printable
 @click.option("--no-docker", is_flag=True, help="Run no image: pin Python and Ray on every machine.")
 @click.option("--python", metavar="VERSION", help="The Python to pin; by default this one.")
 @click.option("--ray", metavar="VERSION", help="The Ray to pin; by default the one installed here.")
-@click.option("--package", metavar="REQUIREMENT", help="Where pinned nodes get rayvive; by default by name.")
+@click.option("--package", metavar="WHEEL|URL", help="Where pinned nodes get rayvive.")
 def command(
     check: Path | None, output: Path | None, force: bool, no_docker: bool, resource: list[str], **plan: Any
 ) -> None:
@@ -50,6 +51,12 @@ def command(
     if (check is None) == (plan["provider"] is None):
         raise click.UsageError("Pass either --provider, to write a file, or --check FILE.")
     if check is not None:
+        context = click.get_current_context()
+        if (
+            sum(context.get_parameter_source(name) is ParameterSource.COMMANDLINE for name in context.params)
+            > 1
+        ):
+            raise click.UsageError("--check only reads a file, and takes no other option.")
         _report_check(check)
         return
     if no_docker == (plan["image"] is not None):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import platform
+import re
 import shlex
 import warnings
 from importlib import metadata
@@ -11,19 +12,24 @@ from typing import Any
 
 import yaml
 
-from rayvive._version import __version__
 from rayvive.cluster.plan import ClusterPlan
 from rayvive.cluster.providers import CLOUDS
 from rayvive.errors import MissingInformation, RayviveError, RayviveWarning
-from rayvive.outputs import write_whole
+from rayvive.outputs import anything, user_path, write_whole
 
 _HEADER = "# Written by `rayvive cluster`. Start it with `ray up FILE`, and end it with `ray down FILE`.\n"
 _INSTALL_DOCKER = (
     "command -v docker || (sudo apt-get update && sudo apt-get -o DPkg::Lock::Timeout=300 install -y"
     ' docker.io) && sudo usermod -aG docker "$USER"'
 )
+# An image such as ubuntu:24.04 has neither curl nor sudo.
+_INSTALL_CURL = (
+    "(command -v curl || ($(command -v sudo) apt-get update"
+    " && $(command -v sudo) apt-get install -y curl ca-certificates))"
+)
 # The launcher appends `bash` to `docker run`, and copies the SSH key in for root alone to read.
-_RUN_OPTIONS = ("--entrypoint=", "--user=root", "--env=HOME=/root", "--ulimit=nofile=65536:65536")
+# HOME stays the image's: the launcher takes the `~/` of file_mounts from there.
+_RUN_OPTIONS = ("--entrypoint=", "--user=root", "--ulimit=nofile=65536:65536")
 _START = "ulimit -n 65536; ray start --disable-usage-stats --object-manager-port=8076"
 
 
@@ -44,6 +50,7 @@ def launcher_config(plan: ClusterPlan) -> dict[str, Any]:
             "worker": {**workers, "resources": _resources(plan), "node_config": cloud.node(plan, False)},
         },
         **(_with_docker(plan) if plan.image else _without_docker(plan)),
+        "file_mounts": _package(plan)[1],
         "cluster_synced_files": [],
         "head_start_ray_commands": [
             "ray stop",
@@ -60,8 +67,11 @@ def _resources(plan: ClusterPlan) -> dict[str, int]:
     if plan.tpu:
         return {"CPU": 1, "TPU": 1, **plan.resources}
     machine = CLOUDS["gcp"].node(plan, False)["machineType"]
-    cpus = next((int(part) for part in machine.split("-") if part.isdecimal()), 1)
-    return {"CPU": cpus, **plan.resources}
+    cpus = next((int(part) for part in machine.split("-") if part.isdecimal()), None)
+    if cpus is None and "CPU" not in plan.resources:
+        message = f"The name {machine} gives no number of CPUs, so Ray is told of one. Pass --resource CPU=N."
+        warnings.warn(RayviveWarning(message), stacklevel=3)
+    return {"CPU": cpus or 1, **plan.resources}
 
 
 def _with_docker(plan: ClusterPlan) -> dict[str, Any]:
@@ -98,14 +108,29 @@ def _without_docker(plan: ClusterPlan) -> dict[str, Any]:
 def _pin_command(plan: ClusterPlan, *more_packages: str) -> str:
     """One command that gives a node its Python, Ray and rayvive, whatever it came with."""
     python, ray = _versions(plan)
-    packages = (f"ray[rllib]=={ray}", plan.package or f"rayvive[rllib]=={__version__}", *more_packages)
+    packages = (f"ray[rllib]=={ray}", "ray[default]", _package(plan)[0], *more_packages)
     steps = (
+        _INSTALL_CURL,
         "curl -LsSf https://astral.sh/uv/install.sh | sh",
         f"~/.local/bin/uv venv --allow-existing --python {python} ~/rayvive-env",
         f"~/.local/bin/uv pip install -p ~/rayvive-env --torch-backend cpu {shlex.join(packages)}",
         "echo 'source ~/rayvive-env/bin/activate' >> ~/.bashrc",
     )
     return " && ".join(steps)
+
+
+def _package(plan: ClusterPlan) -> tuple[str, dict[str, str]]:
+    """rayvive's requirement on a pinned node, and the file_mounts that take a wheel from here to there."""
+    package, mounts = plan.package or "", {}
+    if re.fullmatch(r"[^@:]*\.whl", package):
+        wheel = user_path(package).absolute()
+        if wheel.is_file():
+            package = f"/tmp/rayvive/{wheel.name}"
+            mounts[package] = str(wheel)
+        elif not package.startswith("/"):  # which may lie in the nodes' own image
+            raise RayviveError(f"--package {package}: there is no such file. Check the path.")
+    is_place = re.match(r"(/|[\w+]+://).*\.whl$", package)
+    return f"rayvive[rllib] @ {package}" if is_place else package, mounts
 
 
 def _versions(plan: ClusterPlan) -> tuple[str, str]:
@@ -144,8 +169,10 @@ def launcher_text(plan: ClusterPlan) -> str:
 
 
 def write_launcher_file(plan: ClusterPlan, target: Path, replace: bool = False) -> None:
-    if target.exists() and not replace:
+    if user_path(target).is_dir():
+        raise RayviveError(f"{target}: this is a folder, and the output is a file. Choose another name.")
+    if user_path(target).exists() and not replace:
         raise RayviveError(
             f"{target}: exists, and `ray down` may need it. Choose another name, or pass --force."
         )
-    write_whole(target, launcher_text(plan))
+    write_whole(target, launcher_text(plan), anything, inputs=_package(plan)[1].values())

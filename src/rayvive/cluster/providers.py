@@ -16,7 +16,7 @@ _TPU_RUNTIMES = {"v5litepod": "v2-alpha-tpuv5-lite", "v5p": "v2-alpha-tpuv5", "v
 
 @dataclass(frozen=True)
 class Cloud:
-    """`sdk` is what the head's autoscaler imports to start workers."""
+    """`sdk` is what `ray up` and the head's autoscaler import to start machines."""
 
     provider: Callable[[ClusterPlan], dict[str, Any]]
     node: Callable[[ClusterPlan, bool], dict[str, Any]]
@@ -24,8 +24,8 @@ class Cloud:
 
 
 def _gcp_provider(plan: ClusterPlan) -> dict[str, Any]:
-    zone = plan.zone or f"{plan.region or 'us-central1'}-b"
-    region = plan.region or zone.rpartition("-")[0]
+    region = plan.chosen_region
+    zone = plan.zone or f"{region}-b"
     return {"type": "gcp", "region": region, "availability_zone": zone, "project_id": plan.project}
 
 
@@ -50,9 +50,8 @@ def _gcp_node(plan: ClusterPlan, is_head: bool) -> dict[str, Any]:
 
 
 def _aws_provider(plan: ClusterPlan) -> dict[str, Any]:
-    region = plan.region or (plan.zone[:-1] if plan.zone else "us-west-2")
     zone = {"availability_zone": plan.zone} if plan.zone else {}
-    return {"type": "aws", "region": region, **zone, "cache_stopped_nodes": False}
+    return {"type": "aws", "region": plan.chosen_region, **zone, "cache_stopped_nodes": False}
 
 
 def _aws_node(plan: ClusterPlan, is_head: bool) -> dict[str, Any]:
