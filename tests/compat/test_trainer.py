@@ -12,7 +12,7 @@ from places import AGENTS
 
 from rayvive import RayviveError, RayviveWarning
 from rayvive.compat.algorithms import PPO, PPOConfig, PPOTFPolicy, get_agent_class
-from rayvive.compat.base_policy import Policy, PolicySpec, RandomPolicy
+from rayvive.compat.policy import Policy, PolicySpec, RandomPolicy
 from rayvive.networks.fingerprint import compute_the_same
 
 PLAIN = AGENTS / "ray085_ppo_default"

@@ -29,6 +29,11 @@ def map_leaves(function: Callable[[Any, Leaf], Any], value: Any, space: Space) -
     return list(mapped) if isinstance(value, list) and isinstance(space, Tuple) else mapped
 
 
+def states_in(input_dict: Mapping[str, Any]) -> list[Any]:
+    count = sum(key.startswith("state_in_") for key in input_dict)
+    return [input_dict[f"state_in_{index}"] for index in range(count)]
+
+
 def row_of(batch: Any, index: int) -> Any:
     if isinstance(batch, Mapping):
         return {key: row_of(member, index) for key, member in batch.items()}

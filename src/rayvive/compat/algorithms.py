@@ -5,37 +5,15 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from rayvive.checkpoint import algorithm_names
-from rayvive.checkpoint.saved import Named
-from rayvive.compat.algorithm_config import AlgorithmConfig
-from rayvive.compat.conventions import script_release
-from rayvive.compat.defaults import Config, default_config, merge_dicts
+from rayvive.checkpoint import Named, algorithm_names
+from rayvive.compat.defaults import Config, merge_dicts
 from rayvive.compat.environments import TRAINABLE_CLASS, registry
-from rayvive.compat.network_policy import NetworkPolicy
-from rayvive.compat.restoring import EVOLUTION_ALGORITHMS
+from rayvive.compat.policy import NetworkPolicy
 from rayvive.compat.table import ALGORITHMS
-from rayvive.compat.trainer import Trainer
+from rayvive.compat.trainer import Trainer, trainer_class
 from rayvive.errors import RayviveError
 
 _BY_CANONICAL_NAME = {algorithm_names.canonical(name): name for name in ALGORITHMS}
-
-
-class EvolutionTrainer(Trainer):
-    """ES and ARS had one policy and no workers."""
-
-    @property
-    def policy(self) -> Any:
-        return self.get_policy()
-
-
-@functools.cache
-def _trainer_class(name: str) -> type[Trainer]:
-    config_class = type(f"{name}Config", (AlgorithmConfig,), {"algorithm": name, "__module__": __name__})
-    members = {"algorithm": name, "_name": name, "config_class": config_class, "__module__": __name__}
-    members["_default_config"] = default_config(name, script_release())
-    trainer_class = type(name, (EvolutionTrainer if name in EVOLUTION_ALGORITHMS else Trainer,), members)
-    config_class.algo_class = trainer_class  # type: ignore[attr-defined]
-    return trainer_class
 
 
 @functools.cache
@@ -48,7 +26,7 @@ def get_agent_class(alg: str, return_config: bool = False) -> Any:
     if registry.contains(TRAINABLE_CLASS, alg):
         cls = registry.get(TRAINABLE_CLASS, alg)
     elif name := _BY_CANONICAL_NAME.get(algorithm_names.canonical(str(alg))):
-        cls = _trainer_class(name)
+        cls = trainer_class(name)
     else:
         raise RayviveError(f"rayvive has no trainer {alg!r}. It has {', '.join(ALGORITHMS)}.")
     return (cls, cls.get_default_config()) if return_config else cls
@@ -64,9 +42,9 @@ def with_common_config(extra_config: Config) -> Config:
 
 def __getattr__(name: str) -> Any:
     if name in ALGORITHMS:
-        return _trainer_class(name)
+        return trainer_class(name)
     if name.endswith("Config") and name.removesuffix("Config") in ALGORITHMS:
-        return _trainer_class(name.removesuffix("Config")).config_class
+        return trainer_class(name.removesuffix("Config")).config_class
     if name.endswith(("Policy", "PolicyGraph")):
         return _policy_class(name)
     raise AttributeError(name)

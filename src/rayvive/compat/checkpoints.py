@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rayvive.checkpoint.hints import Hints
-from rayvive.checkpoint.reader import read_checkpoint
-from rayvive.checkpoint.saved import SavedPolicy
+from rayvive.checkpoint import Hints, SavedPolicy, read_checkpoint
 from rayvive.compat import conventions
-from rayvive.compat.restoring import is_scripts_release, note
+from rayvive.compat.defaults import Config
+from rayvive.compat.restoring import Restored, is_scripts_release, note, restore_converted, restore_policy
 from rayvive.compat.setups import POLICY_KEYS, PolicySetup
 from rayvive.errors import RayviveError
-from rayvive.loading import open_agent
+from rayvive.loading import open_agent, require_acting_policy
 from rayvive.releases.versions import Release
+from rayvive.runtime.agent import Agent
 from rayvive.runtime.policy import Policy
 from rayvive.runtime.stored.finding import converted_folder
 
@@ -24,11 +24,19 @@ Found = SavedPolicy | Policy | RayviveError
 """A policy of a checkpoint, or else of a converted agent."""
 
 
+_SHOWN_KEYS = ("env", "explore", "seed", "model", "env_config", "gamma", "framework")
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     path: Path
     policies: Mapping[str, Found]
     iteration: int = 0
+
+    def shown_config(self, policy_id: str) -> Config:
+        found = self.policies[policy_id]
+        saved = found.config if isinstance(found, SavedPolicy) else {}
+        return {key: saved[key] for key in _SHOWN_KEYS if saved.get(key) is not None}
 
 
 def open_checkpoint(given: Any, setups: Mapping[str, PolicySetup], env: Any = None) -> Checkpoint:
@@ -53,6 +61,22 @@ def open_checkpoint(given: Any, setups: Mapping[str, PolicySetup], env: Any = No
         for name, policy in saved.policies.items()
     }
     return Checkpoint(saved.path, policies, saved.iteration or 0)
+
+
+def restore_found(found: Found, settings: Config, is_declared: bool) -> Restored | RayviveError:
+    if not isinstance(found, SavedPolicy):
+        return found if isinstance(found, RayviveError) else restore_converted(found)
+    try:
+        return restore_policy(found, settings, is_declared)
+    except RayviveError as error:
+        return error
+
+
+def require_any(outcomes: Mapping[str, Restored | RayviveError]) -> None:
+    """Raises only if no network can be built. One that cannot raises its reason when it is used."""
+    if outcomes:
+        built = {name: each.policy if isinstance(each, Restored) else each for name, each in outcomes.items()}
+        require_acting_policy(Agent(built))
 
 
 def _path_of(given: Any) -> Path:

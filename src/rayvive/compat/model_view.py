@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from rayvive.compat.base_policy import states_in
+from rayvive.compat.actions import states_in
 from rayvive.errors import RayviveError
 from rayvive.graph.model import LOGITS
 
 if TYPE_CHECKING:
-    from rayvive.compat.network_policy import NetworkPolicy
+    from rayvive.compat.policy import NetworkPolicy
 
 
 class ModelView:

@@ -13,9 +13,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rayvive.capture.sources import RegisteredModels
-from rayvive.checkpoint.config_shapes import laid_over
+from rayvive.checkpoint import SavedAgent, SavedPolicy, laid_over
 from rayvive.checkpoint.dating import parse_release
-from rayvive.checkpoint.saved import SavedAgent, SavedPolicy
 from rayvive.compat import conventions
 from rayvive.compat.conventions import Conventions, script_release
 from rayvive.compat.defaults import Config, default_config, is_same, merge_dicts

@@ -8,9 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from rayvive.checkpoint.config_shapes import laid_over
-from rayvive.checkpoint.configs import read_given_config
-from rayvive.checkpoint.saved import Named
+from rayvive.checkpoint import Named, laid_over, read_given_config
 from rayvive.compat.defaults import Config, merge_dicts
 from rayvive.errors import RayviveError
 from rayvive.standins.catalog import registered_models

@@ -122,11 +122,11 @@ SCRIPT_TABLE = merged(
     _ours("worker", "RolloutWorker", "ray.rllib ray.rllib.evaluation ray.rllib.evaluation.rollout_worker"),
     # Policies
     *(_policy(prefix, stem) for prefix, stem in _POLICIES.items()),
-    _ours("base_policy", "Policy", "ray.rllib ray.rllib.policy ray.rllib.policy.policy"),
-    _ours("base_policy", "RandomPolicy", "ray.rllib.examples.policy.random_policy"),
-    _ours("base_policy", "PolicySpec", "ray.rllib.policy.policy"),
+    _ours("policy", "Policy", "ray.rllib ray.rllib.policy ray.rllib.policy.policy"),
+    _ours("policy", "RandomPolicy", "ray.rllib.examples.policy.random_policy"),
+    _ours("policy", "PolicySpec", "ray.rllib.policy.policy"),
     _ours(
-        "base_policy",
+        "policy",
         "PolicyGraph=Policy",
         "ray.rllib ray.rllib.evaluation ray.rllib.evaluation.policy_graph",
     ),

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import random
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 
-from rayvive.compat.actions import scaled
+from rayvive.checkpoint import SavedPolicy
+from rayvive.compat.actions import scaled, states_in
 from rayvive.compat.algorithm_config import AlgorithmConfig
-from rayvive.compat.base_policy import Outputs, states_in
-from rayvive.compat.checkpoints import Checkpoint
+from rayvive.compat.checkpoints import Checkpoint, open_checkpoint
 from rayvive.compat.conventions import script_conventions, script_release
 from rayvive.compat.defaults import Config, changed_from, default_config, merge_dicts, without_copied_defaults
-from rayvive.compat.network_policy import NetworkPolicy
+from rayvive.compat.environments import creators, is_gym_id
+from rayvive.compat.policy import NetworkPolicy, Outputs
+from rayvive.compat.restoring import EVOLUTION_ALGORITHMS
 from rayvive.compat.setups import DEFAULT_POLICY_ID
+from rayvive.compat.table import ALGORITHMS
 from rayvive.compat.training import DEFAULT_RESULTS_DIR, refuse_acting_changes, refuse_training
 from rayvive.compat.worker import RolloutWorker, WorkerSet
 from rayvive.errors import RayviveError
@@ -89,9 +93,19 @@ class Trainer:
     def from_checkpoint(
         cls, checkpoint: Any, policy_ids: Iterable[str] | None = None, **kwargs: Any
     ) -> Trainer:
-        from rayvive.compat.from_checkpoint import trainer_from_checkpoint
-
-        return trainer_from_checkpoint(cls, checkpoint, kwargs.get("policy_mapping_fn"))
+        opened = open_checkpoint(checkpoint, {})
+        name, first = next(iter(opened.policies.items()))
+        if cls is Trainer and isinstance(first, SavedPolicy) and first.algorithm in ALGORITHMS:
+            cls = trainer_class(first.algorithm)
+        config = opened.shown_config(name)
+        env = config.pop("env", None)
+        # A file does not choose what is imported: the script must have registered the name, or it is an id.
+        is_safe = isinstance(env, str) and (env in creators or (is_gym_id(env) and ":" not in env))
+        policies = {name: (None, None, None, opened.shown_config(name)) for name in opened.policies}
+        config["multiagent"] = {"policies": policies, "policy_mapping_fn": kwargs.get("policy_mapping_fn")}
+        trainer = cls(config=cls.config_class.from_dict(config), env=env if is_safe else None)
+        trainer.adopt(opened, as_saved=True)
+        return trainer
 
     def restore(self, checkpoint_path: Any, *args: Any, **kwargs: Any) -> None:
         self.adopt(self.local_evaluator.open_checkpoint(checkpoint_path))
@@ -237,6 +251,31 @@ class Trainer:
         self.local_evaluator.stop()
 
     cleanup = stop
+
+
+class EvolutionTrainer(Trainer):
+    """ES and ARS had one policy and no workers."""
+
+    @property
+    def policy(self) -> Any:
+        return self.get_policy()
+
+
+@functools.cache
+def trainer_class(name: str) -> type[Trainer]:
+    config_class = type(
+        f"{name}Config", (AlgorithmConfig,), {"algorithm": name, "__module__": "rayvive.compat.algorithms"}
+    )
+    members = {
+        "algorithm": name,
+        "_name": name,
+        "config_class": config_class,
+        "__module__": "rayvive.compat.algorithms",
+    }
+    members["_default_config"] = default_config(name, script_release())
+    made = type(name, (EvolutionTrainer if name in EVOLUTION_ALGORITHMS else Trainer,), members)
+    config_class.algo_class = made  # type: ignore[attr-defined]
+    return made
 
 
 class UnknownPolicy(RayviveError, KeyError):

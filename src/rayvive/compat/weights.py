@@ -9,9 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from rayvive.checkpoint.limits import Unreadable
-from rayvive.checkpoint.saved import FLAT_VECTOR, SavedPolicy, WeightLayout, listed_name
-from rayvive.checkpoint.weights import OPTIMIZER_KEY, refuse_non_finite
+from rayvive.checkpoint import (
+    FLAT_VECTOR,
+    OPTIMIZER_KEY,
+    SavedPolicy,
+    Unreadable,
+    WeightLayout,
+    listed_name,
+    refuse_non_finite,
+)
 from rayvive.errors import RayviveError
 from rayvive.graph.model import Array
 

@@ -7,11 +7,9 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from rayvive.checkpoint import algorithm_names
-from rayvive.checkpoint.saved import Named, SavedPolicy
+from rayvive.checkpoint import Named, SavedPolicy, algorithm_names
 from rayvive.compat.algorithm_config import AlgorithmConfig
-from rayvive.compat.base_policy import Policy
-from rayvive.compat.checkpoints import Checkpoint, Found, open_checkpoint
+from rayvive.compat.checkpoints import Checkpoint, Found, open_checkpoint, require_any, restore_found
 from rayvive.compat.conventions import script_conventions
 from rayvive.compat.defaults import Config
 from rayvive.compat.environments import (
@@ -22,14 +20,12 @@ from rayvive.compat.environments import (
     with_unsquashed_actions,
 )
 from rayvive.compat.filters import NoFilter, old_filter
-from rayvive.compat.network_policy import NetworkPolicy
-from rayvive.compat.restoring import Restored, restore_converted, restore_policy
+from rayvive.compat.policy import NetworkPolicy, Policy
+from rayvive.compat.restoring import Restored
 from rayvive.compat.setups import DEFAULT_POLICY_ID, PolicySetup, policy_setups
 from rayvive.compat.training import refuse_training
 from rayvive.compat.weights import in_old_form
 from rayvive.errors import RayviveError
-from rayvive.loading import require_acting_policy
-from rayvive.runtime.agent import Agent
 from rayvive.standins.inert import InertBase
 from rayvive.standins.preprocessors import Preprocessor
 
@@ -170,7 +166,6 @@ class RolloutWorker:
         return open_checkpoint(path, self._setups, self.env_for_spaces())
 
     def adopt(self, checkpoint: Checkpoint, as_saved: bool = False) -> None:
-        """Raises only if no network can be built. One that cannot raises its reason when it is used."""
         declared = {str(policy_id): policy_id for policy_id in self._setups}
         outcomes = {}
         for name in {**declared, **checkpoint.policies}:
@@ -185,9 +180,7 @@ class RolloutWorker:
                 self._saved_of_own[policy_id] = found
                 if policy_id in self._policies:
                     _restore_own(self._policies[policy_id], found)
-        if outcomes:
-            built = {name: getattr(outcome, "policy", outcome) for name, outcome in outcomes.items()}
-            require_acting_policy(Agent(built))  # type: ignore[arg-type]
+        require_any(outcomes)
         for policy_id, outcome in outcomes.items():
             self._policy(policy_id).adopt(outcome)
 
@@ -199,15 +192,11 @@ class RolloutWorker:
                 f"{checkpoint.path} holds no policy {policy_id!r}. "
                 f"Pass one of {list(checkpoint.policies)} as policy_id."
             )
-        if not isinstance(found, SavedPolicy):
-            return found if isinstance(found, RayviveError) else restore_converted(found)
         setup = self._setups[policy_id]
-        algorithm = self._algorithm_of(policy_id) if setup.is_declared else None
-        found = replace(found, algorithm=algorithm or found.algorithm or self._algorithm)
-        try:
-            return restore_policy(found, setup.settings, setup.is_declared)
-        except RayviveError as error:
-            return error
+        if isinstance(found, SavedPolicy):
+            algorithm = self._algorithm_of(policy_id) if setup.is_declared else None
+            found = replace(found, algorithm=algorithm or found.algorithm or self._algorithm)
+        return restore_found(found, setup.settings, setup.is_declared)
 
     def get_weights(self, policies: Iterable[str] | None = None) -> dict[str, Any]:
         wanted = self._setups if policies is None else policies

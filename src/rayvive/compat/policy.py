@@ -1,35 +1,166 @@
-"""RLlib's own policies: the old `Policy` methods on top of a restored network."""
+"""The old `Policy`: the base that scripts subclass, and RLlib's own kind, on top of a restored network."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from rayvive.checkpoint.saved import SavedPolicy
+from rayvive.checkpoint import POLICY_STATE, SavedPolicy
 from rayvive.compat import conventions
-from rayvive.compat.actions import previous_actions, row_of, scaled
-from rayvive.compat.base_policy import Outputs, Policy
+from rayvive.compat.actions import clip_action, previous_actions, row_of, scaled, states_in
+from rayvive.compat.checkpoints import open_checkpoint, require_any, restore_found
 from rayvive.compat.defaults import Config, default_config, merge_dicts, without_copied_defaults
 from rayvive.compat.fetches import fetches
 from rayvive.compat.model_view import ModelView
-from rayvive.compat.preprocessing import preprocessor_of
 from rayvive.compat.restoring import Restored, note, restore_policy
 from rayvive.compat.setups import DEFAULT_POLICY_ID
-from rayvive.compat.training import refuse_acting_changes
+from rayvive.compat.training import refuse_acting_changes, refuse_training
 from rayvive.compat.weights import in_old_form, with_weights
 from rayvive.errors import RayviveError
 from rayvive.graph.model import PREV_ACTION, PREV_REWARD
-from rayvive.releases.versions import Release
+from rayvive.releases.versions import Release, Version
 from rayvive.runtime import policy as runtime
 from rayvive.runtime.step import Step
 from rayvive.spaces import Dict, Tuple, from_gym
+from rayvive.standins import releases
+from rayvive.standins.preprocessors import Preprocessor, get_base_struct_from_space
+
+Outputs = tuple[Any, list[Any], dict[str, Any]]
 
 _serial_numbers = itertools.count()
+
+
+@dataclass
+class PolicySpec:
+    policy_class: type | None = None
+    observation_space: Any = None
+    action_space: Any = None
+    config: Mapping[str, Any] | None = None
+
+
+class Policy:
+    model: Any = None
+    global_timestep = 0
+
+    def __init__(self, observation_space: Any, action_space: Any, config: dict[str, Any]) -> None:
+        self.observation_space, self.action_space, self.config = observation_space, action_space, config
+        self.view_requirements: dict[str, Any] = {}
+
+    @property
+    def action_space_struct(self) -> Any:
+        return get_base_struct_from_space(self.action_space)
+
+    @action_space_struct.setter
+    def action_space_struct(self, struct: Any) -> None:
+        """Subclasses set it to just what it is."""
+
+    @staticmethod
+    def from_checkpoint(checkpoint: Any, policy_ids: Iterable[str] | None = None) -> Any:
+        """One policy for a policy's own folder, and a dict of them for an algorithm's."""
+        opened = open_checkpoint(checkpoint, {})
+        outcomes = {
+            name: restore_found(found, {}, is_declared=False)
+            for name, found in opened.policies.items()
+            if policy_ids is None or name in policy_ids
+        }
+        require_any(outcomes)
+        policies = {}
+        for name, outcome in outcomes.items():
+            policies[name] = policy = NetworkPolicy(None, None, opened.shown_config(name))
+            policy.policy_id = name
+            policy.adopt(outcome)
+        return next(iter(policies.values())) if (opened.path / POLICY_STATE).is_file() else policies
+
+    def compute_actions(self, obs_batch: Any, state_batches: Any = None, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define compute_actions.")
+
+    def compute_actions_from_input_dict(
+        self,
+        input_dict: Mapping[str, Any],
+        explore: bool | None = None,
+        timestep: int | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        return self.compute_actions(
+            input_dict["obs"],
+            states_in(input_dict),
+            prev_action_batch=input_dict.get("prev_actions"),
+            prev_reward_batch=input_dict.get("prev_rewards"),
+            explore=explore,
+            timestep=timestep,
+        )
+
+    def compute_single_action(
+        self,
+        obs: Any = None,
+        state: Sequence[Any] | None = None,
+        prev_action: Any = None,
+        prev_reward: Any = None,
+        info: Any = None,
+        episode: Any = None,
+        clip_actions: bool | None = None,
+        explore: bool | None = None,
+        timestep: int | None = None,
+        **kwargs: Any,
+    ) -> Outputs:
+        if (given := kwargs.get("input_dict")) is not None:
+            obs, state = given["obs"], states_in(given)
+            prev_action, prev_reward = given.get("prev_actions"), given.get("prev_rewards")
+        singles = {"prev_action_batch": prev_action, "prev_reward_batch": prev_reward, "info_batch": info}
+        actions, states, fetches = self.compute_actions(
+            [obs],
+            [np.asarray(member)[None] for member in (() if state is None else state)],
+            **{name: None if value is None else [value] for name, value in singles.items()},
+            episodes=None if episode is None else [episode],
+            explore=explore,
+            timestep=timestep,
+        )
+        action = self._first_action(actions)
+        if clip_actions:
+            action = clip_action(action, self.action_space)
+        return action, [member[0] for member in states], {key: value[0] for key, value in fetches.items()}
+
+    def _first_action(self, actions: Any) -> Any:
+        return row_of(actions, 0)
+
+    def get_initial_state(self) -> list[Any]:
+        return []
+
+    def is_recurrent(self) -> bool:
+        return bool(self.get_initial_state())
+
+    def num_state_tensors(self) -> int:
+        return len(self.get_initial_state())
+
+    def get_weights(self) -> Any:
+        return None
+
+    def set_weights(self, weights: Any) -> None:
+        pass
+
+    def get_state(self) -> Any:
+        return self.get_weights()
+
+    def set_state(self, state: Any) -> None:
+        is_wrapped = isinstance(state, Mapping) and "weights" in state and "global_timestep" in state
+        self.set_weights(state["weights"] if is_wrapped else state)
+
+    def learn_on_batch(self, samples: Any) -> Any:
+        refuse_training("Policy.learn_on_batch()")
+
+
+class RandomPolicy(Policy):
+    """The partner from RLlib's examples."""
+
+    def compute_actions(
+        self, obs_batch: Any, state_batches: Any = None, *args: Any, **kwargs: Any
+    ) -> Outputs:
+        return [self.action_space.sample() for _ in obs_batch], [], {}
 
 
 class TupleActions(NamedTuple):
@@ -270,3 +401,13 @@ def _row_count(obs: Any, is_nested: bool) -> int:
     while is_nested and isinstance(obs, Mapping | tuple):
         obs = next(iter(obs.values() if isinstance(obs, Mapping) else obs))
     return len(np.atleast_1d(obs))
+
+
+def preprocessor_of(space: Any, release: Version) -> Preprocessor:
+    """As the release that saved the policy had it."""
+    scripts_release = releases.current()
+    releases.choose(release)
+    try:
+        return Preprocessor(space)
+    finally:
+        releases.choose(scripts_release)
