@@ -9,9 +9,11 @@ from typing import Any, Literal, Protocol
 from rayvive.errors import MissingInformation
 from rayvive.graph.model import Array, StepGraph
 from rayvive.graph.policy_spec import Preprocessing
+from rayvive.graph.traced import Traced
 from rayvive.spaces import Space
 
 Role = Literal["policy", "encoder", "lstm_input"]
+Part = Literal["custom_preprocessor", "custom_action_dist"]
 
 
 class ModelNotFound(MissingInformation):
@@ -50,10 +52,31 @@ class ModelRequest:
 
 
 @dataclass(frozen=True, eq=False)
+class ModuleRequest:
+    """What the new API stack would have constructed a user's `TorchRLModule` or catalog with.
+
+    The classes are dotted names, and either may be RLlib's own. `observation_space` is the one after the
+    connectors. The graph's `obs` is its raw vector, and the states are the leaves of `get_initial_state()`,
+    dicts by sorted key. `weights` is the module's state dict.
+    """
+
+    policy_id: str
+    release: tuple[int, int, int]
+    module_class: str
+    catalog_class: str | None
+    observation_space: Space
+    action_space: Space
+    model_config: Mapping[str, Any]
+    weights: Mapping[str, Array]
+    inference_only: bool = False
+
+
+@dataclass(frozen=True, eq=False)
 class CapturedModel:
     """`claimed` names every saved weight that the class owns, read by the graph or not.
 
     `role` is `policy` in answer to `lstm_input` where that release did not wrap such a class.
+    `distribution` is set where a module of the new API stack has an action distribution of its own.
     """
 
     graph: StepGraph
@@ -61,6 +84,7 @@ class CapturedModel:
     class_name: str
     is_model_v1: bool = False
     role: Role = "policy"
+    distribution: Traced | None = None
 
 
 class ModelSource(Protocol):
@@ -71,3 +95,8 @@ class ModelSource(Protocol):
 
     def capture(self, request: ModelRequest) -> CapturedModel:
         """Raises `ModelNotFound` where the class is not there."""
+
+    def capture_module(self, request: ModuleRequest) -> CapturedModel: ...
+
+    def capture_part(self, request: ModelRequest, key: Part) -> Traced:
+        """The class that was registered under the name that `request.model_config[key]` gives."""

@@ -2,18 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar, cast, get_args
 
 from rayvive.checkpoint.saved import SavedPolicy
 from rayvive.errors import RayviveError
-from rayvive.graph.custom_model import CapturedModel, ModelNotFound, ModelRequest, ModelSource, Role
+from rayvive.graph.custom_model import (
+    CapturedModel,
+    ModelNotFound,
+    ModelRequest,
+    ModelSource,
+    ModuleRequest,
+    Part,
+    Role,
+)
 from rayvive.graph.model import LOGITS, OBS, PREV_ACTION, PREV_REWARD, VALUE, state_in, state_out
+from rayvive.graph.policy_spec import Preprocessing
+from rayvive.graph.traced import Traced
 from rayvive.networks.context import Context, Model
 from rayvive.networks.layers import Tensor
 from rayvive.networks.settings import Settings
 from rayvive.releases.behaviour import model_defaults
 from rayvive.releases.versions import Release
+
+T = TypeVar("T")
 
 _OPTION_KEYS = ("custom_options", "custom_model_config")
 _UNNAMED = "(the model file's class)"
@@ -56,7 +69,7 @@ class CaptureOnce:
     def __init__(self, source: ModelSource, release: Release) -> None:
         self._source = source
         self._release = release
-        self._results: dict[Any, CapturedModel | RayviveError] = {}
+        self._results: dict[object, Any] = {}
 
     def provides(self, model_name: str) -> bool:
         return self._source.provides(model_name)
@@ -64,17 +77,26 @@ class CaptureOnce:
     def capture(self, request: ModelRequest) -> CapturedModel:
         shares_layers = bool(request.model_config.get("vf_share_layers"))
         key = (request.model_name, request.role, request.num_outputs, request.preprocessing, shares_layers)
-        key += (tuple(request.weights),)  # type: ignore[assignment]
+        return self._once((*key, *request.weights), lambda: self._source.capture(self._ranged(request)))
+
+    def capture_part(self, request: ModelRequest, key: Part) -> Traced:
+        return self._once(key, lambda: self._source.capture_part(self._ranged(request), key))
+
+    def capture_module(self, request: ModuleRequest) -> CapturedModel:
+        return self._source.capture_module(request)
+
+    def _ranged(self, request: ModelRequest) -> ModelRequest:
+        return replace(request, release=self._release.earliest, latest_release=self._release.latest)
+
+    def _once(self, key: object, capture: Callable[[], T]) -> T:
         if key not in self._results:
-            ranged = replace(request, release=self._release.earliest, latest_release=self._release.latest)
             try:
-                self._results[key] = self._source.capture(ranged)
+                self._results[key] = capture()
             except RayviveError as error:
                 self._results[key] = error
-        result = self._results[key]
-        if isinstance(result, RayviveError):
-            raise result
-        return result
+        if isinstance(self._results[key], RayviveError):
+            raise self._results[key]
+        return cast(T, self._results[key])
 
 
 def capture(
@@ -82,21 +104,53 @@ def capture(
 ) -> CapturedModel:
     if context.models is None or not context.models.provides(name):
         raise ask_for_model_file(context.where, name)
-    return context.models.capture(
-        ModelRequest(
-            policy_id=context.saved.policy_id,
-            model_name="" if name == _UNNAMED else name,
-            release=context.release.version,
-            framework=context.framework,
-            observation_space=context.observation_space,
-            action_space=context.action_space,
-            preprocessing=context.preprocessing,
-            num_outputs=num_outputs,
-            model_config=_model_config(context, settings),
-            weights=context.weights.unclaimed(),
-            weights_are_named=context.weights.layout == "named",
-            role=role,
-        )
+    return context.models.capture(_request(context, settings, name, context.preprocessing, num_outputs, role))
+
+
+def parts_named(settings: Settings) -> list[Part]:
+    return [key for key in get_args(Part) if settings.get(key) is not None and not settings.is_text(key, "")]
+
+
+def ask_for_part(where: str, settings: Settings, key: Part) -> ModelNotFound:
+    return ModelNotFound(
+        f"{where} has {settings.show(key)}, whose code is not in the checkpoint. Pass the Python file that "
+        "registers it as model_file= (--model-file FILE)."
+    )
+
+
+def capture_part(context: Context, key: Part) -> Traced | None:
+    """The user's preprocessor or action distribution, if the config names one."""
+    settings = context.model_settings()
+    if key not in parts_named(settings):
+        return None
+    if context.models is None:
+        raise ask_for_part(context.where, settings, key)
+    preprocessing = Preprocessing() if key == "custom_preprocessor" else context.preprocessing
+    request = _request(context, settings, model_name(settings), preprocessing, None, "policy")
+    return context.models.capture_part(request, key)
+
+
+def _request(
+    context: Context,
+    settings: Settings,
+    name: str,
+    preprocessing: Preprocessing,
+    num_outputs: int | None,
+    role: Role,
+) -> ModelRequest:
+    return ModelRequest(
+        policy_id=context.saved.policy_id,
+        model_name="" if name == _UNNAMED else name,
+        release=context.release.version,
+        framework=context.framework,
+        observation_space=context.observation_space,
+        action_space=context.action_space,
+        preprocessing=preprocessing,
+        num_outputs=num_outputs,
+        model_config=_model_config(context, settings),
+        weights=context.weights.unclaimed(),
+        weights_are_named=context.weights.layout == "named",
+        role=role,
     )
 
 
