@@ -1,0 +1,201 @@
+"""Makes the core of Ray 2.2 answer to the names and arguments of an older release.
+
+`rayvive stack` ends Ray's own `__init__` with a call of `adapt`, so this holds in every process.
+"""
+
+import functools
+import importlib
+import os
+import sys
+from types import ModuleType
+from typing import Any, Callable, Dict, Optional, Tuple
+
+_MOVED_MODULES = [
+    "function_manager",
+    "gcs_utils",
+    "memory_monitor",
+    "node",
+    "parameter",
+    "profiling",
+    "ray_constants",
+    "resource_spec",
+    "serialization",
+    "services",
+    "signature",
+    "state",
+    "utils",
+    "worker",
+]
+_RENAMED_EXCEPTIONS = {
+    "RayCancellationError": "TaskCancelledError",
+    "RayConnectionError": "RaySystemError",
+    "RayletError": "RaySystemError",
+    "RayTimeoutError": "GetTimeoutError",
+    "RayWorkerError": "WorkerCrashedError",
+    "UnreconstructableError": "ObjectLostError",
+}
+_GONE_MODULES = [
+    "ray.async_compat",
+    "ray.dataframe",
+    "ray.experimental.api",
+    "ray.experimental.async_api",
+    "ray.projects",
+    "ray.serve",
+    "ray.streaming",
+    "ray.util.sgd",
+]
+_GONE_FUNCTIONS = [
+    "actors",
+    "connect",
+    "errors",
+    "get_webui_url",
+    "jobs",
+    "objects",
+    "register_custom_serializer",
+]
+
+_RENAMED_IN_INIT = {
+    "redis_address": "address",
+    "include_webui": "include_dashboard",
+    "webui_host": "dashboard_host",
+    "driver_object_store_memory": "_driver_object_store_memory",
+    "memory": "_memory",
+    "node_ip_address": "_node_ip_address",
+    "plasma_directory": "_plasma_directory",
+    "temp_dir": "_temp_dir",
+}
+# Limits of a Redis that is not started, and settings that change no result.
+_IGNORED_IN_INIT = [
+    "lru_evict",
+    "num_redis_shards",
+    "redirect_output",
+    "redirect_worker_output",
+    "redis_max_clients",
+    "redis_max_memory",
+    "redis_password",
+    "use_pickle",
+]
+_REFUSED_IN_INIT = [
+    "huge_pages",
+    "include_dashboard",
+    "include_java",
+    "job_id",
+    "load_code_from_local",
+    "object_id_seed",
+    "object_ref_seed",
+    "plasma_store_socket_name",
+    "raylet_socket_name",
+    "redis_port",
+    "_internal_config",
+]
+_RENAMED_OPTIONS = {"num_return_vals": "num_returns", "max_reconstructions": "max_restarts"}
+
+
+class NeedsRebuild(NotImplementedError):
+    """The script uses a part of the old core that the portable one lacks."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(what)
+
+    def __str__(self) -> str:
+        return (
+            f"{self.args[0]} needs the core of the old Ray itself, and this stack runs its RLlib and Tune on "
+            "a later core. Leave it out, or use the rebuild (`rayvive build`, or the legacy image with "
+            "LEGACY_RAY=rebuilt). On x86-64, `rayvive stack --core original` has the old core too."
+        )
+
+
+class _MissingModule(NeedsRebuild, ImportError):
+    pass
+
+
+def adapt(release: str) -> None:
+    ray = sys.modules["ray"]
+    ray.__version__ = release
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    # The old workers ran at the driver's priority. At the new default they starve on a busy machine.
+    os.environ.setdefault("RAY_worker_niceness", "0")
+    _restore_names(ray)
+    _translate_calls(ray)
+    _refuse_the_rest(ray)
+
+
+def _restore_names(ray: ModuleType) -> None:
+    for name in _MOVED_MODULES:
+        module = sys.modules[f"ray.{name}"] = importlib.import_module(f"ray._private.{name}")
+        setattr(ray, name, module)
+    for old, new in _RENAMED_EXCEPTIONS.items():
+        setattr(ray.exceptions, old, getattr(ray.exceptions, new))
+    ray.profile = ray.profiling.profile
+    ray.get_resource_ids = ray.worker.get_resource_ids
+    ray.show_in_webui = ray.worker.show_in_dashboard
+    ray.services.get_node_ip_address = ray.util.get_node_ip_address
+    # This core counts memory in bytes, where the old one had units of 50 MiB.
+    ray.ray_constants.to_memory_units = lambda memory_bytes, round_up: memory_bytes
+    ray.ray_constants.from_memory_units = lambda memory_units: memory_units
+
+
+def _translate_calls(ray: ModuleType) -> None:
+    ray.init = ray.worker.init = _old_init(ray.init)
+    ray.remote = _with_old_options(ray.remote)
+    ray.method = _with_old_options(ray.method)
+    for remote in (ray.actor.ActorClass, ray.actor.ActorMethod, ray.remote_function.RemoteFunction):
+        remote.options = _with_old_options(remote.options)
+        remote._remote = _with_old_options(remote._remote)
+
+
+def _old_init(init: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(init)
+    def old_init(address: Optional[str] = None, **given: Any) -> Any:
+        options = {"address": address}
+        for name, value in given.items():
+            new_name = _RENAMED_IN_INIT.get(name, name)
+            if value and new_name in _REFUSED_IN_INIT:
+                raise NeedsRebuild(f"ray.init({name}=...)")
+            if value is not None and name not in _IGNORED_IN_INIT and new_name not in _REFUSED_IN_INIT:
+                options[new_name] = value
+        # Given no address, this core joins any Ray that runs on the machine. The old one started its own.
+        options["address"] = options["address"] or os.environ.get("RAY_ADDRESS") or "local"
+        options.setdefault("namespace", "default")  # named actors were seen by every job
+        context = init(include_dashboard=False, **options)
+        return {**context.address_info, "redis_address": context.address_info["address"]}
+
+    return old_init
+
+
+def _with_old_options(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def translated(*arguments: Any, **given: Any) -> Any:
+        return function(*arguments, **_new_options(given))
+
+    return translated
+
+
+def _new_options(given: Dict[str, Any]) -> Dict[str, Any]:
+    options = {_RENAMED_OPTIONS.get(name, name): value for name, value in given.items()}
+    options.pop("is_direct_call", None)  # every call is
+    if options.pop("detached", False):
+        options["lifetime"] = "detached"
+    return options
+
+
+class _GoneModules:
+    """A finder, which answers for the modules of the old core that this one lacks."""
+
+    @staticmethod
+    def find_spec(name: str, *search: Tuple[Any, ...]) -> None:
+        if name in _GONE_MODULES:
+            raise _MissingModule(name)
+
+
+def _refuse_the_rest(ray: ModuleType) -> None:
+    def refusal(what: str) -> Callable[..., Any]:
+        def refuse(*arguments: Any, **options: Any) -> None:
+            raise NeedsRebuild(what)
+
+        return refuse
+
+    for name in _GONE_FUNCTIONS:
+        setattr(ray, name, refusal(f"ray.{name}()"))
+    ray.worker.Worker.redis_client = property(refusal("Ray's Redis"))
+    sys.meta_path.insert(0, _GoneModules)
