@@ -4,6 +4,7 @@
 from pathlib import Path
 
 from rayvive.releases import behaviour as releases
+from rayvive.releases import history
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "releases.md"
 MARKER = "<!-- tools/release_table.py writes the rest of this page. -->\n"
@@ -25,9 +26,9 @@ def fact_row(fact):
     return f"| {fact.meaning} | {spell_value(first[1])} | {'; '.join(changes) or 'none'} |"
 
 
-def key_row(name, key):
-    end = "" if key.end == releases.Key.end else key.end
-    return f"| `{name}` | `{key.default!r}` | {key.first} | {end} |"
+def key_row(name, span):
+    end = "" if span.gone == history.Span().gone else spell_version(span.gone)
+    return f"| `{name}` | `{history.MODEL_DEFAULTS[name]!r}` | {spell_version(span.first)} | {end} |"
 
 
 def page():
@@ -43,7 +44,7 @@ def page():
         "",
         "| Key | Default | From | Gone in |",
         "|---|---|---|---|",
-        *(key_row(name, key) for name, key in releases.MODEL_KEYS.items()),
+        *(key_row(name, key) for name, key in history.MODEL_KEYS.items()),
         "",
         "## Default `conv_filters`",
         "",

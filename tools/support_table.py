@@ -13,7 +13,8 @@ from rayvive.checkpoint.saved import SavedPolicy
 from rayvive.graph.policy_spec import PolicySpec
 from rayvive.networks.assemble import build_policy
 from rayvive.networks.fingerprint import compute_the_same
-from rayvive.releases.behaviour import MODEL_DEFAULTS
+from rayvive.releases.algorithms import REPRODUCED
+from rayvive.releases.history import MODEL_DEFAULTS
 from rayvive.runtime.recording import read_case
 from rayvive.spaces import Discrete
 
@@ -23,10 +24,11 @@ CASE_FOLDERS = (ROOT / "agents", ROOT / "tests" / "recorded")
 MARKER = "<!-- tools/support_table.py writes the rest of this page. -->\n"
 
 COLUMNS = {"tf": "TensorFlow graph", "eager": "TensorFlow eager", "torch": "torch"}
-SPELLINGS = {"APEX": "Ape-X", "APEX_DDPG": "Ape-X DDPG"}
-ALGORITHMS = (
-    *("PPO", "APPO", "IMPALA", "A2C", "A3C", "PG", "MARWIL", "BC", "DQN", "Ape-X", "R2D2"),
-    *("DDPG", "TD3", "Ape-X DDPG", "SAC, continuous", "SAC, discrete", "ES", "ARS"),
+ALGORITHMS = tuple(
+    name + kind
+    for name, algorithm in REPRODUCED.items()
+    if not algorithm.acts_as
+    for kind in ((", continuous", ", discrete") if name == "SAC" else ("",))
 )
 HEADS = ("dueling", "distributional", "noisy")
 NETWORKS = ("fully connected", "vision", "complex-input", "LSTM", "attention")
@@ -79,7 +81,7 @@ def algorithms(policy):
     if policy.algorithm == "SAC":
         yield "SAC, discrete" if isinstance(policy.spec.action_space, Discrete) else "SAC, continuous"
     else:
-        yield SPELLINGS.get(policy.algorithm, policy.algorithm)
+        yield policy.algorithm
 
 
 def heads(policy):

@@ -7,7 +7,6 @@ import pytest
 from places import ROOT
 
 from rayvive.networks import activations
-from rayvive.networks.algorithms.identify import KNOWN
 
 table = SimpleNamespace(**runpy.run_path(str(ROOT / "tools" / "support_table.py")))
 pytestmark = pytest.mark.xdist_group("support page")
@@ -26,11 +25,6 @@ def frameworks(cells):
 
 def test_the_page_is_current(coverage):
     assert table.PAGE.read_text() == table.page(coverage), "Run tools/support_table.py."
-
-
-def test_the_page_lists_every_algorithm_that_loads():
-    listed = {row.partition(",")[0] for row in table.ALGORITHMS}
-    assert listed == {table.SPELLINGS.get(name, name) for name in KNOWN}
 
 
 @pytest.mark.parametrize("algorithm", table.ALGORITHMS)

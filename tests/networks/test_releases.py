@@ -11,6 +11,7 @@ from places import AGENTS, RECORDED, ROOT
 from rayvive import MissingInformation, RayviveWarning
 from rayvive.networks.assemble import build_policy
 from rayvive.releases import behaviour as releases
+from rayvive.releases.dating import narrow_by_model
 from rayvive.releases.versions import Release
 from rayvive.spaces import Box, Dict
 
@@ -29,7 +30,7 @@ def test_a_fact_changes_at_its_release_and_not_before():
 
 def test_a_model_key_rules_out_the_releases_that_rejected_it():
     config = {"model": {"custom_options": {}, "custom_model_config": {}}}
-    narrowed = releases.narrowed(EVERY_RELEASE, config)
+    narrowed = narrow_by_model(EVERY_RELEASE, config)
     assert narrowed.earliest == (0, 8, 6)
     assert narrowed.latest < (1, 0, 0)
 

@@ -7,59 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from rayvive.checkpoint.saved import Named
-
-_ALGORITHMS = [
-    "A2C",
-    "A3C",
-    "APEX",
-    "APEX_DDPG",
-    "APPO",
-    "ARS",
-    "BC",
-    "CQL",
-    "CRR",
-    "DDPG",
-    "DDPPO",
-    "DQN",
-    "DREAMER",
-    "DREAMERV3",
-    "DT",
-    "ES",
-    "IMPALA",
-    "MADDPG",
-    "MAML",
-    "MARWIL",
-    "MBMPO",
-    "PG",
-    "PPO",
-    "QMIX",
-    "R2D2",
-    "RNNSAC",
-    "SAC",
-    "SIMPLEQ",
-    "SLATEQ",
-    "TD3",
-    "ALPHAZERO",
-    "ALPHASTAR",
-]
-_BY_SPELLING = {name.replace("_", ""): name for name in _ALGORITHMS} | {"APEXDQN": "APEX"}
-# The algorithms that use each of RLlib's policy classes, by the start of the class's name.
-_USERS_OF_POLICY = {name: (name,) for name in _BY_SPELLING.values()} | {
-    "A3C": ("A3C", "A2C"),
-    "ASYNCPPO": ("APPO",),
-    "DDPG": ("DDPG", "TD3", "APEX_DDPG"),
-    "DQN": ("DQN", "APEX"),
-    "MARWIL": ("MARWIL", "BC"),
-    "PPO": ("PPO", "DDPPO"),
-    "VTRACE": ("IMPALA",),
-}
-_POLICY_CLASS = re.compile(r"(\w+?)(?:TF[12]?|Torch)?Policy(?:Graph)?(?:_eager|_traced)*")
-
-
-def canonical(name: str) -> str | None:
-    """ "PPO" for "ppo" or "PPOTrainer", "APEX" for "Ape-X"; None for a name that is not RLlib's."""
-    bare = re.sub(r"^CONTRIB|(TRAINER|AGENT|CONFIG)$", "", re.sub(r"[^A-Z0-9]", "", name[:100].upper()))
-    return _BY_SPELLING.get(bare)
+from rayvive.releases import algorithms
+from rayvive.releases.algorithms import canonical as canonical
 
 
 def of_trainer(algorithm_class: Any, config: dict[str, Any]) -> str | None:
@@ -78,14 +27,9 @@ def of_trainer(algorithm_class: Any, config: dict[str, Any]) -> str | None:
 
 
 def of_policy(policy_class: Named | None, trainer: str | None) -> str | None:
-    """A policy's own class outranks the trainer, which may run policies of several algorithms."""
     if policy_class is None or not _may_be_rllibs(policy_class):
         return trainer
-    match = _POLICY_CLASS.fullmatch(policy_class.name)
-    users = _USERS_OF_POLICY.get(match[1].upper(), ()) if match else ()
-    if not users or trainer in users:
-        return trainer
-    return users[0] if len(users) == 1 or users[0] == "PPO" or trainer else None
+    return algorithms.of_policy(policy_class.name, trainer)
 
 
 def of_folder(checkpoint: Path) -> str | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rayvive.releases.behaviour import Behaviour, before, during, since
+from rayvive.releases.behaviour import Behaviour
 from rayvive.releases.versions import Release, Version
 
 DEFAULT_RELEASE: Version = (0, 8, 5)
@@ -11,23 +11,7 @@ DEFAULT_RELEASE: Version = (0, 8, 5)
 stated_release: Release | None = None
 
 
-class Conventions(Behaviour):
-    # Environments
-    passes_env_config_to_gym = since("1.0", "`env_config` reaches `gym.make`")
-    uses_gymnasium = since("2.3", "An id is made by gymnasium")
-
-    # The third thing that a policy returns
-    returns_action_prob = since("0.7.4", "`action_prob` and `action_logp` are returned")
-    returns_dist_inputs = since("0.8.5", "The logits are `action_dist_inputs`, not `behaviour_logits`")
-    greedy_logp_is_zero = since("0.8.2", "A greedy action has probability 1")
-
-    # Who scales an action, unless the caller says so
-    policy_scales = during("1.5", "1.8", "`Policy.compute_single_action` scales as the config says")
-    batch_is_scaled = since("1.11", "The trainer's `compute_actions` unsquashes")
-
-    tuple_actions_are_batches = before("0.8.6", "A Tuple action is a list of arrays with a batch axis")
-    skips_filter_with_connectors = since("2.2", "`compute_single_action` leaves out the filter")
-    connectors_by_default = since("2.3", "`enable_connectors` is on")
+Conventions = Behaviour
 
 
 def script_release() -> Version:

@@ -6,6 +6,7 @@ the weights drop out, and the rest must agree.
 
 from __future__ import annotations
 
+import importlib
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -19,18 +20,17 @@ from rayvive.graph.consistency import check_consistency
 from rayvive.graph.custom_model import ModelNotFound, ModelSource
 from rayvive.graph.model import VALUE
 from rayvive.graph.policy_spec import ObservationFilter, Origin, PolicySpec, Preprocessing
-from rayvive.networks import custom, overcooked, policy_gradient, requirements
-from rayvive.networks.algorithms import FAMILIES, candidate_algorithms
-from rayvive.networks.context import Context, where
+from rayvive.networks import custom, overcooked, requirements
+from rayvive.networks.algorithms.identify import candidate_algorithms
+from rayvive.networks.context import Context, Network, where
 from rayvive.networks.fingerprint import compute_the_same
 from rayvive.networks.layers import Framework
 from rayvive.networks.settings import Settings
 from rayvive.networks.weights import WeightMismatch
-from rayvive.releases import behaviour as releases
-from rayvive.releases.behaviour import Behaviour
+from rayvive.releases.algorithms import REPRODUCED
+from rayvive.releases.behaviour import Behaviour, candidates
+from rayvive.releases.dating import narrow_by_model
 from rayvive.spaces import Box, MultiBinary
-
-_FAMILIES = {**dict.fromkeys(policy_gradient.ALGORITHMS, policy_gradient.build), **FAMILIES}
 
 
 @dataclass(frozen=True)
@@ -88,20 +88,20 @@ def _build(saved: SavedPolicy, models: ModelSource | None) -> tuple[PolicySpec, 
 
 
 def _attempts(saved: SavedPolicy, models: ModelSource | None) -> Iterator[_Built | RayviveError]:
-    possible = releases.narrowed(saved.release, saved.config)
+    possible = narrow_by_model(saved.release, saved.config)
     if models is not None:
         models = custom.CaptureOnce(models, possible)
-    algorithms = [name for name in candidate_algorithms(saved) if name in _FAMILIES]
+    algorithms = candidate_algorithms(saved)
     if not algorithms:
         raise RayviveError(
             f"{where(saved)} was trained with "
             f"{saved.algorithm or saved.policy_class or 'an unknown algorithm'}, which rayvive does not "
-            f"reproduce. It knows {', '.join(_FAMILIES)}; if the network is that of one of these, pass "
+            f"reproduce. It knows {', '.join(REPRODUCED)}; if the network is that of one of these, pass "
             "algorithm= (--algorithm NAME)."
         )
     for algorithm in algorithms:
         tried: list[Behaviour] = []
-        for release in releases.candidates(possible):
+        for release in candidates(possible):
             if not all(earlier.differences(release) for earlier in tried):
                 continue  # an earlier attempt took the same path
             tried.append(release)
@@ -126,7 +126,8 @@ def _framework(saved: SavedPolicy, release: Behaviour) -> Framework:
 
 
 def _build_as(context: Context) -> PolicySpec:
-    network = _FAMILIES[context.algorithm](context)
+    family = importlib.import_module(f"rayvive.networks.algorithms.{REPRODUCED[context.algorithm].family}")
+    network: Network = family.build(context)
     context.weights.ignore(r"_curiosity_\w+\..*")  # an exploration module that torch hung on the model
     value = network.value.name if network.value else None
     graph = context.builder.step_graph(network.logits.name, network.logits.size, value, network.next_state)

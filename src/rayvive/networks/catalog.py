@@ -11,7 +11,7 @@ from rayvive.networks import attention, complex_input, custom, fully_connected, 
 from rayvive.networks import model_v1 as first_api
 from rayvive.networks.context import Context, Model
 from rayvive.networks.settings import Settings
-from rayvive.releases.behaviour import UNSET
+from rayvive.releases.history import UNSET
 
 
 def build_model(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -19,7 +19,9 @@ from rayvive.graph.preprocessing import ATARI_RAM, ATARI_SCREEN, input_shape
 from rayvive.networks.layers import Framework, Layers, Tensor
 from rayvive.networks.settings import Settings
 from rayvive.networks.weights import WeightStore
-from rayvive.releases.behaviour import MODEL_DEFAULTS, RAM_SCALING, Behaviour
+from rayvive.releases.algorithms import ALGORITHMS
+from rayvive.releases.behaviour import RAM_SCALING, Behaviour
+from rayvive.releases.history import MODEL_DEFAULTS
 from rayvive.spaces import Leaf, MultiDiscrete, Space, leaves, vector_size
 
 
@@ -62,7 +64,7 @@ class Context:
         self.framework = framework
         self.models = models
         self.where = where(saved)
-        self.config = Settings(saved.config, self.where)
+        self.config = Settings(saved.config, self.where).with_defaults(ALGORITHMS[algorithm].defaults)
         self.builder = GraphBuilder()
         self.weights = WeightStore(saved, self.builder, has_policy_scope=framework == "tf")
         self.layers = Layers(self.builder, self.weights, framework)
@@ -138,9 +140,6 @@ class Context:
     def refuse(self, what: str) -> RayviveError:
         """`what` completes "the policy uses ...", for something that we do not reproduce."""
         return not_reproduced(self.saved, what)
-
-
-Family = Callable[[Context], Network]
 
 
 def where(saved: SavedPolicy) -> str:

@@ -23,7 +23,7 @@ from rayvive.graph.traced import Traced
 from rayvive.networks.context import Context, Model
 from rayvive.networks.layers import Tensor
 from rayvive.networks.settings import Settings
-from rayvive.releases.behaviour import model_defaults
+from rayvive.releases.defaults import model_defaults
 from rayvive.releases.versions import Release
 
 T = TypeVar("T")

@@ -8,7 +8,7 @@ from rayvive.networks.context import Context, Model
 from rayvive.networks.history import encoded_previous_action
 from rayvive.networks.layers import Tensor
 from rayvive.networks.settings import Settings
-from rayvive.releases.behaviour import UNSET
+from rayvive.releases.history import UNSET
 
 _BOTH = "lstm_use_prev_action_reward"
 # Our own key: Ray saved nothing that tells which TensorFlow it ran on.

@@ -1,1 +1,11 @@
-"""What each Ray release did, and what each of its algorithms was."""
+"""What each Ray release did, and what each of its algorithms was. Every other package asks here.
+
+| Module | Holds |
+|---|---|
+| `history` | A row for each release: the settings that it brought and dropped |
+| `behaviour` | How a release computed, as named facts |
+| `defaults` | `DEFAULT_CONFIG` and `MODEL_DEFAULTS`, as the real releases had them |
+| `dating` | Which releases can have written a checkpoint |
+| `algorithms` | A record for each algorithm |
+| `chosen` | The release that the old API stands in for in this process |
+"""

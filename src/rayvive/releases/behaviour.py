@@ -1,25 +1,18 @@
-"""The one table of what differs between Ray releases, as read from their published wheels.
+"""How each Ray release computed, as read from the published wheels.
 
 `Behaviour(version).some_fact` looks a fact up. docs/releases.md is generated from this file.
 """
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar, overload
 
-from rayvive.releases.versions import Release, Version
+from rayvive.releases.history import MODEL_KEYS as MODEL_KEYS
+from rayvive.releases.history import OLDEST
+from rayvive.releases.versions import Release, Version, as_version, dotted
 
 T = TypeVar("T")
-
-OLDEST: Version = (0, 7, 0)
-
-
-def _version(text: str) -> Version:
-    major, minor, patch = (*map(int, text.split(".")), 0)[:3]
-    return major, minor, patch
 
 
 class Fact(Generic[T]):
@@ -27,7 +20,7 @@ class Fact(Generic[T]):
 
     def __init__(self, meaning: str, first: T, changes: Mapping[str, T]) -> None:
         self.meaning = meaning
-        self.history: dict[Version, T] = {OLDEST: first} | {_version(v): x for v, x in changes.items()}
+        self.history: dict[Version, T] = {OLDEST: first} | {as_version(v): x for v, x in changes.items()}
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
@@ -59,68 +52,6 @@ def during(first: str, end: str, meaning: str) -> Fact[bool]:
     return Fact(meaning, False, {first: True, end: False})
 
 
-@dataclass(frozen=True)
-class Key:
-    """A key of the `model` section, which releases from `first` and before `end` have. Others rejected it."""
-
-    default: Any = None
-    first: str = "0.7"
-    end: str = "99.0"
-
-    def exists_in(self, version: Version) -> bool:
-        return _version(self.first) <= max(version, OLDEST) < _version(self.end)
-
-
-UNSET = -1  # RLlib's value for a deprecated key that the user left alone
-
-MODEL_KEYS: Mapping[str, Key] = {
-    "fcnet_hiddens": Key([256, 256]),
-    "fcnet_activation": Key("tanh"),
-    "conv_filters": Key(None),
-    "conv_activation": Key("relu"),
-    "post_fcnet_hiddens": Key([], "1.3"),
-    "post_fcnet_activation": Key("relu", "1.3"),
-    "free_log_std": Key(False),
-    "squash_to_range": Key(False, end="0.7.3"),
-    "no_final_linear": Key(False, "0.7.3"),
-    "vf_share_layers": Key(True, "0.7.3"),
-    "use_lstm": Key(False),
-    "max_seq_len": Key(20),
-    "lstm_cell_size": Key(256),
-    "lstm_use_prev_action_reward": Key(False),
-    "lstm_use_prev_action": Key(False, "1.1"),
-    "lstm_use_prev_reward": Key(False, "1.1"),
-    "state_shape": Key(None, "0.7.3", "1.0"),
-    "_time_major": Key(False, "1.0"),
-    "use_attention": Key(False, "1.2"),
-    "attention_num_transformer_units": Key(1, "1.2"),
-    "attention_dim": Key(64, "1.2"),
-    "attention_num_heads": Key(1, "1.2"),
-    "attention_head_dim": Key(32, "1.2"),
-    "attention_memory_inference": Key(50, "1.2"),
-    "attention_memory_training": Key(50, "1.2"),
-    "attention_position_wise_mlp_dim": Key(32, "1.2"),
-    "attention_init_gru_gate_bias": Key(2.0, "1.2"),
-    "attention_use_n_prev_actions": Key(0, "1.3"),
-    "attention_use_n_prev_rewards": Key(0, "1.3"),
-    "framestack": Key(True),
-    "num_framestacks": Key("auto", "1.2", "1.7"),
-    "dim": Key(84),
-    "grayscale": Key(False),
-    "zero_mean": Key(True),
-    "custom_model": Key(None),
-    "custom_options": Key({}, end="1.0"),
-    "custom_model_config": Key({}, "0.8.6"),
-    "custom_action_dist": Key(None, "0.7.4"),
-    "custom_preprocessor": Key(None),
-    "_use_default_native_models": Key(False, "1.4"),
-    "_disable_preprocessor_api": Key(False, "1.8"),
-    "_disable_action_flattening": Key(False, "1.11"),
-    "encoder_latent_dim": Key(None, "2.4"),
-}
-
-MODEL_DEFAULTS: Mapping[str, Any] = {name: key.default for name, key in MODEL_KEYS.items()}
-
 # By an image's height and width: (filters, kernel, stride) for each layer. No release changed an entry.
 DEFAULT_FILTERS: Mapping[tuple[int, ...], list[Any]] = {
     (84, 84): [(16, 8, 4), (32, 4, 2), (256, 11, 1)],
@@ -135,11 +66,6 @@ DEFAULT_FILTERS: Mapping[tuple[int, ...], list[Any]] = {
 RAM_SCALING = (128.0, 128.0)  # (offset, divisor), for every observation of shape (128,)
 
 
-def model_defaults(version: Version) -> dict[str, Any]:
-    """The `model` section as that release filled it in."""
-    return {name: copy.copy(key.default) for name, key in MODEL_KEYS.items() if key.exists_in(version)}
-
-
 class Behaviour:
     """What one release did. It notes the facts that were looked up, so that like releases can be skipped."""
 
@@ -148,11 +74,20 @@ class Behaviour:
         self.consulted: set[Fact[Any]] = set()
 
     def __str__(self) -> str:
-        return ".".join(map(str, self.version))
+        return dotted(self.version)
 
     def differences(self, other: Behaviour) -> list[Fact[Any]]:
         """The facts looked up here so far that `other` would answer differently."""
         return [f for f in facts() if f in self.consulted and f.at(self.version) != f.at(other.version)]
+
+    def answers(self) -> dict[str, Any]:
+        """The facts looked up here so far, by name."""
+        return {fact.name: fact.at(self.version) for fact in self.consulted}
+
+    def next_change(self, latest: Version) -> Version | None:
+        """The first later release, up to `latest`, that answers one of those differently."""
+        changes = (start for fact in self.consulted for start in fact.history)
+        return min((start for start in changes if self.version < start <= latest), default=None)
 
     # Observations
 
@@ -237,7 +172,6 @@ class Behaviour:
     ppo_overrides_sharing = before("1.2", "PPO's own `vf_share_layers` (False) overwrites the model's")
     v1_value_is_a_branch = since("0.7.3", "A ModelV1's value function follows `vf_share_layers`")
     marwil_is_model_v1 = before("0.8.2", "MARWIL builds a ModelV1, with a linear value head")
-    has_bc = since("1.0", "BC exists")
     appo_has_target = since("0.7.4", "APPO has a target network")
     coefficients_precede_value = Fact(
         "The algorithms that create their loss coefficients before a ModelV1's value function",
@@ -296,25 +230,41 @@ class Behaviour:
     )
     evolution_is_model_v1 = before("0.8.6", "ES and ARS build a ModelV1 in TensorFlow")
 
+    # What a user's model class meets
+
+    options_key = Fact("Where a model's own options are", "custom_options", {"0.8.6": "custom_model_config"})
+    torch_takes_options = since("0.8.5", "A torch model gets its options as keyword arguments too")
+    tf_takes_options = since("0.8.6", "A TensorFlow model gets its options as keyword arguments too")
+    catalog_passes_options = since("1.0", "`get_model_v2` itself passes those keyword arguments")
+    catalog_wraps_built_ins = since("0.8.6", "`get_model_v2` honours `use_lstm`")
+    try_import_tf_gives_three = since("0.8.7", "`try_import_tf` returns `(tf1, tf, version)`")
+    finds_variables = since("1.2", "`register_variables` is optional")
+    finds_variables_in_modules = since("1.13", "Variables are found in any `tf.Module`, not only in Keras's")
+    torch_acts_in_eval_mode = since("1.2", "A torch model is put in eval mode to act")
+    passes_state_through = since("1.3", "A model that returns no state hands on the one that it was given")
+    restores_nested_observations = since("1.3", "`restore_original_dimensions` takes a nested space itself")
+    dotted_model_gets_options = since("2.0", "A `custom_model` named by its path gets only its options")
+    torch_saves_towers_twice = since("2.3", "torch's complex-input network saves each part's layers twice")
+
+    # What a script meets
+
+    passes_env_config_to_gym = since("1.0", "`env_config` reaches `gym.make`")
+    uses_gymnasium = since("2.3", "Spaces and environments are gymnasium's")
+    returns_action_prob = since("0.7.4", "`action_prob` and `action_logp` are returned")
+    returns_dist_inputs = since("0.8.5", "The logits are `action_dist_inputs`, not `behaviour_logits`")
+    greedy_logp_is_zero = since("0.8.2", "A greedy action has probability 1")
+    policy_scales = during("1.5", "1.8", "`Policy.compute_single_action` scales as the config says")
+    batch_is_scaled = since("1.11", "The trainer's `compute_actions` unsquashes")
+    tuple_actions_are_batches = before("0.8.6", "A Tuple action is a list of arrays with a batch axis")
+    skips_filter_with_connectors = since("2.2", "With connectors, `compute_single_action` skips the filter")
+    connectors_by_default = since("2.3", "`enable_connectors` is on by default")
+    callbacks_are_a_class = since("0.8.5", "`callbacks` is a class, not a dict of functions")
+    has_config_classes = since("2.0", "`PPOConfig` and its kin exist")
+    default_config_is_an_object = since("2.2", "`get_default_config` returns such an object")
+
 
 def facts() -> Iterator[Fact[Any]]:
     return (value for value in vars(Behaviour).values() if isinstance(value, Fact))
-
-
-def narrowed(release: Release, config: Mapping[str, Any]) -> Release:
-    """`release` without those that would have rejected a key of the `model` section, unless all would."""
-    model = config.get("model")
-    keys = [key for name, key in MODEL_KEYS.items() if isinstance(model, Mapping) and name in model]
-    earliest = max([release.earliest, *(_version(key.first) for key in keys)])
-    latest = min([release.latest, *(_just_before(_version(key.end)) for key in keys)])
-    return Release(earliest, latest) if earliest <= latest else release
-
-
-def _just_before(version: Version) -> Version:
-    major, minor, patch = version
-    if patch:
-        return major, minor, patch - 1
-    return (major, minor - 1, 99) if minor else (major - 1, 99, 99)
 
 
 def candidates(release: Release) -> list[Behaviour]:

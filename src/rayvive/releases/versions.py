@@ -7,6 +7,16 @@ from dataclasses import dataclass
 Version = tuple[int, int, int]
 
 
+def as_version(text: str) -> Version:
+    """For our own tables, where "1.3" is 1.3.0."""
+    major, minor, patch = (*map(int, text.split(".")), 0)[:3]
+    return major, minor, patch
+
+
+def dotted(version: Version) -> str:
+    return ".".join(map(str, version))
+
+
 @dataclass(frozen=True)
 class Release:
     """The Ray releases that can have written a file; both ends are included."""
@@ -15,5 +25,4 @@ class Release:
     latest: Version
 
     def __str__(self) -> str:
-        earliest, latest = (".".join(map(str, version)) for version in (self.earliest, self.latest))
-        return earliest if earliest == latest else f"{earliest} to {latest}"
+        return " to ".join(dict.fromkeys(map(dotted, (self.earliest, self.latest))))

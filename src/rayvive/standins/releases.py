@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-Version = tuple[int, int, int]
+from rayvive.releases import chosen
+from rayvive.releases.versions import Version as Version
 
 SINCE: dict[str, Version] = {
     "torch kwargs": (0, 8, 5),  # a torch model gets its options as keyword arguments too
@@ -28,19 +29,17 @@ SINCE: dict[str, Version] = {
     "gymnasium": (2, 3, 0),
 }
 
-_current: Version = (0, 8, 5)
 consulted: set[str] = set()
 
 
 def current() -> Version:
-    return _current
+    return chosen.current().version
 
 
 def choose(release: Version) -> None:
-    global _current
-    _current = release
+    chosen.choose(release)
 
 
 def has(change: str) -> bool:
     consulted.add(change)
-    return _current >= SINCE[change]
+    return current() >= SINCE[change]

@@ -9,7 +9,7 @@ import numpy as np
 from rayvive.graph.model import Array
 from rayvive.networks import activations
 from rayvive.networks.action_rules import action_rule
-from rayvive.networks.algorithms import companions, defaults, exploration, parts
+from rayvive.networks.algorithms import companions, exploration, parts
 from rayvive.networks.catalog import build_model
 from rayvive.networks.context import Context, Model, Network
 from rayvive.networks.layers import Tensor
@@ -23,7 +23,7 @@ _SCOPES_BESIDE_ACTOR = r"(target_policy|(twin_)?(target_)?critic)/.*"
 
 
 def build(context: Context) -> Network:
-    box, config = parts.action_vector(context), context.config.with_defaults(defaults.DDPG)
+    box, config = parts.action_vector(context), context.config
     if context.framework == "tf" and context.release.ddpg_actor == "scopes":
         encoder, output = _scoped_actor(context, config, box)
     else:
@@ -74,7 +74,7 @@ def _model_actor(context: Context, config: Settings, box: Box) -> tuple[Model | 
             raise context.refuse("use_state_preprocessor under the DDPG of Ray 0.7.3")
         settings = settings.replaced(no_final_linear=True)
         encoder = parts.feed_forward(
-            context, build_model(context, settings, defaults.ENCODER_SIZE, role="encoder")
+            context, build_model(context, settings, parts.ENCODER_SIZE, role="encoder")
         )
     features = encoder.output if encoder else context.obs
     output = (_torch_actor if context.framework == "torch" else _keras_actor)(

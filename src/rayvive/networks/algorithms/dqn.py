@@ -6,7 +6,7 @@ import numpy as np
 
 from rayvive.graph.builder import int64s
 from rayvive.networks import custom
-from rayvive.networks.algorithms import companions, defaults, exploration, flat_dqn, parts, q_streams
+from rayvive.networks.algorithms import companions, exploration, flat_dqn, parts, q_streams
 from rayvive.networks.catalog import build_model
 from rayvive.networks.context import Context, Model, Network
 from rayvive.networks.layers import Tensor
@@ -20,7 +20,7 @@ def build(context: Context) -> Network:
     space = context.action_space
     if not isinstance(space, Discrete):
         raise context.weights.mismatch(f"{context.algorithm} cannot have acted in {space}")
-    config = context.config.with_defaults(defaults.DQN)
+    config = context.config
     heads = q_streams.Heads.of(context, config, space.n)
     companions.set_target_aside(context)
     model, features = _encoder(context, heads)
@@ -59,7 +59,7 @@ def _encoder(context: Context, heads: q_streams.Heads) -> tuple[Model, Tensor]:
         return model, model.last_layer
     size = heads.actions
     if heads.hiddens:
-        size = [defaults.ENCODER_SIZE, *settings.sizes("fcnet_hiddens")][-1]
+        size = [parts.ENCODER_SIZE, *settings.sizes("fcnet_hiddens")][-1]
         settings = settings.replaced(no_final_linear=True)
     model = build_model(context, settings, size, name=SCOPE, role="encoder")
     if model.next_state and not context.release.has_r2d2:

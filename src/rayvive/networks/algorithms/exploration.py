@@ -11,13 +11,15 @@ import math
 import numpy as np
 
 from rayvive.graph.policy_spec import ActionRule
-from rayvive.networks.algorithms import defaults
-from rayvive.networks.algorithms.identify import DDPG_KIN, DQN_KIN, EVOLUTION, likeliest
+from rayvive.networks.algorithms.identify import likeliest
 from rayvive.networks.context import Context
 from rayvive.networks.settings import Settings
-from rayvive.releases.behaviour import UNSET, Behaviour
+from rayvive.releases.behaviour import Behaviour
+from rayvive.releases.history import UNSET
 from rayvive.spaces import Box
 
+_FINAL_EPSILON = 0.02
+_NOISE = {"stddev": 0.1, "ou_base_scale": 0.1, "ou_theta": 0.15, "ou_sigma": 0.2}
 # The names that `exploration_config` gave to the top-level settings of Ray 0.8.2 and earlier.
 _FORMER_KEYS = {
     "final_epsilon": "exploration_final_eps",
@@ -55,10 +57,10 @@ def temperature(context: Context) -> float:
 
 
 def q_value_rule(context: Context) -> ActionRule:
-    is_per_worker = likeliest(context.saved, DQN_KIN) == "APEX"
+    is_per_worker = likeliest(context.saved, "dqn").name == "APEX"
     kind, settings = _kind(context, "PerWorker" if is_per_worker else "EpsilonGreedy"), _settings(context)
     if kind == "EpsilonGreedy":
-        epsilon = settings.number("final_epsilon", defaults.FINAL_EPSILON)
+        epsilon = settings.number("final_epsilon", _FINAL_EPSILON)
         return ActionRule("q_values", epsilon=min(max(epsilon, 0.0), 1.0))
     if kind in ("StochasticSampling", "SoftQ"):
         if context.framework == "torch" or temperature(context) == 1:
@@ -70,13 +72,11 @@ def q_value_rule(context: Context) -> ActionRule:
 
 def action_noise(context: Context, box: Box) -> float:
     """DDPG's noise. Ornstein-Uhlenbeck noise becomes independent draws of the spread that it settles at."""
-    algorithm = likeliest(context.saved, DDPG_KIN)
+    algorithm = likeliest(context.saved, "ddpg").name
     usual = {"DDPG": "OrnsteinUhlenbeckNoise", "TD3": "GaussianNoise", "APEX_DDPG": "PerWorker"}[algorithm]
     kind, release = _kind(context, usual), latest_release(context)
     final_scale = release.td3_final_noise_scale if algorithm == "TD3" else release.ddpg_final_noise_scale
-    settings = _settings(context).with_defaults(
-        {**defaults.GAUSSIAN_NOISE, **defaults.ORNSTEIN_UHLENBECK_NOISE, "final_scale": final_scale}
-    )
+    settings = _settings(context).with_defaults({**_NOISE, "final_scale": final_scale})
     if kind == "GaussianNoise":
         return abs(settings.number("final_scale") * settings.number("stddev"))
     if kind == "OrnsteinUhlenbeckNoise" and 0 < (theta := settings.number("ou_theta")) < 2:
@@ -89,8 +89,8 @@ def action_noise(context: Context, box: Box) -> float:
 
 
 def evolution_noise(context: Context) -> float:
-    usual = defaults.EVOLUTION_NOISE[likeliest(context.saved, EVOLUTION)]
-    return abs(context.config.number("action_noise_std", usual))
+    usual = likeliest(context.saved, "evolution").defaults["action_noise_std"]
+    return abs(Settings(context.saved.config, context.where).number("action_noise_std", usual))
 
 
 def _note_unless_per_worker(context: Context, kind: str) -> None:

@@ -14,6 +14,8 @@ from rayvive.networks.layers import Tensor
 from rayvive.networks.settings import Settings
 from rayvive.spaces import Box
 
+# What the model gave DDPG's and SAC's heads with `use_state_preprocessor`, and DQN's without `fcnet_hiddens`.
+ENCODER_SIZE = 256
 KERAS_NORM_EPSILON = 1e-3
 TORCH_NORM_EPSILON = 1e-5
 _SLIM_NORM_EPSILON = 1e-12

@@ -8,14 +8,22 @@ from dataclasses import replace
 from rayvive.graph.policy_spec import ActionRule, Distribution
 from rayvive.networks import custom
 from rayvive.networks.action_rules import action_rule
-from rayvive.networks.algorithms import companions, defaults, exploration, parts
+from rayvive.networks.algorithms import companions, exploration, parts
 from rayvive.networks.catalog import build_model
 from rayvive.networks.context import Context, Model, Network
 from rayvive.networks.layers import Tensor
 from rayvive.networks.settings import Settings
-from rayvive.releases.behaviour import MODEL_DEFAULTS
+from rayvive.releases.history import MODEL_DEFAULTS
 from rayvive.spaces import Discrete
 
+# Of `policy_model` and `Q_model`; Ray 0.8.5 renamed the first two keys.
+_SECTION_DEFAULTS = {
+    "hidden_layer_sizes": [256, 256],
+    "hidden_activation": "relu",
+    "fcnet_hiddens": [256, 256],
+    "fcnet_activation": "relu",
+    "post_fcnet_activation": None,
+}
 _BESIDE_ACTOR = r"log_alpha|target_entropy|(twin_)?q_net\..*|(.*/)?(twin_)?q_(hidden_\d+|out)(_\d+)?/.*"
 
 
@@ -95,7 +103,7 @@ def _own_actor(context: Context, size: int) -> Model:
 
 def _layer_settings(context: Context, section: str) -> tuple[list[int], Settings, str]:
     """The hidden sizes, and the settings with the key of the activation."""
-    settings = context.config.section(section).with_defaults(defaults.SAC_MODEL)
+    settings = context.config.section(section).with_defaults(_SECTION_DEFAULTS)
     if context.release.sac_has_fcnet_keys:
         return settings.sizes("fcnet_hiddens"), settings, "fcnet_activation"
     return settings.sizes("hidden_layer_sizes"), settings, "hidden_activation"
@@ -107,7 +115,7 @@ def _encoder(context: Context) -> Model | None:
     if parts.uses_state_preprocessor(context, settings):
         if context.weights.layout == "flat":
             raise context.refuse("use_state_preprocessor under the SAC of Ray 0.7.6 or earlier")
-        size = defaults.ENCODER_SIZE
+        size = parts.ENCODER_SIZE
         settings = settings if is_always_built else settings.replaced(no_final_linear=True)
     elif is_always_built:  # emptied of its hidden layers, it still has a value head, and any convolutions
         settings = settings.replaced(fcnet_hiddens=[])
@@ -141,7 +149,7 @@ def _actor_settings(context: Context) -> Settings:
         )
     settings = context.config.section(key)
     if not (settings.values and release.sac_section_replaces_defaults):
-        settings = settings.with_defaults(defaults.SAC_MODEL)
+        settings = settings.with_defaults(_SECTION_DEFAULTS)
     if release.sac_inherits_model_section:
         settings = settings.with_defaults(context.config.section("model").values)
     return settings.with_defaults(MODEL_DEFAULTS)

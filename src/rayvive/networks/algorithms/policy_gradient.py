@@ -5,14 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from rayvive.graph.actions import logits_size
-from rayvive.networks import custom, flat_vector
+from rayvive.networks import custom
 from rayvive.networks.action_rules import action_rule
+from rayvive.networks.algorithms import flat_vector
 from rayvive.networks.catalog import build_model
 from rayvive.networks.context import Context, Model, Network
 from rayvive.networks.settings import Settings
-from rayvive.releases.behaviour import UNSET
-
-ALGORITHMS = ("PPO", "APPO", "IMPALA", "A2C", "A3C", "PG", "MARWIL", "BC")
+from rayvive.releases.history import UNSET
 
 _VALUE_TOWER = r".*(fc_value_1|conv_value_1|value_function/(fc1|conv1|fc_out)|_value_branch_separate\.0).*"
 _SHARING = "vf_share_layers"
