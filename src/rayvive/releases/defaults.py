@@ -12,7 +12,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from rayvive.releases.history import MODEL_DEFAULTS, MODEL_KEYS, OLDEST
+from rayvive.releases.history import CONFIG_KEYS, MODEL_DEFAULTS, MODEL_KEYS, OLDEST
 from rayvive.releases.versions import Version, as_version
 
 ABSENT = "<absent>"
@@ -45,6 +45,12 @@ def default_config(algorithm: str | None, version: Version) -> dict[str, Any]:
 
 def model_defaults(version: Version) -> dict[str, Any]:
     return dict(default_config(None, version)["model"])
+
+
+def top_level_keys() -> frozenset[str]:
+    """Those of every algorithm in every recorded release."""
+    paths = (path for section in _table()["settings"].values() for path in section)
+    return frozenset(path.partition("/")[0] for path in paths).union(CONFIG_KEYS)
 
 
 @functools.cache

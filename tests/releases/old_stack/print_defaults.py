@@ -30,10 +30,10 @@ def first_of(*paths):
             return getattr(importlib.import_module(module), name)
         except (ImportError, AttributeError):
             continue
+    raise ImportError(paths)
 
 
-version = tuple(map(int, ray.__version__.split(".")))
-if version >= (2, 0):
+if ray.__version__.startswith("2."):
     common = first_of("algorithms.algorithm_config.AlgorithmConfig")()
 else:
     common = first_of("agents.trainer.COMMON_CONFIG", "agents.agent.COMMON_CONFIG")
