@@ -13,10 +13,10 @@ from rayvive.errors import MissingDependency, MissingInformation, RayviveError, 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
+    from rayvive.evaluation.session import evaluate
     from rayvive.loading import load
     from rayvive.runtime.agent import Agent
-    from rayvive.runtime.episode import Episode
-    from rayvive.runtime.policy import Policy, Step
+    from rayvive.runtime.policy import Episode, Policy, Step
 
 __all__ = [
     "Agent",
@@ -28,13 +28,15 @@ __all__ = [
     "RayviveWarning",
     "Step",
     "__version__",
+    "evaluate",
     "load",
 ]
 
 _LAZY_NAMES = {
     "load": "rayvive.loading",
+    "evaluate": "rayvive.evaluation.session",
     "Agent": "rayvive.runtime.agent",
-    "Episode": "rayvive.runtime.episode",
+    "Episode": "rayvive.runtime.policy",
     "Policy": "rayvive.runtime.policy",
     "Step": "rayvive.runtime.policy",
 }

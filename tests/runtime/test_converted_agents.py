@@ -43,7 +43,9 @@ def forge(folder, graph=None, **changes):
         (folder / entry["file"]).write_bytes(graph)
         entry.update(bytes=len(graph), sha256=manifest.sha256(graph))
     entry.update(changes)
-    (folder / "manifest.json").write_text(manifest.manifest_text(content["policies"], {}, ["default_policy"]))
+    (folder / "manifest.json").write_text(
+        manifest.manifest_text(content["policies"], {}, ["default_policy"], {})
+    )
 
 
 def test_the_weights_keep_the_checkpoint_s_names(folder):

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -17,11 +14,12 @@ from rayvive.errors import printable
 if TYPE_CHECKING:
     from rayvive.evaluation.report import Report
 
-_INTERRUPTED = 130
 _POSITIVE = click.IntRange(min=1)
 
 
-def _json_object(context: click.Context, parameter: click.Parameter, text: str) -> dict[str, Any]:
+def _json_object(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+    if text is None:
+        return None
     try:
         if isinstance(value := json.loads(text), dict):
             return value
@@ -31,21 +29,26 @@ def _json_object(context: click.Context, parameter: click.Parameter, text: str) 
 
 
 @click.command()
-@click.argument("path", type=Path)
-@click.option("--env", required=True, help="What to play: a Gym id, module:factory or FILE.py:factory.")
-@click.option("--env-config", default="{}", callback=_json_object, metavar="JSON", help="Its settings.")
+@click.argument("path")
+@click.option("--env", help="A Gym id, module:factory or FILE.py:factory.  [default: the config's id]")
+@click.option("--env-config", callback=_json_object, metavar="JSON", help="Its settings.")
 @click.option("--episodes", type=_POSITIVE, default=20, show_default=True, metavar="N")
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, metavar="N")
 @click.option("--explore/--greedy", default=False, help="Sample actions, or take the best (the default).")
 @click.option("--max-steps", type=_POSITIVE, default=100_000, show_default=True, metavar="N")
 @click.option("--policy", "policies", multiple=True, metavar="[AGENT=]ID", help="Who plays; may be repeated.")
+@click.option("--workers", type=_POSITIVE, default=1, metavar="N", help="Play in this many processes.")
 @click.option("--address", help="Play as Ray tasks: HOST:PORT, ray://HOST:PORT, auto or local.")
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON, not as a table.")
-@click.option("-o", "--output", type=Path, metavar="FILE.json", help="Keep the report in this file too.")
-@click.option("--plot", type=Path, metavar="FILE.png", help="Draw the returns (PNG, SVG or PDF).")
-@click.option("--gif", type=Path, metavar="FILE.gif", help="Save the start of the first episode.")
+@click.option("-o", "--output", metavar="FILE.json", help="Keep the report in this file too.")
+@click.option("--plot", metavar="FILE.png", help="Draw the returns (PNG, SVG or PDF).")
+@click.option("--gif", metavar="FILE.gif", help="Save the start of the first episode.")
+@click.option("--video", metavar="FILE.mp4", help="Record the first episode.")
+@click.option("--render", is_flag=True, help="Watch the episodes in a window.")
 @load_options_except("env")
-def command(path: Path, hints: dict[str, Any], seed: int, address: str | None, **options: Any) -> None:
+def command(
+    path: str, hints: dict[str, Any], policies: tuple[str, ...], as_json: bool, **options: Any
+) -> None:
     """Play seeded episodes, and report the mean return with its confidence interval.
 
     The result depends on the seed alone, here or on any number of workers. The environment supplies
@@ -53,53 +56,41 @@ def command(path: Path, hints: dict[str, Any], seed: int, address: str | None, *
 
     \b
     Example:
+      rayvive evaluate my_trial --video playing.mp4
       rayvive evaluate my_trial --env CartPole-v1 --episodes 100 -o returns.json --plot returns.png
     """
-    from rayvive.evaluation.environments import EnvRecipe
-    from rayvive.evaluation.lineup import Lineup
-    from rayvive.evaluation.opening import open_for_environment
-    from rayvive.evaluation.playing import Match
-    from rayvive.evaluation.report import Report
-    from rayvive.evaluation.session import Destinations, check_cluster, evaluate
-
-    destinations = Destinations(options["output"], options["plot"], options["gif"])
-    destinations.check()
-    check_cluster(address)
-    env, lineup = EnvRecipe.named(options["env"], options["env_config"]), Lineup.parse(options["policies"])
-    agent = open_for_environment(path.expanduser(), hints, env, lineup, seed)
-    match = Match(agent, env, lineup, seed, options["explore"], options["max_steps"])
-    report = Report(env.name, seed, match.explore, options["episodes"])
-    try:
-        with _progress(report.episodes_asked) as advance:
-            evaluate(match, report, destinations, address, advance)
-    except KeyboardInterrupt:
-        click.echo(f"Interrupted after {len(report.finished)} of {report.episodes_asked} episodes.", err=True)
-        sys.exit(_INTERRUPTED)
-    finally:
-        if report.finished and options["as_json"]:
-            click.echo(report.to_json(), nl=False)
-        elif report.finished:
-            _print_table(report)
-
-
-@contextmanager
-def _progress(total: int) -> Iterator[Callable[[], None]]:
-    """A bar on a terminal, and otherwise a line for each tenth."""
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
+    from rayvive.evaluation.session import evaluate
+
     console = Console(file=sys.stderr)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("Playing", total=total)
+    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    task, total = bar.add_task("Playing", total=options["episodes"]), options["episodes"]
+    report: Report | None = None
 
-        def advance() -> None:
-            bar.advance(task)
-            done = int(bar.tasks[0].completed)
-            if not console.is_terminal and done * 10 // total > (done - 1) * 10 // total:
-                click.echo(f"{done} of {total} episodes", err=True)
+    def advance(so_far: Report) -> None:
+        """A bar on a terminal, and otherwise a line for each tenth."""
+        nonlocal report
+        report, done = so_far, len(so_far.finished)
+        bar.update(task, completed=done)
+        if not console.is_terminal and done * 10 // total > (done - 1) * 10 // total:
+            click.echo(f"{done} of {total} episodes", err=True)
 
-        yield advance
+    try:
+        with bar:
+            evaluate(path, policy=policies, on_episode=advance, **options, **hints)
+    except KeyboardInterrupt:
+        click.echo(
+            f"Interrupted after {len(report.finished) if report else 0} of {total} episodes.", err=True
+        )
+        raise
+    finally:
+        if report and as_json:
+            click.echo(report.to_json(), nl=False)
+        elif report:
+            _print_table(report)
 
 
 def _print_table(report: Report) -> None:

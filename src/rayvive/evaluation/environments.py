@@ -16,10 +16,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import gymnasium
+
 from rayvive import compat
 from rayvive.compat import gym_registry
 from rayvive.compat.environments import EnvContext, creators
-from rayvive.errors import MissingDependency, RayviveError
+from rayvive.errors import MissingDependency, MissingInformation, RayviveError
+from rayvive.outputs import user_path
+from rayvive.runtime.agent import Agent
 from rayvive.standins import hook
 
 _CONFIG_PARAMETERS = ("config", "env_config", "cfg", "env_context", "_")
@@ -30,11 +34,41 @@ class EnvRecipe:
     """`name` is an id, `module:id`, `module:factory` or `file.py:factory`.
 
     `source` is that file's content, so that a machine without the file can make the environment too.
+    `given` is a factory, or an environment, that a program passed in place of a name.
     """
 
     name: str
     config: Mapping[str, Any] = field(default_factory=dict)
     source: bytes | None = None
+    given: Any = None
+
+    @classmethod
+    def of(cls, env: Any, config: Mapping[str, Any] | None = None) -> EnvRecipe:
+        if isinstance(env, str):
+            return cls.named(env, config)
+        name = getattr(getattr(env, "spec", None), "id", None) or getattr(env, "__name__", type(env).__name__)
+        recipe = cls(str(name), config or {}, given=env)
+        if config and not recipe.makes_new_ones:
+            raise RayviveError("env_config has no effect on an environment that is made. Leave it out.")
+        return recipe
+
+    @classmethod
+    def of_agent(cls, agent: Agent, config: Mapping[str, Any] | None) -> EnvRecipe:
+        """What the agent's config names. That is a stranger's text, so it never leads to an import."""
+        if not (agent.env_id and _is_standard(agent.env_id)):
+            named = f"{agent.env_id!r}, which is no standard id" if agent.env_id else "no environment"
+            raise MissingInformation(
+                f"The agent's config names {named}. Pass --env ID, or --env FILE.py:factory for your own."
+            )
+        if (config := agent.env_config if config is None else config) is None:
+            raise MissingInformation(
+                f"The agent's settings for {agent.env_id} are not plain data. Pass --env-config JSON."
+            )
+        return cls(agent.env_id, config)
+
+    @property
+    def makes_new_ones(self) -> bool:
+        return self.given is None or (isinstance(self.given, type) or not hasattr(self.given, "reset"))
 
     @classmethod
     def named(cls, name: str, config: Mapping[str, Any] | None = None) -> EnvRecipe:
@@ -44,12 +78,12 @@ class EnvRecipe:
         if home == name:
             raise RayviveError(f"{name}: say what in it makes the environment, as in --env {name}:make_env.")
         try:
-            return cls(name, config or {}, Path(home).read_bytes())
+            return cls(os.path.expanduser(name), config or {}, user_path(home).read_bytes())
         except OSError as error:
             raise RayviveError(f"{home}: cannot be read ({error.strerror}). Check --env.") from error
 
     def import_code(self) -> ModuleType | None:
-        home = self.name.rpartition(":")[0]
+        home = self.name.rpartition(":")[0] if self.given is None else None
         with self._failures_explained():
             return _imported(home, self.source) if home else None
 
@@ -58,6 +92,8 @@ class EnvRecipe:
         rendering = {"render_mode": "rgb_array"} if for_pictures else {}
         config = copy.deepcopy(dict(self.config))
         with self._failures_explained():
+            if self.given is not None:
+                return _call(self.given, config, rendering) if self.makes_new_ones else self.given
             if module is not None and hasattr(module, last):
                 return _call(getattr(module, last), config, rendering)
             if creator := _registered_with_ray(last):
@@ -80,6 +116,12 @@ class EnvRecipe:
                 f"The environment {self.name} cannot be made: {describe(error)}. "
                 "Check --env and --env-config."
             ) from error
+
+
+def _is_standard(env_id: str) -> bool:
+    """Whether gymnasium has that environment in some version."""
+    name, _, version = env_id.rpartition("-v")
+    return version.isdecimal() and any(known.rpartition("-v")[0] == name for known in gymnasium.registry)
 
 
 def _registered_with_ray(name: str) -> Any:

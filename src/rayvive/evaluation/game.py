@@ -71,10 +71,6 @@ class Game:
         takes_mode = "mode" in inspect.signature(_innermost(self.env).render).parameters
         return self.env.render(mode="rgb_array") if takes_mode else self.env.render()
 
-    def close(self) -> None:
-        if hasattr(self.env, "close"):
-            self.env.close()
-
 
 def _innermost(env: Any) -> Any:
     """Wrappers forward any keyword, so only the environment that they wrap shows its API."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -23,9 +24,14 @@ class Lineup:
     others: str | None = None
 
     @classmethod
-    def parse(cls, entries: Iterable[str]) -> Lineup:
+    def parse(cls, entries: str | Iterable[str] | Mapping[Any, str]) -> Lineup:
         """Each entry is `POLICY` or `AGENT=POLICY`."""
-        pairs = [entry.partition("=") for entry in entries]
+        if isinstance(entries, Mapping):
+            return cls({str(agent): policy for agent, policy in entries.items()})
+        pairs = [entry.partition("=") for entry in ([entries] if isinstance(entries, str) else entries)]
+        named = [first for first, equals, _ in dict.fromkeys(pairs) if equals]
+        if len(set(named)) < len(named):
+            raise RayviveError("--policy names two policies for one agent. Name each agent once.")
         general = [first for first, equals, _ in pairs if not equals]
         if len(general) > 1:
             raise RayviveError(f"--policy names {general} for the same agents. Use --policy AGENT=POLICY.")

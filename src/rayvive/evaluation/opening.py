@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import warnings
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
-from rayvive.checkpoint.archives import opened
-from rayvive.checkpoint.hints import Hints
-from rayvive.checkpoint.reader import read_checkpoint
-from rayvive.checkpoint.saved import SavedAgent
+from rayvive.checkpoint import SavedAgent
 from rayvive.errors import RayviveError, RayviveWarning
 from rayvive.evaluation.environments import EnvRecipe
 from rayvive.evaluation.lineup import SPACE_NAMES, Lineup, agree, declared_space, space_mismatch
 from rayvive.evaluation.playing import started
-from rayvive.loading import load
+from rayvive.loading import load, read_saved
+from rayvive.outputs import PathLike
 from rayvive.runtime.agent import Agent
-from rayvive.runtime.stored.finding import converted_folder
+from rayvive.runtime.policy import Policy
 from rayvive.spaces import Box, Space, leaves
 
 # For each of the environment's agents, its spaces by name.
@@ -24,10 +22,24 @@ Declared = dict[str, dict[str, Space | None]]
 
 
 def open_for_environment(
-    path: Path, hints: dict[str, Any], env: EnvRecipe, lineup: Lineup, seed: int
-) -> Agent:
-    """`hints` are `load`'s."""
-    saved = _saved_agent(path, hints)
+    source: Agent | Policy | PathLike,
+    hints: dict[str, Any],
+    given_env: Any,
+    env_config: Mapping[str, Any] | None,
+    lineup: Lineup,
+    seed: int,
+) -> tuple[Agent, EnvRecipe]:
+    """`hints` are `load`'s. Without `given_env`, the environment is the one that the agent's config names."""
+    saved = None
+    if isinstance(source, Agent | Policy):
+        if hints:
+            raise RayviveError(f"The agent is loaded already, so {sorted(hints)} would have no effect.")
+        agent = source if isinstance(source, Agent) else Agent({"default_policy": source})
+    elif saved := read_saved(source, **hints):
+        agent = Agent({}, next(iter(saved.policies.values())).config)
+    else:
+        agent = load(source, **hints)
+    env = EnvRecipe.of_agent(agent, env_config) if given_env is None else EnvRecipe.of(given_env, env_config)
     with started(seed, 0, env) as game:
         declared = {
             str(a): {name: declared_space(game, name, a) for name in SPACE_NAMES} for a in game.agent_ids
@@ -35,24 +47,18 @@ def open_for_environment(
     if strangers := sorted(set(lineup.by_agent) - set(declared)):
         note = f"--policy names the agents {strangers}, but the environment starts with {list(declared)}."
         warnings.warn(RayviveWarning(note), stacklevel=2)
-    supplied = {} if saved is None else _supplied_spaces(saved, declared, lineup)
-    try:
-        agent = load(path, **{**hints, **supplied})
-    except RayviveError as error:
-        if saved is None or all(p.observation_space and p.action_space for p in saved.policies.values()):
-            raise
-        shown = {f"{spaces['observation_space']} -> {spaces['action_space']}" for spaces in declared.values()}
-        raise type(error)(f"{error}\nThe spaces of {env.name} are {'; '.join(sorted(shown))}.") from error
+    if saved and not isinstance(source, Agent | Policy):
+        hints = {**hints, **_supplied_spaces(saved, declared, lineup)}
+        try:
+            agent = load(source, **hints)
+        except RayviveError as error:
+            if all(policy.observation_space and policy.action_space for policy in saved.policies.values()):
+                raise
+            shown = {"{observation_space} -> {action_space}".format(**spaces) for spaces in declared.values()}
+            raise type(error)(f"{error}\nThe spaces of {env.name} are {'; '.join(sorted(shown))}.") from error
     for policy_id in (*lineup.by_agent.values(), *filter(None, [lineup.others])):
         agent.policy(policy_id)
-    return agent
-
-
-def _saved_agent(path: Path, hints: dict[str, Any]) -> SavedAgent | None:
-    with opened(path) as unpacked:
-        if converted_folder(unpacked):
-            return None
-    return read_checkpoint(path, Hints(**{k: v for k, v in hints.items() if not k.startswith("model_")}))
+    return agent, env
 
 
 def _supplied_spaces(saved: SavedAgent, declared: Declared, lineup: Lineup) -> dict[str, dict[str, Space]]:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import pickle
 import random
 import sys
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +20,7 @@ from rayvive.evaluation.environments import EnvRecipe, describe
 from rayvive.evaluation.game import AgentId, Game
 from rayvive.evaluation.lineup import Lineup, check_spaces
 from rayvive.runtime.agent import Agent
-from rayvive.runtime.episode import Episode
+from rayvive.runtime.policy import Episode
 
 DEFAULT_MAX_STEPS = 100_000
 
@@ -64,8 +66,10 @@ def started(match_seed: int, index: int, env: EnvRecipe, for_pictures: bool = Fa
             random.seed(seed)
             np.random.seed(seed)
             made = env.make(for_pictures)
-            with _blamed_on_episode(index, seed), closing(Game(made, seed)) as game:
-                yield game
+            with _blamed_on_episode(index, seed), ExitStack() as ending:
+                if env.makes_new_ones and hasattr(made, "close"):
+                    ending.callback(made.close)
+                yield Game(made, seed)
     finally:
         random.setstate(saved_python)
         np.random.set_state(saved_numpy)
@@ -113,6 +117,30 @@ def play_episode(match: Match, index: int, watch: Callable[[Game], None] | None 
                 earned_since_acting[agent] += reward
     total = math.fsum(returns.values())
     return EpisodeResult(index, seed, total, dict(sorted(returns.items())), steps, not turn.is_over)
+
+
+def play_parcel(parcel: bytes, index: int) -> EpisodeResult | RayviveError:
+    """In a worker. Failures are returned: one that is raised comes back wrapped in a traceback."""
+    try:
+        return play_episode(_unpacked(parcel), index)
+    except RayviveError as error:
+        return type(error)(str(error))
+
+
+def to_parcel(match: Match) -> bytes:
+    """cloudpickle, which comes with gymnasium, also carries a lambda, or a factory from a script."""
+    import cloudpickle
+
+    if not match.env.makes_new_ones:
+        raise RayviveError("Workers make their own environments. Pass an id, or a function that makes one.")
+    parcel: bytes = cloudpickle.dumps(match)
+    return parcel
+
+
+@functools.lru_cache(maxsize=1)
+def _unpacked(parcel: bytes) -> Match:
+    match: Match = pickle.loads(parcel)
+    return match
 
 
 def _player(match: Match, game: Game, agent: AgentId, seed: int) -> Episode:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import logging
 import os
-import pickle
+import signal
 import socket
 import sys
 from collections.abc import Iterator
@@ -15,7 +14,7 @@ from urllib.parse import urlsplit
 
 from rayvive._version import __version__
 from rayvive.errors import MissingDependency, RayviveError, import_extra
-from rayvive.evaluation.playing import EpisodeResult, Match, episode_seed, play_episode
+from rayvive.evaluation.playing import EpisodeResult, Match, episode_seed, play_parcel, to_parcel
 
 _ANSWER_SECONDS = 3
 _ATTEMPTS = 4
@@ -23,6 +22,11 @@ _QUEUED_TASKS = 1000
 # HTTP/2's opening, and an empty SETTINGS frame. Ray's servers speak gRPC, and reply with their own.
 _HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"
 _SETTINGS_FRAME = b"\4"
+
+
+def check_cluster(address: str) -> None:
+    check_address(address)
+    import_extra("ray", "rllib", "Evaluating on a cluster")
 
 
 def check_address(address: str) -> None:
@@ -59,8 +63,11 @@ def connected(address: str) -> Iterator[Any]:
         if address == "auto":
             # The file that `auto` is read from outlives its cluster.
             check_address(ray._private.services.canonicalize_bootstrap_address_or_die(address))
+        on_termination = signal.getsignal(signal.SIGTERM)
         with redirect_stdout(sys.stderr):
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
+        if signal.getsignal(signal.SIGTERM) != on_termination:  # Ray's own would lose the report
+            signal.signal(signal.SIGTERM, on_termination)
     except RayviveError:
         raise
     except Exception as error:  # Ray raises a bare one where a node does not start
@@ -78,7 +85,7 @@ def connected(address: str) -> Iterator[Any]:
 
 def play_remotely(ray: Any, match: Match, episodes: int) -> Iterator[EpisodeResult]:
     """Each episode once, as it finishes. Ray plays again those whose worker or node is lost."""
-    parcel = ray.put(pickle.dumps(match))
+    parcel = ray.put(to_parcel(match))
     task = ray.remote(max_retries=_ATTEMPTS - 1, scheduling_strategy="SPREAD")(_play)
     waiting = iter(range(episodes))
     running: dict[Any, int] = {}
@@ -112,18 +119,8 @@ def _explained(error: Exception, index: int, seed: int) -> RayviveError:
 
 
 def _play(version: str, parcel: bytes, index: int) -> EpisodeResult | RayviveError:
-    """Failures are returned: one that is raised comes back wrapped in Ray's traceback."""
     if version != __version__:
         return RayviveError(
             f"A worker has rayvive {__version__}, and this is {version}. Run one image on every node."
         )
-    try:
-        return play_episode(_unpacked(parcel), index)
-    except RayviveError as error:
-        return type(error)(str(error))
-
-
-@functools.lru_cache(maxsize=1)
-def _unpacked(parcel: bytes) -> Match:
-    match: Match = pickle.loads(parcel)
-    return match
+    return play_parcel(parcel, index)

@@ -2,123 +2,127 @@
 
 from __future__ import annotations
 
-import signal
+import os
 import time
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing
+from numbers import Integral
 from pathlib import Path
+from typing import Any
 
-from rayvive.errors import RayviveError, RayviveWarning, import_extra
+from rayvive.errors import RayviveError, RayviveWarning
 from rayvive.evaluation import pictures, remote
-from rayvive.evaluation.playing import EpisodeResult, Match, play_episode
+from rayvive.evaluation.lineup import Lineup
+from rayvive.evaluation.opening import open_for_environment
+from rayvive.evaluation.playing import DEFAULT_MAX_STEPS, EpisodeResult, Match, play_episode
 from rayvive.evaluation.report import FORMAT, Report
-from rayvive.outputs import staged, write_whole
+from rayvive.evaluation.workers import play_in_processes
+from rayvive.outputs import PathLike, check_writable, signed, user_path, write_whole
+from rayvive.runtime.agent import Agent
+from rayvive.runtime.policy import Policy
 
 _SAVE_EVERY_SECONDS = 2.0
-
-
-@dataclass(frozen=True)
-class Destinations:
-    report: Path | None = None
-    plot: Path | None = None
-    gif: Path | None = None
-
-    def check(self) -> None:
-        """Refuse now what would otherwise fail, or harm a file, after all the episodes."""
-        for path, suffixes in ((self.plot, pictures.PLOT_SUFFIXES), (self.gif, (".gif",))):
-            if path and path.suffix.lower() not in suffixes:
-                raise RayviveError(f"{path}: the name must end in {' or '.join(suffixes)}.")
-        pictures.require_libraries(self.plot is not None, self.gif is not None)
-        for path in filter(None, (self.report, self.plot, self.gif)):
-            if path.is_dir():
-                raise RayviveError(f"{path}: is a folder. Name a file.")
-            _try_writing(path)
-        if self.report and self.report.exists() and not _is_report(self.report):
-            raise RayviveError(f"{self.report}: exists, and is not an earlier report. Choose another name.")
-
-
-class _Rehearsal(Exception):
-    pass
-
-
-def _try_writing(target: Path) -> None:
-    try:
-        with staged(target):
-            raise _Rehearsal
-    except _Rehearsal:
-        pass
-
-
-def _is_report(path: Path) -> bool:
-    try:
-        if not path.is_file():
-            return False
-        with path.open("rb") as file:
-            start = file.read(100)
-    except OSError:
-        return False
-    return not start or FORMAT.encode() in start
-
-
-def check_cluster(address: str | None) -> None:
-    if address is not None:
-        remote.check_address(address)
-        import_extra("ray", "rllib", "Evaluating on a cluster")
+_MAX_WORKERS = 1024
+_is_earlier_report = signed(f'"format": "{FORMAT}"'.encode())
 
 
 def evaluate(
-    match: Match,
-    report: Report,
-    destinations: Destinations,
+    agent: Agent | Policy | PathLike,
+    env: Any = None,
+    episodes: int = 20,
+    *,
+    env_config: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    explore: bool = False,
+    max_steps: int = DEFAULT_MAX_STEPS,
+    policy: str | Iterable[str] | Mapping[Any, str] = (),
+    workers: int = 1,
     address: str | None = None,
-    advance: Callable[[], None] = lambda: None,
-) -> None:
-    """Fill `report`, which holds the finished episodes even where this raises."""
-    if destinations.gif:
-        pictures.save_gif(match, destinations.gif)
-    try:
-        with ExitStack() as stack:
-            results: Iterator[EpisodeResult]
-            if address is None:
-                results = (play_episode(match, index) for index in range(report.episodes_asked))
-            else:
-                ray = stack.enter_context(remote.connected(address))
-                results = remote.play_remotely(ray, match, report.episodes_asked)
-            stack.enter_context(_termination_as_interrupt())
-            next_save = 0.0
-            for result in results:
-                report.finished[result.index] = result
-                advance()
-                # Saved along the way, for the ends that no handler sees.
-                if destinations.report and time.monotonic() >= next_save:
-                    write_whole(destinations.report, report.to_json())
-                    next_save = time.monotonic() + _SAVE_EVERY_SECONDS
-    finally:
-        if report.finished:
-            _keep(report, destinations, match.max_steps)
+    output: PathLike | None = None,
+    plot: PathLike | None = None,
+    gif: PathLike | None = None,
+    video: PathLike | None = None,
+    render: bool = False,
+    on_episode: Callable[[Report], None] | None = None,
+    **hints: Any,
+) -> Report:
+    """Play seeded episodes, as `rayvive evaluate` does. Each keyword is one of that command's flags.
+
+    Args:
+        agent: An agent, one policy, or a path. With a path, `hints` are those of `load`.
+        env: What `--env` takes, a function or class that makes an environment, or an environment.
+            By default, the standard id that the agent's config names.
+        policy: The policy that plays, or a dict from the environment's agents to their policies.
+        on_episode: Called with the report so far, each time that an episode has finished.
+    """
+    _check_counts(episodes=(episodes, 1), seed=(seed, 0), max_steps=(max_steps, 1), workers=(workers, 1))
+    if (workers > 1) + (address is not None) + render > 1 or workers > _MAX_WORKERS:
+        raise RayviveError(f"Choose one of --workers (at most {_MAX_WORKERS:,}), --address and --render.")
+    files = _checked_files({"output": output, "plot": plot, "gif": gif, "video": video})
+    pictures.require_libraries([*sorted(files.keys() - {"output"}), *["render"] * render])
+    if address is not None:
+        remote.check_cluster(address)
+
+    lineup = Lineup.parse(policy)
+    loaded, recipe = open_for_environment(agent, hints, env, env_config, lineup, int(seed))
+    match = Match(loaded, recipe, lineup, int(seed), bool(explore), max_steps)
+    report = Report(recipe.name, match.seed, match.explore, int(episodes))
+    window = pictures.Window(f"{recipe.name} - rayvive") if render else None
+    with ExitStack() as stack:
+        stack.callback(_keep, report, files, max_steps)
+        if window:
+            stack.callback(window.close)
+        if "gif" in files:
+            pictures.save_gif(match, files["gif"])
+        if "video" in files:
+            pictures.save_video(match, files["video"])
+        results: Iterator[EpisodeResult]
+        if address is not None:
+            results = remote.play_remotely(stack.enter_context(remote.connected(address)), match, episodes)
+        elif workers > 1:
+            results = stack.enter_context(closing(play_in_processes(match, episodes, workers)))
+        else:
+            results = (
+                play_episode(match, index, window.show if window else None) for index in range(episodes)
+            )
+        next_save = 0.0
+        for result in results:
+            report.finished[result.index] = result
+            if on_episode:
+                on_episode(report)
+            # Saved along the way, for the ends that no handler sees.
+            if "output" in files and time.monotonic() >= next_save:
+                write_whole(files["output"], report.to_json(), _is_earlier_report)
+                next_save = time.monotonic() + _SAVE_EVERY_SECONDS
+    return report
 
 
-def _keep(report: Report, destinations: Destinations, max_steps: int) -> None:
-    if destinations.report:
-        write_whole(destinations.report, report.to_json())
-    if destinations.plot:
-        pictures.draw_returns(report, destinations.plot)
+def _check_counts(**counts: tuple[Any, int]) -> None:
+    for name, (count, least) in counts.items():
+        if not isinstance(count, Integral) or int(count) < least:
+            raise RayviveError(f"{name} is {count!r}. Pass a whole number from {least} up.")
+
+
+def _checked_files(given: Mapping[str, PathLike | None]) -> dict[str, Path]:
+    """Refuse now what would otherwise fail after all the episodes."""
+    files = {kind: user_path(path) for kind, path in given.items() if path is not None}
+    for kind, path in files.items():
+        if kind != "output" and path.suffix.lower() not in pictures.SUFFIXES[kind]:
+            raise RayviveError(f"{path}: the name must end in {' or '.join(pictures.SUFFIXES[kind])}.")
+        check_writable(path, _is_earlier_report if kind == "output" else pictures.is_earlier_picture)
+    if len({os.path.realpath(path) for path in files.values()}) < len(files):
+        raise RayviveError("Two outputs have the same name. Give each its own.")
+    return files
+
+
+def _keep(report: Report, files: Mapping[str, Path], max_steps: int) -> None:
+    if not report.finished:
+        return
+    if "output" in files:
+        write_whole(files["output"], report.to_json(), _is_earlier_report)
+    if "plot" in files:
+        pictures.draw_returns(report, files["plot"])
     if cut := sum(episode.hit_step_limit for episode in report.episodes):
         note = f"{cut} of the episodes were cut short at --max-steps {max_steps}."
-        warnings.warn(RayviveWarning(note), stacklevel=3)
-
-
-@contextmanager
-def _termination_as_interrupt() -> Iterator[None]:
-    """`docker stop` and batch schedulers send SIGTERM."""
-    try:
-        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    except ValueError:  # only the main thread has signals
-        yield
-        return
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous or signal.SIG_DFL)
+        warnings.warn(RayviveWarning(note), stacklevel=4)

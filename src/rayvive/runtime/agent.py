@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import copy
+import json
 import os
+import re
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
 
 from rayvive.errors import MissingInformation, RayviveError, RayviveWarning
 from rayvive.outputs import user_path
@@ -13,10 +17,22 @@ from rayvive.runtime.policy import Policy
 
 
 class Agent:
-    """Each id has a policy, or the reason why it could not be built."""
+    """Each id has a policy, or the reason why it could not be built.
 
-    def __init__(self, policies: Mapping[str, Policy | RayviveError]) -> None:
+    `config` is the trainer's. Of it, `env_id` and `env_config` are kept, where they can be a Gym id and its
+    settings; `env_config` is None where those are not plain data.
+    """
+
+    def __init__(
+        self, policies: Mapping[str, Policy | RayviveError], config: Mapping[str, Any] | None = None
+    ) -> None:
         self.policies = dict(policies)
+        env, settings = (config or {}).get("env"), (config or {}).get("env_config", {})
+        self.env_id = env if isinstance(env, str) else None
+        self.env_config: dict[str, Any] | None = None
+        if self.env_id and re.search(r"-v\d+$", self.env_id) and isinstance(settings, dict):
+            with suppress(TypeError, ValueError, RecursionError):
+                self.env_config = json.loads(json.dumps(settings, allow_nan=False))
 
     def __repr__(self) -> str:
         return f"<rayvive.Agent with the policies {list(self.policies)}>"
@@ -53,7 +69,7 @@ class Agent:
         """
         from rayvive.runtime.stored.writing import write_agent
 
-        write_agent(self.policies, user_path(folder))
+        write_agent(self.policies, {"env": self.env_id, "env_config": self.env_config}, user_path(folder))
         for policy_id, reason in self.policies.items():
             if isinstance(reason, RayviveError):
                 warnings.warn(

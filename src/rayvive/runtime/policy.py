@@ -1,23 +1,23 @@
-"""One policy of an agent."""
+"""One policy of an agent, and its way through one episode."""
 
 from __future__ import annotations
 
 import math
+from collections import deque
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rayvive.errors import RayviveError
-from rayvive.graph.compose import from_raw_vector, raw_vector_dtype
+from rayvive.graph.compose import raw_vector_dtype
 from rayvive.graph.consistency import check_consistency
-from rayvive.graph.model import OBS, VALUE, Array
+from rayvive.graph.model import OBS, Array
 from rayvive.graph.policy_spec import PolicySpec
-from rayvive.runtime.episode import Episode
-from rayvive.runtime.raw_vector import RawVectorWriter, as_numbers
-from rayvive.runtime.session import Session
+from rayvive.runtime.predicting import predict
+from rayvive.runtime.raw_vector import as_numbers
 from rayvive.runtime.step import Step
-from rayvive.runtime.steppers import BatchStepper, RowStepper, State, observation_writer
+from rayvive.runtime.steppers import RowStepper, State, Steppers, initial_state
 from rayvive.spaces import to_gymnasium
 
 if TYPE_CHECKING:
@@ -25,9 +25,7 @@ if TYPE_CHECKING:
 
     Seed = np.random.Generator | int | None
 
-__all__ = ["Policy", "Step"]
-
-_MAX_THREADS = 256
+__all__ = ["Episode", "Policy", "Step"]
 
 
 class Policy:
@@ -36,12 +34,12 @@ class Policy:
     def __init__(self, spec: PolicySpec, is_capped: bool = False) -> None:
         """`is_capped` is for a stranger's graph whose need of memory is not known beforehand."""
         check_consistency(spec)
-        self.spec, self._is_capped = spec, is_capped
-        self._batch_steppers: dict[int, BatchStepper] = {}
+        self.spec = spec
+        self._steppers = Steppers(spec, is_capped)
         self._idle_steppers: list[RowStepper] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.spec, self._is_capped)
+        return type(self), (self.spec, self._steppers.is_capped)
 
     def __repr__(self) -> str:
         kind = "recurrent" if self.is_recurrent else "feed-forward"
@@ -61,8 +59,7 @@ class Policy:
 
     def initial_state(self, batch_size: int | None = None) -> tuple[Array, ...]:
         """The state at an episode's start, in the old model's order; `batch_size` is for `step_batch`."""
-        batch = () if batch_size is None else (batch_size,)
-        return tuple(np.broadcast_to(row, batch + row.shape).copy() for row in self.spec.graph.initial_state)
+        return initial_state(self.spec, () if batch_size is None else (batch_size,))
 
     def step(
         self,
@@ -82,7 +79,7 @@ class Policy:
         try:
             stepper = idle.pop()  # atomic, so no two threads get the same buffers
         except IndexError:
-            stepper = RowStepper(self.spec, self._row_session)
+            stepper = self._steppers.row()
         try:
             stepper.set_state(state)
             generator = _generator(rng) if explore else None
@@ -104,9 +101,9 @@ class Policy:
 
         `threads` share the work of this one call, which pays from about a hundred rows.
         """
-        rows = self._observations.batch(obs, raw_vector_dtype(self.spec))
+        rows = self._steppers.observations.batch(obs, raw_vector_dtype(self.spec))
         generator = _generator(rng) if explore else None
-        return self._batch_stepper(threads).step(rows, state, prev_action, prev_reward, generator)
+        return self._steppers.batch(threads).step(rows, state, prev_action, prev_reward, generator)
 
     def step_network(
         self,
@@ -126,7 +123,7 @@ class Policy:
             )
         rows = np.ascontiguousarray(rows.reshape(len(rows), size), np.float32)
         generator = _generator(rng) if explore else None
-        return self._network_stepper.step(rows, state, prev_action, prev_reward, generator)
+        return self._steppers.network.step(rows, state, prev_action, prev_reward, generator)
 
     def episode(self, seed: Seed = None, explore: bool | None = None) -> Episode:
         """Start an episode: greedy with no seed and sampled with one, unless `explore` says otherwise."""
@@ -147,36 +144,80 @@ class Policy:
         The state is reset wherever `episode_start` is true. A policy that reads the previous reward needs
         `reward`.
         """
-        from rayvive.runtime.predicting import predict
+        return predict(self._steppers, observation, state, episode_start, deterministic, reward)
 
-        return predict(self, observation, state, episode_start, deterministic, reward)
 
-    @cached_property
-    def _row_session(self) -> Session:
-        return Session(from_raw_vector(self.spec), batch=1, is_capped=self._is_capped)
+class Episode:
+    """Carries the state and the previous action from step to step. Made by `Policy.episode`.
 
-    @cached_property
-    def _actor_session(self) -> Session:
-        if VALUE not in self.spec.graph.outputs:
-            return self._row_session
-        actor = from_raw_vector(self.spec).pruned(name for name in self.spec.graph.outputs if name != VALUE)
-        return Session(actor, batch=1, is_capped=self._is_capped)
+    While nobody reads `state` or `last_step`, the value is left out and the state stays in its buffers:
+    a ring of steppers, each of which writes where the next reads. A step that is refused changes nothing.
+    """
 
-    def _batch_stepper(self, threads: int) -> BatchStepper:
-        if not isinstance(threads, int | np.integer) or not 1 <= threads <= _MAX_THREADS:
-            raise RayviveError(f"threads is {threads!r}. Pass a whole number from 1 to {_MAX_THREADS}.")
-        if threads not in self._batch_steppers:
-            session = Session(from_raw_vector(self.spec), threads=int(threads), is_capped=self._is_capped)
-            self._batch_steppers[threads] = BatchStepper(self.spec, session)
-        return self._batch_steppers[threads]
+    def __init__(self, policy: Policy, rng: np.random.Generator | None = None) -> None:
+        self.policy = policy
+        self._rng = rng
+        self._ring: deque[RowStepper] = deque()  # the last to have run, then the next
+        self._is_watched = False
+        self.reset()
 
-    @cached_property
-    def _network_stepper(self) -> BatchStepper:
-        return BatchStepper(self.spec, Session(self.spec.graph, is_capped=self._is_capped))
+    def __getstate__(self) -> dict[str, Any]:
+        self._copy_out()
+        return {**vars(self), "_ring": deque()}
 
-    @cached_property
-    def _observations(self) -> RawVectorWriter:
-        return observation_writer(self.spec)
+    def reset(self) -> None:
+        """Forget the episode so far. The random numbers go on, so the next episode differs."""
+        self._state = self.policy.initial_state()
+        self._last_step: Step | None = None
+        # The action and the raw one, while the rest of the last step lies in the ring.
+        self._actions: tuple[Any, Any] | None = None
+
+    def act(self, obs: Any, reward: float = 0.0) -> Any:
+        """The action for the environment. `reward` is what the previous action earned."""
+        ring = self._ring
+        # Training fed back the action before it was clipped or rescaled.
+        if self._actions is not None:
+            previous = self._actions[1]
+        else:
+            previous = None if self._last_step is None else self._last_step.raw_action
+            if self._is_watched:
+                step = self.policy.step(obs, self._state, previous, reward, self._rng is not None, self._rng)
+                self._state, self._last_step, self._is_watched = step.state, step, False
+                return step.action
+            if not ring:
+                ring.extend(self.policy._steppers.ring())
+            ring[1].set_state(self._state)
+        self._actions = actions = ring[1].advance(obs, previous, reward, self._rng)
+        ring.rotate(-1)
+        return actions[0]
+
+    @property
+    def state(self) -> tuple[Any, ...]:
+        self._copy_out()
+        return self._state
+
+    @state.setter
+    def state(self, state: tuple[Any, ...]) -> None:
+        self._copy_out()
+        self._state = state
+
+    @property
+    def last_step(self) -> Step | None:
+        self._copy_out()
+        return self._last_step
+
+    @last_step.setter
+    def last_step(self, step: Step | None) -> None:
+        self._copy_out()
+        self._last_step = step
+
+    def _copy_out(self) -> None:
+        self._is_watched = True
+        if self._actions is not None:
+            step = (
+                self._ring[0].step(*self._actions)._replace(value=self.policy._steppers.value(self._ring[0]))
+            )
+            self._state, self._last_step, self._actions = step.state, step, None
 
 
 def _generator(seed: Seed) -> np.random.Generator:

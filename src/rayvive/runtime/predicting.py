@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -10,17 +10,14 @@ from rayvive.errors import MissingInformation, RayviveError
 from rayvive.graph.compose import raw_vector_dtype
 from rayvive.graph.model import PREV_ACTION, PREV_REWARD, Array
 from rayvive.runtime.raw_vector import as_numbers
-from rayvive.runtime.steppers import action_writer, observation_writer
+from rayvive.runtime.steppers import Steppers, action_writer, initial_state
 from rayvive.spaces import Dict, Space, Tuple, leaves, nest, vector_size
-
-if TYPE_CHECKING:
-    from rayvive.runtime.policy import Policy
 
 
 def predict(
-    policy: Policy, observation: Any, state: Any, episode_start: Any, deterministic: bool, reward: Any
+    steppers: Steppers, observation: Any, state: Any, episode_start: Any, deterministic: bool, reward: Any
 ) -> tuple[Any, Any]:
-    spec = policy.spec
+    spec = steppers.spec
     if PREV_REWARD in spec.graph.inputs and reward is None:
         raise MissingInformation(
             "This policy reads the previous reward, which stable-baselines3 does not pass, and would act "
@@ -28,23 +25,23 @@ def predict(
         )
     is_batch = _is_batch(spec.observation_space, observation)
     if is_batch:
-        rows = observation_writer(spec).batch(observation, raw_vector_dtype(spec))
+        rows = steppers.observations.batch(observation, raw_vector_dtype(spec))
     else:
         rows = np.empty((1, vector_size(spec.observation_space)), raw_vector_dtype(spec))
-        observation_writer(spec).write(observation, rows[0])
+        steppers.observations.write(observation, rows[0])
     count = len(rows)
     starts = _for_each(state is None if episode_start is None else episode_start, count, "episode_start") != 0
 
     # The previous action travels as the state's last member.
     reads_action = PREV_ACTION in spec.graph.inputs
-    initial = policy.initial_state(count)
+    initial = initial_state(spec, (count,))
     initial += (np.zeros((count, vector_size(spec.action_space)), np.float32),) * reads_action
     memory = _restarted(state, initial, starts) if initial else []
     previous = _nested(spec.action_space, memory.pop()) if reads_action else None
     rewards = None if reward is None else np.where(starts, 0.0, _for_each(reward, count, "reward"))
     # From NumPy's global generator, which stable-baselines3's `set_random_seed` seeds.
     seed = None if deterministic else np.random.randint(2**31)
-    stepper = policy._batch_stepper(1)
+    stepper = steppers.batch()
     step = stepper.step(
         rows, memory, previous, rewards, None if seed is None else np.random.default_rng(seed)
     )

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from rayvive.errors import RayviveError
+from rayvive.graph.compose import from_raw_vector
 from rayvive.graph.model import LOGITS, OBS, PREV_ACTION, PREV_REWARD, VALUE, Array, state_in, state_out
 from rayvive.graph.policy_spec import PolicySpec
 from rayvive.runtime.distributions import ActionChooser
@@ -19,6 +21,68 @@ from rayvive.spaces import Box, Discrete
 State = Sequence[Any] | None
 # From an observation, the previous action and reward, and random numbers, to the action and the raw one.
 Advance = Callable[[Any, Any, Any, "np.random.Generator | None"], tuple[Any, Any]]
+
+_MAX_THREADS = 256
+# One holds the last step while the next is computed, and a third the state that the last began with.
+_RING_SIZE = 3
+
+
+class Steppers:
+    """All of one policy's. Each needs a session of its own, which is made when it is first asked for."""
+
+    def __init__(self, spec: PolicySpec, is_capped: bool) -> None:
+        self.spec, self.is_capped = spec, is_capped
+        self.observations = observation_writer(spec)
+        self._by_threads: dict[int, BatchStepper] = {}
+
+    def row(self) -> RowStepper:
+        return RowStepper(self.spec, self._whole)
+
+    def ring(self) -> list[RowStepper]:
+        """Steppers that leave the value out, each of which writes its state where the next one reads."""
+        states = [initial_state(self.spec, ()) for _ in range(_RING_SIZE)]
+        steppers = []
+        for before, after in zip(states, states[1:] + states[:1], strict=True):
+            shared = {state_in(index): row for index, row in enumerate(before)}
+            shared |= {state_out(index): row for index, row in enumerate(after)}
+            steppers.append(RowStepper(self.spec, self._actor, shared))
+        return steppers
+
+    def value(self, stepper: RowStepper) -> float | None:
+        """What a stepper of the ring left out of its last step."""
+        if VALUE not in self.spec.graph.outputs:
+            return None
+        return float(
+            self._whole.run({name: stepper.rows[name][None] for name in self._whole.inputs})[VALUE][0]
+        )
+
+    def batch(self, threads: int = 1) -> BatchStepper:
+        if not isinstance(threads, int | np.integer) or not 1 <= threads <= _MAX_THREADS:
+            raise RayviveError(f"threads is {threads!r}. Pass a whole number from 1 to {_MAX_THREADS}.")
+        if threads not in self._by_threads:
+            session = Session(from_raw_vector(self.spec), threads=int(threads), is_capped=self.is_capped)
+            self._by_threads[threads] = BatchStepper(self.spec, session)
+        return self._by_threads[threads]
+
+    @cached_property
+    def network(self) -> BatchStepper:
+        """For rows that are preprocessed and filtered already."""
+        return BatchStepper(self.spec, Session(self.spec.graph, is_capped=self.is_capped))
+
+    @cached_property
+    def _whole(self) -> Session:
+        return Session(from_raw_vector(self.spec), batch=1, is_capped=self.is_capped)
+
+    @cached_property
+    def _actor(self) -> Session:
+        if VALUE not in self.spec.graph.outputs:
+            return self._whole
+        actor = from_raw_vector(self.spec).pruned(name for name in self.spec.graph.outputs if name != VALUE)
+        return Session(actor, batch=1, is_capped=self.is_capped)
+
+
+def initial_state(spec: PolicySpec, batch: tuple[int, ...]) -> tuple[Array, ...]:
+    return tuple(np.broadcast_to(row, batch + row.shape).copy() for row in spec.graph.initial_state)
 
 
 def observation_writer(spec: PolicySpec) -> RawVectorWriter:

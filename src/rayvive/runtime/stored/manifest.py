@@ -29,12 +29,15 @@ def _checksum(manifest: dict[str, Any]) -> str:
     return sha256(json.dumps(content, separators=(",", ":")).encode())
 
 
-def manifest_text(policies: dict[str, Any], skipped: dict[str, Any], order: list[str]) -> str:
+def manifest_text(
+    policies: dict[str, Any], skipped: dict[str, Any], order: list[str], config: dict[str, Any]
+) -> str:
     manifest = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "written_by": f"rayvive {__version__}",
         "policy_ids": order,
+        "config": config,
         "policies": policies,
         "skipped": skipped,
     }

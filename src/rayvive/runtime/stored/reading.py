@@ -25,9 +25,15 @@ from rayvive.spaces import from_json, vector_size
 
 
 def read_agent(folder: Path) -> dict[str, Policy | RayviveError]:
+    return read_converted(folder)[0]
+
+
+def read_converted(folder: Path) -> tuple[dict[str, Policy | RayviveError], dict[str, Any]]:
+    """The policies, and what was kept of the config."""
     manifest = read_manifest(folder)
     policies: dict[str, Policy | RayviveError] = {}
     try:
+        config = dict(manifest.get("config", {}))
         files = [entry["file"] for entry in manifest["policies"].values()]
         if len(set(files)) < len(files):
             raise ValueError("two policies name one file")
@@ -43,7 +49,7 @@ def read_agent(folder: Path) -> dict[str, Policy | RayviveError]:
                 )
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise damaged(folder / MANIFEST_NAME, f"it is malformed ({error!r})") from error
-    return policies
+    return policies, config
 
 
 def _read_policy(folder: Path, entry: dict[str, Any]) -> Policy:

@@ -17,7 +17,7 @@ from rayvive.runtime.stored.policy_entry import to_entry
 from rayvive.runtime.stored.reading import checked_policy
 
 
-def write_agent(policies: Mapping[str, Policy | RayviveError], folder: Path) -> None:
+def write_agent(policies: Mapping[str, Policy | RayviveError], config: dict[str, Any], folder: Path) -> None:
     entries: dict[str, Any] = {}
     skipped: dict[str, Any] = {}
     with staged(folder, replaces=is_member, is_folder=True) as scratch:
@@ -29,7 +29,7 @@ def write_agent(policies: Mapping[str, Policy | RayviveError], folder: Path) -> 
             else:
                 # Numbered, because a policy id comes from the checkpoint and may be any text.
                 entries[policy_id] = _write_policy(policy, scratch / f"policy_{index}.onnx")
-        (scratch / MANIFEST_NAME).write_text(manifest_text(entries, skipped, list(policies)), "ascii")
+        (scratch / MANIFEST_NAME).write_text(manifest_text(entries, skipped, list(policies), config), "ascii")
         read_manifest(scratch)  # nothing is replaced by an agent that is past a limit of the reader
 
 
