@@ -1,6 +1,7 @@
 """Each way in which an evaluation can go wrong gives a message, and keeps what had finished."""
 
 import json
+import signal
 import socket
 import sys
 import threading
@@ -48,7 +49,8 @@ def test_an_interrupted_evaluation_keeps_its_finished_episodes(signal_name, tmp_
     if signal_name == "SIGKILL":
         assert 1 <= len(report["episodes"]) <= 3
     else:
-        assert result.returncode == 130 and returns(report) == [5] * 3 and "3 of 20 episodes" in result.stdout
+        assert result.returncode == 128 + getattr(signal, signal_name)
+        assert returns(report) == [5] * 3 and "3 of 20 episodes" in result.stdout
 
 
 @pytest.mark.parametrize(
@@ -77,7 +79,7 @@ def test_bad_arguments(env, flags, settings, status, message):
 def test_only_an_earlier_report_is_written_over(tmp_path):
     notes = tmp_path / "notes.json"
     notes.write_text("mine")
-    assert "is not an earlier report" in refusal(":Corridor", "-o", notes)
+    assert "is no earlier output" in refusal(":Corridor", "-o", notes)
     assert "is a folder" in refusal(":Corridor", "-o", CARTPOLE_AGENT)
     assert "cannot be written" in refusal(":Corridor", "-o", notes / "below.json")
     assert notes.read_text() == "mine"

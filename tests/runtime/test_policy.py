@@ -96,7 +96,8 @@ def test_of_several_policies_one_must_be_named():
 
 def test_a_policy_that_cannot_act_raises_its_own_reason(recurrent):
     agent = rayvive.Agent({"broken": MissingInformation("pass its spaces"), "fine": recurrent[0]})
-    assert agent.policy() is recurrent[0]
+    with pytest.warns(rayvive.RayviveWarning, match="broken"):
+        assert agent.policy() is recurrent[0]
     with pytest.raises(MissingInformation, match="pass its spaces"):
         agent.policy("broken")
 

@@ -18,6 +18,7 @@ COMMANDS = (
     "run",
     "evaluate",
     "cluster",
+    "stack",
     "record",
     "verify",
     "build",
@@ -26,7 +27,7 @@ COMMANDS = (
     "doctor",
 )
 # Such a program keeps its own tracebacks, signals and standard output.
-_RUN_A_USERS_PROGRAM = ("run",)
+_RUN_A_USERS_PROGRAM = ("run", "rollout")
 _COMMAND = "rayvive.command"
 
 

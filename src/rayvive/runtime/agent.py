@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from rayvive.errors import MissingInformation, RayviveError, RayviveWarning
+from rayvive.errors import MissingDependency, MissingInformation, RayviveError, RayviveWarning
 from rayvive.outputs import user_path
 from rayvive.runtime.policy import Policy
 
@@ -55,6 +55,10 @@ class Agent:
                     "Name one: agent.policy(ID), or --policy ID."
                 )
             (policy_id,) = self.acting_policy_ids
+            curable = (MissingInformation, MissingDependency)
+            if waiting := [name for name, policy in self.policies.items() if isinstance(policy, curable)]:
+                note = f"The policy {policy_id!r} was taken. {waiting} could act too, given what they lack."
+                warnings.warn(RayviveWarning(note), stacklevel=2)
         if policy_id not in self.policies:
             raise RayviveError(f"This agent has no policy {policy_id!r}. Choose from {list(self.policies)}.")
         policy = self.policies[policy_id]

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
 
 from rayvive import spaces
-from rayvive.errors import RayviveError
+from rayvive.errors import RayviveError, RayviveWarning
 from rayvive.graph.actions import action_heads
 from rayvive.graph.builder import GraphBuilder
 from rayvive.graph.compose import add_network_input, raw_vector_dtype
@@ -18,6 +19,7 @@ from rayvive.graph.onnx_io import write_onnx
 from rayvive.graph.policy_spec import PolicySpec
 from rayvive.outputs import PathLike, signed, staged, user_path
 from rayvive.runtime.export_actions import action_dtype, add_raw_action, add_scaling
+from rayvive.runtime.raw_vector import depends_on_dict_type
 from rayvive.runtime.stored.finding import EXPORT_SIGNATURE
 from rayvive.spaces import Space, leaves
 from rayvive.spaces.kinds import leaf_name
@@ -31,6 +33,12 @@ def export_policy(spec: PolicySpec, path: PathLike, sample: bool = False) -> Gra
     path = user_path(path)
     if path.suffix.lower() != ".onnx":
         raise RayviveError(f"{path}: an export is one ONNX file. Give a file name that ends in .onnx.")
+    if depends_on_dict_type(spec.observation_space, getattr(spec.preprocessing, "dict_order", "unknown")):
+        note = (
+            f"{path} reads its inputs as RLlib read an OrderedDict in the space's order. If the environment "
+            "gave a plain dict, RLlib sorted it: then pass --observation-space with sorted keys."
+        )
+        warnings.warn(RayviveWarning(note), stacklevel=2)
     graph = exported_graph(spec, sample)
     metadata = {
         "observation_space": spaces.to_json(spec.observation_space),

@@ -56,7 +56,7 @@ def _perturbed(
     """Scores whose argmax is a sample."""
     op = builder.op
     if head.kind == "q_values":
-        is_allowed = op("Greater", logits, np.finfo(np.float32).min)
+        is_allowed = op("Greater", logits, float(np.finfo(np.float32).min))
         is_random = op("And", op("Less", draw(1), rule.epsilon), is_allowed)
         return op("Where", is_random, draw(count), logits)
     # Shifted first: beside a mask's -3.4e38 on every action, the noise would be lost.

@@ -11,7 +11,7 @@ from rayvive.graph.compose import raw_vector_dtype
 from rayvive.graph.model import PREV_ACTION, PREV_REWARD, Array
 from rayvive.runtime.raw_vector import as_numbers
 from rayvive.runtime.steppers import Steppers, action_writer, initial_state
-from rayvive.spaces import Dict, Space, Tuple, leaves, nest, vector_size
+from rayvive.spaces import Dict, Repeated, Space, Tuple, leaves, nest, vector_size
 
 
 def predict(
@@ -62,7 +62,7 @@ def _is_batch(space: Space, observation: Any) -> bool:
             member = observation
             for key in path:
                 member = member[key]
-            if np.ndim(member) <= len(leaf.shape):
+            if isinstance(leaf, Repeated) or np.ndim(member) <= len(leaf.shape):
                 return False
     except (LookupError, TypeError, ValueError):
         return False  # and the check of a single observation says what is wrong

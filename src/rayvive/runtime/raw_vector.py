@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -11,7 +12,7 @@ import numpy as np
 
 from rayvive.errors import RayviveError
 from rayvive.graph.model import Array
-from rayvive.spaces import Box, Dict, Discrete, Leaf, MultiBinary, Space, Tuple, leaves, vector_size
+from rayvive.spaces import Box, Dict, Discrete, Leaf, MultiBinary, Repeated, Space, Tuple, leaves, vector_size
 
 
 def as_numbers(value: Any, what: str, is_finite: bool = False) -> Array:
@@ -34,10 +35,11 @@ def as_numbers(value: Any, what: str, is_finite: bool = False) -> Array:
 
 
 class RawVectorWriter:
-    """Writes values of one space. `what` names them in errors."""
+    """Writes values of one space. `what` names them in errors, and `dict_order` is `Preprocessing`'s."""
 
-    def __init__(self, space: Space, what: str, is_observation: bool) -> None:
-        self._space, self._what, self._is_observation = space, what, is_observation
+    def __init__(self, space: Space, what: str, is_observation: bool, dict_order: str = "by_name") -> None:
+        self._space, self._what = space, what
+        self._is_observation, self._dict_order = is_observation, dict_order
         self._leaves: list[tuple[Leaf, slice, str]] = []
         end = 0
         for path, leaf in leaves(space):
@@ -85,7 +87,7 @@ class RawVectorWriter:
 
     def _by_member(self, value: Any, dtype: str) -> Array:
         columns = [
-            RawVectorWriter(space, f"{self._what}[{key!r}]", self._is_observation).batch(member, dtype)
+            self._writer(space, f"{self._what}[{key!r}]").batch(member, dtype)
             for key, space, member in self._members(self._space, value)
             if any(leaves(space))
         ]
@@ -94,6 +96,12 @@ class RawVectorWriter:
         return np.concatenate(columns, axis=1)
 
     def _checked(self, leaf: Leaf, value: Any, label: str, is_batch: bool) -> Array:
+        if isinstance(leaf, Repeated):
+            if not _is_sequence(value):
+                raise RayviveError(f"{label} must be a list that fits {leaf}, not {value!r:.60}.")
+            if is_batch:
+                return np.reshape([self._checked(leaf, row, label, False) for row in value], (-1, leaf.size))
+            return self._packed(leaf, value, label)
         array = as_numbers(value, label, is_finite=not self._is_observation)
         batch = (array.shape[:1] or (1,)) if is_batch else ()
         # Training took a bare number for a vector of one.
@@ -111,6 +119,25 @@ class RawVectorWriter:
                 raise RayviveError(f"{label} is {array}, which is not in {leaf}. Check where it comes from.")
         return array
 
+    def _packed(self, leaf: Repeated, entries: Any, label: str) -> Array:
+        """A list's raw vector. One that is given as that already is too long to be taken for a list."""
+        if isinstance(entries, np.ndarray) and entries.shape == leaf.shape and len(entries) > leaf.max_len:
+            if entries[0] not in range(leaf.max_len + 1):
+                raise RayviveError(f"{label} does not begin with a length. Pass a list that fits {leaf}.")
+            return as_numbers(entries, label)
+        if len(entries) > leaf.max_len:
+            raise RayviveError(
+                f"{label} has {len(entries)} entries, and {leaf} holds fewer. Check the space."
+            )
+        vector, writer = np.zeros(leaf.size), self._writer(leaf.child, f"{label}, in an entry,")
+        vector[0] = len(entries)
+        for entry, place in zip(entries, np.split(vector[1:], leaf.max_len), strict=False):
+            writer.write(entry, place)
+        return vector
+
+    def _writer(self, space: Space, what: str) -> RawVectorWriter:
+        return RawVectorWriter(space, what, self._is_observation, self._dict_order)
+
     def _flat(self, space: Space, value: Any) -> Iterator[Any]:
         if isinstance(space, Tuple | Dict):
             for _, member_space, member in self._members(space, value):
@@ -123,9 +150,8 @@ class RawVectorWriter:
             if not isinstance(value, Mapping) or value.keys() != {key for key, _ in space.items}:
                 found = f"the keys {list(value)}" if isinstance(value, Mapping) else type(value).__name__
                 raise RayviveError(f"{self._what} must be a dict that fits {space}, not {found}.")
-            if self._is_observation:
-                _check_key_order(space, value)
-            return [(key, member, value[key]) for key, member in space.items]
+            keys = _keys_as_read(space, value, self._dict_order)
+            return [(key, member, value[key]) for key, (_, member) in zip(keys, space.items, strict=True)]
         assert isinstance(space, Tuple)
         if not _is_sequence(value) or len(value) != len(space.spaces):
             raise RayviveError(f"{self._what} must be a tuple that fits {space}, not {value!r:.60}.")
@@ -146,23 +172,41 @@ def _is_tuple_of_batches(space: Space, value: Any) -> bool:
     return all(_is_tuple_of_batches(*pair) or not isinstance(pair[1], tuple) for pair in pairs)
 
 
-def _check_key_order(space: Dict, value: Mapping[Any, Any]) -> None:
-    """RLlib paired values with members by position, after sorting any dict but an OrderedDict.
+def _keys_as_read(space: Dict, value: Mapping[Any, Any], dict_order: str) -> list[Any]:
+    """For each member of `space`, the key of the value that stands in its place.
 
-    Where that order differs from the space's and RLlib would not have failed, the agent may have learned
-    either one.
+    RLlib's preprocessor paired them by position, after sorting any dict but an OrderedDict. Where that
+    would have failed, the environment must have given another order in training, and names decide.
     """
     keys = [key for key, _ in space.items]
-    read_order = list(value) if isinstance(value, OrderedDict) else sorted(value, key=_sort_key)
-    if read_order == keys:
-        return
+    read = list(value) if isinstance(value, OrderedDict) else sorted(value, key=_sort_key)
+    if read == keys or dict_order == "by_name":
+        return keys
     shapes = {key: [leaf.shape for _, leaf in leaves(member)] for key, member in space.items}
-    if all(shapes[ours] == shapes[theirs] for ours, theirs in zip(keys, read_order, strict=True)):
-        raise RayviveError(
-            f"RLlib read this observation's members in the order {read_order}, but the space lists them as "
-            f"{keys}. If the environment gave it so in training, load the agent with an observation_space in "
-            "the first order; if not, pass an OrderedDict in the second."
-        )
+    pairs = [(shapes[ours], shapes[theirs]) for ours, theirs in zip(keys, read, strict=True)]
+    if any([*map(math.prod, ours)] != [*map(math.prod, theirs)] for ours, theirs in pairs):
+        return keys
+    if dict_order == "by_position" and all(ours == theirs for ours, theirs in pairs):
+        return read
+    raise RayviveError(
+        f"RLlib read this observation's members in the order {read}, but the space lists them as {keys}. "
+        "If the environment gave it so in training, load the agent with an observation_space in the first "
+        "order; if not, pass an OrderedDict in the second."
+    )
+
+
+def depends_on_dict_type(space: Space, dict_order: str) -> bool:
+    """Whether a plain dict is read otherwise than by its names, which is all that an export can go by."""
+    if isinstance(space, Dict):
+        keys, members = zip(*space.items, strict=True) if space.items else ((), ())
+        try:
+            if _keys_as_read(space, dict.fromkeys(keys), dict_order) != list(keys):
+                return True
+        except RayviveError:
+            return True
+    else:
+        members = space.spaces if isinstance(space, Tuple) else ()
+    return any(depends_on_dict_type(member, dict_order) for member in members)
 
 
 def _sort_key(key: str | int) -> tuple[bool, str | int]:

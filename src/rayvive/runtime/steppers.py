@@ -86,7 +86,8 @@ def initial_state(spec: PolicySpec, batch: tuple[int, ...]) -> tuple[Array, ...]
 
 
 def observation_writer(spec: PolicySpec) -> RawVectorWriter:
-    return RawVectorWriter(spec.observation_space, "The observation", is_observation=True)
+    dict_order = getattr(spec.preprocessing, "dict_order", "unknown")
+    return RawVectorWriter(spec.observation_space, "The observation", True, dict_order)
 
 
 def action_writer(spec: PolicySpec) -> RawVectorWriter:
