@@ -51,6 +51,7 @@ root=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
 
 main() {
     trap stop_bazel EXIT
+    check_output
     check_machine
 
     if wanted toolchain; then

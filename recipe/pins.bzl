@@ -54,7 +54,8 @@ PINS = {
         },
         "flags": {
             # -w disarms the tree's -Werror wherever the two stand; -Wno-error would not.
-            "all": ["--compilation_mode=opt", "--copt=-w", "--host_copt=-w"],
+            # Redis's debug information holds the path of a sandbox, which differs from build to build.
+            "all": ["--compilation_mode=opt", "--copt=-w", "--host_copt=-w", "--action_env=REDIS_LDFLAGS=-Wl,--strip-debug"],
             "amd64": [],
             # jemalloc bakes in the builder's page size, and Arm kernels use three.
             "arm64": ["--action_env=USE_JEMALLOC=no"],
@@ -81,9 +82,16 @@ PINS = {
             "declared_by_tree": True,
             "urls": [
                 "https://archives.boost.io/release/1.71.0/source/boost_1_71_0.tar.bz2",
-                "https://downloads.sourceforge.net/project/boost/boost/1.71.0/boost_1_71_0.tar.bz2",
                 "https://mirror.bazel.build/dl.bintray.com/boostorg/release/1.71.0/source/boost_1_71_0.tar.bz2",
             ],
+        },
+        "com_github_antirez_redis": {
+            "version": "5.0.3",
+            "license": "BSD-3-Clause",
+            "file": "5.0.3.tar.gz",
+            "sha256": "7084e8bd9e5dedf2dbb2a1e1d862d0c46e66cc0872654bdc677f4470d28d84c5",
+            "declared_by_tree": False,
+            "urls": ["https://github.com/redis/redis/archive/5.0.3.tar.gz"],
         },
         "net_zlib_zlib": {
             "version": "1.2.11",
@@ -92,8 +100,8 @@ PINS = {
             "sha256": "c3e5e9fdd5004dcb542feda5ee4f0ff0744628baf8ed2dd5d66f8ca1197cb1a1",
             "declared_by_tree": False,
             "urls": [
-                "https://zlib.net/fossils/zlib-1.2.11.tar.gz",
                 "https://mirror.bazel.build/zlib.net/zlib-1.2.11.tar.gz",
+                "https://zlib.net/fossils/zlib-1.2.11.tar.gz",
             ],
         },
     },
@@ -156,9 +164,9 @@ PINS = {
     },
     # What the tree downloads by itself and links statically, for the SBOM: project, revision, licence, hash.
     # These come from releases next to 0.8.5, so each build records which of them Bazel really fetched.
+    "linked_url": "https://github.com/{project}/archive/{revision}.tar.gz",
     "linked": [
         ["abseil/abseil-cpp", "aa844899c937bde5d2b24f276b59997e5b668bde", "Apache-2.0", "327a3883d24cf5d81954b8b8713867ecf2289092c7a39a9dc25a9947cf5b8b78"],
-        ["antirez/redis", "5.0.3", "BSD-3-Clause", "7084e8bd9e5dedf2dbb2a1e1d862d0c46e66cc0872654bdc677f4470d28d84c5"],
         ["apache/arrow", "af45b9212156980f55c399e2e88b4e19b4bb8ec1", "Apache-2.0", "2f0aaa50053792aa274b402f2530e63c1542085021cfef83beee9281412c12f6"],
         ["c-ares/c-ares", "e982924acee7f7313b4baa4ee5ec000c5e373c30", "MIT", "e8c2751ddc70fed9dc6f999acd92e232d5846f009ee1674f8aee81f19b2b915a"],
         ["census-instrumentation/opencensus-cpp", "3aa11f20dd610cb8d2f7c62e58d1e69196aadf11", "Apache-2.0", "a0b4e2d3c4479cc343c003f0c31f48e9e05461cb232815e348fc0358bfa8bb79"],
@@ -174,5 +182,20 @@ PINS = {
         ["madler/zlib", "cacf7f1d4e3d44d871b605da3b647f07d718623f", "Zlib", "6d4d6640ca3121620995ee255945161821218752b551a1a180f4215f7d124d45"],
         ["msgpack/msgpack-c", "8085ab8721090a447cf98bb802d1406ad7afe420", "BSL-1.0", "83c37c9ad926bbee68d564d9f53c6cbb057c1f755c264043ddd87d89e36d15bb"],
         ["protocolbuffers/upb", "9effcbcb27f0a665f9f345030188c0b291e32482", "BSD-3-Clause", "61d0417abd60e65ed589c9deee7c124fe76a4106831f6ad39464e1525cef1454"],
+    ],
+    # What it downloads and does not link, from the same releases. Only `rayvive build --check` reads these.
+    "loaded": [
+        ["https://github.com/bazelbuild/apple_support/releases/download/0.7.1/apple_support.0.7.1.tar.gz", "122ebf7fe7d1c8e938af6aeaee0efe788a3a2449ece5a8d6a428cb18d6f88033"],
+        ["https://github.com/bazelbuild/bazel-skylib/releases/download/0.9.0/bazel_skylib-0.9.0.tar.gz", "1dde365491125a3db70731e25658dfdd3bc5dbdfd11b840b3e987ecf043c7ca0"],
+        ["https://github.com/bazelbuild/rules_apple/archive/b869b0d3868d78a1d4ffd866ccb304fb68aa12c3.tar.gz", "bdc8e66e70b8a75da23b79f1f8c6207356df07d041d96d2189add7ee0780cf4e"],
+        ["https://github.com/bazelbuild/rules_cc/archive/624b5d59dfb45672d4239422fa1e3de1822ee110.tar.gz", "35f2fb4ea0b3e61ad64a369de284e4fbbdcdba71836a5555abb5e194cf119509"],
+        ["https://github.com/bazelbuild/rules_go/releases/download/0.18.5/rules_go-0.18.5.tar.gz", "a82a352bffae6bee4e95f68a8d80a70e87f42c4741e6a448bec11998fcc82329"],
+        ["https://github.com/bazelbuild/rules_jvm_external/archive/2.10.tar.gz", "5c1b22eab26807d5286ada7392d796cbc8425d3ef9a57d114b79c5f8ef8aca7c"],
+        ["https://github.com/envoyproxy/data-plane-api/archive/c83ed7ea9eb5fb3b93d1ad52b59750f1958b8bde.tar.gz", "9e8cf42abce32c9b0e9e271b0cb62803084cbe5e5b49f5d5c2aef0766f9d69ca"],
+        ["https://github.com/google/bazel-common/archive/084aadd3b854cad5d5e754a7e7d958ac531e6801.tar.gz", "a6e372118bc961b182a3a86344c0385b6b509882929c6b12dc03bb5084c775d5"],
+        ["https://github.com/google/googletest/archive/3306848f697568aacf4bcca330f6bdd5ce671899.tar.gz", "79ae337dab8e9ee6bd97a9f7134929bb1ddc7f83be9a564295b895865efe7dba"],
+        ["https://github.com/nelhage/rules_boost/archive/5b53112431ef916381d6969f114727cc4f83960b.tar.gz", "32080749fdb8e4015815694a5c7d009f479e5f6a4da443d262bd7f28b8bd1b55"],
+        ["https://github.com/ray-project/checkstyle_java/archive/ef367030d1433877a3360bbfceca18a5d0791bdd.tar.gz", "847d391156d7dcc9424e6a8ba06ff23ea2914c725b18d92028074b2ed8de3da9"],
+        ["https://github.com/rules-proto-grpc/rules_proto_grpc/archive/a74fef39c5fe636580083545f76d1eab74f6450d.tar.gz", "2f6606151ec042e23396f07de9e7dcf6ca9a5db1d2b09f0cc93a7fc7f4008d1b"],
     ],
 }

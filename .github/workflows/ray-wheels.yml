@@ -34,12 +34,12 @@ jobs:
       - run: pip install .
       - name: Build, audit and smoke-test
         run: rayvive build --arch ${{ matrix.arch }} --python ${{ matrix.python }} --output dist
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: wheels-${{ matrix.arch }}-${{ matrix.python }}
           path: dist
       - if: failure()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: log-${{ matrix.arch }}-${{ matrix.python }}
           path: ~/.cache/rayvive/builds/*/build.log
@@ -57,7 +57,7 @@ jobs:
         with:
           python-version: "3.12"
       - run: pip install ".[build]"
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v7
         with:
           pattern: wheels-*
           merge-multiple: true

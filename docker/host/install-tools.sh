@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs those of the named host tools that are missing.
-# usage: install-tools.sh [buildx] [mmdebstrap] [qemu]
+# usage: install-tools.sh [buildx] [mmdebstrap] [qemu] [busybox]
 set -euo pipefail
 
 missing() {
@@ -34,15 +34,21 @@ for tool in "$@"; do
     case $tool in
     buildx) install_buildx ;;
     mmdebstrap)
-        command -v mmdebstrap >/dev/null ||
-            debian_package mmdebstrap "Or take the base from a registry: make images BASE=python:3.11-slim-bookworm"
+        hint="Or take the base from a registry: make images BASE=python:3.11-slim-bookworm"
+        command -v mmdebstrap >/dev/null || debian_package mmdebstrap "$hint"
+        # Ubuntu has only its own keys.
+        [ -e /usr/share/keyrings/debian-archive-keyring.gpg ] || debian_package debian-archive-keyring "$hint"
         ;;
     qemu)
         command -v qemu-aarch64-static >/dev/null || command -v qemu-x86_64-static >/dev/null ||
             debian_package qemu-user-static "It runs the image of the other architecture."
         ;;
+    busybox)
+        { command -v busybox && ! ldd "$(command -v busybox)"; } >/dev/null 2>&1 ||
+            debian_package busybox-static "It starts QEMU inside the image of the other architecture."
+        ;;
     *)
-        echo "usage: $0 [buildx] [mmdebstrap] [qemu]" >&2
+        echo "usage: $0 [buildx] [mmdebstrap] [qemu] [busybox]" >&2
         exit 2
         ;;
     esac

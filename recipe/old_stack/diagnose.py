@@ -73,10 +73,10 @@ KNOWN_FAILURES = (
         " Give a copy that has one with --override NAME=FOLDER.",
     ),
     (
-        r"try_fix_erratum_843419",
+        r"try_fix_erratum_843419|update_erratum_insn",
         FAILED,
-        "The gold linker crashed. Add --bazel-flag=--linkopt=-fuse-ld=bfd"
-        " and --bazel-flag=--host_linkopt=-fuse-ld=bfd.",
+        "The gold linker crashed. Add --bazel-flag=--linkopt=-Wl,--no-fix-cortex-a53-843419"
+        " and --bazel-flag=--host_linkopt=-Wl,--no-fix-cortex-a53-843419.",
     ),
     (
         r"multiple definition of .SDS_NOINIT",

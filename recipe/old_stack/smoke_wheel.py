@@ -10,6 +10,7 @@ import faulthandler
 import importlib
 import os
 import platform
+import resource
 import sys
 import uuid
 from typing import Any
@@ -18,6 +19,7 @@ import numpy as np
 
 PATIENCE_SECONDS = 300
 MB = 1 << 20
+MOST_OPEN_FILES = 65536
 
 
 def expect(what: str, got: object, wanted: object) -> None:
@@ -73,6 +75,9 @@ def main(package: str = "ray") -> None:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     # A worker that crashes is restarted for ever, so a broken wheel hangs rather than fails.
     faulthandler.dump_traceback_later(PATIENCE_SECONDS, exit=True)
+    # Ray asks Redis for as many clients as it may open files. Docker can allow a billion, which Redis refuses.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(soft, MOST_OPEN_FILES), hard))
     ray = importlib.import_module(package)
     print(f"ok  import {package} {ray.__version__} ({ray.__commit__}) on {platform.machine()}", flush=True)
     ray.init(

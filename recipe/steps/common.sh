@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # Small tools that every step of build_ray.sh uses.
 
+EARLIEST_ZIP_EPOCH=315532800
+
 # `rayvive build` looks for lines that begin with "==> " and "error: ".
 step() {
     echo "==> $*"

@@ -77,11 +77,24 @@ install_bazelisk() {
     install -m 755 "$file" "$work/bin/bazelisk"
     [ -z "$bazel_file" ] || install -m 755 "$bazel_file" "$work/bin/given-bazel"
     write_bazel_launcher
+    # Redis stamps its server with these two, so that no two builds would have one hash.
+    fix_answer uname -n rayvive
+    fix_answer date +%s "$EARLIEST_ZIP_EPOCH"
 
     configure_bazel
     # Outside a workspace: this is the earliest that a bad download or an emulator shows.
     cd "$work/bin" || exit
     run_bazel_or_fail --version
+}
+
+# Puts a program first on the build's PATH that differs from the real one for one argument.
+# usage: fix_answer PROGRAM ARGUMENT ANSWER
+fix_answer() {
+    cat >"$work/bin/$1" <<END
+#!/bin/sh
+if [ "\$*" = "$2" ]; then echo "$3"; else exec $(command -v "$1") "\$@"; fi
+END
+    chmod +x "$work/bin/$1"
 }
 
 host_arch() {

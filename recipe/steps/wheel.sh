@@ -26,7 +26,7 @@ pip() {
 # Runs a command that builds Python extensions. Debug information would hold pip's random folder names.
 with_extension_settings() (
     export CFLAGS=-g0 LDSHARED="$CC -pthread -shared -L$work/python/no-libpython"
-    export SOURCE_DATE_EPOCH=315532800
+    export SOURCE_DATE_EPOCH=$EARLIEST_ZIP_EPOCH
     if [ "$machine" != "$(uname -m)" ]; then
         SETUPTOOLS_EXT_SUFFIX=$("$interpreter" -c 'import sysconfig; print(sysconfig.get_config_var("EXT_SUFFIX"))')
         export SETUPTOOLS_EXT_SUFFIX=${SETUPTOOLS_EXT_SUFFIX/$(uname -m)/$machine} _PYTHON_HOST_PLATFORM=linux-$machine
@@ -136,12 +136,28 @@ package() {
     stop_bazel
 }
 
+# `rayvive build` knows its own output by this line too.
+CONSTRAINTS_HEADING="# Written by rayvive's rebuild of Ray."
+
+holds_earlier_output() {
+    grep -qsFx "$CONSTRAINTS_HEADING" "$output/constraints.txt"
+}
+
+check_output() {
+    [ ! -e "$output/constraints.txt" ] || holds_earlier_output ||
+        fail 2 "$output/constraints.txt is not from this recipe, and would be replaced. Give another --output."
+}
+
 # Only now does anything reach the output folder, and each file by a rename.
 deliver() {
     local constraints file staging
     step "Writing to $output"
     constraints=$(pin wheel constraints)
-    cp "$root/$constraints" "$work/wheels/constraints.txt"
+    cat - "$root/$constraints" <<<"$CONSTRAINTS_HEADING" >"$work/wheels/constraints.txt"
+    for file in "$work"/wheels/*; do
+        [ ! -e "$output/${file##*/}" ] || holds_earlier_output ||
+            fail 2 "$output/${file##*/} is not from this recipe, so it stays. The wheels are in $work/wheels."
+    done
     if ! { mkdir -p "$output" && staging=$(mktemp -d "$output/.rayvive-XXXXXX"); }; then
         fail 2 "Cannot write to $output. The wheels are in $work/wheels."
     fi

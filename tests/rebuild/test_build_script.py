@@ -94,3 +94,9 @@ def test_a_published_wheel_with_the_wrong_hash(refusal, pins, tmp_path):
 def test_a_scratch_folder_that_holds_other_files_is_left_alone(refusal, tmp_path):
     assert "did not put there" in refusal(2, "--work", tmp_path / "site")
     assert (tmp_path / "site/boost.tar.gz").exists()
+
+
+def test_somebody_s_own_constraints_are_not_replaced(refusal, tmp_path):
+    (tmp_path / "site/constraints.txt").write_text("mine")
+    assert "is not from this recipe" in refusal(2, "--output", tmp_path / "site")
+    assert (tmp_path / "site/constraints.txt").read_text() == "mine"

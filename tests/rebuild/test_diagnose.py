@@ -45,6 +45,8 @@ def test_a_kill_for_memory_is_retried(log, status, kernel_killed):
         (DOWNLOAD + "GET returned 404 Not Found", None, 2, "Get upb.zip elsewhere"),
         (DOWNLOAD + "Checksum was 12 but wanted 34", None, 2, "upb has the wrong hash"),
         (DOWNLOAD + "PKIX path building failed", None, 2, "SSL_CERT_FILE"),
+        ("ld.gold: internal error in try_fix_erratum_843419_optimized", None, 1, "--no-fix-cortex-a53"),
+        ("ld.gold: internal error in update_erratum_insn, at aarch64.cc", None, 1, "--no-fix-cortex-a53"),
         ("ld: multiple definition of `SDS_NOINIT'", None, 1, "GCC 9 or older"),
     ],
 )

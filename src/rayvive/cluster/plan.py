@@ -118,7 +118,7 @@ class ClusterPlan:
 
 def parse_resources(entries: Iterable[str]) -> dict[str, int]:
     """Custom resources from `NAME=COUNT` texts; a name alone counts once."""
-    resources = {}
+    resources: dict[str, int] = {}
     for entry in entries:
         name, count = entry.rsplit("=", 1) if "=" in entry else (entry, "1")
         if not (name and re.fullmatch(r"[0-9]{1,18}", count)):
