@@ -57,7 +57,7 @@ def set_stage(folder, port):
     copy_out = ["docker", "run", "--rm", "--pull=never", "--network=none", image("TOOLCHAIN_BASE")]
     bazel = subprocess.check_output([*copy_out, "cat", "/usr/bin/bazel-4"])
     standin.add_tools(folder / "site", pins, NATIVE_ARCH, bazel, os.environ.get("BAZELISK"))
-    with standin.serving(folder / "site", folder, port) as bundle, volume() as name:
+    with standin.serving(folder / "site", folder, port) as (_, bundle), volume() as name:
         yield Stage(folder, pins, bundle, name)
 
 

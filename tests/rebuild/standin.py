@@ -126,6 +126,7 @@ def make_site(site, address):
     pins["clones"]["pickle5-backport"].update(
         commit=pickle5, urls=[f"{address}/gone/pickle5-backport", f"{address}/pickle5.git"]
     )
+    pins.update(linked_url=address + "/{project}/{revision}.tar.gz", loaded=[])
     pins["linked"] = [
         ["standin/rules_boost", "0", "Apache-2.0", hashes["rules_boost"]],
         ["standin/never-fetched", "0", "MIT", "0" * 64],
@@ -187,7 +188,10 @@ class _Site(http.server.SimpleHTTPRequestHandler):
 
 @contextlib.contextmanager
 def serving(site, folder, port):
-    """Serve `site` under our own certificate, as a company's proxy would. Yields a bundle that trusts it."""
+    """Serve `site` under our own certificate, as a company's proxy would.
+
+    Yields its address, and a bundle that trusts it.
+    """
     key, certificate, bundle = folder / "key.pem", folder / "certificate.pem", folder / "bundle.pem"
     request = "openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=rehearsal"
     request += " -addext subjectAltName=IP:127.0.0.1"
@@ -200,8 +204,8 @@ def serving(site, folder, port):
         ("127.0.0.1", port), functools.partial(_Site, directory=site)
     ) as server:
         server.socket = context.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
-            yield bundle
+            yield f"https://127.0.0.1:{server.server_port}", bundle
         finally:
             server.shutdown()

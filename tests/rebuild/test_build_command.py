@@ -1,6 +1,7 @@
 """`rayvive build`, with a script in Docker's place. The rehearsal runs it on the real one."""
 
 import hashlib
+import re
 import shlex
 import sys
 
@@ -22,7 +23,9 @@ done
 /bin/cp -R "$word/recipe/local" "$HOME/local"
 echo "#9 0.1 ==> Compiling for $python"
 if [ "$python" = "$FAILS_FOR" ]; then printf '%s\\n' "$FAILURE"; exit 1; fi
+[ -z "$LEAVES_NOTHING" ] || exit 0
 /bin/mkdir -p "$results" && printf %s "$python" >"$results/ray-$python.whl"
+echo "$CONSTRAINTS_HEADING" >"$results/constraints.txt"
 """
 
 
@@ -37,7 +40,8 @@ def build(tmp_path, monkeypatch):
         "HOME": str(tmp_path),
         "XDG_CACHE_HOME": str(tmp_path / "cache"),
     }
-    machine |= {"BAZELISK": None, "BUILDX_BUILDER": None}
+    heading = re.search('CONSTRAINTS_HEADING="(.*)"', (ROOT / "recipe/steps/wheel.sh").read_text())[1]
+    machine |= {"BAZELISK": None, "BUILDX_BUILDER": None, "CONSTRAINTS_HEADING": heading}
     return lambda *options, **environment: rayvive(
         "build", "--arch=arm64", *options, **(machine | environment)
     )
@@ -56,9 +60,21 @@ def test_the_printed_command_asks_for_the_wheels_alone(build):
 def test_both_pythons_are_built_and_listed_with_their_hashes(build, tmp_path):
     result = build()
     assert result.exit_code == 0
-    assert sorted(path.name for path in (tmp_path / "dist").iterdir()) == ["ray-3.7.whl", "ray-3.8.whl"]
+    assert sorted(path.name for path in tmp_path.glob("dist/*.whl")) == ["ray-3.7.whl", "ray-3.8.whl"]
     assert f"3 bytes  {hashlib.sha256(b'3.8').hexdigest()}" in result.stdout
     assert "Compiling for 3.8\n    took 0:" in result.stderr
+
+
+def test_it_replaces_its_own_earlier_output(build):
+    assert [build().exit_code for _ in range(2)] == [0, 0]
+
+
+@pytest.mark.parametrize("name", ["constraints.txt", "ray-3.8.whl"])
+def test_it_replaces_nobody_else_s_file(build, tmp_path, name):
+    (tmp_path / "dist").mkdir()
+    (tmp_path / "dist" / name).write_text("mine")
+    assert build().exit_code == 2
+    assert {path.name: path.read_text() for path in (tmp_path / "dist").iterdir()} == {name: "mine"}
 
 
 def test_the_user_s_inputs_reach_the_context(build, tmp_path):
@@ -117,6 +133,7 @@ def test_a_failure_names_its_cause_keeps_the_log_and_leaves_no_wheel(build, tmp_
         ),
         (["--output", sys.executable], {}, 2, "Choose another --output"),
         ([], {"PATH": ""}, 3, "Docker is not installed"),
+        ([], {"LEAVES_NOTHING": "1"}, 1, "left no wheel"),
         ([], {"NO_BUILDX": "1"}, 3, "no buildx"),
         ([], {"NO_ENGINE": "1"}, 3, "does not answer"),
     ],

@@ -90,7 +90,7 @@ def test_the_sbom_of_the_real_pins_is_valid(wheel, tmp_path):
     sbom = (tmp_path / f"{NAME}.cdx.json").read_text()
     assert JsonStrictValidator(SchemaVersion.V1_6).validate_str(sbom) is None
     versions = {part["name"]: part["version"] for part in json.loads(sbom)["components"]}
-    assert (versions["boost"], versions["antirez/redis"]) == ("1.71.0", "5.0.3")
+    assert (versions["boost"], versions["com_github_antirez_redis"]) == ("1.71.0", "5.0.3")
 
 
 def test_pip_finds_the_labelled_wheel_in_a_folder_as_plain_0_8_5(wheel, tmp_path):
@@ -120,6 +120,23 @@ def test_a_folder_takes_the_same_file_again_and_refuses_a_different_one(wheel, n
     assert contents(site) == before
     assert rayvive("publish", namesake, "--folder", site, "--label", "rayvive.2").exit_code == 0
     assert len(list(site.glob("*.whl"))) == 2
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["SHA256SUMS", "simple/index.html", "simple/ray/index.html", "licenses/ray/LICENSE", f"{NAME}.cdx.json"],
+)
+def test_somebody_s_own_file_stops_it_before_anything_is_written(wheel, tmp_path, name):
+    (tmp_path / "site" / name).parent.mkdir(parents=True)
+    (tmp_path / "site" / name).write_text("mine")
+    assert rayvive("publish", wheel, "--folder", tmp_path / "site").exit_code == 2
+    assert contents(tmp_path / "site") == {name: b"mine"}
+
+
+def test_a_label_that_no_wheel_would_get_is_refused(tmp_path):
+    other = write_wheel(tmp_path, {}, "msgpack-0.6.2")
+    result = rayvive("publish", other, "--folder", tmp_path / "site", "--label", "mylab.2")
+    assert (result.exit_code, "none is given" in result.stderr) == (2, True)
 
 
 def test_an_unlabelled_wheel_is_repacked_and_claims_no_build(tmp_path):

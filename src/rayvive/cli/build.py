@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import platform
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from rayvive.errors import printable
+from rayvive.errors import CheckFailed, MissingDependency, printable
+from rayvive.outputs import user_path
+
+if TYPE_CHECKING:
+    from rayvive.wheels.build import Request
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
@@ -19,7 +23,7 @@ PYTHONS = ("3.7", "3.8")
 @click.command()
 @click.option("--arch", metavar="amd64|arm64", default=platform.machine, help="Default: this machine's.")
 @click.option("--python", "pythons", type=click.Choice(PYTHONS), multiple=True, help="Default: both.")
-@click.option("-o", "--output", type=click.Path(path_type=Path), default="dist", show_default=True)
+@click.option("-o", "--output", type=click.Path(), default="dist", show_default=True)
 @click.option("-j", "--jobs", type=POSITIVE, help="Jobs to start with. Default: what memory and CPUs allow.")
 @click.option("--heap", type=POSITIVE, metavar="MB", help="Bazel's Java heap. Default: from the memory.")
 @click.option("--source", type=FOLDER, help="A source tree to use instead of fetching the pinned one.")
@@ -36,11 +40,12 @@ PYTHONS = ("3.7", "3.8")
     "--network", type=click.Choice(["default", "host"]), help="host reaches a proxy on this machine."
 )
 @click.option("--allow-emulation", is_flag=True, help="Try although Docker's machine is of the other kind.")
+@click.option("--check", is_flag=True, help="Only try the pinned downloads, and say which are gone.")
 @click.option("--dry-run", is_flag=True, help="Only print the Docker commands.")
 def command(
     arch: str,
     pythons: tuple[str, ...],
-    output: Path,
+    output: str,
     jobs: int | None,
     heap: int | None,
     any_commit: bool,
@@ -48,6 +53,7 @@ def command(
     build_args: tuple[str, ...],
     network: str | None,
     allow_emulation: bool,
+    check: bool,
     dry_run: bool,
     **inputs: Any,
 ) -> None:
@@ -57,6 +63,7 @@ def command(
 
     \b
     Example:
+      rayvive build --check
       rayvive build --arch arm64 --python 3.7
     """
     from rayvive.wheels.build import Request, build, parse_architecture, printed_commands
@@ -65,7 +72,7 @@ def command(
     request = Request(
         arch=parse_architecture(arch),
         pythons=tuple(dict.fromkeys(pythons or PYTHONS)),
-        output=output,
+        output=user_path(output),
         jobs=jobs,
         heap_mb=heap,
         any_commit=any_commit,
@@ -74,10 +81,40 @@ def command(
         build_args=build_args,
         inputs=LocalInputs(overrides=[parse_override(text) for text in overrides], **inputs),
     )
-    if dry_run:
+    if check and dry_run:
+        raise click.UsageError("Pass --check or --dry-run, not both.")
+    if check:
+        _show_downloads(request)
+    elif dry_run:
         click.echo("\n".join(printed_commands(request)))
     else:
         _show_table(build(request, lambda line: click.echo(printable(line), err=True)))
+
+
+def _show_downloads(request: Request) -> None:
+    from rayvive.wheels.downloads import NO_ANSWER, check_downloads
+
+    outcomes = []
+    for outcome in check_downloads(request.arch, request.inputs):
+        outcomes.append(outcome)
+        lines = [f"{'ok  ' if outcome.served_by else 'GONE'}  {outcome.download.name}"]
+        lines += [f"{source}: {fault}" for source, fault in outcome.faults.items()]
+        if outcome.faults:
+            lines.append(f"{outcome.served_by} has it." if outcome.served_by else outcome.download.remedy)
+        click.echo("\n        ".join(map(printable, lines)))
+    gone = [outcome for outcome in outcomes if not outcome.served_by]
+    if not gone:
+        click.echo(f"All {len(outcomes)} pinned downloads for {request.arch} can be had.")
+    elif len(gone) > len(outcomes) / 2 and all(
+        fault.startswith(NO_ANSWER) for outcome in gone for fault in outcome.faults.values()
+    ):
+        raise MissingDependency(
+            "Most servers did not answer. Check the network, the proxy and SSL_CERT_FILE."
+        )
+    else:
+        raise CheckFailed(
+            f"{len(gone)} of {len(outcomes)} pinned downloads cannot be had. Give the copies named above."
+        )
 
 
 def _show_table(files: list[Path]) -> None:

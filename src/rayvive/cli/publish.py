@@ -7,8 +7,9 @@ from pathlib import Path
 import click
 
 from rayvive.errors import RayviveError, import_extra, printable
+from rayvive.outputs import user_path
 
-FOLDER = click.Path(file_okay=False, path_type=Path)
+FOLDER = click.Path(file_okay=False)
 
 
 @click.command()
@@ -27,10 +28,10 @@ FOLDER = click.Path(file_okay=False, path_type=Path)
 )
 def command(
     wheels: tuple[Path, ...],
-    folder: Path | None,
+    folder: str | None,
     index_url: str | None,
     simple_url: str | None,
-    records: Path | None,
+    records: str | None,
     label: str | None,
     license_files: tuple[Path, ...],
 ) -> None:
@@ -53,7 +54,8 @@ def command(
     from rayvive.wheels.remote_index import RemoteIndex
 
     index = RemoteIndex(index_url, simple_url) if index_url else None
-    home = folder or records or (wheels[0] if wheels[0].is_dir() else wheels[0].parent)
+    beside = wheels[0] if wheels[0].is_dir() else wheels[0].parent
+    home = user_path(next(place for place in (folder, records, beside) if place is not None))
     with prepared(wheels, label, license_files) as releases:
         outcomes = publish_to_index(releases, index, home) if index else publish_to_folder(releases, home)
     for outcome in outcomes:

@@ -51,9 +51,12 @@ class Report:
         return {"format_version": 1, "passed": not self.errors, **asdict(self)}
 
 
+def is_ray(wheel: Wheel) -> bool:
+    return wheel.name == RULES["distribution"] or wheel.build_record() is not None
+
+
 def audit(wheel: Wheel) -> Report:
-    is_ray = wheel.name == RULES["distribution"] or wheel.build_record() is not None
-    if is_ray and wheel.version.public != RULES["version"]:
+    if is_ray(wheel) and wheel.version.public != RULES["version"]:
         raise RayviveError(
             f"{wheel.path}: the rules describe Ray {RULES['version']}, not {wheel.version.public}."
             " For another release, use: auditwheel show"
@@ -68,7 +71,7 @@ def audit(wheel: Wheel) -> Report:
                 findings.append(Finding("error", "elf", f"{path} is damaged: {error}"))
 
     glibc = max((facts.glibc for facts in binaries.values()), default=())
-    for platform in sorted({tag.platform for tag in wheel.tags}) if binaries or is_ray else ():
+    for platform in sorted({tag.platform for tag in wheel.tags}) if binaries or is_ray(wheel) else ():
         parts = _LINUX_TAG.fullmatch(platform)
         if not parts or parts[4] not in RULES["machines"]:
             known = " or ".join(RULES["machines"])
@@ -77,12 +80,18 @@ def audit(wheel: Wheel) -> Report:
         findings += _check_glibc(parts, glibc)
         for path, facts in binaries.items():
             findings += _check_binary(path, facts, parts[4])
-        if is_ray:
+        if is_ray(wheel):
             findings += _check_ray_files(wheel, binaries, parts[4])
 
     unique = tuple(dict.fromkeys(findings))
     return Report(
-        wheel.path.name, wheel.size, wheel.sha256, is_ray, len(binaries), _dotted(glibc) or None, unique
+        wheel.path.name,
+        wheel.size,
+        wheel.sha256,
+        is_ray(wheel),
+        len(binaries),
+        _dotted(glibc) or None,
+        unique,
     )
 
 

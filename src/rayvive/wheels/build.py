@@ -11,17 +11,20 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TextIO
 
-from rayvive.errors import MissingDependency, RayviveError
-from rayvive.outputs import staged
+from rayvive.errors import CheckFailed, MissingDependency, RayviveError
+from rayvive.outputs import anything, check_writable, nothing, signed, staged
 from rayvive.resources import recipe_root
 from rayvive.wheels.context import LocalInputs, assemble_context, can_build_in_place, check_bazel_options
 from rayvive.wheels.docker_log import Progress, without_credentials
 
 ARCHITECTURES = {"amd64": "amd64", "x86_64": "amd64", "arm64": "arm64", "aarch64": "arm64"}
+# build_ray.sh begins constraints.txt with this.
+_IS_OURS = signed(b"# Written by rayvive's rebuild of Ray.")
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 
 
@@ -97,12 +100,13 @@ def build(request: Request, show: Callable[[str], None]) -> list[Path]:
         _check_docker(request)
         if context != recipe_root():
             assemble_context(request.inputs, context)
-    except RayviveError:
+    except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
 
     show(f"The log is {log_path}")
-    with log_path.open("w", buffering=1, encoding="utf-8") as log:
+    with log_path.open("w", buffering=1, encoding="utf-8") as log, ExitStack() as cleaning:
+        cleaning.callback(shutil.rmtree, folder / "context", ignore_errors=True)
         for python, command in zip(request.pythons, commands, strict=True):
             progress = Progress(show)
             progress.begin(f"Preparing the images for Python {python}")
@@ -110,21 +114,33 @@ def build(request: Request, show: Callable[[str], None]) -> list[Path]:
                 raise progress.failure(log_path)
             progress.end()
 
-    delivered = []
-    for file in sorted(results.iterdir()):
-        delivered.append(request.output / file.name)
-        with staged(delivered[-1]) as path:
-            shutil.copyfile(file, path)
-    for scratch in (results, folder / "context"):
-        shutil.rmtree(scratch, ignore_errors=True)
+    delivered = _deliver(results, request.output)
+    shutil.rmtree(results, ignore_errors=True)
     return delivered
+
+
+def _deliver(results: Path, output: Path) -> list[Path]:
+    files = sorted(results.glob("*"))
+    if not any(file.suffix == ".whl" for file in files):
+        raise CheckFailed(f"Docker reported success, and left no wheel. The log is in {results.parent}")
+    constraints = output / "constraints.txt"
+    replaces = anything if constraints.is_file() and _IS_OURS(constraints) else nothing
+    try:
+        for file in files:
+            check_writable(output / file.name, replaces)
+        for file in files:
+            with staged(output / file.name, replaces) as path:
+                shutil.copyfile(file, path)
+    except RayviveError as error:
+        raise RayviveError(f"{error}\nThe wheels are in {results}") from error
+    return [output / file.name for file in files]
 
 
 def _check_request(request: Request) -> None:
     """What would otherwise show only after an hour of compiling."""
-    nearest = next(path for path in (request.output, *request.output.absolute().parents) if path.exists())
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise RayviveError(f"{request.output}: cannot be written to as a folder. Choose another --output.")
+    if request.output.is_file():
+        raise RayviveError(f"{request.output}: this is a file, not a folder. Choose another --output.")
+    check_writable(request.output / "constraints.txt", _IS_OURS)
     check_bazel_options(request.inputs)
     for argument in request.build_args:
         if without_credentials(argument) != argument:
@@ -175,7 +191,11 @@ def _run(command: list[str], progress: Progress, log: TextIO) -> int:
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8", errors="replace"
     ) as docker:
-        for line in map(without_credentials, docker.stdout or ()):
-            log.write(line)
-            progress.read(line.rstrip("\n"))
+        try:
+            for line in map(without_credentials, docker.stdout or ()):
+                log.write(line)
+                progress.read(line.rstrip("\n"))
+        except BaseException:
+            docker.terminate()
+            raise
     return docker.returncode

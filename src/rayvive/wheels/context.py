@@ -11,6 +11,7 @@ from pathlib import Path
 
 import rayvive
 from rayvive.errors import RayviveError
+from rayvive.outputs import user_path
 from rayvive.resources import recipe_root
 from rayvive.wheels.docker_log import without_credentials
 
@@ -40,9 +41,9 @@ class LocalInputs:
 
 def parse_override(text: str) -> tuple[str, Path]:
     found = re.fullmatch(r"(\w[\w.-]*)=(.+)", text, re.ASCII)
-    if not found or not Path(found[2]).expanduser().is_dir():
+    if not found or not user_path(found[2]).is_dir():
         raise RayviveError(f"--override {text}: give NAME=FOLDER, with a folder that exists.")
-    return found[1], Path(found[2]).expanduser()
+    return found[1], user_path(found[2])
 
 
 def check_bazel_options(inputs: LocalInputs) -> None:

@@ -15,12 +15,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rayvive.errors import CheckFailed, RayviveError, RayviveWarning
-from rayvive.outputs import staged, write_whole
+from rayvive.outputs import Replaces, anything, check_writable, nothing, staged, write_whole
 from rayvive.resources import recipe_root
-from rayvive.wheels.audit import audit
-from rayvive.wheels.records import Release, licenses, records
+from rayvive.wheels.audit import audit, is_ray
+from rayvive.wheels.records import Release, is_record, licenses, records
 from rayvive.wheels.remote_index import RemoteIndex
-from rayvive.wheels.static_index import sha256_of, write_pages, write_sums
+from rayvive.wheels.static_index import check_pages, is_sums_file, sha256_of, write_pages, write_sums
 from rayvive.wheels.wheel_file import Wheel, find_wheels, read_wheel
 
 # For a wheel that build_ray.sh did not make, and that must not be taken for one that it did.
@@ -41,6 +41,8 @@ def prepared(
     """The wheels as they will be published. The inputs stay as they are."""
     if label is not None and not re.fullmatch(r"[a-z][a-z0-9]*(\.([a-z][a-z0-9]*|0|[1-9]\d*))*", label):
         raise RayviveError(f"--label {label}: use lower-case words and numbers with dots, such as mylab.2.")
+    if len({file.name for file in license_files}) < len(set(license_files)):
+        raise RayviveError("Two --license files have one name, and a wheel can hold only one. Rename one.")
     with tempfile.TemporaryDirectory(prefix="rayvive-") as scratch:
         releases: dict[str, Release] = {}
         for number, path in enumerate(find_wheels(paths)):
@@ -49,6 +51,10 @@ def prepared(
                 raise RayviveError(
                     f"Two different wheels would be named {release.wheel.path.name}. Give one."
                 )
+        if (label or license_files) and not any(is_ray(release.wheel) for release in releases.values()):
+            raise RayviveError(
+                "--label and --license apply to Ray's wheels, and none is given. Leave them out."
+            )
         yield list(releases.values())
 
 
@@ -107,13 +113,23 @@ def _survey(
     return outcomes
 
 
-def _all_records(releases: list[Release]) -> dict[str, bytes]:
-    return {path: content for release in releases for path, content in records(release).items()}
+def _checked_records(releases: list[Release], folder: Path) -> dict[str, bytes]:
+    """What goes beside the wheels, once it is known to replace only the records of an earlier run."""
+    check_writable(folder / "SHA256SUMS", is_sums_file)
+    files = {}
+    for release in releases:
+        # Only a name can tell whose a licence file is.
+        was_published = any(folder.glob(f"{release.wheel.stem.partition('-')[0]}-*.intoto.json"))
+        for path, content in records(release).items():
+            licence: Replaces = anything if was_published else nothing
+            check_writable(folder / path, licence if "/" in path else is_record)
+            files[path] = content
+    return files
 
 
 def _write_records(folder: Path, files: dict[str, bytes], outcomes: list[Outcome]) -> None:
-    for path, content in files.items():
-        write_whole(folder / path, content)
+    for path, content in sorted(files.items(), key=lambda item: "/" in item[0]):
+        write_whole(folder / path, content, anything)
     hashes = {outcome.wheel: outcome.sha256 for outcome in outcomes}
     hashes |= {
         path: hashlib.sha256(content).hexdigest() for path, content in files.items() if "/" not in path
@@ -125,10 +141,11 @@ def publish_to_folder(releases: list[Release], folder: Path) -> list[Outcome]:
     def hash_there(wheel: Wheel) -> str | None:
         return sha256_of(folder / wheel.path.name) if (folder / wheel.path.name).exists() else None
 
-    outcomes, files = _survey(releases, hash_there, folder), _all_records(releases)
+    outcomes, files = _survey(releases, hash_there, folder), _checked_records(releases, folder)
+    check_pages(folder, [release.wheel.name for release in releases])
     for release, outcome in zip(releases, outcomes, strict=True):
         if not outcome.was_there:
-            with staged(folder / outcome.wheel) as path:
+            with staged(folder / outcome.wheel, nothing) as path:
                 shutil.copyfile(release.wheel.path, path)
     _write_records(folder, files, outcomes)
     write_pages(folder)  # last, so that no page names a file that is not there
@@ -138,7 +155,7 @@ def publish_to_folder(releases: list[Release], folder: Path) -> list[Outcome]:
 def publish_to_index(releases: list[Release], index: RemoteIndex, records_folder: Path) -> list[Outcome]:
     outcomes = _survey(releases, index.published_hash, index.simple_url)
     # First, so that no wheel is out without its records.
-    _write_records(records_folder, _all_records(releases), outcomes)
+    _write_records(records_folder, _checked_records(releases, records_folder), outcomes)
     for release, outcome in zip(releases, outcomes, strict=True):
         if outcome.was_there:
             continue

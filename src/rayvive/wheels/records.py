@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import uuid
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from cyclonedx.model import ExternalReference, ExternalReferenceType, HashAlgorithm, HashType, Property, XsUri
@@ -18,6 +19,7 @@ from cyclonedx.output.json import JsonV1Dot6
 from packageurl import PackageURL
 
 from rayvive.errors import RayviveError
+from rayvive.outputs import signed
 from rayvive.wheels.wheel_file import Wheel
 
 
@@ -39,6 +41,10 @@ def records(release: Release) -> dict[str, bytes]:
         for kind, document in documents.items()
     }
     return files | {f"licenses/{wheel.name}/{path}": text for path, text in licenses(wheel).items()}
+
+
+def is_record(path: Path) -> bool:
+    return signed(b'"urn:rayvive"')(path) or signed(b'"aggregate": "incomplete"')(path)
 
 
 def licenses(wheel: Wheel) -> dict[str, bytes]:

@@ -14,11 +14,13 @@ from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 import requests
 
 from rayvive.errors import RayviveError
+from rayvive.outputs import signed, write_whole
 from rayvive.wheels.docker_log import without_credentials
 from rayvive.wheels.wheel_file import Wheel
 
 TIMEOUT_SECONDS = 60
 MOST_REDIRECTS = 5
+_LOG_HEADING = "What twine said to rayvive publish:"
 _HOW_TO_LOG_IN = "Set TWINE_USERNAME and TWINE_PASSWORD to an account that may upload."
 
 
@@ -116,10 +118,9 @@ class RemoteIndex:
             line.rstrip() for line in self._hidden(twine.stdout + twine.stderr).splitlines() if line.strip()
         ]
         try:
-            log.parent.mkdir(parents=True, exist_ok=True)
-            log.write_text("\n".join(lines) + "\n")
+            write_whole(log, "\n".join([_LOG_HEADING, *lines, ""]), signed(_LOG_HEADING.encode()))
             kept = f"The full log is {log}"
-        except OSError:
+        except RayviveError:
             kept = "\n".join(lines)
         cause = " ".join(" ".join(lines[-2:]).split())[:400]
         raise RayviveError(
