@@ -75,7 +75,7 @@ def main(package: str = "ray") -> None:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     # A worker that crashes is restarted for ever, so a broken wheel hangs rather than fails.
     faulthandler.dump_traceback_later(PATIENCE_SECONDS, exit=True)
-    # Ray asks Redis for as many clients as it may open files. Docker can allow a billion, which Redis refuses.
+    # Ray asks Redis for as many clients as it may open files, and Docker can allow more than Redis takes.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(soft, MOST_OPEN_FILES), hard))
     ray = importlib.import_module(package)
