@@ -6,10 +6,11 @@ import importlib
 import importlib.metadata
 import importlib.util
 
-from rayvive.checkpoint.dating import given_release
-from rayvive.compat import conventions, old_pickles
+from rayvive.compat import old_pickles
 from rayvive.compat.table import GYM_TABLE, SCRIPT_TABLE
 from rayvive.errors import RayviveError
+from rayvive.releases import chosen
+from rayvive.releases.history import given_release
 from rayvive.standins import hook
 
 __all__ = ["install", "install_for_environment"]
@@ -30,16 +31,16 @@ def install(release: str | None = None, *, allow_metal: bool = False) -> None:
     global _is_installed
     stated = given_release(release)
     if _is_installed:
-        if stated and not stated.earliest <= conventions.script_release() <= stated.latest:
-            installed = conventions.shown(conventions.script_release())
+        if stated and not stated.earliest <= chosen.script().version <= stated.latest:
+            installed = chosen.script()
             raise RayviveError(
                 f"The old API is already installed as Ray {installed}, and cannot become {stated}. "
                 "Use one process for each release."
             )
         return
-    hook.install(stated.latest if stated else conventions.DEFAULT_RELEASE, SCRIPT_TABLE, inert_training=True)
+    hook.install(stated.latest if stated else chosen.DEFAULT, SCRIPT_TABLE, inert_training=True)
     hook.install_successors(GYM_TABLE)
-    conventions.stated_release, _is_installed = stated, True
+    chosen.stated, _is_installed = stated, True
     old_pickles.guard_dill()
     if not allow_metal:
         _hide_metal()

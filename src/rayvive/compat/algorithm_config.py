@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
-from rayvive.compat.conventions import script_release
 from rayvive.compat.defaults import Config, changed_from, deep_update, default_config, merge_dicts
 from rayvive.errors import RayviveError
+from rayvive.releases import chosen
 
 _FIRST_RELEASE = (2, 0, 0)
 _KEY_OF_ATTRIBUTE = {
@@ -56,7 +56,7 @@ class AlgorithmConfig(dict[str, Any]):
 
     def _defaults(self) -> Config:
         algorithm = self.algorithm or getattr(self.algo_class, "algorithm", None)
-        return default_config(algorithm, max(script_release(), _FIRST_RELEASE))
+        return default_config(algorithm, max(chosen.script().version, _FIRST_RELEASE))
 
     def own_settings(self) -> Config:
         """All but the defaults that the script left alone."""

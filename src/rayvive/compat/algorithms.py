@@ -5,30 +5,27 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from rayvive.checkpoint import Named, algorithm_names
 from rayvive.compat.defaults import Config, merge_dicts
 from rayvive.compat.environments import TRAINABLE_CLASS, registry
 from rayvive.compat.policy import NetworkPolicy
-from rayvive.compat.table import ALGORITHMS
 from rayvive.compat.trainer import Trainer, trainer_class
 from rayvive.errors import RayviveError
-
-_BY_CANONICAL_NAME = {algorithm_names.canonical(name): name for name in ALGORITHMS}
+from rayvive.releases.algorithms import REPRODUCED, canonical, of_policy
 
 
 @functools.cache
 def _policy_class(name: str) -> type[NetworkPolicy]:
-    algorithm = algorithm_names.of_policy(Named("", name), None) or name.partition("T")[0]
+    algorithm = of_policy(name, None) or name.partition("T")[0]
     return type(name, (NetworkPolicy,), {"algorithm": algorithm, "__module__": __name__})
 
 
 def get_agent_class(alg: str, return_config: bool = False) -> Any:
     if registry.contains(TRAINABLE_CLASS, alg):
         cls = registry.get(TRAINABLE_CLASS, alg)
-    elif name := _BY_CANONICAL_NAME.get(algorithm_names.canonical(str(alg))):
+    elif (name := canonical(str(alg)) or "") in REPRODUCED:
         cls = trainer_class(name)
     else:
-        raise RayviveError(f"rayvive has no trainer {alg!r}. It has {', '.join(ALGORITHMS)}.")
+        raise RayviveError(f"rayvive has no trainer {alg!r}. It has {', '.join(REPRODUCED)}.")
     return (cls, cls.get_default_config()) if return_config else cls
 
 
@@ -41,9 +38,9 @@ def with_common_config(extra_config: Config) -> Config:
 
 
 def __getattr__(name: str) -> Any:
-    if name in ALGORITHMS:
+    if name in REPRODUCED:
         return trainer_class(name)
-    if name.endswith("Config") and name.removesuffix("Config") in ALGORITHMS:
+    if name.endswith("Config") and name.removesuffix("Config") in REPRODUCED:
         return trainer_class(name.removesuffix("Config")).config_class
     if name.endswith(("Policy", "PolicyGraph")):
         return _policy_class(name)

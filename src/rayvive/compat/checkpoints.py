@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from rayvive.checkpoint import Hints, SavedPolicy, read_checkpoint
-from rayvive.compat import conventions
 from rayvive.compat.defaults import Config
 from rayvive.compat.restoring import Restored, is_scripts_release, note, restore_converted, restore_policy
 from rayvive.compat.setups import POLICY_KEYS, PolicySetup
 from rayvive.errors import RayviveError
 from rayvive.loading import open_agent, require_acting_policy
+from rayvive.releases import chosen
 from rayvive.releases.versions import Release
 from rayvive.runtime.agent import Agent
 from rayvive.runtime.policy import Policy
@@ -88,7 +88,7 @@ def _path_of(given: Any) -> Path:
 
 
 def _narrowed(release: Release) -> Release:
-    stated = conventions.stated_release
+    stated = chosen.stated
     if stated is None or not is_scripts_release(release):
         return release
     return Release(max(stated.earliest, release.earliest), min(stated.latest, release.latest))

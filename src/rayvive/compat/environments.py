@@ -7,8 +7,8 @@ import pkgutil
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from rayvive.compat.conventions import script_conventions
 from rayvive.errors import RayviveError
+from rayvive.releases import chosen
 from rayvive.standins.catalog import registered_models
 
 EnvCreator = Callable[[Any], Any]
@@ -106,7 +106,7 @@ def is_gym_id(env: Any) -> bool:
 
 
 def _make_by_id(env_id: str, env_config: Mapping[str, Any]) -> Any:
-    conventions = script_conventions()
+    conventions = chosen.script()
     kwargs = dict(env_config) if conventions.passes_env_config_to_gym else {}
     if not conventions.uses_gymnasium:
         return importlib.import_module("gym").make(env_id, **kwargs)

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from rayvive.compat.actions import members
-from rayvive.compat.conventions import Conventions
 from rayvive.graph.actions import ActionHead, action_heads
 from rayvive.graph.model import Array
 from rayvive.graph.policy_spec import ActionRule, PolicySpec
+from rayvive.releases.behaviour import Behaviour
 from rayvive.runtime.distributions import BETA_INPUT_LIMIT
 from rayvive.runtime.step import Step
 
 
-def fetches(spec: PolicySpec, step: Step, explored: bool, conventions: Conventions) -> dict[str, Any]:
+def fetches(spec: PolicySpec, step: Step, explored: bool, conventions: Behaviour) -> dict[str, Any]:
     """`step` is one row or a batch, and so is each value."""
     found: dict[str, Any] = {}
     distribution = spec.action_rule.distribution

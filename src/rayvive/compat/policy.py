@@ -11,7 +11,6 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from rayvive.checkpoint import POLICY_STATE, SavedPolicy
-from rayvive.compat import conventions
 from rayvive.compat.actions import clip_action, previous_actions, row_of, scaled, states_in
 from rayvive.compat.checkpoints import open_checkpoint, require_any, restore_found
 from rayvive.compat.defaults import Config, default_config, merge_dicts, without_copied_defaults
@@ -23,11 +22,11 @@ from rayvive.compat.training import refuse_acting_changes, refuse_training
 from rayvive.compat.weights import in_old_form, with_weights
 from rayvive.errors import RayviveError
 from rayvive.graph.model import PREV_ACTION, PREV_REWARD
+from rayvive.releases import chosen
 from rayvive.releases.versions import Release, Version
 from rayvive.runtime import policy as runtime
 from rayvive.runtime.step import Step
 from rayvive.spaces import Dict, Tuple, from_gym
-from rayvive.standins import releases
 from rayvive.standins.preprocessors import Preprocessor, get_base_struct_from_space
 
 Outputs = tuple[Any, list[Any], dict[str, Any]]
@@ -173,7 +172,7 @@ class NetworkPolicy(Policy):
     algorithm: ClassVar[str | None] = None
 
     def __init__(self, observation_space: Any, action_space: Any, config: Config, **kwargs: Any) -> None:
-        defaults = default_config(self.algorithm, conventions.script_release())
+        defaults = default_config(self.algorithm, chosen.script().version)
         given = getattr(config, "own_settings", lambda: without_copied_defaults(defaults, config))()
         super().__init__(None, action_space, merge_dicts(defaults, config))
         self.settings: Config = given
@@ -218,7 +217,7 @@ class NetworkPolicy(Policy):
     def _describe(self) -> None:
         if self.raw_observation_space is not None:
             is_restored = isinstance(self._restored, Restored)
-            release = self.restored.conventions.version if is_restored else conventions.script_release()
+            release = self.restored.conventions.version if is_restored else chosen.script().version
             self.preprocessor = preprocessor_of(self.raw_observation_space, release)
             self.observation_space = self.preprocessor.observation_space
         self.model = ModelView(self)
@@ -233,9 +232,9 @@ class NetworkPolicy(Policy):
         if isinstance(self._restored, Restored) and self._restored.saved:
             self.adopt(restore_policy(with_weights(self._restored.saved, weights), {}, is_declared=False))
             return
-        release = conventions.script_release()
-        if conventions.stated_release is None:
-            note(f"Bare weights name no release: Ray {conventions.shown(release)} is assumed (--release).")
+        release = chosen.script().version
+        if chosen.stated is None:
+            note(f"Bare weights name no release: Ray {chosen.script()} is assumed (--release).")
         spaces = [
             None if space is None else from_gym(space)
             for space in (self.raw_observation_space, self.action_space)
@@ -405,9 +404,5 @@ def _row_count(obs: Any, is_nested: bool) -> int:
 
 def preprocessor_of(space: Any, release: Version) -> Preprocessor:
     """As the release that saved the policy had it."""
-    scripts_release = releases.current()
-    releases.choose(release)
-    try:
+    with chosen.acting_as(release):
         return Preprocessor(space)
-    finally:
-        releases.choose(scripts_release)

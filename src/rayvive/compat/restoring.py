@@ -14,18 +14,16 @@ from typing import Any
 
 from rayvive.capture.sources import RegisteredModels
 from rayvive.checkpoint import SavedAgent, SavedPolicy, laid_over
-from rayvive.checkpoint.dating import parse_release
-from rayvive.compat import conventions
-from rayvive.compat.conventions import Conventions, script_release
 from rayvive.compat.defaults import Config, default_config, is_same, merge_dicts
 from rayvive.compat.setups import as_saved_config, execution_settings, with_imported_models
 from rayvive.errors import MissingDependency, RayviveError, RayviveWarning
 from rayvive.loading import build_agent
+from rayvive.releases import chosen
+from rayvive.releases.algorithms import family_of
+from rayvive.releases.behaviour import Behaviour
+from rayvive.releases.history import parse_release
 from rayvive.releases.versions import Release
 from rayvive.runtime.policy import Policy
-
-# These two had no rollout workers, and so no clipping and no connectors, whatever the config said.
-EVOLUTION_ALGORITHMS = ("ES", "ARS")
 
 # Settings that change what a policy does, and may leave the shapes of its weights alone.
 _ACTING_KEYS = {
@@ -45,7 +43,7 @@ class Restored:
     policy: Policy
     saved: SavedPolicy | None
     config: Config
-    conventions: Conventions
+    conventions: Behaviour
 
 
 def note(message: str) -> None:
@@ -53,19 +51,19 @@ def note(message: str) -> None:
 
 
 def is_scripts_release(release: Release) -> bool:
-    stated = conventions.stated_release or Release(conventions.DEFAULT_RELEASE, conventions.DEFAULT_RELEASE)
+    stated = chosen.stated or Release(chosen.DEFAULT, chosen.DEFAULT)
     return stated.earliest <= release.latest and release.earliest <= stated.latest
 
 
 def restore_policy(found: SavedPolicy, settings: Config, is_declared: bool = True) -> Restored:
     """`found.config` is from the files, and `settings` are the script's, which may not list this policy."""
-    chosen = as_saved_config(settings)
+    own = as_saved_config(settings)
     if found.weight_layout == "flat":  # only the config can tell such a vector's framework
-        chosen = {**chosen, **execution_settings(settings), **execution_settings(found.config)}
-    filled_in = laid_over(with_imported_models(found.config), chosen)
+        own = {**own, **execution_settings(settings), **execution_settings(found.config)}
+    filled_in = laid_over(with_imported_models(found.config), own)
     if not (is_declared and is_scripts_release(found.release)):
         return build(found, filled_in)
-    as_scripted = {**execution_settings(found.config), **chosen}
+    as_scripted = {**execution_settings(found.config), **own}
     scripted = _with_defaults(found, as_scripted)
     try:
         restored = build(
@@ -98,7 +96,7 @@ def restore_converted(policy: Policy) -> Restored:
     origin, scaling = policy.spec.origin, policy.spec.action_rule.scaling
     release = parse_release((origin.release or "").partition(" ")[0])
     config = {"normalize_actions": scaling == "unsquash", "clip_actions": scaling != "none"}
-    return Restored(policy, None, config, Conventions(release.earliest if release else script_release()))
+    return Restored(policy, None, config, Behaviour(release.earliest if release else chosen.script().version))
 
 
 def build(found: SavedPolicy, config: Config) -> Restored:
@@ -110,9 +108,9 @@ def build(found: SavedPolicy, config: Config) -> Restored:
     saved = replace(saved, algorithm=saved.algorithm or policy.spec.origin.algorithm)
     in_effect = _with_defaults(saved, config)
     in_effect["normalize_actions"] = policy.spec.action_rule.scaling == "unsquash"
-    if saved.algorithm in EVOLUTION_ALGORITHMS:
+    if family_of(saved.algorithm) == "evolution":  # no rollout workers, whatever the config said
         in_effect.update(clip_actions=False, enable_connectors=False)
-    return Restored(policy, saved, in_effect, Conventions(conventions.nearest(saved.release)))
+    return Restored(policy, saved, in_effect, chosen.nearest(saved.release))
 
 
 def _unfiltered(saved: SavedPolicy) -> SavedPolicy:
@@ -120,9 +118,9 @@ def _unfiltered(saved: SavedPolicy) -> SavedPolicy:
 
 
 def _with_defaults(saved: SavedPolicy, config: Config) -> Config:
-    release = conventions.nearest(saved.release)
+    release = chosen.nearest(saved.release).version
     defaults = default_config(saved.algorithm, release)
-    defaults["enable_connectors"] = Conventions(release).connectors_by_default
+    defaults["enable_connectors"] = Behaviour(release).connectors_by_default
     return merge_dicts(defaults, config)
 
 

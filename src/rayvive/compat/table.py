@@ -2,41 +2,9 @@
 
 from __future__ import annotations
 
+from rayvive.releases.algorithms import REPRODUCED, Algorithm
 from rayvive.standins.table import Table, merged, served
 
-# An algorithm: the start of its class names, and its modules under `agents` or `algorithms`.
-ALGORITHMS = {
-    "PPO": ("PPO", "ppo ppo.ppo"),
-    "APPO": ("APPO", "appo appo.appo ppo.appo"),
-    "DDPPO": ("DDPPO", "ddppo ddppo.ddppo ppo.ddppo"),
-    "IMPALA": ("Impala", "impala impala.impala"),
-    "A3C": ("A3C", "a3c a3c.a3c"),
-    "A2C": ("A2C", "a2c a2c.a2c a3c.a2c"),
-    "PG": ("PG", "pg pg.pg"),
-    "MARWIL": ("MARWIL", "marwil marwil.marwil"),
-    "BC": ("BC", "bc bc.bc marwil.bc"),
-    "DQN": ("DQN", "dqn dqn.dqn"),
-    "SimpleQ": ("SimpleQ", "simple_q simple_q.simple_q dqn.simple_q"),
-    "APEX": ("Apex", "apex_dqn apex_dqn.apex_dqn dqn.apex"),
-    "R2D2": ("R2D2", "r2d2 r2d2.r2d2 dqn.r2d2"),
-    "DDPG": ("DDPG", "ddpg ddpg.ddpg"),
-    "APEX_DDPG": ("ApexDDPG", "apex_ddpg apex_ddpg.apex_ddpg ddpg.apex"),
-    "TD3": ("TD3", "td3 td3.td3 ddpg.td3"),
-    "SAC": ("SAC", "sac sac.sac"),
-    "ES": ("ES", "es es.es"),
-    "ARS": ("ARS", "ars ars.ars"),
-}
-# The start of a policy class's name, and of the modules that have held it.
-_POLICIES = {
-    "PPO": "ppo.ppo",
-    "A3C": "a3c.a3c",
-    "PG": "pg.pg",
-    "VTrace": "impala.vtrace",
-    "DQN": "dqn.dqn",
-    "SimpleQ": "dqn.simple_q",
-    "DDPG": "ddpg.ddpg",
-    "SAC": "sac.sac",
-}
 CLASSIC_ENVIRONMENTS = {
     "AcrobotEnv": "acrobot",
     "CartPoleEnv": "cartpole",
@@ -60,8 +28,8 @@ def _aliases(target: str, names: str) -> str:
     return " ".join(f"{name}={target}" for name in names.split())
 
 
-def _trainer(name: str, prefix: str, modules: str) -> Table:
-    spellings = {prefix, name, *(["ApexDQN"] if name == "APEX" else [])}
+def _trainer(algorithm: Algorithm) -> Table:
+    name, spellings, modules = algorithm.name, algorithm.class_names, algorithm.modules
     names = [_aliases(name, f"{start} {start}Trainer {start}Agent") for start in spellings]
     names += [f"{start}Config={name}Config" for start in spellings]
     names.append(f"{name}_DEFAULT_CONFIG={name}._default_config")
@@ -102,7 +70,7 @@ _SPACE_UTILS = "ray.rllib.utils.space_utils ray.rllib.utils.spaces.space_utils"
 SCRIPT_TABLE = merged(
     _ours("session", "init is_initialized shutdown get_gpu_ids", "ray"),
     # Trainers
-    *(_trainer(name, *details) for name, details in ALGORITHMS.items()),
+    *(_trainer(algorithm) for algorithm in REPRODUCED.values()),
     _ours("trainer", f"{_aliases('Trainer', 'Trainer Algorithm Agent')}", _TRAINERS),
     _ours("trainer", "COMMON_CONFIG=Trainer._default_config", _TRAINERS),
     _ours("algorithms", "with_common_config get_agent_class", _TRAINERS),
@@ -121,7 +89,12 @@ SCRIPT_TABLE = merged(
     _ours("worker", "WorkerSet", "ray.rllib.evaluation.worker_set"),
     _ours("worker", "RolloutWorker", "ray.rllib ray.rllib.evaluation ray.rllib.evaluation.rollout_worker"),
     # Policies
-    *(_policy(prefix, stem) for prefix, stem in _POLICIES.items()),
+    *(
+        _policy(prefix, stem)
+        for each in REPRODUCED.values()
+        for prefix, stem in each.policy_modules.items()
+        if stem
+    ),
     _ours("policy", "Policy", "ray.rllib ray.rllib.policy ray.rllib.policy.policy"),
     _ours("policy", "RandomPolicy", "ray.rllib.examples.policy.random_policy"),
     _ours("policy", "PolicySpec", "ray.rllib.policy.policy"),

@@ -13,22 +13,21 @@ from rayvive.checkpoint import SavedPolicy
 from rayvive.compat.actions import scaled, states_in
 from rayvive.compat.algorithm_config import AlgorithmConfig
 from rayvive.compat.checkpoints import Checkpoint, open_checkpoint
-from rayvive.compat.conventions import script_conventions, script_release
 from rayvive.compat.defaults import Config, changed_from, default_config, merge_dicts, without_copied_defaults
 from rayvive.compat.environments import creators, is_gym_id
 from rayvive.compat.policy import NetworkPolicy, Outputs
-from rayvive.compat.restoring import EVOLUTION_ALGORITHMS
 from rayvive.compat.setups import DEFAULT_POLICY_ID
-from rayvive.compat.table import ALGORITHMS
 from rayvive.compat.training import DEFAULT_RESULTS_DIR, refuse_acting_changes, refuse_training
 from rayvive.compat.worker import RolloutWorker, WorkerSet
 from rayvive.errors import RayviveError
+from rayvive.releases import chosen
+from rayvive.releases.algorithms import REPRODUCED, family_of
 
 
 class Trainer:
     algorithm: ClassVar[str | None] = None
     config_class: ClassVar[type[AlgorithmConfig]] = AlgorithmConfig
-    _default_config: ClassVar[Config] = default_config(None, script_release())
+    _default_config: ClassVar[Config] = default_config(None, chosen.script().version)
     _policy: ClassVar[Any] = None
 
     def __init__(
@@ -37,7 +36,7 @@ class Trainer:
         config = {} if config is None else config
         if not isinstance(config, Mapping):
             raise RayviveError(f"config must be a dict, not {config!r:.80}. Pass the environment as env=.")
-        pristine = default_config(self.algorithm, script_release())
+        pristine = default_config(self.algorithm, chosen.script().version)
         is_built = isinstance(config, AlgorithmConfig)
         given = config.own_settings() if is_built else without_copied_defaults(pristine, config)  # type: ignore[attr-defined]
         # A script may have changed DEFAULT_CONFIG itself, most often through a shallow copy.
@@ -58,7 +57,7 @@ class Trainer:
 
     def _as_config(self, merged: Config, is_built: bool) -> Config:
         """Ray 2 reads its settings as attributes too."""
-        if not is_built and script_release() < (2, 0, 0):
+        if not is_built and not chosen.script().has_config_classes:
             return merged
         config = self.config_class()
         config.update(merged)
@@ -66,7 +65,11 @@ class Trainer:
 
     @classmethod
     def get_default_config(cls) -> Any:
-        return cls.config_class() if script_release() >= (2, 2, 0) else merge_dicts(cls._default_config, {})
+        return (
+            cls.config_class()
+            if chosen.script().default_config_is_an_object
+            else merge_dicts(cls._default_config, {})
+        )
 
     @classmethod
     def get_default_policy_class(cls, config: Config) -> Any:
@@ -95,7 +98,7 @@ class Trainer:
     ) -> Trainer:
         opened = open_checkpoint(checkpoint, {})
         name, first = next(iter(opened.policies.items()))
-        if cls is Trainer and isinstance(first, SavedPolicy) and first.algorithm in ALGORITHMS:
+        if cls is Trainer and isinstance(first, SavedPolicy) and first.algorithm in REPRODUCED:
             cls = trainer_class(first.algorithm)
         config = opened.shown_config(name)
         env = config.pop("env", None)
@@ -168,7 +171,7 @@ class Trainer:
         if isinstance(policy, NetworkPolicy):
             action = policy.scaled(action, unsquash, clip)
         else:
-            action = scaled(action, policy.action_space, self.config, script_conventions(), unsquash, clip)
+            action = scaled(action, policy.action_space, self.config, chosen.script(), unsquash, clip)
         has_state = state is not None and len(state) > 0
         return (action, next_state, fetched) if has_state or full_fetch else action
 
@@ -272,8 +275,8 @@ def trainer_class(name: str) -> type[Trainer]:
         "config_class": config_class,
         "__module__": "rayvive.compat.algorithms",
     }
-    members["_default_config"] = default_config(name, script_release())
-    made = type(name, (EvolutionTrainer if name in EVOLUTION_ALGORITHMS else Trainer,), members)
+    members["_default_config"] = default_config(name, chosen.script().version)
+    made = type(name, (EvolutionTrainer if family_of(name) == "evolution" else Trainer,), members)
     config_class.algo_class = made  # type: ignore[attr-defined]
     return made
 

@@ -7,10 +7,9 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from rayvive.checkpoint import Named, SavedPolicy, algorithm_names
+from rayvive.checkpoint import SavedPolicy
 from rayvive.compat.algorithm_config import AlgorithmConfig
 from rayvive.compat.checkpoints import Checkpoint, Found, open_checkpoint, require_any, restore_found
-from rayvive.compat.conventions import script_conventions
 from rayvive.compat.defaults import Config
 from rayvive.compat.environments import (
     EnvContext,
@@ -26,6 +25,8 @@ from rayvive.compat.setups import DEFAULT_POLICY_ID, PolicySetup, policy_setups
 from rayvive.compat.training import refuse_training
 from rayvive.compat.weights import in_old_form
 from rayvive.errors import RayviveError
+from rayvive.releases import chosen
+from rayvive.releases.algorithms import of_policy
 from rayvive.standins.inert import InertBase
 from rayvive.standins.preprocessors import Preprocessor
 
@@ -78,7 +79,7 @@ class RolloutWorker:
 
     def env_creator(self, env_config: Any) -> Any:
         env = self._create(env_config)
-        release = script_conventions()
+        release = chosen.script()
         is_wrapped = release.has_normalize_actions and not release.normalizes_actions
         return with_unsquashed_actions(env) if is_wrapped and self.config.get("normalize_actions") else env
 
@@ -253,8 +254,10 @@ class WorkerSet:
 
 def _algorithm_by_name(cls: type, trainer_algorithm: str | None) -> str | None:
     """Only RLlib's own classes count."""
-    module = "" if cls.__module__ in ("types", "abc", "rayvive.compat.algorithms") else cls.__module__
-    return algorithm_names.of_policy(Named(module, cls.__name__), trainer_algorithm)
+    is_rllibs = cls.__module__ in ("types", "abc", "rayvive.compat.algorithms") or cls.__module__.startswith(
+        "ray."
+    )
+    return of_policy(cls.__name__, trainer_algorithm) if is_rllibs else trainer_algorithm
 
 
 def _space_of(env: Any, role: str, policy_id: str) -> Any:

@@ -14,9 +14,10 @@ from types import ModuleType
 from typing import Any
 
 from rayvive.errors import RayviveError, missing_extra
-from rayvive.standins import old_python, releases, tensorflow_one
+from rayvive.releases import chosen
+from rayvive.releases.versions import Version
+from rayvive.standins import old_python, tensorflow_one
 from rayvive.standins.inert import Inert
-from rayvive.standins.releases import Version
 from rayvive.standins.table import GYM_SPACES, TABLE, TRAINING_PACKAGES, Table, merged
 
 _EXTRA_OF_PACKAGE = {"tensorflow": "tensorflow", "tf_keras": "tensorflow", "torch": "torch"}
@@ -38,7 +39,7 @@ def install(release: Version, extra_table: Table | None = None, *, inert_trainin
         )
     install_successors(extra_table)
     if not _finder.shadows_ray:
-        releases.choose(release)
+        chosen.choose(release)
         os.environ["TF_USE_LEGACY_KERAS"] = "1"  # Keras 3 cannot run these files
         _finder.successors["keras"] = "tf_keras"
         _finder.shadows_ray, _finder.inert_training = True, inert_training
