@@ -105,3 +105,5 @@ class SavedAgent:
     iteration: int | None = None
     files: tuple[Path, ...] = ()
     notes: tuple[str, ...] = ()
+    config: dict[str, Any] = field(default_factory=dict)  # the trainer's own, from the files alone
+    layers: tuple[tuple[str, dict[str, Any]], ...] = ()  # each source of settings, least authoritative first
