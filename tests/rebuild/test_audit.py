@@ -81,10 +81,32 @@ def test_a_tag_that_promises_an_older_glibc_than_is_needed(tmp_path):
     assert findings(with_raylet_library(tmp_path, content, tag="manylinux_2_28_x86_64"), 0) == []
 
 
+def test_a_tag_that_promises_an_older_c_plus_plus_library_than_is_needed(tmp_path):
+    symbol = "_ZSt28__throw_bad_array_new_lengthv"  # new in GCC 11
+    code = f"void {symbol}(void); void f(void) {{ {symbol}(); }}"
+    wheel = with_raylet_library(
+        tmp_path, elf(code=code, flags=["-l:libstdc++.so.6"]), tag="manylinux_2_28_x86_64"
+    )
+    assert "is untrue: it needs GLIBCXX_3.4.29" in rayvive("audit", wheel).stdout
+
+
 @pytest.mark.parametrize("change", [{"ray/__init__.py": (b"changed", False)}, {"ray/extra.py": (b"", False)}])
 def test_files_must_agree_with_record(tmp_path, change):
     wheel = write_wheel(tmp_path, ray_files())
     assert findings(write_zip(wheel, read_zip(wheel) | change), 1) == [("error", "record")]
+
+
+def test_a_file_in_record_that_the_wheel_lacks(tmp_path):
+    wheel = write_wheel(tmp_path, ray_files() | {"ray/worker.py": (b"", False)})
+    files = {path: file for path, file in read_zip(wheel).items() if path != "ray/worker.py"}
+    assert findings(write_zip(wheel, files), 1) == [("error", "record")]
+
+
+@pytest.mark.parametrize("lost", ["/RECORD", ".dist-info/"])
+def test_a_wheel_with_no_record(tmp_path, lost):
+    wheel = write_wheel(tmp_path, ray_files())
+    files = {path: file for path, file in read_zip(wheel).items() if lost not in path}
+    assert ("error", "record") in findings(write_zip(wheel, files), 1)
 
 
 def test_a_wheel_built_under_another_name_cannot_pass_as_ray(tmp_path):

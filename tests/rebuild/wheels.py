@@ -20,7 +20,7 @@ from rayvive.cli.main import cli
 needs_compiler = [
     pytest.mark.skipif(sys.platform != "linux", reason="gcc makes ELF files only on Linux"),
     pytest.mark.needs_tool("gcc"),
-    pytest.mark.needs("elftools"),
+    pytest.mark.needs("auditwheel", "elftools", "installer"),
 ]
 ELF_MACHINES = {"x86_64": 62, "aarch64": 183}
 RAYLET = "ray/core/src/ray/raylet/raylet"

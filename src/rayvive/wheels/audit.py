@@ -5,30 +5,34 @@ Ray's wheels, and all that build_ray.sh made, must hold Ray's files. Any other g
 
 from __future__ import annotations
 
-import base64
-import csv
-import hashlib
 import json
 import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from importlib import resources
 from pathlib import Path
 from typing import Any, Literal
 
+from installer.records import parse_record_file
+from installer.sources import WheelFile
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from rayvive.errors import RayviveError
-from rayvive.wheels.elf import MAGIC, ElfFacts, parse_version, read_elf
+from rayvive.wheels.elf import MAGIC, ElfFacts, read_elf
 from rayvive.wheels.wheel_file import Wheel
 
 RULES: dict[str, Any] = json.loads(Path(__file__).with_name("audit_rules.json").read_text())
+# The versions of libc's and libstdc++'s symbols that each manylinux tag allows, oldest tag first.
+_POLICIES = json.loads((resources.files("auditwheel") / "policy/manylinux-policy.json").read_text())[1:]
 
-_LINUX_TAG = re.compile(r"(linux|manylinux\d+|manylinux_(\d+)_(\d+))_(\w+)")
+Level = Literal["error", "warning"]
+_LINUX_TAG = re.compile(r"(linux|manylinux\d+|manylinux_\d+_\d+)_(\w+)")
 
 
 @dataclass(frozen=True)
 class Finding:
-    level: Literal["error", "warning"]
+    level: Level
     rule: str
     message: str
 
@@ -70,18 +74,19 @@ def audit(wheel: Wheel) -> Report:
             except ValueError as error:
                 findings.append(Finding("error", "elf", f"{path} is damaged: {error}"))
 
-    glibc = max((facts.glibc for facts in binaries.values()), default=())
+    versions = {version for facts in binaries.values() for version in facts.versions}
+    glibc = max((Version(name[6:]) for name in versions if re.fullmatch(r"GLIBC_[\d.]+", name)), default=None)
     for platform in sorted({tag.platform for tag in wheel.tags}) if binaries or is_ray(wheel) else ():
         parts = _LINUX_TAG.fullmatch(platform)
-        if not parts or parts[4] not in RULES["machines"]:
+        if not parts or parts[2] not in RULES["machines"]:
             known = " or ".join(RULES["machines"])
             findings.append(Finding("error", "tag", f"the tag {platform} is not Linux on {known}"))
             continue
-        findings += _check_glibc(parts, glibc)
+        findings += _check_tag(parts[1], parts[2], versions, glibc)
         for path, facts in binaries.items():
-            findings += _check_binary(path, facts, parts[4])
+            findings += _check_binary(path, facts, parts[2])
         if is_ray(wheel):
-            findings += _check_ray_files(wheel, binaries, parts[4])
+            findings += _check_ray_files(wheel, binaries, parts[2])
 
     unique = tuple(dict.fromkeys(findings))
     return Report(
@@ -90,41 +95,23 @@ def audit(wheel: Wheel) -> Report:
         wheel.sha256,
         is_ray(wheel),
         len(binaries),
-        _dotted(glibc) or None,
+        str(glibc or "") or None,
         unique,
     )
 
 
-def _dotted(version: tuple[int, ...]) -> str:
-    return ".".join(map(str, version))
-
-
 def _check_record(wheel: Wheel) -> Iterator[Finding]:
-    own_path = f"{wheel.stem}.dist-info/RECORD"
-    try:
-        lines = wheel.members[own_path].content.decode().splitlines()
-        listed = {path: (digest, size) for path, digest, size in filter(None, csv.reader(lines))}
-    except (KeyError, ValueError, csv.Error):
-        yield Finding("error", "record", f"{own_path} is missing or unreadable")
-        return
-    for path in sorted(listed.keys() - wheel.members.keys()):
-        yield Finding("error", "record", f"{path} is in RECORD but not in the wheel")
-    for path, member in wheel.members.items():
-        if path in (own_path, f"{own_path}.jws", f"{own_path}.p7s"):
-            continue
-        if path not in listed:
-            yield Finding("error", "record", f"{path} is not in RECORD")
-        elif not _matches(member.content, *listed[path]):
-            yield Finding("error", "record", f"{path} differs from its hash or size in RECORD")
-
-
-def _matches(content: bytes, digest: str, size: str) -> bool:
-    algorithm, _, expected = digest.partition("=")
-    if algorithm not in ("sha256", "sha384", "sha512") or size not in ("", str(len(content))):
-        return False
-    return (
-        base64.urlsafe_b64encode(hashlib.new(algorithm, content).digest()).rstrip(b"=") == expected.encode()
-    )
+    with WheelFile.open(wheel.path) as file:
+        try:
+            file.validate_record()
+        except file.validation_error as error:
+            for issue in getattr(error, "issues", [error]):
+                yield Finding("error", "record", str(issue).removeprefix(f"In {wheel.path}, "))
+        else:
+            # An installer does not mind these.
+            listed = {path for path, _, _ in parse_record_file(file.read_dist_info("RECORD").splitlines())}
+            for path in sorted(listed - wheel.members.keys()):
+                yield Finding("error", "record", f"{path} is in RECORD but not in the wheel")
 
 
 def _check_metadata(wheel: Wheel) -> Iterator[Finding]:
@@ -144,18 +131,32 @@ def _check_metadata(wheel: Wheel) -> Iterator[Finding]:
         yield Finding("error", "tag", f"WHEEL says {', '.join(inner) or 'no tag'}, unlike the file's name")
 
 
-def _check_glibc(tag: re.Match[str], needed: tuple[int, ...]) -> Iterator[Finding]:
-    levels = RULES["glibc"]
-    promised = f"{tag[2]}.{tag[3]}" if tag[2] else levels["tags"].get(tag[1])
-    if promised is None and needed > parse_version(levels["recipe_base"]):
-        message = (
-            f"it needs glibc {_dotted(needed)}; the recipe's own toolchain gives {levels['recipe_base']}"
-        )
-        yield Finding("warning", "glibc", message)
-    elif promised is not None and needed > parse_version(promised):
-        harmless = needed <= parse_version(levels["on_every_system"])
-        message = f"the tag {tag[0]} is untrue: it promises glibc {promised}, but {_dotted(needed)} is needed"
-        yield Finding("warning" if harmless else "error", "glibc", message)
+def _check_tag(tag: str, machine: str, versions: set[str], glibc: Version | None) -> Iterator[Finding]:
+    base = RULES["recipe_glibc"]
+    if tag == "linux":
+        if glibc and glibc > Version(base):
+            yield Finding(
+                "warning", "glibc", f"it needs glibc {glibc}; the recipe's own toolchain gives {base}"
+            )
+    elif beyond := _beyond(tag, machine, versions):
+        level: Level = "error" if _beyond(RULES["on_every_system"], machine, versions) else "warning"
+        yield Finding(level, "glibc", f"the tag {tag}_{machine} is untrue: it needs {', '.join(beyond)}")
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)]
+
+
+def _beyond(tag: str, machine: str, versions: set[str]) -> list[str]:
+    """For each library, the newest of these symbol versions that the tag does not allow."""
+    minor = int(tag.rpartition("_")[2]) if "_" in tag else None
+    for policy in _POLICIES:
+        if tag in policy["aliases"] or (minor and int(policy["name"].rpartition("_")[2]) >= minor):
+            allowed = policy["symbol_versions"].get(machine, {})
+            named = (version.split("_", 1) for version in sorted(versions, key=_numbers) if "_" in version)
+            newest = {kind: name for kind, name in named if name not in allowed.get(kind, [name])}
+            return sorted(f"{kind}_{name}" for kind, name in newest.items())
+    return []
 
 
 def _check_binary(path: str, facts: ElfFacts, machine: str) -> Iterator[Finding]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import re
 import struct
 from dataclasses import dataclass
 from typing import Any
@@ -21,16 +20,12 @@ class ElfFacts:
     machine: str
     needed: tuple[str, ...]
     search_paths: tuple[str, ...]
-    glibc: tuple[int, ...]
-    """The newest glibc version that it asks for; empty if none."""
+    versions: frozenset[str]
+    """The symbol versions that it asks for, such as GLIBC_2.17."""
     alignment: int
     """The largest page size under which its segments can be mapped."""
     defined: frozenset[str]
     undefined: frozenset[str]
-
-
-def parse_version(text: str) -> tuple[int, ...]:
-    return tuple(int(part) for part in text.split("."))
 
 
 def read_elf(content: bytes) -> ElfFacts:
@@ -46,12 +41,12 @@ def _read(elf: Any, size: int) -> ElfFacts:
     if any(segment["p_offset"] + segment["p_filesz"] > size for segment in segments):
         raise ValueError("it is cut short")
     tags = [tag for section in elf.iter_sections("SHT_DYNAMIC") for tag in section.iter_tags()]
-    versions = [
-        re.fullmatch(r"GLIBC_(\d+(\.\d+)*)", version.name)
+    versions = frozenset(
+        version.name
         for section in elf.iter_sections("SHT_GNU_verneed")
         for _, needed in section.iter_versions()
         for version in needed
-    ]
+    )
     defined, undefined = _dynamic_symbols(elf)
     return ElfFacts(
         machine=str(elf["e_machine"]) if elf.elfclass == 64 else f"32-bit {elf['e_machine']}",
@@ -59,7 +54,7 @@ def _read(elf: Any, size: int) -> ElfFacts:
         search_paths=tuple(
             getattr(tag, kind) for tag in tags for kind in ("rpath", "runpath") if hasattr(tag, kind)
         ),
-        glibc=max((parse_version(found[1]) for found in versions if found), default=()),
+        versions=versions,
         alignment=min((_page_size_limit(segment) for segment in segments), default=0),
         defined=defined,
         undefined=undefined,
