@@ -4,7 +4,7 @@
 #   shim               runtime with TensorFlow, for model files and old scripts
 #   rllib              runtime with today's RLlib and a CPU torch, for training and clusters
 #   ray-wheel          only the rebuilt Ray wheels, for --output
-#   legacy             old Python, Ray 0.8.5 and TensorFlow
+#   legacy             old Python, Ray 0.8.5 and TensorFlow, and torch if asked for
 #
 # Needs BuildKit, the default since Docker 23. docs/images.md lists the build arguments.
 
@@ -15,12 +15,16 @@ ARG BASE=python:3.11-slim-bookworm
 ARG BUILD_BASE=${BASE}
 ARG LEGACY_PYTHON=3.7
 ARG LEGACY_BASE=python:${LEGACY_PYTHON}-slim-bookworm
+ARG LEGACY_BUILD_BASE=${LEGACY_BASE}
 
 # Ray 0.8.5 needs GCC 9 or older. This image has 8.3 and every tool, so Debian 10's retired apt is not needed.
 ARG TOOLCHAIN_BASE=python:${LEGACY_PYTHON}-buster
 
-# Where the legacy image gets Ray: rebuilt (the `ray-wheel` target), or published (amd64 only).
+# Where the legacy image gets Ray: rebuilt (the `ray-wheel` target), published (amd64 only),
+# or portable (0.8.5's RLlib and Tune on a later core, with no compile).
 ARG LEGACY_RAY=rebuilt
+# tf, or torch to have both.
+ARG LEGACY_FRAMEWORK=tf
 
 FROM --platform=linux/${ARCH} ${BASE} AS base
 
@@ -34,7 +38,7 @@ ENV PATH=/opt/tools/bin:${PATH} UV_NO_CACHE=1 UV_PYTHON_DOWNLOADS=never
 # What every image gains besides its packages: a user, and byte code for the standard library.
 FROM installer AS system-files
 COPY docker/steps/system-files.sh /steps/
-RUN /steps/system-files.sh /out
+RUN /steps/system-files.sh /out /opt/rayvive
 
 # On the builder's own platform, so that it can speak where a foreign program would not even start.
 FROM --platform=${BUILDPLATFORM} ${BUILD_BASE} AS ray-native-check
@@ -47,6 +51,9 @@ RUN /steps/check-native.sh "${ARCH}" "${BUILDARCH}" "${ALLOW_EMULATION}" && touc
 # /cache outlives a build. It holds downloads and compiled objects, and never Bazel's output base.
 FROM --platform=linux/${ARCH} ${TOOLCHAIN_BASE} AS ray-toolchain
 COPY --from=ray-native-check /checked /
+# Debian 10's own certificates date from June 2020.
+RUN --mount=from=ray-native-check,source=/etc/ssl/certs,target=/current \
+    cat /current/ca-certificates.crt >>/etc/ssl/certs/ca-certificates.crt
 COPY docker/steps/with-ca.sh /steps/
 WORKDIR /rayvive
 COPY build_ray.sh WORKSPACE BUILD ./
@@ -71,7 +78,7 @@ RUN --mount=type=cache,target=/cache,sharing=locked --mount=type=secret,id=ca \
 
 FROM installer AS ray-audit
 RUN --mount=type=secret,id=ca /steps/with-ca.sh \
-    uv pip install --quiet --target /auditor "click>=8.2,<9" "packaging>=24" "pyelftools>=0.31,<1"
+    uv pip install --quiet --target /auditor "auditwheel>=6.1,<7" "click>=8.2,<9" "installer>=0.7,<2" "packaging>=24"
 COPY src/rayvive /auditor/rayvive
 COPY --from=ray-build /wheels /wheels
 RUN echo "==> Auditing" && PYTHONPATH=/auditor python3 -m rayvive audit /wheels
@@ -103,13 +110,39 @@ COPY --from=published-ray-download /wheels/ /
 
 FROM ${LEGACY_RAY}-ray AS legacy-wheels
 
-FROM --platform=linux/${ARCH} ${LEGACY_BASE} AS legacy
-COPY docker/steps/with-ca.sh docker/steps/install-legacy.sh legacy/requirements.txt /opt/legacy/build/
+FROM --platform=linux/${ARCH} ${LEGACY_BASE} AS rebuilt-stack
+COPY docker/steps/with-ca.sh docker/steps/install-legacy.sh docker/requirements/legacy-torch.txt \
+    legacy/requirements.txt /opt/legacy/build/
+ARG LEGACY_FRAMEWORK
 RUN --mount=type=secret,id=ca --mount=from=legacy-wheels,target=/wheels \
     /opt/legacy/build/with-ca.sh /opt/legacy/build/install-legacy.sh /wheels
 COPY legacy/ /opt/legacy/
 RUN printf '%s\n' /opt/legacy 'import rayvive_legacy.hooks' \
     >"$(python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/rayvive_legacy.pth"
+
+FROM rebuilt-stack AS published-stack
+
+FROM installer AS portable-packages
+COPY docker/steps/install-portable.sh /steps/
+COPY legacy/rayvive_legacy /checkout/legacy/rayvive_legacy
+COPY src/rayvive /checkout/src/rayvive
+ARG ARCH
+ARG LEGACY_FRAMEWORK
+ARG LEGACY_PYTHON
+RUN --mount=type=secret,id=ca /steps/with-ca.sh /steps/install-portable.sh /checkout /out
+
+FROM --platform=${BUILDPLATFORM} ${LEGACY_BUILD_BASE} AS portable-python
+COPY docker/steps/system-files.sh docker/steps/portable-python.sh /steps/
+RUN /steps/system-files.sh /out /opt/legacy/env
+ARG LEGACY_PYTHON
+RUN --mount=from=portable-packages,source=/out,target=/packages,rw /steps/portable-python.sh /packages /out
+
+FROM --platform=linux/${ARCH} ${LEGACY_BASE} AS portable-stack
+COPY --from=portable-packages /out/ /
+COPY --from=portable-python /out/ /
+ENV PATH=/opt/legacy/env/bin:${PATH}
+
+FROM ${LEGACY_RAY}-stack AS legacy
 ENV HOME=/home/rayvive USER=rayvive
 USER 1000:1000
 WORKDIR /data

@@ -4,7 +4,7 @@
 set -euo pipefail
 
 if [ "$ARCH" != amd64 ]; then
-    echo "error: Ray 0.8.5 was published for amd64 only. Leave out LEGACY_RAY, and it is rebuilt for $ARCH." >&2
+    echo "error: Ray 0.8.5 was published for amd64 only. For $ARCH, LEGACY_RAY is portable or rebuilt." >&2
     exit 2
 fi
 sha256=$(python3 /steps/pins.py /steps/pins.bzl published sha256 "$LEGACY_PYTHON")

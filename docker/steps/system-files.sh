@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Lays out under OUT the files that are the same for every architecture.
-# usage: system-files.sh OUT
+# usage: system-files.sh OUT ENVIRONMENT
 set -euo pipefail
 
 out=$1
@@ -10,8 +10,7 @@ cat /etc/group - >"$out/etc/group" <<<'rayvive:x:1000:'
 # Open to any `docker run --user`, which is how output comes to belong to the caller.
 install -d -m 1777 "$out/home/rayvive" "$out/data"
 # Debian's login shells reset PATH, and Ray's cluster launcher uses them.
-# shellcheck disable=SC2016
-echo 'export PATH="/opt/rayvive/bin:$PATH"' >"$out/etc/profile.d/rayvive.sh"
+echo "export PATH=\"$2/bin:\$PATH\"" >"$out/etc/profile.d/rayvive.sh"
 
 # The official images ship the standard library without byte code, so every start would compile it.
 # Files checked by hash are ignored where the target's source differs.

@@ -24,7 +24,7 @@ def test_every_target_exists_and_runtime_is_the_default():
     assert list(stages())[-1] == "runtime"
 
 
-@pytest.mark.parametrize("target", ["runtime", "shim", "rllib"])
+@pytest.mark.parametrize("target", ["runtime", "shim", "rllib", "portable-stack"])
 def test_nothing_runs_on_the_target_platform_so_no_emulator_is_needed(target):
     known = stages()
 

@@ -19,9 +19,12 @@ def test_its_commands_run(tmp_path, monkeypatch):
     commands = [
         shlex.split(line)[1:] for line in re.findall(r"^rayvive (?:build|audit|publish) .*", PAGE, re.M)
     ]
-    assert len(commands) == 3
+    assert len(commands) == 4
+    # Neither Docker nor the real addresses are for a test to reach.
+    instead = {"build": ["--dry-run"], "build --check": ["--help"]}
     for command in commands:
-        assert rayvive(*command, *["--dry-run"] * (command[0] == "build")).exit_code == 0
+        extra = instead.get(" ".join(command[:2]), instead.get(command[0], []))
+        assert rayvive(*command, *extra).exit_code == 0
 
 
 def test_each_message_that_it_explains_exists():
