@@ -3,19 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
-import onnxruntime
 
 from rayvive import spaces
-from rayvive.capture.failures import ModelFault
-from rayvive.capture.trace import Arrays
 from rayvive.graph.custom_model import ModelRequest
-from rayvive.graph.model import OBS, PREV_ACTION, PREV_REWARD, Array, Graph, state_in
-from rayvive.graph.onnx_io import to_onnx
-from rayvive.graph.onnx_schema import schema
+from rayvive.graph.model import OBS, PREV_ACTION, PREV_REWARD, Array, Arrays, Graph, state_in
 from rayvive.graph.preprocessing import input_shape
+from rayvive.graph.survey import run_each
 
 
 def sample_inputs(request: ModelRequest, initial_state: Sequence[Array], batch: int) -> dict[str, Array]:
@@ -56,23 +51,5 @@ def _sample(leaf: spaces.Leaf, batch: int, rng: np.random.Generator) -> Array:
     return np.asarray(np.clip(values if leaf.dtype.kind == "f" else values.round(), low, high))
 
 
-def run(graph: Graph, inputs: Arrays) -> dict[str, Array]:
-    return run_each(graph, [inputs], list(graph.outputs))[0]
-
-
-def run_each(graph: Graph, all_inputs: Sequence[Arrays], names: list[str]) -> list[dict[str, Array]]:
-    """Any of the graph's values, computed by its operators exactly as they stand."""
-    model = schema().ModelProto.FromString(to_onnx(replace(graph, outputs={})))
-    for name in names:
-        model.graph.output.add(name=name)
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    try:
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-        results = [session.run(names, {name: inputs[name] for name in graph.inputs}) for inputs in all_inputs]
-    except Exception as error:  # onnxruntime's errors share no other base
-        raise ModelFault(
-            f"onnxruntime cannot run its trace ({' '.join(str(error).split())[:300]})"
-        ) from error
-    return [dict(zip(names, result, strict=True)) for result in results]
+def run(graph: Graph, inputs: Arrays) -> Arrays:
+    return run_each(graph, [inputs])[0]

@@ -16,11 +16,14 @@ from rayvive.graph.custom_model import ModelRequest
 from rayvive.graph.model import (
     LOGITS,
     OBS,
+    OPSET,
     PREV_ACTION,
     PREV_REWARD,
     VALUE,
     Array,
+    Arrays,
     Graph,
+    Node,
     Port,
     state_in,
     state_out,
@@ -28,8 +31,6 @@ from rayvive.graph.model import (
 from rayvive.graph.onnx_io import from_onnx
 from rayvive.graph.preprocessing import input_shape
 from rayvive.spaces import vector_size
-
-Arrays = Mapping[str, Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,3 +94,19 @@ def with_weights_bound(
         {**dict(zip(ours(list(graph.constants)), graph.constants.values(), strict=True)), **constants},
         graph.opset,
     )
+
+
+def as_opset_17(graph: Graph) -> Graph:
+    """torch exports nothing older than 18, and a step graph is joined with others of 17."""
+    nodes = []
+    for node in graph.nodes:
+        inputs, attributes = node.inputs, dict(node.attributes)
+        if node.op.startswith("Reduce") and node.op != "ReduceSum":
+            attributes.pop("noop_with_empty_axes", None)
+            if len(inputs) > 1 and inputs[1]:
+                attributes["axes"] = graph.constants[inputs[1]].ravel().tolist()
+            inputs = inputs[:1]
+        for newer in ("num_outputs", "antialias", "keep_aspect_ratio_policy"):
+            attributes.pop(newer, None)
+        nodes.append(Node(node.op, inputs, node.outputs, attributes))
+    return replace(graph, nodes=tuple(nodes), opset=OPSET).pruned()

@@ -15,8 +15,7 @@ from typing import Any
 from rayvive.capture.failures import GIVE_SETTINGS, ModelFault, explained
 from rayvive.capture.model_file import framework_of
 from rayvive.capture.probing import run, sample_inputs
-from rayvive.capture.simplifying import simplified
-from rayvive.capture.trace import Trace
+from rayvive.capture.trace import Trace, as_opset_17
 from rayvive.capture.user_code import source_path
 from rayvive.capture.verification import verify
 from rayvive.checkpoint.saved import FLAT_VECTOR
@@ -24,6 +23,7 @@ from rayvive.errors import RayviveError, RayviveWarning
 from rayvive.graph.builder import GraphBuilder
 from rayvive.graph.custom_model import CapturedModel, ModelRequest
 from rayvive.graph.model import LOGITS, VALUE, StepGraph, state_in, state_out
+from rayvive.graph.simplifying import simplified
 from rayvive.spaces import Box
 from rayvive.standins import releases
 from rayvive.standins.inert import Inert
@@ -119,6 +119,7 @@ def _step_graph(trace: Trace, request: ModelRequest) -> StepGraph:
     if random := next((node.op for node in trace.graph.nodes if node.op.startswith(_RANDOM)), None):
         raise ModelFault(f"it draws random numbers as it acts ({random}), so it has no one right output")
     lean = simplified(trace.graph, [sample_inputs(request, trace.initial_state, batch) for batch in (2, 11)])
+    lean = as_opset_17(lean)
     shapes = {name: a.shape for name, a in run(lean, sample_inputs(request, trace.initial_state, 2)).items()}
     if len(shapes[LOGITS]) != 2 or shapes[LOGITS][0] != 2:
         raise ModelFault(f"for 2 observations its output has shape {shapes[LOGITS]}", GIVE_SETTINGS)

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from rayvive.capture.failures import is_users
@@ -23,7 +24,9 @@ def namespaces_of(cls: type) -> list[Namespace]:
     own = [namespace for namespace in own if not namespace["__name__"].startswith("rayvive.")]
     folders = tuple({str(Path(namespace["__file__"]).parent) for namespace in own if "__file__" in namespace})
     modules = (
-        object.__getattribute__(m, "__dict__") for m in list(sys.modules.values()) if inspect.ismodule(m)
+        object.__getattribute__(m, "__dict__")
+        for m in list(sys.modules.values())
+        if issubclass(type(m), ModuleType)
     )
     near = [n for n in modules if str(n.get("__file__")).startswith(folders) and is_users(n["__file__"])]
     return list({id(namespace): namespace for namespace in own + near}.values())
@@ -32,16 +35,6 @@ def namespaces_of(cls: type) -> list[Namespace]:
 def source_path(cls: type) -> Path:
     namespaces = namespaces_of(cls)
     return Path(namespaces[0].get("__file__", cls.__module__) if namespaces else cls.__module__)
-
-
-@contextmanager
-def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
-    had_own, original = name in vars(owner), vars(owner).get(name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, original) if had_own else delattr(owner, name)
 
 
 @contextmanager

@@ -8,11 +8,11 @@ from collections.abc import Callable
 import numpy as np
 
 from rayvive.capture.failures import ModelFault
-from rayvive.capture.probing import run, run_each, sample_inputs
-from rayvive.capture.trace import Arrays
+from rayvive.capture.probing import run, sample_inputs
 from rayvive.errors import RayviveWarning
 from rayvive.graph.custom_model import ModelRequest
-from rayvive.graph.model import StepGraph
+from rayvive.graph.model import Arrays, StepGraph
+from rayvive.graph.survey import run_each
 
 TOLERANCE = 1e-4
 _BATCH = 6  # neither traced nor probed at this size
@@ -21,7 +21,7 @@ _BATCH = 6  # neither traced nor probed at this size
 def verify(graph: StepGraph, reference: Callable[[Arrays], Arrays], request: ModelRequest) -> None:
     batch = sample_inputs(request, graph.initial_state, _BATCH)
     single = {name: array[:1] for name, array in batch.items()}
-    ours = run_each(graph, [batch, single], list(graph.outputs))
+    ours = run_each(graph, [batch, single])
     for inputs, outputs in zip((batch, single), ours, strict=True):
         if name := _first_difference(outputs, reference(inputs)):
             raise ModelFault(

@@ -27,27 +27,29 @@ _TO_THE_END = np.iinfo(np.int64).max
 
 
 class GraphBuilder:
-    def __init__(self, opset: int = OPSET) -> None:
-        self._opset = opset
-        self._nodes: list[Node] = []
+    """With a `prefix` of its own, its `nodes` and `constants` can be added to a finished graph."""
+
+    def __init__(self, opset: int = OPSET, prefix: str = "") -> None:
+        self._opset, self._prefix = opset, prefix
+        self.nodes: list[Node] = []
         self._inputs: dict[str, Port] = {}
         self._outputs: dict[str, Port] = {}
         self._weights: dict[str, Array] = {}
-        self._constants: dict[str, Array] = {}
+        self.constants: dict[str, Array] = {}
         self._initial_state: list[Array] = []
         self._memory_states: list[int] = []
         self._names_made = 0
 
     def _fresh(self, hint: str) -> str:
         self._names_made += 1
-        return f"{hint}#{self._names_made}"
+        return f"{self._prefix}{hint}#{self._names_made}"
 
     def input(self, name: str, shape: Sequence[int], dtype: str = "float32") -> str:
         self._inputs[name] = Port(tuple(shape), dtype)
         return name
 
     def output(self, name: str, value: str, shape: Sequence[int], dtype: str = "float32") -> None:
-        self._nodes.append(Node("Identity", (value,), (name,)))
+        self.nodes.append(Node("Identity", (value,), (name,)))
         self._outputs[name] = Port(tuple(shape), dtype)
 
     def weight(self, name: str, array: Array) -> str:
@@ -59,7 +61,7 @@ class GraphBuilder:
         """A Python number becomes float32."""
         name = self._fresh("constant")
         is_numpy = isinstance(array, np.ndarray | np.generic)
-        self._constants[name] = np.asarray(array, dtype=None if is_numpy else np.float32)
+        self.constants[name] = np.asarray(array, dtype=None if is_numpy else np.float32)
         return name
 
     def op(self, kind: str, *operands: Operand, **attributes: Any) -> str:
@@ -68,7 +70,7 @@ class GraphBuilder:
     def multi_op(self, kind: str, count: int, *operands: Operand, **attributes: Any) -> tuple[str, ...]:
         inputs = tuple(x if isinstance(x, str) else self.constant(x) for x in operands)
         outputs = tuple(self._fresh(kind) for _ in range(count))
-        self._nodes.append(Node(kind, inputs, outputs, attributes))
+        self.nodes.append(Node(kind, inputs, outputs, attributes))
         return outputs
 
     def reshape(self, value: str, shape: Sequence[int]) -> str:
@@ -99,7 +101,7 @@ class GraphBuilder:
         for node in graph.nodes:
             names.update({name: self._fresh(node.op) for name in node.outputs if name})
             node_inputs, node_outputs = (tuple(names[n] for n in ns) for ns in (node.inputs, node.outputs))
-            self._nodes.append(Node(node.op, node_inputs, node_outputs, node.attributes))
+            self.nodes.append(Node(node.op, node_inputs, node_outputs, node.attributes))
         return {name: names[name] for name in graph.outputs}
 
     def state(self, initial: Array, is_memory: bool = False) -> str:
@@ -111,8 +113,8 @@ class GraphBuilder:
         return self.input(state_in(index), initial.shape)
 
     def graph(self) -> Graph:
-        parts = (self._inputs, self._outputs, self._weights, self._constants)
-        return Graph(tuple(self._nodes), *parts, opset=self._opset).pruned()
+        parts = (self._inputs, self._outputs, self._weights, self.constants)
+        return Graph(tuple(self.nodes), *parts, opset=self._opset).pruned()
 
     def step_graph(
         self, logits: str, logits_size: int, value: str | None = None, next_state: Sequence[str] = ()

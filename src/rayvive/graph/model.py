@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Arrays = Mapping[str, Array]
 
 OPSET = 17
 
@@ -37,6 +38,15 @@ class Node:
     attributes: Mapping[str, Any] = field(default_factory=dict)
 
 
+def needed_nodes(nodes: Sequence[Node], wanted: Iterable[str], given: Container[str] = ()) -> list[Node]:
+    missing, kept = {name for name in wanted if name not in given}, []
+    for node in reversed(nodes):
+        if missing.intersection(node.outputs):
+            kept.append(node)
+            missing.update(name for name in node.inputs if name and name not in given)
+    return kept[::-1]
+
+
 @dataclass(frozen=True)
 class Port:
     """An input or output. `shape` leaves out the batch axis, which comes first and is dynamic."""
@@ -62,18 +72,18 @@ class Graph:
     def pruned(self, outputs: Iterable[str] | None = None) -> Self:
         """Only what `outputs` (by default, all) depend on. Inputs stay."""
         kept = {name: self.outputs[name] for name in (self.outputs if outputs is None else outputs)}
-        needed, nodes = set(kept), []
-        for node in reversed(self.nodes):
-            if needed.intersection(node.outputs):
-                nodes.append(node)
-                needed.update(name for name in node.inputs if name)
+        nodes = needed_nodes(self.nodes, kept)
+        needed = set(kept).union(*(node.inputs for node in nodes))
         return replace(
             self,
-            nodes=tuple(reversed(nodes)),
+            nodes=tuple(nodes),
             outputs=kept,
             weights={name: array for name, array in self.weights.items() if name in needed},
             constants={name: array for name, array in self.constants.items() if name in needed},
         )
+
+
+AnyGraph = TypeVar("AnyGraph", bound=Graph)
 
 
 @dataclass(frozen=True, eq=False)

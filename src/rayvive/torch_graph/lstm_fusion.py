@@ -4,35 +4,28 @@ from __future__ import annotations
 
 import graphlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
-from rayvive.graph.builder import int64s
-from rayvive.graph.model import Array, Node, state_in, state_out
-from rayvive.torch_graph.additions import Additions
+from rayvive.graph.builder import GraphBuilder, int64s
+from rayvive.graph.model import Node, StepGraph, needed_nodes, state_in, state_out
+from rayvive.graph.survey import SHAPE_READERS, Survey
 from rayvive.torch_graph.lstm_pattern import Cell, CellFinder, NoMatch, Term
 from rayvive.torch_graph.operators.recurrent import SEQUENCE_LSTM
-from rayvive.torch_graph.program import SHAPE_READERS, needed_nodes
-from rayvive.torch_graph.survey import Survey
 
 
 def first_state(index: int) -> str:
     return f"first_state_{index}"
 
 
-@dataclass(frozen=True, eq=False)
-class FusedGraph:
-    """`first_state` and `state_out` have one row for each sequence; all else has one for each step."""
+def fuse_lstm_cells(graph: StepGraph, survey: Survey) -> StepGraph | None:
+    """None unless the graph's form proves that an LSTM computes the same.
 
-    nodes: Sequence[Node]
-    constants: dict[str, Array]
-
-
-def fuse_lstm_cells(survey: Survey) -> FusedGraph | None:
-    """None unless the graph's form proves that torch's LSTM computes the same."""
-    graph, add = survey.graph, Additions()
-    finder = CellFinder(survey, add)
+    In the result, `first_state` and `state_out` have a row for each sequence, and all else one for each step.
+    """
+    add = GraphBuilder(prefix="fused:")
+    finder = CellFinder(graph, survey, add)
     cells = list(finder.cells())
     states = range(len(graph.initial_state))
     if sorted(index for cell in cells for index in (cell.h_index, cell.c_index)) != list(states):
@@ -54,10 +47,10 @@ def fuse_lstm_cells(survey: Survey) -> FusedGraph | None:
     for node in nodes:
         if previous.intersection(node.inputs) and node.op not in SHAPE_READERS:
             return None
-    return FusedGraph(nodes, {**graph.constants, **add.constants})
+    return replace(graph, nodes=tuple(nodes), constants={**graph.constants, **add.constants})
 
 
-def _fused(cell: Cell, survey: Survey, finder: CellFinder, add: Additions) -> list[Node]:
+def _fused(cell: Cell, survey: Survey, finder: CellFinder, add: GraphBuilder) -> list[Node]:
     products = [[term for term in gate if term.source] for gate in cell.gates]
     sources = [[survey.origin(term.source) for term in gate if term.source] for gate in products]
     recurrent = state_in(cell.h_index)
@@ -84,7 +77,7 @@ def _fused(cell: Cell, survey: Survey, finder: CellFinder, add: Additions) -> li
     return [Node("Identity", (value,), (name,)) for name, value in shaped.items()]
 
 
-def _stacked(terms: Sequence[Term], add: Additions) -> str:
+def _stacked(terms: Sequence[Term], add: GraphBuilder) -> str:
     """One source's weights for all four gates. Four slices would each cost a whole matrix of gradient."""
     size = terms[0].stop - terms[0].start
     places = [term.start / size for term in terms]
@@ -97,7 +90,7 @@ def _stacked(terms: Sequence[Term], add: Additions) -> str:
     return add.concat([quarters[int(place)] for place in places], 0)
 
 
-def _rows(term: Term, add: Additions) -> str:
+def _rows(term: Term, add: GraphBuilder) -> str:
     if term.stop - term.start == term.length:
         return term.weight
     return add.op("Slice", term.weight, int64s([term.start]), int64s([term.stop]))

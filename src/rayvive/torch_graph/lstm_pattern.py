@@ -9,10 +9,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rayvive.graph.builder import int64s
-from rayvive.graph.model import Node, state_in, state_out
-from rayvive.torch_graph.additions import Additions
-from rayvive.torch_graph.survey import Survey
+from rayvive.graph.builder import GraphBuilder, int64s
+from rayvive.graph.model import Node, StepGraph, state_in, state_out
+from rayvive.graph.survey import Survey
 
 
 class NoMatch(Exception):
@@ -45,12 +44,14 @@ class Cell:
 
 
 class CellFinder:
-    def __init__(self, survey: Survey, additions: Additions) -> None:
+    def __init__(self, graph: StepGraph, survey: Survey, additions: GraphBuilder) -> None:
+        self._shapes = [state.shape for state in graph.initial_state]
+        self._from_state = survey.descendants(map(state_in, range(len(self._shapes))))
         self._survey, self._add = survey, additions
         self._sums: dict[str, Sum] = {}
 
     def cells(self) -> Iterator[Cell]:
-        shapes = [state.shape for state in self._survey.graph.initial_state]
+        shapes = self._shapes
         for h, c in itertools.permutations(range(len(shapes)), 2):
             for match in (self._written_out, self._onnx_layer) if shapes[h] == shapes[c] else ():
                 with contextlib.suppress(NoMatch):
@@ -150,7 +151,7 @@ class CellFinder:
             raise NoMatch
         weight = kernel if node.attributes.get("transB") else self._add.op("Transpose", kernel)
         sources = self._parts(x)
-        weights = self._add.split(weight, list(map(self.width, sources)), 1) if sources[1:] else (weight,)
+        weights = self._add.split(weight, list(map(self.width, sources)), 1)
         products = [Term(*pair, width, 0, width) for pair in zip(sources, weights, strict=True)]
         return products + [term for operand in offset for term in self._addend(operand, width)]
 
@@ -166,7 +167,7 @@ class CellFinder:
         """The values that were joined into `name`, where one of them is state."""
         self.width(name)
         node = self._survey.producers.get(self._survey.origin(name))
-        if node is None or node.op != "Concat" or name not in self._survey.from_state:
+        if node is None or node.op != "Concat" or name not in self._from_state:
             return [name]
         if sum(map(self.width, node.inputs)) != self.width(name):
             raise NoMatch

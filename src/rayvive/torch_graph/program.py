@@ -6,18 +6,20 @@ Arithmetic on shapes stays on the host, so that no value is ever read back from 
 from __future__ import annotations
 
 import enum
-from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+import inspect
+from collections.abc import Collection, Container, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rayvive.graph.model import Array, Node
+from rayvive.graph.model import AnyGraph, Array, Node, needed_nodes
+from rayvive.graph.survey import SHAPE_READERS
 from rayvive.torch_graph.operators import OPERATORS
 from rayvive.torch_graph.operators.elementwise import torch_dtype
 
-SHAPE_READERS = ("Shape", "Size")
 _MADE_ON_THE_HOST = (*SHAPE_READERS, "Range")
 
 
@@ -36,13 +38,27 @@ def as_tensor(array: Array) -> Tensor:
     return torch.from_numpy(np.array(array, order="C")).to(torch_dtype(array.dtype.name))
 
 
-def needed_nodes(nodes: Sequence[Node], wanted: Iterable[str], given: Container[str] = ()) -> list[Node]:
-    missing, kept = {name for name in wanted if name not in given}, []
-    for node in reversed(nodes):
-        if missing.intersection(node.outputs):
-            kept.append(node)
-            missing.update(name for name in node.inputs if name and name not in given)
-    return kept[::-1]
+def prepared(graph: AnyGraph) -> AnyGraph:
+    """In the form that a `Program` takes. Raises NotImplementedError, which names what is lacking."""
+    graph = graph.pruned()
+    constants, nodes = dict(graph.constants), []
+    for node in graph.nodes:
+        kind, inputs, attributes = node.op, list(node.inputs), dict(node.attributes)
+        while inputs and not inputs[-1]:
+            inputs.pop()
+        if kind == "ConstantOfShape":  # its number becomes a constant, which moves with the module
+            kind, inputs = "Expand", [f"{node.outputs[0]}:filler", *inputs]
+            constants[inputs[0]] = np.reshape(attributes.pop("value", np.float32(0)), ())
+        if kind == "Split":
+            attributes["num_outputs"] = len(node.outputs)
+        if kind not in OPERATORS:
+            raise NotImplementedError(f"the operator {kind}")
+        try:
+            inspect.signature(OPERATORS[kind].function).bind(*inputs, **attributes)
+        except TypeError as error:
+            raise NotImplementedError(f"a form of the operator {kind} ({error})") from error
+        nodes.append(Node(kind, tuple(inputs), node.outputs, attributes))
+    return replace(graph, nodes=tuple(nodes), constants=constants)
 
 
 class Program:
@@ -94,10 +110,10 @@ class Program:
                 result = OPERATORS[node.op].function(*inputs, **node.attributes)
             except NotImplementedError as error:
                 raise NotImplementedError(f"the operator {node.op} with {error}") from error
-            if isinstance(result, tuple):
-                values.update(zip(node.outputs, result, strict=False))
-            else:
-                values[node.outputs[0]] = result
+            results = result if isinstance(result, tuple) else (result,)
+            if any(node.outputs[len(results) :]):
+                raise NotImplementedError(f"a further output of the operator {node.op}")
+            values.update(zip(node.outputs, results, strict=False))
         return values
 
 

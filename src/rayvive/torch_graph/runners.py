@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
+import numpy as np
 from torch import Tensor, nn
 
 from rayvive.graph.model import OBS, VALUE, Array, Graph, StepGraph, state_in
-from rayvive.torch_graph.preparation import prepared
-from rayvive.torch_graph.program import Program, as_tensor
+from rayvive.graph.simplifying import simplified
+from rayvive.torch_graph.program import Program, as_tensor, prepared
 from rayvive.torch_graph.sequences import plan_sequences
-from rayvive.torch_graph.survey import Survey
 
 
 class Constants(nn.Module):
@@ -46,21 +46,23 @@ class StepGraphRunner(nn.Module):
 
     def __init__(self, graph: StepGraph) -> None:
         super().__init__()
+        simpler = simplified(graph)
+        # A weight that a mask hides must still get its gradient of zero.
+        graph = simpler if simpler.weights.keys() == graph.weights.keys() else graph
+        self.plan = plan_sequences(graph) if graph.initial_state else None
         graph = prepared(graph)
-        try:
-            survey = Survey(graph)
-        except KeyError as error:
-            raise NotImplementedError(f"an operator's further output, {error}") from error
         self._outputs = tuple(graph.outputs)
         self._step = Program(graph.nodes, graph.constants, self._outputs)
         self._action_step = Program(graph.nodes, graph.constants, set(self._outputs) - {VALUE})
-        self.plan = plan_sequences(survey) if graph.initial_state else None
         constants, reads = dict(graph.constants), self._step.reads | self._action_step.reads
         if self.plan is not None:
             constants, reads = {**constants, **self.plan.constants}, reads | self.plan.reads
         self.constants = Constants(constants, reads)
         initial = {state_in(index): state for index, state in enumerate(graph.initial_state)}
         self.initial = Constants(initial, initial)
+        # One trial, since an operator tells of a setting that it lacks only when it runs.
+        rows = {name: np.zeros((1, *port.shape), np.float32) for name, port in graph.inputs.items()}
+        self({name: as_tensor(array) for name, array in {**graph.weights, **rows}.items()})
 
     def initial_state(self) -> list[Tensor]:
         states = self.initial.tensors()

@@ -10,25 +10,24 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from rayvive.graph.model import OBS, Array, state_in, state_out
-from rayvive.torch_graph.lstm_fusion import FusedGraph, first_state, fuse_lstm_cells
-from rayvive.torch_graph.program import Program, needed_nodes
-from rayvive.torch_graph.survey import Survey, without_idle_masks
+from rayvive.graph.model import OBS, Array, StepGraph, needed_nodes, state_in, state_out
+from rayvive.graph.survey import Survey
+from rayvive.torch_graph.lstm_fusion import first_state, fuse_lstm_cells
+from rayvive.torch_graph.program import Program, prepared
 
 
-def plan_sequences(survey: Survey) -> FusedPlan | LoopPlan:
-    simpler = without_idle_masks(survey)
-    survey = survey if len(simpler.nodes) == len(survey.graph.nodes) else Survey(simpler)
-    fused = fuse_lstm_cells(survey)
-    return LoopPlan(survey) if fused is None else FusedPlan(survey, fused)
+def plan_sequences(graph: StepGraph) -> FusedPlan | LoopPlan:
+    survey = Survey(graph)
+    fused = fuse_lstm_cells(graph, survey)
+    return LoopPlan(prepared(graph), survey) if fused is None else FusedPlan(prepared(fused))
 
 
 class FusedPlan:
-    """Everything runs once, with torch's own LSTM in each cell's place."""
+    """Everything runs once, with an LSTM over sequences in each cell's place."""
 
-    def __init__(self, survey: Survey, fused: FusedGraph) -> None:
-        self._state_count = len(survey.graph.initial_state)
-        self._program = Program(fused.nodes, fused.constants, survey.graph.outputs)
+    def __init__(self, fused: StepGraph) -> None:
+        self._state_count = len(fused.initial_state)
+        self._program = Program(fused.nodes, fused.constants, fused.outputs)
         self.constants: Mapping[str, Array] = fused.constants
         self.reads = self._program.reads
 
@@ -40,23 +39,23 @@ class FusedPlan:
 class LoopPlan:
     """What does not depend on the state runs once before a loop over the cell, and the heads once after."""
 
-    def __init__(self, survey: Survey) -> None:
-        graph, nodes = survey.graph, survey.graph.nodes
+    def __init__(self, graph: StepGraph, survey: Survey) -> None:
+        nodes, first = graph.nodes, {state_in(index) for index in range(len(graph.initial_state))}
         self._state_count = len(graph.initial_state)
         states = [state_out(index) for index in range(self._state_count)]
         heads = [name for name in graph.outputs if name not in states]
         # Only rows of numbers pass between the stages. Each works out sizes and indices for itself.
         axes = {
             name: axis
-            for name in survey.from_inputs
-            if survey.is_float(name) and (axis := survey.batch_axis(name)) is not None
+            for name in survey.descendants(graph.inputs)
+            if survey.values(name)[0].dtype.kind == "f" and (axis := survey.batch_axis(name)) is not None
         }
-        fixed = {name for name in survey.from_weights if survey.is_static(name)}
-        early = fixed | (axes.keys() - survey.from_state)
+        fixed = {name for name in survey.descendants(graph.weights) if survey.is_static(name)}
+        early = fixed | (axes.keys() - survey.descendants(first))
         looped = {
             name for node in needed_nodes(nodes, states, early) for name in node.outputs if name in axes
         }
-        looped = looped - early | {state_in(index) for index in range(self._state_count)}
+        looped = looped - early | first
         self._after = Program(nodes, graph.constants, heads, early | looped)
         self._collected = {name: axes[name] for name in sorted(self._after.reads & looped)}
         self._cell = Program(nodes, graph.constants, [*states, *self._collected], early)

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import accumulate
 from typing import Any
+from unittest.mock import patch
 
 import tensorflow as tf
 
 from rayvive.capture.tf.internals import simple_keras_layers
-from rayvive.capture.user_code import replaced
 
 tf1 = tf.compat.v1
 each = tf.nest.map_structure
@@ -20,10 +20,10 @@ each = tf.nest.map_structure
 def unrolled() -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(simple_keras_layers(_keras_rnn))
-        stack.enter_context(replaced(tf1.nn, "dynamic_rnn", _dynamic_rnn))
+        stack.enter_context(patch.object(tf1.nn, "dynamic_rnn", _dynamic_rnn))
         for module in (tf, tf1):
-            stack.enter_context(replaced(module, "scan", _scan))
-            stack.enter_context(replaced(module, "map_fn", _map_fn))
+            stack.enter_context(patch.object(module, "scan", _scan))
+            stack.enter_context(patch.object(module, "map_fn", _map_fn))
         yield
 
 
@@ -32,7 +32,7 @@ def known_branches_taken() -> Iterator[None]:
     """`tf.cond(is_training, ...)` is known to go one way."""
     with ExitStack() as stack:
         for module in (tf, tf1):
-            stack.enter_context(replaced(module, "cond", _deciding(module.cond)))
+            stack.enter_context(patch.object(module, "cond", _deciding(module.cond)))
         yield
 
 

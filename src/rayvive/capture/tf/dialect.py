@@ -12,11 +12,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import tensorflow as tf
 
-from rayvive.capture.user_code import Namespace, rebound, replaced
+from rayvive.capture.user_code import Namespace, rebound
 
 _LSTM_IN_V1: dict[str, Any] = {"recurrent_activation": "hard_sigmoid"}
 _GRU_IN_V1 = {**_LSTM_IN_V1, "reset_after": False}
@@ -38,7 +39,7 @@ class Dialect:
         with ExitStack() as stack:
             for name, defaults in _DEFAULTS_IN_V1.items():
                 layer = getattr(tf.keras.layers, name)
-                stack.enter_context(replaced(layer, "__init__", self._noting(layer.__init__, defaults)))
+                stack.enter_context(patch.object(layer, "__init__", self._noting(layer.__init__, defaults)))
             if self.is_v1:
                 stack.enter_context(rebound(self.namespaces, {id(tf): tf.compat.v1}))
             if self.has_dimension_objects and isinstance(tf.TensorShape([1])[0], int):
@@ -46,7 +47,7 @@ class Dialect:
                 stack.callback(tf.compat.v1.enable_v2_tensorshape)
             if self.was_eager:
                 for method, compare in (("__eq__", tf.equal), ("__ne__", tf.not_equal)):
-                    stack.enter_context(replaced(tf.Tensor, method, _elementwise(method, compare)))
+                    stack.enter_context(patch.object(tf.Tensor, method, _elementwise(method, compare)))
             yield
 
     def _noting(self, constructor: Any, defaults: dict[str, Any]) -> Any:

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 from tf_keras.src import backend
 from tf_keras.src.layers.normalization.layer_normalization import LayerNormalization
 from tf_keras.src.utils import generic_utils, version_utils
-
-from rayvive.capture.user_code import replaced
 
 layer_name: Callable[[str], str] = generic_utils.to_snake_case
 
@@ -18,7 +17,10 @@ layer_name: Callable[[str], str] = generic_utils.to_snake_case
 @contextmanager
 def simple_keras_layers(rnn: Callable[..., Any]) -> Iterator[None]:
     """Recurrent layers loop through `rnn`, and layer normalisation does not pose as a batch normalisation."""
-    with replaced(backend, "rnn", rnn), replaced(LayerNormalization, "_fused_can_be_used", lambda *_: False):
+    with (
+        patch.object(backend, "rnn", rnn),
+        patch.object(LayerNormalization, "_fused_can_be_used", lambda *_: False),
+    ):
         yield
 
 
@@ -32,7 +34,7 @@ def keras_bases_restored() -> Iterator[None]:
         return swap(cls, v2_class, v1_class, use_v2)
 
     try:
-        with replaced(version_utils, "swap_class", noting):
+        with patch.object(version_utils, "swap_class", noting):
             yield
     finally:
         for call in calls:

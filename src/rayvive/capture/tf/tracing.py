@@ -19,10 +19,11 @@ from rayvive.capture.tf.dialect import Dialect, needs_v1
 from rayvive.capture.tf.export import export
 from rayvive.capture.tf.internals import keras_bases_restored
 from rayvive.capture.tf.weights import load_weights
-from rayvive.capture.trace import Arrays, Trace
+from rayvive.capture.trace import Trace
 from rayvive.capture.user_code import Namespace, left_as_found, namespaces_of, rebound
 from rayvive.errors import RayviveWarning
 from rayvive.graph.custom_model import ModelRequest
+from rayvive.graph.model import Arrays
 
 # Until this release, of February 2020, TensorFlow 1 was at least as likely as 2. From the other, 2 is needed.
 _TF2_IS_USUAL = (0, 8, 2)

@@ -14,11 +14,11 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from types import CodeType
+from unittest.mock import patch
 
 from torch import Tensor
 
 from rayvive.capture.failures import is_users
-from rayvive.capture.user_code import replaced
 
 _REPORTS = re.compile(r"print|breakpoint|.*\.(debug|info|warn|warning|error|critical|exit|set_trace)|exit")
 
@@ -41,7 +41,7 @@ class SanityChecks:
                 self._outcomes[place] = decide(tensor)
             return self._outcomes[place]
 
-        with replaced(Tensor, "__bool__", decide_once):
+        with patch.object(Tensor, "__bool__", decide_once):
             yield
 
 

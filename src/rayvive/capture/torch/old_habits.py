@@ -6,12 +6,12 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from rayvive.capture.user_code import replaced
 from rayvive.errors import RayviveWarning
 
 _POSITION_OF_MASK = {Tensor.masked_fill: 1, Tensor.masked_fill_: 1, torch.masked_fill: 1, torch.where: 0}
@@ -22,8 +22,8 @@ def acting_on_cpu() -> Iterator[None]:
     """Before Ray 1.2 a model acted in training mode, so its dropout was live."""
     with ExitStack() as stack:
         for name in ("dropout", "dropout1d", "dropout2d", "dropout3d"):
-            stack.enter_context(replaced(nn.functional, name, _no_dropout))
-        stack.enter_context(replaced(torch.distributions.Distribution, "_validate_args", False))
+            stack.enter_context(patch.object(nn.functional, name, _no_dropout))
+        stack.enter_context(patch.object(torch.distributions.Distribution, "_validate_args", False))
         stack.enter_context(_OldArguments())
         stack.enter_context(torch.no_grad())
         yield

@@ -16,10 +16,10 @@ from rayvive.capture.torch.checks import SanityChecks
 from rayvive.capture.torch.old_habits import acting_on_cpu
 from rayvive.capture.torch.sizes import symbolic_built_ins, symbolic_int
 from rayvive.capture.torch.unrolling import unrolled
-from rayvive.capture.trace import Arrays, Trace, read_trace, with_weights_bound
+from rayvive.capture.trace import Trace, read_trace, with_weights_bound
 from rayvive.capture.user_code import namespaces_of
 from rayvive.graph.custom_model import ModelRequest
-from rayvive.graph.model import VALUE, Graph, Port
+from rayvive.graph.model import VALUE, Arrays, Graph, Port
 
 _BATCH = 3  # torch would take a size of 0 or 1 for a constant
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +14,7 @@ from torch.nn.utils import rnn
 from torch.overrides import TorchFunctionMode
 
 from rayvive.capture.failures import ModelFault
-from rayvive.capture.user_code import Namespace, rebound, replaced
+from rayvive.capture.user_code import Namespace, rebound
 
 _CELLS: dict[str, Any] = {
     "LSTM": torch.lstm_cell,
@@ -30,11 +31,11 @@ def unrolled(namespaces: list[Namespace]) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(rebound(namespaces, swaps))
         for name, function in packing.items():
-            stack.enter_context(replaced(rnn, name, function))
+            stack.enter_context(patch.object(rnn, name, function))
         for layer in (nn.LSTM, nn.GRU, nn.RNN):
-            stack.enter_context(replaced(layer, "forward", _recurrent_forward))
+            stack.enter_context(patch.object(layer, "forward", _recurrent_forward))
         for norm in (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d):
-            stack.enter_context(replaced(norm, "forward", _batch_norm_forward))
+            stack.enter_context(patch.object(norm, "forward", _batch_norm_forward))
         stack.enter_context(_MaskedAssignments())
         yield
 

@@ -1,0 +1,144 @@
+"""Passes that take the shape arithmetic out of a graph. Each gives a graph with the same function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rayvive.graph.builder import int64s
+from rayvive.graph.model import AnyGraph, Array, Arrays, Node
+from rayvive.graph.survey import Survey
+
+Constant = Callable[[Array], str]
+
+_KEEP_ORDER = (
+    "Cast",
+    "Concat",
+    "Expand",
+    "Flatten",
+    "Identity",
+    "Reshape",
+    "Split",
+    "Squeeze",
+    "Tile",
+    "Unsqueeze",
+)
+
+
+def simplified(graph: AnyGraph, probes: Sequence[Arrays] = ()) -> AnyGraph:
+    graph = graph.pruned()
+    survey = Survey(graph, probes)  # every value keeps its name, so one survey serves all passes
+    graph = _fold_constants(graph, survey)
+    for rewrite in (_pick_as_slice, _view_as_reshape, _expand_to_fixed_shape):
+        graph = _rewritten(graph, survey, rewrite)
+    return _join_reshapes(graph, survey).pruned()
+
+
+def _fold_constants(graph: AnyGraph, survey: Survey) -> AnyGraph:
+    """A value that no data reaches, and that is the same at both batch sizes, is a constant."""
+    constants, nodes = dict(graph.constants), []
+    for node in graph.nodes:
+        outputs = {name: survey.values(name) for name in node.outputs if name}
+        is_free = survey.is_data_free(*outputs) and node.op != "SplitToSequence"
+        if is_free and all(np.array_equal(*pair) for pair in outputs.values()):
+            constants.update((name, pair[0]) for name, pair in outputs.items())
+        else:
+            nodes.append(node)
+    return replace(graph, nodes=tuple(nodes), constants=constants)
+
+
+def _rewritten(
+    graph: AnyGraph, survey: Survey, rewrite: Callable[[Node, Survey, Constant], Node | None]
+) -> AnyGraph:
+    constants = dict(graph.constants)
+
+    def constant(array: Array) -> str:
+        name = f"{node.outputs[0]}/{len(constants)}"
+        constants[name] = array
+        return name
+
+    nodes = []
+    for node in graph.nodes:
+        nodes.append(rewrite(node, survey, constant) or node)
+    return replace(graph, nodes=tuple(nodes), constants=constants)
+
+
+def _pick_as_slice(node: Node, survey: Survey, constant: Constant) -> Node | None:
+    """torch writes `chunk`, `split` and `unbind` as a list of tensors, and picks from it."""
+    if node.op != "SequenceAt" or (split := survey.producers[node.inputs[0]]).op != "SplitToSequence":
+        return None
+    whole, axis = split.inputs[0], split.attributes.get("axis", 0)
+    pieces, index = (survey.values(name)[0] for name in node.inputs)
+    if pieces[0].ndim < survey.values(whole)[0].ndim:
+        return Node("Gather", (whole, node.inputs[1]), node.outputs, {"axis": axis})
+    start = sum(piece.shape[axis] for piece in pieces[: index.item()])
+    bounds = (start, start + pieces[index.item()].shape[axis], axis)
+    return Node("Slice", (whole, *(constant(int64s([bound])) for bound in bounds)), node.outputs)
+
+
+def _view_as_reshape(node: Node, survey: Survey, constant: Constant) -> Node | None:
+    """A node that leaves its data in order is a reshape, or nothing at all."""
+    source = _passed_on(node, survey)
+    if source is None:
+        return None
+    shape = survey.shape(node.outputs[0])
+    if survey.shape(source) == shape:
+        return Node("Identity", (source,), node.outputs)
+    is_sayable = shape.count(-1) <= 1 and 0 not in shape
+    return Node("Reshape", (source, constant(int64s(shape))), node.outputs) if is_sayable else None
+
+
+def _passed_on(node: Node, survey: Survey) -> str | None:
+    """The input whose numbers the node's only output holds, in the same order."""
+    source, *settings = node.inputs or ("",)
+    if node.op == "Where":  # as Keras's mask, which in one step of full length is all true
+        keeps_order = survey.is_always(source, True) or survey.is_always(source, False)
+        source, settings = settings[0 if survey.is_always(source, True) else 1], []
+    elif node.op == "Transpose":
+        shape = survey.shape(source)
+        moved = [axis for axis in node.attributes.get("perm", range(len(shape))[::-1]) if shape[axis] != 1]
+        keeps_order = moved == sorted(moved)
+    elif node.op == "Gather":
+        keeps_order = survey.shape(source)[node.attributes.get("axis", 0)] == 1
+    elif node.op == "Slice":
+        keeps_order = all(survey.is_always(steps, 1) for steps in settings[3:] if steps)
+    else:
+        keeps_order = node.op in _KEEP_ORDER
+    if not keeps_order or len(node.outputs) != 1 or not survey.is_data_free(*settings):
+        return None
+    pairs = zip(survey.values(source), survey.values(node.outputs[0]), strict=True)
+    return source if all((a.size, a.dtype) == (b.size, b.dtype) for a, b in pairs) else None
+
+
+def _expand_to_fixed_shape(node: Node, survey: Survey, constant: Constant) -> Node | None:
+    """An expansion that leaves the batch axis alone need not know its size."""
+    if node.op != "Expand" or not survey.is_data_free(node.inputs[1]):
+        return None
+    shape = tuple(abs(size) for size in survey.shape(node.outputs[0]))
+    pairs = zip(survey.values(node.inputs[0]), survey.values(node.outputs[0]), strict=True)
+    if all(np.broadcast_shapes(before.shape, shape) == after.shape for before, after in pairs):
+        return replace(node, inputs=(node.inputs[0], constant(int64s(shape))))
+    return None
+
+
+def _join_reshapes(graph: AnyGraph, survey: Survey) -> AnyGraph:
+    """Of a chain of reshapes only the last stays, and none where the chain ends in its first shape."""
+    same_as: dict[str, str] = {}
+    reshaped_from: dict[str, str] = {}
+    nodes = []
+    for node in graph.nodes:
+        node, name = replace(node, inputs=tuple(same_as.get(x, x) for x in node.inputs)), node.outputs[0]
+        if node.op == "Reshape" and 0 not in graph.constants.get(node.inputs[1], [0]):
+            source = reshaped_from[name] = reshaped_from.get(node.inputs[0], node.inputs[0])
+            is_idle = survey.shape(source) == survey.shape(name)
+            node = (
+                Node("Identity", (source,), (name,))
+                if is_idle
+                else replace(node, inputs=(source, node.inputs[1]))
+            )
+        if node.op == "Identity":
+            same_as[name] = node.inputs[0]
+        nodes.append(node)
+    return replace(graph, nodes=tuple(nodes))
