@@ -9,9 +9,10 @@ from rayvive.capture.sources import RegisteredModels
 from rayvive.checkpoint.hints import Hints
 from rayvive.checkpoint.reader import read_checkpoint
 from rayvive.loading import build_agent
+from rayvive.releases import chosen
 from rayvive.runtime.recording import read_case
 from rayvive.runtime.replay import replay
-from rayvive.standins import hook, releases
+from rayvive.standins import hook
 from rayvive.standins.inert import Inert
 from rayvive.standins.table import TABLE
 
@@ -22,7 +23,7 @@ saved = read_checkpoint(case.agent_path, Hints())
 hook.install((0, 8, 5))
 finders = list(sys.meta_path)
 hook.install((2, 0, 0))
-assert (sys.meta_path, releases.current()) == (finders, (0, 8, 5))
+assert (sys.meta_path, chosen.current().version) == (finders, (0, 8, 5))
 
 for module, names in TABLE.items():
     for name in names:

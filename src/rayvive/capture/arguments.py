@@ -18,10 +18,10 @@ from rayvive.checkpoint.saved import Named
 from rayvive.errors import RayviveError
 from rayvive.graph.custom_model import ModelRequest
 from rayvive.graph.preprocessing import input_shape
-from rayvive.standins import releases
+from rayvive.releases import chosen
+from rayvive.releases.defaults import model_defaults
 from rayvive.standins.catalog import construct, registered_models
 from rayvive.standins.inert import Inert
-from rayvive.standins.model_defaults import model_defaults, options_key
 from rayvive.standins.modelv2 import ModelV2
 from rayvive.standins.preprocessors import categories, gym_spaces, unpack_obs
 from rayvive.standins.sample_batch import SampleBatch
@@ -59,7 +59,7 @@ def model_observation_space(request: ModelRequest) -> Any:
     if request.model_config.get("_disable_preprocessor_api") or (not is_nested and shape == original.shape):
         return original
     flat = gym_spaces().Box(-1.0, 1.0, shape, np.float32)
-    if is_nested or releases.has("one-hot MultiDiscrete"):
+    if is_nested or chosen.current().one_hot_multi_discrete:
         flat.original_space = original
     return flat
 
@@ -69,7 +69,9 @@ def model_config(cls: type, request: ModelRequest) -> dict[str, Any]:
     given = {key: value for key, value in request.model_config.items() if key != TENSORFLOW_VERSION}
     candidates = [given.pop(key, None) for key in ("custom_model_config", "custom_options")]
     options = next((found for found in candidates if found and isinstance(found, Mapping)), {})
-    config: dict[str, Any] = _revived({**model_defaults(), **given, options_key(): options}, cls)
+    config: dict[str, Any] = _revived(
+        {**model_defaults(chosen.current().version), **given, chosen.current().options_key: options}, cls
+    )
     if isinstance(request.model_config.get("custom_model"), Named):
         config["custom_model"] = cls
     return config
@@ -111,13 +113,17 @@ def construct_model(cls: Any, request: ModelRequest) -> Any:
     """A ModelV2, built as the catalog built it."""
     config = model_config(cls, request)
     is_wrapped = request.role == "lstm_input"
-    takes_options = releases.has("torch kwargs" if request.framework == "torch" else "custom_model_config")
+    takes_options = (
+        chosen.current().torch_takes_options
+        if request.framework == "torch"
+        else chosen.current().tf_takes_options
+    )
     # The wrappers' own constructors took no options, so none reached the class inside.
-    options = dict(config[options_key()]) if takes_options and not is_wrapped else {}
+    options = dict(config[chosen.current().options_key]) if takes_options and not is_wrapped else {}
     name = config["custom_model"]
     is_dotted = isinstance(name, str) and re.fullmatch(r"\w+(\.\w+)+", name) and name not in registered_models
-    if is_dotted and releases.has("dotted custom_model"):
-        config, options = config[options_key()], {}
+    if is_dotted and chosen.current().dotted_model_gets_options:
+        config, options = config[chosen.current().options_key], {}
     both_spaces = model_observation_space(request), gym_space(request.action_space)
     arguments = (*both_spaces, None if is_wrapped else request.num_outputs, config, "default_model")
     model = construct(cls, arguments, options, {})

@@ -13,7 +13,7 @@ from typing import Any
 
 from rayvive.errors import MissingDependency, MissingInformation, RayviveError
 from rayvive.graph.custom_model import ModelNotFound
-from rayvive.standins import releases
+from rayvive.releases import chosen
 from rayvive.standins.hook import UnsupportedName
 
 LEGACY_IMAGE = "Run this agent in the legacy image, on the real old Ray: see docs/custom-models.md."
@@ -101,7 +101,7 @@ def _diagnose(error: BaseException) -> tuple[str, str, type[RayviveError]]:
         summary = "Python code there depends on a tensor's value, and such control flow cannot be traced"
         return f"{summary} ({type(error).__name__})", LEGACY_IMAGE, RayviveError
     if _WRONG_RELEASE.search(cause):
-        release = ".".join(map(str, releases.current()))
+        release = str(chosen.current())
         advice = (
             f"It was run as Ray {release}, and seems written for another release. Use the file that the "
             "agent was trained with, or say which release wrote the checkpoint with release= (--release)."

@@ -15,7 +15,8 @@ from typing import Any
 from rayvive.capture.failures import is_users
 from rayvive.errors import RayviveError, RayviveWarning
 from rayvive.graph.custom_model import ModelNotFound, ModelRequest
-from rayvive.standins import inert, releases
+from rayvive.releases import chosen
+from rayvive.standins import inert
 from rayvive.standins.catalog import registered_models
 
 _MODEL_BASES = {
@@ -35,16 +36,14 @@ class LoadedFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._module: ModuleType | None = None
-        self._release: releases.Version | None = None
-        self._consulted: set[str] = set()
+        self._consulted: dict[str, object] = {}
         self._tree = ast.Module([], [])
         self._imported: set[str] = set()
 
     def run(self) -> None:
         """Once only, unless another release would have shown it something else."""
         if self._module is None or any(
-            releases.has(change) != (releases.SINCE[change] <= (self._release or ()))
-            for change in self._consulted
+            getattr(chosen.current(), fact) != answer for fact, answer in self._consulted.items()
         ):
             self._forget()
             before = set(sys.modules)
@@ -53,7 +52,7 @@ class LoadedFile:
                     self._module = self._import()
             finally:
                 self._imported = set(sys.modules) - before
-            self._release, self._consulted = releases.current(), set(releases.consulted)
+            self._consulted = chosen.current().answers()
 
     def _forget(self) -> None:
         self._module = None

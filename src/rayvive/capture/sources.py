@@ -34,7 +34,6 @@ class ModelFile:
                 f"model_class must be the name of a class in {self.path}, not {model_class!r}."
             )
         self._model_class = model_class
-        self.was_run = False
         self._worker: WorkerProcess | None = None
 
     def __enter__(self) -> Self:
@@ -53,7 +52,6 @@ class ModelFile:
 
     def capture(self, request: ModelRequest) -> CapturedModel:
         _require_framework(request, f"Running {self.path}")
-        self.was_run = True
         if self._worker is None or not self._worker.is_running():
             self._worker = WorkerProcess(self.path, self._model_class)
         outcome, notes = self._worker.ask(request)

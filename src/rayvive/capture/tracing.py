@@ -24,8 +24,8 @@ from rayvive.graph.builder import GraphBuilder
 from rayvive.graph.custom_model import CapturedModel, ModelRequest
 from rayvive.graph.model import LOGITS, VALUE, StepGraph, state_in, state_out
 from rayvive.graph.simplifying import simplified
+from rayvive.releases import chosen
 from rayvive.spaces import Box
-from rayvive.standins import releases
 from rayvive.standins.inert import Inert
 
 _TRACERS = {"tf": "rayvive.capture.tf.tracing:trace", "torch": "rayvive.capture.torch.tracing:trace"}
@@ -41,26 +41,15 @@ def capture_class(cls: Any, request: ModelRequest) -> CapturedModel:
             f"The custom model {request.model_name!r} is {cls!r}, not a class. Register a class."
         )
     what_failed = f"{cls.__name__} cannot be captured for policy {request.policy_id!r}"
-    with explained(source_path(cls), what_failed), _acting_as(request.release), _quietly():
+    with explained(source_path(cls), what_failed), chosen.acting_as(request.release), _quietly():
         _check_class(cls, request)
         is_model_v1 = hasattr(cls, "_build_layers_v2")
-        if request.role == "lstm_input" and not is_model_v1 and not releases.has("wrapped custom models"):
+        if request.role == "lstm_input" and not is_model_v1 and not chosen.current().wraps_custom_model_v2:
             request = replace(request, role="policy")
         trace = _trace(cls, request)
         graph = _step_graph(trace, request)
         verify(graph, trace.reference, request)
     return CapturedModel(graph, trace.claimed, cls.__name__, is_model_v1, request.role)
-
-
-@contextmanager
-def _acting_as(release: releases.Version) -> Iterator[None]:
-    """The checkpoint's release settles names and behaviour, even where a script was written for another."""
-    before = releases.current()
-    releases.choose(release)
-    try:
-        yield
-    finally:
-        releases.choose(before)
 
 
 @contextmanager

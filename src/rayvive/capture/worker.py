@@ -20,8 +20,9 @@ from rayvive.capture.verification import act_alike
 from rayvive.capture.worker_process import Answer
 from rayvive.errors import MissingInformation, RayviveError, RayviveWarning
 from rayvive.graph.custom_model import CapturedModel, ModelRequest
-from rayvive.standins import hook, releases
-from rayvive.standins.releases import Version
+from rayvive.releases import chosen
+from rayvive.releases.versions import Version
+from rayvive.standins import hook
 
 
 def main(path: str, model_class: str) -> None:
@@ -57,8 +58,7 @@ class Worker:
         release: Version | None = earliest
         while release is not None:
             answers[release] = self._answer(replace(request, release=release))
-            changes = (releases.SINCE[name] for name in releases.consulted)
-            release = min((start for start in changes if release < start <= latest), default=None)
+            release = chosen.current().next_change(latest)
         fitting = [(v, model) for v, (model, _) in answers.items() if isinstance(model, CapturedModel)]
         if not fitting:
             return answers[earliest]
@@ -74,8 +74,7 @@ class Worker:
 
     def _answer(self, request: ModelRequest) -> Answer:
         hook.install(request.release, inert_training=True)
-        releases.choose(request.release)
-        releases.consulted.clear()
+        chosen.choose(request.release)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", RayviveWarning)
             try:

@@ -7,8 +7,7 @@ import pkgutil
 from typing import Any
 
 from rayvive.errors import RayviveError
-from rayvive.standins import releases
-from rayvive.standins.model_defaults import options_key
+from rayvive.releases import chosen
 from rayvive.standins.preprocessors import Preprocessor, categories, flatten_space, kind_of
 
 registered_models: dict[str, Any] = {}
@@ -57,11 +56,17 @@ class ModelCatalog:
         cls: Any
         if custom:
             cls = custom if isinstance(custom, type) else registered_models[custom]
-            options = model_config.get(options_key(), {}) if releases.current() >= (1, 0, 0) else {}
+            options = (
+                model_config.get(chosen.current().options_key, {})
+                if chosen.current().catalog_passes_options
+                else {}
+            )
         else:
             cls, options = default_model or _built_in(obs_space, framework), {}
         is_recurrent = model_config.get("use_lstm") or model_config.get("use_attention")
-        if is_recurrent and releases.has("wrapped custom models" if custom else "catalog wraps built-ins"):
+        if is_recurrent and (
+            chosen.current().wraps_custom_model_v2 if custom else chosen.current().catalog_wraps_built_ins
+        ):
             if not model_config.get("use_lstm"):
                 raise RayviveError("rayvive has no stand-in for AttentionWrapper inside a model.")
             wrapper, forward = (
@@ -102,10 +107,12 @@ def _built_in(space: Any, framework: str) -> Any:
     rank = len(space.shape or ())
     if kind_of(original) in ("Dict", "Tuple"):
         has_grids = any(len(leaf.shape) >= 2 for leaf in flatten_space(original))
-        is_eligible = kind_of(original) == "Tuple" or releases.has("vision value reads features")
-        is_complex = is_eligible and (has_grids or space is original) and releases.has("post_fcnet")
+        is_eligible = kind_of(original) == "Tuple" or chosen.current().complex_input != "Tuple with an image"
+        is_complex = is_eligible and (has_grids or space is original) and chosen.current().has_post_fcnet
     else:
-        is_complex = (kind_of(space) != "Box" or rank not in (1, 3)) and releases.has("encoded components")
+        is_complex = (
+            kind_of(space) != "Box" or rank not in (1, 3)
+        ) and chosen.current().complex_input_has_towers
     if is_complex:
         return pkgutil.resolve_name(f"{package}.complex_input:ComplexInputNetwork")
     return pkgutil.resolve_name(

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from rayvive.standins import releases
+from rayvive.releases import chosen
 from rayvive.standins.catalog import ModelCatalog
 from rayvive.standins.frameworks import tensor_library
 from rayvive.standins.preprocessors import categories, flatten_space, flatten_structure, gym_spaces
@@ -38,7 +38,7 @@ def build_components(space: Any, config: dict[str, Any], framework: str) -> list
             components.append(Component("cnn", leaf, width, cnn))
             continue
         net = None
-        if releases.has("encoded components"):
+        if chosen.current().complex_input_has_towers:
             net = _dense(width, config["fcnet_hiddens"], config.get("fcnet_activation"), framework)
         components.append(Component("one_hot" if categories(leaf) else "flatten", leaf, width, net))
     return components

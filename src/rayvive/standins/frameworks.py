@@ -6,7 +6,7 @@ import importlib
 from typing import Any
 
 from rayvive.errors import missing_extra
-from rayvive.standins import releases
+from rayvive.releases import chosen
 from rayvive.standins.inert import AbsentFramework
 
 
@@ -20,7 +20,7 @@ def _import(module: str, extra: str) -> Any:
 
 def try_import_tf(error: bool = False) -> Any:
     tf = _import("tensorflow", "tensorflow")
-    return (tf.compat.v1, tf, 2) if releases.has("tf triple") else tf.compat.v1
+    return (tf.compat.v1, tf, 2) if chosen.current().try_import_tf_gives_three else tf.compat.v1
 
 
 def try_import_tfp(error: bool = False) -> Any:

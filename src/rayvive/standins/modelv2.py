@@ -6,7 +6,7 @@ import math
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from rayvive.standins import releases
+from rayvive.releases import chosen
 from rayvive.standins.frameworks import tensor_library
 from rayvive.standins.preprocessors import restore_original_dimensions
 from rayvive.standins.sample_batch import ViewRequirement
@@ -45,14 +45,14 @@ class ModelV2:
             if len(getattr(obs, "shape", ())) > 2:
                 inputs["obs_flat"] = flatten(obs, self.framework)
         state = list(state or ())
-        if not state and "state_in_0" in input_dict and releases.has("post_fcnet"):
+        if not state and "state_in_0" in input_dict and chosen.current().passes_state_through:
             state = [value for key, value in input_dict.items() if key.startswith("state_in_")]
         with self.context():
             outputs, next_state = self.forward(
                 inputs, state, inputs.get("seq_lens") if seq_lens is None else seq_lens
             )
         self._last_output = outputs
-        if state and not len(next_state) and releases.has("post_fcnet"):
+        if state and not len(next_state) and chosen.current().passes_state_through:
             return outputs, state
         return outputs, list(next_state)
 
@@ -122,11 +122,11 @@ def dense_stack(config: dict[str, Any]) -> tuple[list[int], Any]:
     sizes, activation = list(config.get("fcnet_hiddens") or ()), config.get("fcnet_activation")
     if later := post_fcnet_sizes(config):
         return sizes + later, activation if sizes else config.get("post_fcnet_activation")
-    if not sizes and releases.has("post_fcnet"):
+    if not sizes and chosen.current().has_post_fcnet:
         return sizes, config.get("post_fcnet_activation")
     return sizes, activation
 
 
 def post_fcnet_sizes(config: dict[str, Any]) -> list[int]:
     sizes = list(config.get("post_fcnet_hiddens") or ())
-    return sizes if sizes and releases.has("post_fcnet") else []
+    return sizes if sizes and chosen.current().has_post_fcnet else []

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from rayvive.errors import RayviveError
-from rayvive.standins import releases
+from rayvive.releases import chosen
 from rayvive.standins.frameworks import tensor_library
 
 _ATARI_SHAPES = ((128,), (210, 160, 3))
@@ -19,7 +19,7 @@ _ATARI_SHAPES = ((128,), (210, 160, 3))
 
 def gym_spaces() -> Any:
     """The module whose classes this release's models compare a space with."""
-    return importlib.import_module("gymnasium.spaces" if releases.has("gymnasium") else "gym.spaces")
+    return importlib.import_module("gymnasium.spaces" if chosen.current().uses_gymnasium else "gym.spaces")
 
 
 def kind_of(space: Any) -> str:
@@ -64,7 +64,7 @@ class Preprocessor:
         members = getattr(obs_space, "spaces", {})
         self._members = dict(members) if isinstance(members, Mapping) else dict(enumerate(members))
         self.preprocessors = [Preprocessor(member) for member in self._members.values()]
-        is_kept = kind_of(obs_space) == "MultiDiscrete" and not releases.has("one-hot MultiDiscrete")
+        is_kept = kind_of(obs_space) == "MultiDiscrete" and not chosen.current().one_hot_multi_discrete
         self._categories = [] if is_kept else categories(obs_space)
         self.shape = tuple(self._init_shape(obs_space, options))
         self.size = math.prod(self.shape)
@@ -93,7 +93,7 @@ class Preprocessor:
         if not self._members and not self._categories:
             return self._obs_space
         flat = gym_spaces().Box(-1.0, 1.0, self.shape, np.float32)
-        if self._members or releases.has("one-hot MultiDiscrete"):
+        if self._members or chosen.current().one_hot_multi_discrete:
             flat.original_space = self._obs_space
         return flat
 
@@ -106,7 +106,11 @@ def restore_original_dimensions(obs: Any, obs_space: Any, tensorlib: Any = "tf")
     if hasattr(obs_space, "original_space"):
         return unpack_obs(obs, obs_space.original_space, tensorlib)
     is_nested = kind_of(obs_space) in ("Dict", "Tuple")
-    return unpack_obs(obs, obs_space, tensorlib) if is_nested and releases.has("post_fcnet") else obs
+    return (
+        unpack_obs(obs, obs_space, tensorlib)
+        if is_nested and chosen.current().restores_nested_observations
+        else obs
+    )
 
 
 def unpack_obs(obs: Any, space: Any, tensorlib: Any = "tf") -> Any:

@@ -49,11 +49,11 @@ _TF_RECURRENT = "models.tf.recurrent_tf_modelv2 models.tf.recurrent_net"
 _TORCH_RECURRENT = "models.torch.recurrent_torch_model models.torch.recurrent_net"
 
 TABLE = merged(
-    served("rayvive.standins.model_defaults", "__version__=VERSION", "ray"),
+    served("rayvive.releases.chosen", "__version__=VERSION", "ray"),
     served("rayvive.standins.annotations", "log_once", "ray.util", "ray.util.debug"),
     # Either framework
     _rllib("catalog", "ModelCatalog", "models models.catalog"),
-    _rllib("model_defaults", "MODEL_DEFAULTS", "models models.catalog"),
+    served("rayvive.releases.chosen", "MODEL_DEFAULTS", "ray.rllib.models", "ray.rllib.models.catalog"),
     _rllib("modelv2", "ModelV2", "models models.modelv2 models.tf.tf_modelv2 models.torch.torch_modelv2"),
     _rllib("modelv2", "flatten", "models.model models.modelv2 models.tf.misc models.misc"),
     _rllib(

@@ -14,7 +14,7 @@ from rayvive.capture.torch.old_habits import warn_of_dropout
 from rayvive.capture.torch.sizes import longest_sequence_known
 from rayvive.capture.trace import named_outputs, optional_value
 from rayvive.graph.custom_model import ModelRequest
-from rayvive.standins import releases
+from rayvive.releases import chosen
 
 
 class Step(nn.Module):
@@ -30,7 +30,7 @@ class Step(nn.Module):
         if request.role == "lstm_input":
             _drop_overwritten_layers(self.model, request)
         self.claimed = _load_weights(self.model, request)
-        if releases.has("torch eval"):
+        if chosen.current().torch_acts_in_eval_mode:
             self.eval()
         for module in self.modules():
             if isinstance(module, nn.RNNBase) and module.training and module.dropout:

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from rayvive.standins import releases
+from rayvive.releases import chosen
 from rayvive.standins.frameworks import get_activation_fn
 from rayvive.standins.modelv2 import dense_stack
 from rayvive.standins.tf.models import TFModelV2
@@ -20,7 +20,7 @@ class BuiltInNetwork(TFModelV2):
 
     def _adopt(self, base_model: Any, *more_variables: Any) -> None:
         self.base_model = base_model
-        if not releases.has("found variables"):
+        if not chosen.current().finds_variables:
             self.register_variables([*more_variables, *base_model.variables])
 
     def _run(self, inputs: Any) -> Any:
@@ -47,7 +47,7 @@ class FullyConnectedNetwork(BuiltInNetwork):
             return x
 
         free = []
-        if model_config.get("free_log_std") and releases.has("free_log_std"):
+        if model_config.get("free_log_std") and chosen.current().v2_has_free_log_std:
             num_outputs //= 2
             self.log_std_var = tf.Variable(tf.zeros(num_outputs), name="log_std")
             free.append(self.log_std_var)

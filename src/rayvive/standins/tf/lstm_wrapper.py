@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from rayvive.standins import releases
+from rayvive.releases import chosen
 from rayvive.standins.lstm_wrapper import input_width, lstm_input, view_requirements
 from rayvive.standins.tf.misc import one_hot
 from rayvive.standins.tf.models import RecurrentNetwork
@@ -18,7 +18,7 @@ class LSTMWrapper(RecurrentNetwork):
         self, obs_space: Any, action_space: Any, num_outputs: Any, model_config: dict[str, Any], name: str
     ) -> None:
         super().__init__(obs_space, action_space, None, model_config, name)
-        layers = (tf if releases.has("tf triple") else tf.compat.v1).keras.layers
+        layers = (tf.compat.v1 if chosen.current().keras_lstm_has_hard_gates else tf).keras.layers
         self.cell_size = model_config["lstm_cell_size"]
         inputs = layers.Input((None, input_width(self)))
         state = [layers.Input((self.cell_size,)) for _ in range(2)]
@@ -28,7 +28,7 @@ class LSTMWrapper(RecurrentNetwork):
         self._rnn_model = tf.keras.Model([inputs, *state], heads + next_state)
         self.num_outputs = num_outputs
         self.view_requirements.update(view_requirements(self))
-        if not releases.has("found variables"):
+        if not chosen.current().finds_variables:
             self.register_variables(self._rnn_model.variables)
 
     def forward(self, input_dict: Any, state: Any, seq_lens: Any) -> tuple[Any, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from rayvive.standins import releases
+from rayvive.releases import chosen
 from rayvive.standins.modelv2 import ModelV2, add_time_dimension
 
 
@@ -25,7 +25,7 @@ class TFModelV2(ModelV2):
     def variables(self, as_dict: bool = False) -> Any:
         """In the order in which an eager checkpoint lists them."""
         found = list(self.var_list)
-        if not found and releases.has("found variables"):
+        if not found and chosen.current().finds_variables:
             found = list(_variables_in(vars(self)))
         return {variable.name: variable for variable in found} if as_dict else found
 
@@ -42,7 +42,9 @@ def _variables_in(value: Any) -> Iterator[Any]:
         yield value
     elif isinstance(value, TFModelV2):
         yield from value.variables()
-    elif isinstance(value, tf.keras.Model) or (isinstance(value, tf.Module) and releases.has("found layers")):
+    elif isinstance(value, tf.keras.Model) or (
+        isinstance(value, tf.Module) and chosen.current().finds_variables_in_modules
+    ):
         yield from value.variables
     elif isinstance(value, dict | list | tuple):
         for member in value.values() if isinstance(value, dict) else value:

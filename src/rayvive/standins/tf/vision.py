@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from rayvive.standins import releases
+from rayvive.releases import chosen
 from rayvive.standins.frameworks import get_activation_fn
 from rayvive.standins.modelv2 import flatten, get_filter_config, post_fcnet_sizes
 from rayvive.standins.tf.dense import BuiltInNetwork
@@ -38,7 +38,7 @@ class VisionNetwork(BuiltInNetwork):
         if not model_config.get("vf_share_layers"):
             value = layers.Lambda(flatten)(layers.Conv2D(1, 1, name="conv_value_out")(tower("conv_value_")))
         else:
-            if releases.has("post_fcnet") and not releases.has("vision value reads features"):
+            if chosen.current().tf_vision_value_reads == "output":
                 features = outputs
             features = features if self.last_layer_is_flattened else layers.Lambda(flatten)(features)
             value = layers.Dense(1, name="value_out")(features)

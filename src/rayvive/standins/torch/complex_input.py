@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from rayvive.standins import releases
+from rayvive.releases import chosen
 from rayvive.standins.components import build_components, build_post_stack, encode
 from rayvive.standins.torch.misc import SlimFC, one_hot
 from rayvive.standins.torch.models import TorchNetwork
@@ -20,13 +20,13 @@ class ComplexInputNetwork(TorchNetwork):
         self.original_space = getattr(obs_space, "original_space", obs_space)
         super().__init__(self.original_space, action_space, num_outputs, model_config, name)
         self._components = build_components(self.original_space, model_config, "torch")
-        if releases.has("component dicts"):
+        if chosen.current().torch_saves_towers_twice:
             for attribute, kind in (("cnns", "cnn"), ("one_hot", "one_hot"), ("flatten", "flatten")):
                 nets = {str(i): part.net for i, part in enumerate(self._components) if part.kind == kind}
                 self.add_module(attribute, nn.ModuleDict(nets))
         for index, part in enumerate(self._components):
             # From 1.10 to 2.0 the other nets were used but not saved, which capturing then reports.
-            if part.kind == "cnn" or releases.has("saved components"):
+            if part.kind == "cnn" or chosen.current().torch_saves_towers:
                 self.add_module(f"{part.kind}_{index}", part.net)
         self.post_fc_stack = build_post_stack(self._components, model_config, "torch")
         width = self.post_fc_stack.num_outputs

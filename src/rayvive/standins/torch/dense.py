@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import nn
 
-from rayvive.standins import releases
+from rayvive.releases import chosen
 from rayvive.standins.modelv2 import dense_stack
 from rayvive.standins.torch.misc import AppendBiasLayer, SlimFC
 from rayvive.standins.torch.models import TorchNetwork
@@ -25,13 +25,15 @@ class FullyConnectedNetwork(TorchNetwork):
         def stack(widths: list[int]) -> nn.Sequential:
             return nn.Sequential(*(SlimFC(m, n, activation_fn=activation) for m, n in pairwise(widths)))
 
-        self.free_log_std = model_config.get("free_log_std") and releases.has("free_log_std")
-        self.vf_share_layers = model_config.get("vf_share_layers") or not releases.has("free_log_std")
+        self.free_log_std = model_config.get("free_log_std") and chosen.current().v2_has_free_log_std
+        self.vf_share_layers = (
+            model_config.get("vf_share_layers") or not chosen.current().torch_has_value_tower
+        )
         if self.free_log_std:
             num_outputs //= 2
             self._append_free_log_std = AppendBiasLayer(num_outputs)
         ends_hidden = (
-            model_config.get("no_final_linear") and num_outputs and releases.has("torch activations")
+            model_config.get("no_final_linear") and num_outputs and chosen.current().torch_has_no_final_linear
         )
         widths = [in_size, *sizes[:-1], num_outputs] if ends_hidden else [in_size, *sizes]
         self._hidden_layers = stack(widths)

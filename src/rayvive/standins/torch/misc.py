@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rayvive.standins import releases
+from rayvive.releases import chosen
 from rayvive.standins.frameworks import get_activation_fn
 from rayvive.standins.preprocessors import categories, joined_inputs, kind_of
 
@@ -39,7 +39,7 @@ def same_padding(in_size: Any, filter_size: Any, stride_size: Any) -> tuple[tupl
 
 def valid_padding(in_size: Any, filter_size: Any, stride_size: Any) -> Any:
     """Until Ray 0.8.7 the name of `same_padding`. It came back in 2.6, as an unpadded output's size."""
-    if not releases.has("torch conv heads"):
+    if not chosen.current().torch_vision_has_options:
         return same_padding(in_size, filter_size, stride_size)
     axes = zip(in_size, _pair(filter_size), _pair(stride_size), strict=True)
     return tuple(math.ceil((size - window + 1) / stride) for size, window, stride in axes)

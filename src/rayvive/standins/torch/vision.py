@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from rayvive.standins import releases
+from rayvive.releases import chosen
 from rayvive.standins.modelv2 import get_filter_config, post_fcnet_sizes
 from rayvive.standins.torch.misc import SlimConv2d, SlimFC, same_padding
 from rayvive.standins.torch.models import TorchNetwork
@@ -25,7 +25,7 @@ class VisionNetwork(TorchNetwork):
         self._logits: nn.Module | None = None
         self._value_branch: nn.Module | None = None
         self._value_branch_separate: nn.Module | None = None
-        if not releases.has("torch conv heads"):
+        if not chosen.current().torch_vision_has_options:
             self._convs = nn.Sequential(*self._tower(width), nn.Flatten())
             self._logits, self._value_branch = SlimFC(width, num_outputs), SlimFC(width, 1)
             return
@@ -37,12 +37,17 @@ class VisionNetwork(TorchNetwork):
         if model_config.get("vf_share_layers"):
             self._value_branch = SlimFC(width, 1)
         else:
-            width, activation = self._filters[-1][0], None if releases.has("linear torch value") else "relu"
+            width, activation = (
+                self._filters[-1][0],
+                "relu" if chosen.current().torch_vision_value_is_rectified else None,
+            )
             head = SlimConv2d(width, 1, 1, 1, None, activation_fn=activation)
             self._value_branch_separate = nn.Sequential(*self._tower(width), head)
 
     def _tower(self, last_width: int) -> list[nn.Module]:
-        activation = self.model_config.get("conv_activation") if releases.has("torch activations") else "relu"
+        activation = (
+            self.model_config.get("conv_activation") if chosen.current().torch_has_conv_activation else "relu"
+        )
         *size, channels = self.obs_space.shape
         layers: list[nn.Module] = []
         for width, kernel, stride in self._filters[:-1]:
