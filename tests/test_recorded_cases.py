@@ -10,9 +10,8 @@ import pytest
 from cases import case_params, load_case
 
 import rayvive
+from rayvive.cases import TOLERANCE, relative_error, replay_case
 from rayvive.runtime.export import export_policy
-from rayvive.runtime.replay import TOLERANCE, relative_error
-from rayvive.smoke import replay_case
 from rayvive.spaces import leaves, nest
 from rayvive.spaces.kinds import leaf_name
 

@@ -1,1 +1,4 @@
-"""The parts of `record.py`. They run on Ray 0.8.2 to 2.0, and import nothing of rayvive."""
+"""The recorder. It runs on the Python of any Ray release, and imports nothing of rayvive.
+
+`recording.record` is the way in, for `rayvive record` and for the project's own cases alike.
+"""

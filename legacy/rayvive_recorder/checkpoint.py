@@ -1,81 +1,82 @@
-"""Restoring a checkpoint's weights and filters. `trainer.restore` would run whatever code it names."""
+"""What a checkpoint of the old API stack holds, read by its own Ray and not by rayvive."""
 
-import io
 from pathlib import Path
-from typing import Any, Dict
+from typing import Any, Dict, List, NamedTuple, Optional
 
-from rayvive_legacy.patches import named_weights
+from rayvive_recorder import spaces, unpickling
 
-from rayvive_recorder.failures import Refusal
-
-try:
-    import pickle5 as pickle  # Ray brings it for Python 3.7 and earlier
-except ImportError:
-    import pickle
-
-_BUILT = {
-    "_codecs": {"encode"},
-    "collections": {"OrderedDict"},
-    "numpy": {"dtype", "ndarray"},
-    "numpy.core.multiarray": {"_reconstruct"},
-    "numpy.core.numeric": {"_frombuffer"},
-    "ray.rllib.utils.filter": {"ConcurrentMeanStdFilter", "MeanStdFilter", "NoFilter", "RunningStat"},
-}
+_CONFIG_FILES = ("params.pkl", "config.pkl")
 
 
-def _ignore(*args: Any, **kwargs: Any) -> None:
-    pass
+class Spec(NamedTuple):
+    """Of one policy. Each part is None where the files do not have it."""
+
+    observation_space: Any = None
+    action_space: Any = None
+    config: Optional[Dict[str, Any]] = None
 
 
-class _InertType(type):
-    __setitem__ = __setattr__ = _ignore
+class Checkpoint:
+    """`files` are those that the reader chose, the trainer's state first."""
+
+    def __init__(self, files: List[Path], policy_ids: List[str]) -> None:
+        self.trainer = _read(files[0])
+        worker = self.trainer.get("worker", self.trainer.get("evaluator", self.trainer))
+        worker = (unpickling.loads(worker) if isinstance(worker, bytes) else worker) or {}
+        self.filters = _by_id(worker.get("filters"))
+        self.states = _by_id(worker.get("policy_states", worker.get("state")))
+        if "policy_spec" in self.trainer:
+            self.states[policy_ids[0]] = self.trainer
+        for file in files:
+            if file.stem == "policy_state":
+                self.states[file.parent.name if len(policy_ids) > 1 else policy_ids[0]] = _read(file)
+
+        configs = [self.trainer.get("config"), *(_read(f) for f in files if f.name in _CONFIG_FILES)]
+        self.config = next((config for config in map(_as_dict, configs) if config), None)
+        multiagent = (self.config or {}).get("multiagent") or self.config or {}
+        listed = multiagent.get("policies", multiagent.get("policy_graphs"))
+        self._specs = _by_id(listed), _by_id(worker.get("policy_specs"))
+
+    def spec(self, policy_id: str) -> Spec:
+        """The spaces are the environment's, and the config is what overrides the trainer's."""
+        state = self.states.get(policy_id)
+        in_state = state.get("policy_spec") if isinstance(state, dict) else None
+        found = [_spec(in_state), *(_spec(specs.get(policy_id)) for specs in self._specs)]
+        return Spec(*(next((part for part in parts if part is not None), None) for parts in zip(*found)))
 
 
-class _Inert(metaclass=_InertType):
-    """Stands for any other class, function or object. Calling it gives itself."""
+def _read(file: Path) -> Any:
+    with file.open("rb") as content:
+        if file.suffix in (".msgpck", ".msgpack"):
+            from ray.rllib.utils.checkpoints import try_import_msgpack
 
-    __setstate__ = add = append = extend = staticmethod(_ignore)
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        return cls
-
-
-def _scalar(dtype: Any, data: bytes) -> Any:
-    """NumPy's own function unpickles `data` when the type is `object`."""
-    import numpy as np
-
-    return np.frombuffer(data, dtype)[0] if getattr(dtype, "kind", "O") in "biuf" else _Inert
+            return try_import_msgpack(error=True).load(content)
+        return unpickling.load(content)
 
 
-class _Unpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        if (module, name) == ("numpy.core.multiarray", "scalar"):
-            return _scalar
-        return super().find_class(module, name) if name in _BUILT.get(module, ()) else _Inert
+def _by_id(entries: Any) -> Dict[str, Any]:
+    return {str(key): entry for key, entry in entries.items()} if isinstance(entries, dict) else {}
 
 
-def _loads(data: bytes) -> Any:
-    return _Unpickler(io.BytesIO(data)).load()
+def _as_dict(config: Any) -> Optional[Dict[str, Any]]:
+    config = config.to_dict() if hasattr(config, "to_dict") else config
+    is_authors_own = isinstance(config, dict) and "model_params" in config  # Overcooked's config.pkl
+    return config if isinstance(config, dict) and not is_authors_own else None
 
 
-def restore(trainer: Any, path: Path, policies: Dict[str, Any]) -> None:
-    saved = _loads(path.read_bytes())
-    saved = _loads(saved["worker"]) if "worker" in saved else saved
-    for policy_id, entry in policies.items():
-        policy, weights = trainer.get_policy(policy_id), _weights(saved["state"][policy_id])
-        is_graph_mode = hasattr(getattr(policy, "_variables", None), "assignment_nodes")
-        policy.set_weights(named_weights(policy, weights) if is_graph_mode else weights)
-        if entry["is_filtered"]:
-            trainer.workers.local_worker().filters[policy_id] = saved["filters"][policy_id]
+def _spec(spec: Any) -> Spec:
+    if isinstance(spec, (list, tuple)) and len(spec) == 4:
+        spec = dict(zip(Spec._fields, spec[1:]))
+    spec = spec if isinstance(spec, dict) else getattr(spec, "__dict__", {})
+    observation_space, action_space, config = map(spec.get, Spec._fields)
+    return Spec(_space(observation_space), _space(action_space), _as_dict(config))
 
 
-def _weights(state: Any) -> Any:
-    if isinstance(state, dict):
-        state = state.get("weights", state.get("_state", state))
-    if isinstance(state, dict):
-        state = {name: weight for name, weight in state.items() if name != "_optimizer_variables"}
-    if any(weight is _Inert for weight in (state.values() if isinstance(state, dict) else state)):
-        raise Refusal(
-            "Its weights are not NumPy arrays, so restoring them would run code that the file names."
-        )
-    return state
+def _space(space: Any) -> Any:
+    if isinstance(space, dict):
+        from ray.rllib.utils.serialization import space_from_dict
+
+        space = space_from_dict(space)
+    space = getattr(space, "original_space", space)
+    # Made anew, since another gym may have pickled it.
+    return spaces.to_gym(spaces.to_json(space)) if isinstance(space, spaces.gym.Space) else None

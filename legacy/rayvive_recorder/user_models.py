@@ -15,19 +15,19 @@ from rayvive_recorder.failures import Refusal
 _BASE_CLASSES = {"Model", "ModelV2"}
 
 
-def register(model_file: Path, model_class: Optional[str], policies: Dict[str, Any]) -> None:
-    module = _run(model_file)
-    models = [policy["config"].setdefault("model", {}) for policy in policies.values()]
-    if model_class and not any(model.get("custom_model") for model in models):
-        for model in models:
-            model["custom_model"] = model_class
-    names = {model["custom_model"] for model in models if model.get("custom_model")}
+def register(module: ModuleType, model_class: Optional[str], configs: List[Dict[str, Any]]) -> None:
+    """`configs` are the trainer's and then the policies'."""
+    model_file = Path(module.__file__)
+    names = {config.get("model", {}).get("custom_model") for config in configs} - {None}
+    if model_class and not names:
+        configs[0].setdefault("model", {})["custom_model"] = model_class
+        names = {model_class}
     for name in sorted(names):
         if (model_class and len(names) == 1) or not _global_registry.contains(RLLIB_MODEL, name):
             ModelCatalog.register_custom_model(name, _find_class(module, model_file, name, model_class))
 
 
-def _run(model_file: Path) -> ModuleType:
+def run(model_file: Path) -> ModuleType:
     sys.path.insert(0, str(model_file.parent))
     name = "_model_file" if model_file.stem in sys.modules else model_file.stem
     spec = importlib.util.spec_from_file_location(name, str(model_file))

@@ -1,22 +1,21 @@
-"""Record several cases in one process of one old stack. Started by record.py, which isolates it."""
+"""Make and record several cases in one process of one old stack. Started by record.py, which isolates it."""
 
 import gc
 import json
 import os
 import pickle
-import platform
 import random
 import shutil
 import sys
 import time
 import traceback
 import zlib
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 
 ROOT = Path(__file__).resolve().parents[2]
+STEPS = 24
 
 
 def start_ray(cases):
@@ -43,88 +42,73 @@ def start_ray(cases):
     ray.init(**{key: options[key] for key in accepted})
 
 
-def spaces_of(case):
-    from definitions import DEFAULT_POLICY
-    from environments import gym, make_space
+def job_of(case, checkpoint, config_file):
+    from definitions import DEFAULT_POLICY, Policy
+    from rayvive_recorder.spaces import gym, to_json
 
+    policies = case.policies or {DEFAULT_POLICY: Policy(case.observation_space, case.action_space)}
     if case.env:
         env = gym.make(case.env)
-        return {DEFAULT_POLICY: (env.observation_space, env.action_space)}
-    policies = case.policies or {DEFAULT_POLICY: case}
-    return {key: (make_space(p.observation_space), make_space(p.action_space)) for key, p in policies.items()}
+        policies = {
+            key: Policy(to_json(env.observation_space), to_json(env.action_space)) for key in policies
+        }
+    files = [checkpoint]
+    if checkpoint.is_dir():
+        patterns = ("checkpoint-*[0-9]", "algorithm_state.*", "policies/*/policy_state.*")
+        files = [file for pattern in patterns for file in checkpoint.glob(pattern)]
+    return {
+        "files": [*files, *([config_file] if config_file and config_file.exists() else [])],
+        "checkpoint": str(checkpoint),
+        "new_stack": case.new_stack,
+        "algorithm": case.algorithm,
+        "framework": case.framework,
+        "model_file": None,  # `training.register` has run it
+        "steps": STEPS,
+        "seed": zlib.crc32(case.name.encode()),
+        "given": [],
+        "policies": {
+            key: {**vars(policy), "config": case.config, "env": case.env} for key, policy in policies.items()
+        },
+    }
 
 
 def record_case(case, folder):
     """Write the case into `folder`; returns a line on how varied its actions are."""
-    import greedy
-    import rollout
     import training
-    from environments import describe_space
+    from rayvive_recorder.recording import record
 
     framework = __import__("torch" if case.framework == "torch" else "tensorflow")
     seed = zlib.crc32(case.name.encode())
-    rng, spaces = np.random.RandomState(seed), spaces_of(case)
     for set_seed in (random.seed, np.random.seed, getattr(framework, "manual_seed", int)):
         set_seed(seed)
 
     training.register(case, ROOT)
-    with ExitStack() as stack:
-        if not case.iterations:
-            stack.enter_context(greedy.greedy_distributions(case))
-        trainer = stack.enter_context(training.trainer_of(case))
-        for _ in range(case.iterations):
-            trainer.train()
-        training.perturb(trainer, case, spaces, rng)
-        checkpoint = training.save(trainer, case, folder / "agent")
-        orders = {
-            key: training.unnamed_weights(training.policy_in(trainer, case, key), case) for key in spaces
-        }
+    rng, config_file, orders = np.random.RandomState(seed), None, {}
+    if case.new_stack:
+        import new_stack_training
 
-        if case.iterations:
-            stack.close()
-            stack.enter_context(greedy.greedy_distributions(case))
-            trainer = stack.enter_context(training.trainer_of(case))
-        else:  # building a trainer is most of the cost, and an untrained one holds nothing but its weights
-            training.perturb(trainer, case, spaces, rng)
-        trainer.restore(str(checkpoint))
-        rollouts = {key: rollout.record(trainer, case, key, *pair, rng) for key, pair in spaces.items()}
+        checkpoint = new_stack_training.make(case, folder / "agent", rng)
+    else:
+        checkpoint, config_file, orders = training.make(case, folder / "agent", rng)
+    details = record(job_of(case, checkpoint, config_file), folder, Path.home())
 
-    (folder / "expected").mkdir()
-    for policy_id, arrays in rollouts.items():
-        np.savez_compressed(folder / "expected" / f"{policy_id}.npz", **arrays)
     if case.model_file and case.keeps_model_file:
         shutil.copyfile(ROOT / case.model_file, folder / "models.py")
     if checkpoint.is_dir():
         checkpoint = next(checkpoint.glob("checkpoint-*[0-9]"), checkpoint)
-    description = {
-        "ray": case.ray,
-        "python": platform.python_version(),
-        "framework": case.framework,
-        "framework_version": str(framework.__version__),
-        "algorithm": case.algorithm,
-        "checkpoint": str(checkpoint.relative_to(folder)),
-        "policies": {
-            key: {
-                "observation_space": describe_space(observations),
-                "action_space": describe_space(actions),
-                "recurrent": "state_0" in rollouts[key],
-                **({"saved_order": orders[key]} if orders[key] else {}),
-            }
-            for key, (observations, actions) in spaces.items()
-        },
-        "custom_model": bool(case.model_file),
-        "notes": case.notes,
-        **case.extra,
-    }
-    (folder / "case.json").write_text(json.dumps(description, indent=1) + "\n")
-    return "; ".join(dict.fromkeys(summary(arrays) for arrays in rollouts.values()))
+    for key, order in orders.items():
+        details["policies"][key].update({"saved_order": order} if order else {})
+    details.update(checkpoint=str(checkpoint.relative_to(folder)), custom_model=bool(case.model_file))
+    details.update(notes=case.notes, **case.extra)
+    (folder / "case.json").write_text(json.dumps(details, indent=1) + "\n")
+    return "; ".join(dict.fromkeys(summary(np.load(file)) for file in sorted(folder.glob("expected/*.npz"))))
 
 
 def summary(arrays):
     if not all(np.isfinite(array).all() for name, array in arrays.items() if name.startswith("action")):
         raise ValueError("the policy's actions are not finite")
     distinct = [len(np.unique(array, axis=0)) for name, array in arrays.items() if name.startswith("action")]
-    extras = [name for name in ("logits", "value", "state_0", "env_action") if name in arrays]
+    extras = [name for name in ("logits", "value", "state_0") if name in arrays]
     return f"{max(distinct)} distinct actions, with {', '.join(extras) or 'nothing else'}"
 
 

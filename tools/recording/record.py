@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Train, save and record cases on the published Ray releases that they name.
 
-Example: record.py tools/recording/cases/algorithms.py 'ray085_*' --stacks build/stacks
+Example: record.py tools/recording/cases/algorithms.py 'ray085_*'
 
-Cases that exist are left alone, unless --again is given. Stacks that are missing are made.
+Cases that exist are left alone, unless --again is given. Stacks are made and cached as for `verify`.
 Ray runs in namespaces of its own: it reaches no network, and none of its processes outlives the run.
 """
 
@@ -20,14 +20,12 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from make_stack import make_stack
+from rayvive.isolation import isolated
+from rayvive.stacks import cached_stack
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 SECONDS_FOR_A_CASE = 900
-
-ISOLATED = ["unshare", "--map-root-user", "--net", "--uts", "--pid", "--mount-proc", "--kill-child"]
-SET_UP = 'ip link set lo up && hostname localhost && "$@"'
 
 
 def run_batch(cases, stack, scratch):
@@ -40,14 +38,18 @@ def run_batch(cases, stack, scratch):
         "PATH": f"{stack / 'bin'}:{os.environ['PATH']}",
         "HOME": str(scratch),
         "TMPDIR": str(scratch),
-        "PYTHONPATH": str(HERE),
+        "PYTHONPATH": os.pathsep.join([str(HERE), str(ROOT / "legacy")]),
+        "PYTHONDONTWRITEBYTECODE": "1",
         "LC_ALL": "C.UTF-8",
         "OMP_NUM_THREADS": "1",
+        "RAYVIVE_STOCK_RAY": "1",
         "RAY_USAGE_STATS_ENABLED": "0",
         "TF_CPP_MIN_LOG_LEVEL": "2",
     }
     limit = ["timeout", "--signal=KILL", str(SECONDS_FOR_A_CASE * len(cases))]
-    command = [*ISOLATED, "sh", "-c", SET_UP, "sh", *limit, stack / "bin" / "python", HERE / "batch.py", plan]
+    command = isolated([*limit, stack / "bin" / "python", HERE / "batch.py", plan])
+    if command is None:
+        sys.exit("This system gives no network namespace, and Ray is not started without one.")
     with open(log, "w") as output:
         process = subprocess.Popen(command, env=environment, cwd=scratch, stdout=output, stderr=output)
     waiting = [case.name for case in cases]
@@ -76,7 +78,7 @@ def blank_out(folder, paths):
             file.write_bytes(content)
 
 
-def record(cases, stack):
+def record(cases, stack, output):
     """Returns how many failed."""
     by_name, failed = {case.name: case for case in cases}, 0
     with tempfile.TemporaryDirectory(prefix="rec") as scratch:
@@ -85,9 +87,9 @@ def record(cases, stack):
             case = by_name[outcome["name"]]
             if "error" in outcome:
                 failed += 1
-                print(f"FAIL {case.name}", *outcome["error"].splitlines()[-14:], sep="\n    ", flush=True)
+                print(f"FAIL {case.name}", *outcome["error"].splitlines()[-20:], sep="\n    ", flush=True)
                 continue
-            made, target = Path(scratch) / "cases" / case.name, ROOT / case.folder / case.name
+            made, target = Path(scratch) / "cases" / case.name, output / case.folder / case.name
             blank_out(made, [scratch, stack.parent, interpreter_home, ROOT])
             shutil.rmtree(target, ignore_errors=True)
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -98,11 +100,22 @@ def record(cases, stack):
     return failed
 
 
+def find_stack(cases, args):
+    if args.python:
+        return args.python.absolute().parents[1]
+    if args.stacks and (args.stacks / cases[0].ray).is_dir():
+        return (args.stacks / cases[0].ray).resolve()
+    frameworks = sorted({"torch" if case.framework == "torch" else "tf" for case in cases})
+    return cached_stack(cases[0].ray, frameworks, "original", progress=print).parents[1]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("file", help="a Python file that lists CASES")
     parser.add_argument("patterns", nargs="*", default=["*"], help="which cases, by name; default: all")
-    parser.add_argument("--stacks", type=Path, default=ROOT / "build" / "stacks", help="see make_stack.py")
+    parser.add_argument("--stacks", type=Path, help="a folder of stacks, each named by its release")
+    parser.add_argument("--python", type=Path, help="the Python of a stack of your own, for every case")
+    parser.add_argument("--output", type=Path, default=ROOT, help="where the cases' folders are")
     parser.add_argument("--again", action="store_true", help="replace cases that exist")
     args = parser.parse_args()
 
@@ -112,10 +125,9 @@ def main():
         parser.error(f"{args.file} has no case that matches {' '.join(args.patterns)}")
     batches = defaultdict(list)  # eager execution cannot be switched off again, so it gets its own process
     for case in cases:
-        if args.again or not (ROOT / case.folder / case.name / "case.json").exists():
+        if args.again or not (args.output / case.folder / case.name / "case.json").exists():
             batches[case.ray, case.is_eager].append(case)
-    stacks = args.stacks.resolve()
-    failed = sum(record(batch, make_stack(version, stacks)) for (version, _), batch in batches.items())
+    failed = sum(record(batch, find_stack(batch, args), args.output) for batch in batches.values())
     sys.exit(1 if failed else 0)
 
 

@@ -1,7 +1,6 @@
 """Build a case's trainer on the old stack, perturb its weights and save it."""
 
 import copy
-import importlib
 import importlib.util
 import re
 import shutil
@@ -11,9 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import ray
-from environments import RandomEnv, RandomMultiAgentEnv, make_space, policy_of
+from definitions import DEFAULT_POLICY
+from environments import RandomEnv, RandomMultiAgentEnv, policy_of
 from ray.rllib.models import ModelCatalog
 from ray.tune.registry import register_env
+from rayvive_recorder.spaces import to_gym
+from rayvive_recorder.trainer import algorithm_class, default_config
 
 ENV_NAME = "random_env"
 
@@ -52,21 +54,6 @@ def fits_one_process(case):
     return not case.iterations or case.algorithm not in NEED_A_WORKER
 
 
-def algorithm_class(name):
-    if ray.__version__.startswith("2."):
-        from ray.tune.registry import get_trainable_cls
-
-        return get_trainable_cls(name)
-    registry = importlib.import_module("ray.rllib.agents.registry")
-    return (getattr(registry, "get_trainer_class", None) or registry.get_agent_class)(name)
-
-
-def default_config(cls):
-    defaults = cls.get_default_config() if hasattr(cls, "get_default_config") else None
-    defaults = defaults or cls._default_config
-    return defaults if isinstance(defaults, dict) else defaults.to_dict()
-
-
 def framework_settings(case):
     if case.version >= (0, 8, 6):
         return {} if case.framework == "tf" and case.version < (2, 3) else {"framework": case.framework}
@@ -82,7 +69,7 @@ def user_config(case):
         config.update({k: v for k, v in brief.items() if defaults.get(k) not in (None, -1, v)})
     if case.policies:
         policies = {
-            name: (None, make_space(p.observation_space), make_space(p.action_space), copy.deepcopy(p.config))
+            name: (None, to_gym(p.observation_space), to_gym(p.action_space), copy.deepcopy(p.config))
             for name, p in case.policies.items()
         }
         config["multiagent"] = {"policies": policies, "policy_mapping_fn": policy_of}
@@ -166,3 +153,14 @@ def save(trainer, case, folder):
     elif case.saved_as == "save":
         (folder / "config.pkl").write_bytes(ray.cloudpickle.dumps(trainer.config))
     return Path(result if isinstance(result, str) else target)
+
+
+def make(case, folder, rng):
+    """Returns the checkpoint, the trainer's own config file, and the names of weights saved without any."""
+    policy_ids = list(case.policies) or [DEFAULT_POLICY]
+    with trainer_of(case) as trainer:
+        for _ in range(case.iterations):
+            trainer.train()
+        perturb(trainer, case, policy_ids, rng)
+        orders = {key: unnamed_weights(policy_in(trainer, case, key), case) for key in policy_ids}
+        return save(trainer, case, folder), Path(trainer.logdir) / "params.pkl", orders

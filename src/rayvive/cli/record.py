@@ -12,6 +12,12 @@ from rayvive.errors import printable
 
 _OPTIONS = [
     click.option(
+        "--stack",
+        metavar="auto|FOLDER",
+        help="`auto` makes and caches the old stack that the checkpoint calls for, with no Docker. "
+        "Or a folder that `rayvive stack` made.",
+    ),
+    click.option(
         "--python", metavar="PROGRAM", help="An interpreter with the old Ray, instead of the image."
     ),
     click.option(
@@ -32,6 +38,10 @@ def recording_options(command: Command) -> Command:
     return command
 
 
+def show_progress(line: str) -> None:
+    click.echo(printable(line), err=True)
+
+
 @click.command("record")
 @click.argument("path", type=click.Path(path_type=Path))
 @click.option(
@@ -42,6 +52,7 @@ def recording_options(command: Command) -> Command:
 def command(
     path: Path,
     output: Path,
+    stack: str | None,
     python: str | None,
     image: str | None,
     steps: int,
@@ -50,19 +61,18 @@ def command(
 ) -> None:
     """Record what an agent computes on the real old Ray.
 
-    The result is a case that `rayvive smoke` replays on any machine. The old Ray runs in the legacy image or
-    in the interpreter that you name, with no network.
+    The result is a case that `rayvive smoke` replays on any machine. The old Ray runs with no network, in
+    the legacy image unless you choose another place.
 
     \b
     Example:
-      rayvive record ~/ray_results/PPO/my_trial --model-file my_model.py -o cases/my_agent
+      rayvive record ~/ray_results/PPO/my_trial --stack auto --model-file my_model.py -o cases/my_agent
     """
     from rayvive.recorder.record import record
     from rayvive.recorder.stacks import find_stack
 
-    stack = find_stack(python, image)
-    click.echo(printable(f"Recording on {stack}..."), err=True)
-    case = record(path, output, stack, steps=steps, seed=seed, **hints)
+    old_stack = find_stack(python, image, stack, show_progress)
+    case = record(path, output, old_stack, steps=steps, seed=seed, progress=show_progress, **hints)
     for policy_id, recording in case.recordings.items():
         inputs = case.details["policies"][policy_id]["inputs"]
         click.echo(

@@ -11,7 +11,7 @@ import click
 
 from rayvive._version import __version__
 from rayvive.cli.hints import load_options
-from rayvive.errors import CheckFailed, MissingInformation, RayviveError, printable
+from rayvive.errors import CheckFailed, RayviveError, printable
 
 
 @click.command("smoke")
@@ -26,7 +26,7 @@ def command(folders: tuple[Path, ...], hints: dict[str, Any]) -> None:
     Example:
       rayvive smoke agents
     """
-    from rayvive.runtime.recording import find_cases
+    from rayvive.cases import find_cases
 
     cases = find_cases(folders)
     machine = f"{platform.system()} {platform.machine()}"
@@ -38,10 +38,9 @@ def command(folders: tuple[Path, ...], hints: dict[str, Any]) -> None:
 
 
 def _check(folder: Path, hints: dict[str, Any]) -> int:
-    from rayvive.runtime.recording import read_case
-    from rayvive.smoke import load_case_agent, replay_case
+    from rayvive.cases import load_case_agent, read_case, replay_case
 
-    name, case = printable(folder.resolve().name), None
+    name = printable(folder.resolve().name)
     try:
         case = read_case(folder)
         comparisons = replay_case(case, load_case_agent(case, **hints))
@@ -50,14 +49,6 @@ def _check(folder: Path, hints: dict[str, Any]) -> int:
                 largest = f"largest error {comparison.largest_error:.2g}"
                 raise CheckFailed(f"policy {policy_id!r}, {comparison.first_difference}; {largest}")
     except RayviveError as error:
-        if (
-            case
-            and case.lacks_model_file
-            and isinstance(error, MissingInformation)
-            and not hints["model_file"]
-        ):
-            click.echo(f"ok    {name}: refused, as it must be without its model file")
-            return 0
         click.echo(f"FAIL  {name}: {error}")
         return error.exit_status
     click.echo(f"ok    {name}: largest error {max(c.largest_error for c in comparisons.values()):.1e}")

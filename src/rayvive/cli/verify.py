@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from rayvive.cli.hints import load_options
-from rayvive.cli.record import recording_options
+from rayvive.cli.record import recording_options, show_progress
 from rayvive.errors import CheckFailed, printable
 
 
@@ -22,6 +22,7 @@ from rayvive.errors import CheckFailed, printable
 def command(
     path: Path,
     output: Path | None,
+    stack: str | None,
     python: str | None,
     image: str | None,
     steps: int,
@@ -35,16 +36,19 @@ def command(
 
     \b
     Example:
-      rayvive verify ~/ray_results/PPO/my_trial --model-file my_model.py
+      rayvive verify ~/ray_results/PPO/my_trial --stack auto --model-file my_model.py
     """
+    from rayvive.recorder.record import verify
     from rayvive.recorder.stacks import find_stack
-    from rayvive.recorder.verify import verify
 
-    stack = find_stack(python, image)
-    click.echo(printable(f"Comparing with {stack}..."), err=True)
-    comparisons = verify(path, output, stack, steps=steps, seed=seed, **hints)
+    old_stack = find_stack(python, image, stack, show_progress)
+    case, comparisons = verify(path, output, old_stack, hints, steps=steps, seed=seed, progress=show_progress)
     for policy_id, comparison in comparisons.items():
-        summary = f"{policy_id}: largest error {comparison.largest_error:.1e} over {comparison.steps} steps"
+        inputs = case.details["policies"][policy_id]["inputs"]
+        summary = (
+            f"{policy_id}: against Ray {case.details['ray']} on {inputs}, "
+            f"largest error {comparison.largest_error:.1e} over {comparison.steps} steps"
+        )
         if comparison.matches:
             click.echo(printable(f"ok    {summary}; no step differs"))
         else:

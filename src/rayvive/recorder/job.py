@@ -1,41 +1,25 @@
-"""What the old stack is told about an agent: plain data, since a saved config can hold code."""
+"""What the old stack is told about an agent, as plain data. It reads for itself all that it can."""
 
 from __future__ import annotations
 
 import contextlib
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from rayvive import spaces
-from rayvive.checkpoint.saved import Named, SavedAgent, SavedPolicy
+from rayvive.checkpoint import Named, SavedAgent, SavedPolicy
 from rayvive.errors import MissingDependency, MissingInformation, RayviveError, RayviveWarning
 from rayvive.graph.custom_model import ModelSource
 from rayvive.networks import overcooked
-from rayvive.networks.algorithms import candidate_algorithms
+from rayvive.networks.algorithms.identify import candidate_algorithms
 from rayvive.networks.assemble import build_policy, describe
-
-# Before the first, no policy can be told to act greedily. After the second, a checkpoint is a folder.
-RECORDABLE = (0, 8, 2), (2, 0, 1)
-_NOT_RECORDABLE = ("ARS", "ES")
-# These say how the agent was trained or watched, and would start workers or open files.
-_LEFT_OUT = (
-    "callbacks",
-    "custom_eval_function",
-    "env",
-    "evaluation_",
-    "input",
-    "logger_config",
-    "monitor",
-    "multiagent",
-    "optimizer",
-    "output",
-    "record_env",
-    "render_env",
-    "sample_collector",
-)
+from rayvive.releases.dating import narrow_by_model
+from rayvive.releases.history import RELEASES
+from rayvive.releases.versions import Release, Version, dotted
 
 
 class _NotPlain(Exception):
@@ -43,29 +27,45 @@ class _NotPlain(Exception):
 
 
 def describe_job(saved: SavedAgent, models: ModelSource | None) -> dict[str, Any]:
-    """`models` is used only to learn spaces that neither the files nor the caller give."""
-    if saved.release.latest < RECORDABLE[0] or saved.release.earliest > RECORDABLE[1]:
-        raise RayviveError(
-            f"{saved.path}: it was saved by Ray {saved.release}, and only agents of Ray 0.8.2 to 2.0 can be "
-            "recorded. `rayvive.load` opens it all the same."
-        )
-    policies = {}
+    """`models` is used only to learn spaces that neither the files nor the caller give.
+
+    `legacy/rayvive_recorder/recording.py` lists a job's entries.
+    """
+    policies = []
     for policy_id, policy in saved.policies.items():
         if policy.weights:
-            policies[policy_id] = overcooked.with_config(policy)
-        elif policy.problem and len(saved.policies) == 1:
+            policies.append(overcooked.with_config(policy))
+        elif policy.problem and not any(other.weights for other in saved.policies.values()):
             raise policy.problem
         else:
-            message = f"Policy {policy_id!r} is not recorded: the checkpoint has no weights for it."
-            warnings.warn(RayviveWarning(message), stacklevel=2)
+            reason = policy.problem or "the checkpoint has no weights for it."
+            warnings.warn(RayviveWarning(f"Policy {policy_id!r} is not recorded: {reason}"), stacklevel=2)
     if not policies:
         raise RayviveError(f"{saved.path}: it holds the weights of no policy. Give another checkpoint.")
     return {
-        "algorithm": _algorithm(list(policies.values())),
-        "earliest_release": max(saved.release.earliest, RECORDABLE[0]),
-        "latest_release": min(saved.release.latest, RECORDABLE[1]),
-        "policies": {policy_id: _describe_policy(policy, models) for policy_id, policy in policies.items()},
+        "policies": {policy.policy_id: _describe_policy(policy, models) for policy in policies},
+        "algorithm": _algorithm(policies),
+        "framework": describe(policies[0]).framework,
+        "new_stack": getattr(policies[0], "module", None) is not None,
+        "earliest_release": saved.release.earliest,
+        "latest_release": saved.release.latest,
     }
+
+
+def likely_releases(saved: SavedAgent) -> list[str]:
+    """Those that can have saved the agent: from the last whose network fits the weights, backwards."""
+    earliest, latest = saved.release.earliest, saved.release.latest
+    versions = sorted({latest, *(v for v in RELEASES if earliest <= v <= latest)}, reverse=True)
+    policy = next(policy for policy in saved.policies.values() if policy.weights)
+    last_fit = next((version for version in versions if _fits(policy, version)), latest)
+    return [dotted(version) for version in sorted(versions, key=lambda version: version > last_fit)]
+
+
+def _fits(policy: SavedPolicy, version: Version) -> bool:
+    with contextlib.suppress(RayviveError), warnings.catch_warnings(action="ignore"):
+        build_policy(replace(policy, release=Release(version, version)), None)
+        return version <= narrow_by_model(policy.release, policy.config).latest
+    return False
 
 
 def _algorithm(policies: list[SavedPolicy]) -> str:
@@ -76,8 +76,6 @@ def _algorithm(policies: list[SavedPolicy]) -> str:
     path = policies[0].path
     if not names:
         raise MissingInformation(f"{path}: no one algorithm fits its policies. Name it, as --algorithm PPO.")
-    if names[0] in _NOT_RECORDABLE:
-        raise RayviveError(f"{path}: {names[0]} cannot be recorded, since its trainer shows no logits.")
     if len(names) > 1:
         message = (
             f"The files do not name the algorithm. It is taken as {names[0]}; --algorithm names another."
@@ -104,10 +102,6 @@ def _describe_policy(policy: SavedPolicy, models: ModelSource | None) -> dict[st
         )
     config = _plain_config(place, policy.config)
     model = config.get("model") or {}
-    if model.get("use_attention"):
-        raise RayviveError(f"{place}: an attention model cannot be recorded.")
-    if config.get("noisy"):
-        raise RayviveError(f"{place}: noisy layers draw at every step, so no two recordings would agree.")
     if model.get("custom_model") and models is None:
         raise MissingInformation(
             f"{place}: the old stack needs the class of its custom model {model['custom_model']!r}. "
@@ -119,7 +113,6 @@ def _describe_policy(policy: SavedPolicy, models: ModelSource | None) -> dict[st
         "config": config,
         "observation_space": spaces.to_json(observation_space),
         "action_space": spaces.to_json(action_space),
-        "is_filtered": policy.filter is not None,
         "env": env if isinstance(env, str) else None,
     }
 
@@ -138,9 +131,7 @@ def _spaces(place: str, policy: SavedPolicy, models: ModelSource | None) -> tupl
 
 
 def _plain_config(place: str, config: Mapping[str, Any]) -> dict[str, Any]:
-    settings = plain_settings(
-        {key: value for key, value in config.items() if not str(key).startswith(_LEFT_OUT)}
-    )
+    settings = plain_settings(config)
     if "model" in config and "model" not in settings:
         raise MissingInformation(
             f"{place}: its model settings hold a function or object, which cannot be handed to the old "

@@ -1,4 +1,4 @@
-"""`record`: from a checkpoint to a case, by way of the old stack."""
+"""`record` makes a case from a checkpoint, by way of the old stack. `verify` replays that here."""
 
 from __future__ import annotations
 
@@ -8,21 +8,19 @@ import pickle
 import shutil
 import tempfile
 import warnings
+from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from rayvive.capture.sources import ModelFile
-from rayvive.checkpoint.archives import opened, shown
-from rayvive.checkpoint.configs import read_given_config
-from rayvive.checkpoint.hints import Hints
-from rayvive.checkpoint.reader import read_checkpoint
+from rayvive.cases import Case, Comparison, read_case, replay_case, writing
+from rayvive.checkpoint import Hints, on_disk, opened, read_checkpoint, read_given_config
 from rayvive.errors import MissingDependency, RayviveError, RayviveWarning
-from rayvive.outputs import staged
-from rayvive.recorder import case_files
-from rayvive.recorder.job import describe_job, plain_settings
-from rayvive.recorder.stacks import OldStack
-from rayvive.runtime.recording import Case, read_case
+from rayvive.loading import load
+from rayvive.outputs import staged, user_path
+from rayvive.recorder.job import describe_job, likely_releases, plain_settings
+from rayvive.recorder.stacks import AutoStack, OldStack
 from rayvive.runtime.stored.finding import converted_folder
 
 _OLD_PICKLE_PROTOCOL = 3
@@ -32,46 +30,63 @@ _LOG_LINES_SHOWN = 5
 def record(
     path: Path,
     output: Path,
-    stack: OldStack,
+    stack: OldStack | AutoStack,
     *,
     steps: int = 24,
     seed: int = 0,
+    progress: Callable[[str], None] = lambda line: None,
     model_file: str | os.PathLike[str] | None = None,
     model_class: str | None = None,
     **hints: Any,
 ) -> Case:
-    """Step each policy of the agent at `path` on `stack`, and write a case. The rest is as for `load`."""
-    path, output = path.expanduser(), output.expanduser()
+    """Play each policy of the agent at `path` on `stack`, and write a case. The rest is as for `load`."""
+    path, output = user_path(path), user_path(output)
     model_path = _model_path(model_file, model_class)
     if converted_folder(path):
         raise RayviveError(f"{path}: the old stack cannot open a converted agent. Give its checkpoint.")
 
-    with opened(path) as root, tempfile.TemporaryDirectory(prefix="rayvive-record-") as work:
-        saved = read_checkpoint(root, Hints(**hints))
+    with opened(path) as root, tempfile.TemporaryDirectory(prefix="rayvive-record-") as scratch:
+        saved, work = read_checkpoint(root, Hints(**hints)), Path(scratch)
         for note in saved.notes:
             warnings.warn(RayviveWarning(note), stacklevel=2)
-        files = [_unpacked(file, path, root) for file in saved.files]
-        checkpoint = files[0]
-        case_files.check_replaceable(output, [path, *files, *([model_path] if model_path else [])])
         with ModelFile(model_path, model_class) if model_path else nullcontext() as models:
             job = describe_job(saved, models)
-        job.update(model_class=model_class, steps=steps, seed=seed, own_network=stack.own_network)
+        job.update(model_class=model_class, steps=steps, seed=seed, given=_given(hints))
         if isinstance(hints.get("env"), str):
             for policy in job["policies"].values():
                 policy["env"] = hints["env"]
+        files, checkpoint = [on_disk(file) for file in saved.files], on_disk(saved.path)
+        inputs = [path, *files, *([model_path] if model_path else [])]
 
         # Staged first, so that a place that cannot be written is known before the long part.
-        with staged(output) as case:
-            result = _run(stack, job, checkpoint, model_path, Path(work), str(saved.path))
-            case_files.copy_recordings(case, Path(work), job["policies"])
+        with staged(output, writing.earlier_recording(output), inputs, is_folder=True) as case:
+            if isinstance(stack, AutoStack):
+                stack = stack.stack_for(likely_releases(saved), job["framework"])
+            progress(f"Recording on {stack}...")
+            job["checkpoint"], job["files"] = writing.copy_agent(work, checkpoint, files)
+            result = _run(stack, job, model_path, work, str(saved.path))
+            writing.copy_agent(case, checkpoint, files)
+            shutil.copytree(work / "expected", case / "expected")
             if model_path:
-                case_files.copy_model(case, model_path, result["siblings"])
-            details = _details(job, result, hints)
-            case_files.write_details(
-                case, {"checkpoint": case_files.copy_agent(case, files, checkpoint), **details}
-            )
+                writing.copy_model(case, model_path, result["siblings"])
+            details = {
+                "checkpoint": job["checkpoint"],
+                **result["details"],
+                **_hints_to_keep(model_class, hints),
+            }
+            writing.write_details(case, details)
             read_case(case)
     return read_case(output)
+
+
+def verify(
+    path: Path, output: Path | None, stack: OldStack | AutoStack, hints: dict[str, Any], **options: Any
+) -> tuple[Case, dict[str, Comparison]]:
+    """Compare each policy, opened as `load(path, **hints)` opens it. `output` keeps the recording."""
+    agent = load(path, **hints)  # first, since it fails sooner
+    with tempfile.TemporaryDirectory(prefix="rayvive-verify-") as scratch:
+        case = record(path, output or Path(scratch, "case"), stack, **options, **hints)
+        return case, replay_case(case, agent)
 
 
 def _model_path(model_file: str | os.PathLike[str] | None, model_class: str | None) -> Path | None:
@@ -79,24 +94,22 @@ def _model_path(model_file: str | os.PathLike[str] | None, model_class: str | No
         if model_class is not None:
             raise RayviveError("--model-class names a class in a model file. Pass --model-file too.")
         return None
-    path = Path(model_file).expanduser()
+    path = user_path(model_file)
     if not path.is_file() or path.suffix != ".py":
         raise RayviveError(f"{path}: no such Python file. Name the .py file that defines the model.")
     return path.resolve()
 
 
-def _unpacked(file: Path, path: Path, root: Path) -> Path:
-    """Where `file` really is, if the reader has named it after the archive `path`."""
-    if root == path:
-        return file
-    top = next(folder for folder in (root, *root.parents) if shown(folder) == path)
-    return top / file.relative_to(path)
+def _given(hints: dict[str, Any]) -> list[str]:
+    """What the user said outranks the files, on the old stack too."""
+    spaces = ("observation_space", "action_space")
+    given = [name for name in spaces if hints.get(name) is not None or hints.get("env") is not None]
+    return given + ["config"] * (hints.get("config") not in (None, {}))
 
 
 def _run(
-    stack: OldStack, job: dict[str, Any], checkpoint: Path, model_file: Path | None, work: Path, agent: str
+    stack: OldStack, job: dict[str, Any], model_file: Path | None, work: Path, agent: str
 ) -> dict[str, Any]:
-    shutil.copyfile(checkpoint, work / "checkpoint")
     (work / "job.pickle").write_bytes(pickle.dumps(job, _OLD_PICKLE_PROTOCOL))
     with tempfile.TemporaryFile() as log:
         status = stack.run(work, model_file, log)
@@ -115,19 +128,14 @@ def _run(
     if result["kind"] == "crash":
         with tempfile.NamedTemporaryFile(prefix="rayvive-record-", suffix=".log", delete=False) as kept:
             kept.write(output)
-        message += f"\nCheck that this is the agent's own stack, model and config. The full log: {kept.name}"
+        message += (
+            f"\nCheck that this is the agent's own release, model and config. The full log: {kept.name}"
+        )
     raise (MissingDependency if result["kind"] == "dependency" else RayviveError)(message)
 
 
-def _details(job: dict[str, Any], result: dict[str, Any], hints: dict[str, Any]) -> dict[str, Any]:
-    details = {**result["stack"], "algorithm": job["algorithm"], "seed": job["seed"]}
-    details["policies"] = {
-        policy_id: {name: policy[name] for name in ("observation_space", "action_space")}
-        | result["policies"][policy_id]
-        for policy_id, policy in job["policies"].items()
-    }
-    if job["model_class"]:
-        details["model_class"] = job["model_class"]
+def _hints_to_keep(model_class: str | None, hints: dict[str, Any]) -> dict[str, Any]:
+    details: dict[str, Any] = {"model_class": model_class} if model_class else {}
     # What the user said may overrule the files, so `smoke` must not try without it.
     if any(hint is not None for hint in hints.values()):
         details["needs_hints"] = True

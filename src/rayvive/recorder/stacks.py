@@ -1,4 +1,4 @@
-"""Where the old Ray runs: in the legacy image, or in an interpreter that the user names."""
+"""Where the old Ray runs: in a stack that we make, in the user's interpreter, or in the legacy image."""
 
 from __future__ import annotations
 
@@ -12,54 +12,80 @@ import signal
 import subprocess
 import uuid
 import warnings
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Protocol
 
 from rayvive.errors import MissingDependency, RayviveError, RayviveWarning
+from rayvive.isolation import isolated
+from rayvive.outputs import user_path
 from rayvive.resources import recipe_root
+from rayvive.stacks import cached_stack, plan_stack, releases_here
 
 _ENVIRONMENT = {"PYTHONDONTWRITEBYTECODE": "1", "RAY_USAGE_STATS_ENABLED": "0", "CUDA_VISIBLE_DEVICES": ""}
-# The second is for users other than root.
-_NEW_NETWORK = (["unshare", "--net"], ["unshare", "--net", "--map-root-user"])
 
 
 class OldStack(Protocol):
-    """`str()` names it for the user. `own_network` is true where its loopback device starts out down."""
-
-    @property
-    def own_network(self) -> bool: ...
+    """`str()` names it for the user."""
 
     def run(self, work: Path, model_file: Path | None, log: IO[bytes]) -> int:
         """Run `legacy/record.py` on the folder `work`, and return the exit status."""
 
 
-def find_stack(python: str | None = None, image: str | None = None) -> OldStack:
-    if python is not None and image is not None:
-        raise RayviveError("Name either an interpreter (--python) or an image (--image), not both.")
+@dataclass(frozen=True)
+class AutoStack:
+    """Stands for whichever stack a checkpoint calls for."""
+
+    progress: Callable[[str], None]
+
+    def stack_for(self, releases: Sequence[str], framework: str) -> OldStack:
+        """`releases` can each have saved the agent; the likeliest comes first."""
+        available = releases_here()
+        release = next((release for release in releases if release in available), releases[0])
+        python = cached_stack(release, framework, progress=self.progress)
+        return Interpreter(str(python), str(plan_stack(release, framework)))
+
+
+def find_stack(
+    python: str | None = None,
+    image: str | None = None,
+    stack: str | None = None,
+    progress: Callable[[str], None] = print,
+) -> OldStack | AutoStack:
+    """`stack` is "auto", or a folder that `rayvive stack` made. With no argument, the legacy image."""
+    if sum(choice is not None for choice in (python, image, stack)) > 1:
+        raise RayviveError("Give only one of --stack, --python and --image.")
+    if stack == "auto":
+        return AutoStack(progress)
+    if stack is not None:
+        python = str(user_path(stack) / "bin" / "python")
+        if not os.path.exists(python):
+            raise RayviveError(
+                f"{stack}: no stack is there. Name a folder that `rayvive stack` made, or `auto`."
+            )
     return _find_image(image) if python is None else _find_interpreter(python)
 
 
 @dataclass(frozen=True)
 class Interpreter:
     python: str
-    launcher: list[str] = field(default_factory=list)
+    name: str
 
     def __str__(self) -> str:
-        return self.python
-
-    @property
-    def own_network(self) -> bool:
-        return bool(self.launcher)
+        return self.name
 
     def run(self, work: Path, model_file: Path | None, log: IO[bytes]) -> int:
-        command = [*self.launcher, self.python, str(recipe_root() / "legacy" / "record.py"), str(work)]
+        command = [self.python, str(recipe_root() / "legacy" / "record.py"), str(work)]
         command += [str(model_file)] if model_file else []
+        if (in_namespace := isolated(command)) is None:
+            message = f"This system gives no network namespace, so {self} can reach the network."
+            warnings.warn(RayviveWarning(message), stacklevel=2)
         try:
             process = subprocess.Popen(
-                command,
+                in_namespace or command,
                 cwd=work,
-                env={**os.environ, **_ENVIRONMENT},
+                env={**os.environ, **_ENVIRONMENT, "TMPDIR": str(work)},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -81,13 +107,7 @@ def _find_interpreter(python: str) -> Interpreter:
     if path is None:
         raise MissingDependency(f"{python}: no such program. Name the Python that has the old Ray installed.")
     # Not resolved: a virtual environment is known by the path of its link.
-    path = os.path.abspath(path)
-    for launcher in _NEW_NETWORK if shutil.which("unshare") else ():
-        if subprocess.run([*launcher, "true"], capture_output=True).returncode == 0:
-            return Interpreter(path, launcher)
-    message = f"This system gives no network namespace, so {python} can reach the network. The image cannot."
-    warnings.warn(RayviveWarning(message), stacklevel=3)
-    return Interpreter(path)
+    return Interpreter(os.path.abspath(path), os.path.abspath(path))
 
 
 @dataclass(frozen=True)
@@ -96,7 +116,6 @@ class Image:
 
     tag: str
     user: str
-    own_network = False
 
     def __str__(self) -> str:
         return f"the image {self.tag}"
@@ -134,7 +153,7 @@ def _docker(*arguments: str) -> subprocess.CompletedProcess[str]:
 
 
 def _find_image(tag: str | None) -> Image:
-    alternative = "Or name an interpreter that has the old Ray with --python."
+    alternative = "Or pass --stack auto, which needs no Docker."
     if shutil.which("docker") is None:
         raise MissingDependency(f"The legacy image needs Docker, which is not installed. {alternative}")
     engine = _docker("version", "--format", "{{.Server.Arch}}")

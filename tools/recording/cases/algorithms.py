@@ -38,7 +38,7 @@ UNSCALED = {"normalize_actions": False}
 
 
 def case(ray, framework, algorithm, variant, config, **fields):
-    tag = "ray" + ray.replace(".", "")
+    tag = "ray" + ray.replace(".", "" if ray.startswith("0.") else "_")
     name = "_".join(filter(None, [tag, "" if framework == "tf" else framework, algorithm.lower(), variant]))
     if algorithm.startswith("APEX"):  # its learner threads and replay actors take minutes to get going
         config = {"optimizer": {"num_replay_buffer_shards": 1}, **config}

@@ -4,58 +4,61 @@ That is every policy before Ray 0.8.2, and ES and ARS at any time. Only the fina
 Noisy layers have no switch in any release: their draw is replaced by zero.
 """
 
+import importlib
 import sys
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, Dict, Iterator, List, Tuple
 from unittest import mock
 
+from rayvive_recorder import release
+
 LOGITS = "action_dist_inputs"
+_FIRST_WITH_A_SWITCH = (0, 8, 2)
+_NOISY_MODULES = ("agents.dqn", "algorithms.dqn")
 
-_logits_behind = {}  # by the TensorFlow operation that picks the action
-
-
-def needs_help(case):
-    return case.is_evolution or case.version < (0, 8, 2)
+_logits_behind: Dict[Any, Any] = {}  # by the TensorFlow operation that picks the action
 
 
 @contextmanager
-def greedy_distributions(case):
+def distributions(framework: str, is_evolution: bool) -> Iterator[None]:
     """Policies that are built and run inside this block take the mode, not a sample."""
+    patches = [(cls, method, lambda self, draw: 0 * draw) for cls, method in _noise_methods()]
+    if is_evolution or release.version() < _FIRST_WITH_A_SWITCH:
+        patches += _torch_patches() if framework == "torch" else _tf_patches()
     with ExitStack() as stack:
-        if needs_help(case):
-            patches = _torch_patches(case) if case.framework == "torch" else _tf_patches(case)
-            for cls, method, replacement in patches:
-                stack.enter_context(mock.patch.object(cls, method, replacement))
-        if case.config.get("noisy"):
-            for cls, method in _noise_methods():
-                stack.enter_context(mock.patch.object(cls, method, lambda self, draw: 0 * draw))
+        for cls, method, replacement in patches:
+            stack.enter_context(mock.patch.object(cls, method, replacement))
         yield
 
 
-def _noise_methods():
+def _noise_methods() -> List[Tuple[type, str]]:
+    for name in _NOISY_MODULES:  # later releases import them only once a policy is built
+        with suppress(ImportError):
+            importlib.import_module(f"ray.rllib.{name}")
     modules = [module for name, module in list(sys.modules.items()) if name.startswith("ray.rllib")]
     classes = {value for module in modules for value in vars(module).values() if isinstance(value, type)}
     return [(cls, name) for cls in classes for name in ("f_epsilon", "_f_epsilon") if name in vars(cls)]
 
 
-def _torch_patches(case):
-    from ray.rllib.models.torch import torch_action_dist as distributions
+def _torch_patches() -> List[Tuple[type, str, Any]]:
+    from ray.rllib.models.torch import torch_action_dist as kinds
 
     return [
-        (distributions.TorchCategorical, "sample", lambda self: self.dist.logits.argmax(-1)),
-        (distributions.TorchDiagGaussian, "sample", lambda self: self.dist.mean),
+        (kinds.TorchCategorical, "sample", lambda self: self.dist.logits.argmax(-1)),
+        (kinds.TorchDiagGaussian, "sample", lambda self: self.dist.mean),
     ]
 
 
-def _tf_patches(case):
+def _tf_patches() -> List[Tuple[type, str, Any]]:
     import tensorflow as tf
 
     try:
-        from ray.rllib.models.tf import tf_action_dist as distributions
+        from ray.rllib.models.tf import tf_action_dist as kinds
     except ImportError:
-        from ray.rllib.models import action_dist as distributions
+        from ray.rllib.models import action_dist as kinds
 
-    def noting(pick):
-        def build(self):
+    def noting(pick: Any) -> Any:
+        def build(self: Any) -> Any:
             action = pick(self)
             if not tf.executing_eagerly():
                 _logits_behind[action.op] = self.inputs
@@ -64,17 +67,17 @@ def _tf_patches(case):
         return build
 
     picks = {
-        distributions.Categorical: lambda self: tf.argmax(self.inputs, axis=1),
-        distributions.DiagGaussian: lambda self: tf.identity(self.mean),
-        distributions.Deterministic: lambda self: tf.identity(self.inputs),
+        kinds.Categorical: lambda self: tf.argmax(self.inputs, axis=1),
+        kinds.DiagGaussian: lambda self: tf.identity(self.mean),
+        kinds.Deterministic: lambda self: tf.identity(self.inputs),
     }
     return [(cls, "_build_sample_op", noting(pick)) for cls, pick in picks.items()]
 
 
-def _logits_tensor(sampler):
+def _logits_tensor(sampler: Any) -> Any:
     import tensorflow as tf
 
-    def sources(action):
+    def sources(action: Any) -> List[Any]:
         if isinstance(action, (tuple, list, dict)):
             return [logits for member in tf.nest.flatten(action) for logits in sources(member)]
         if action.op in _logits_behind:
@@ -85,8 +88,11 @@ def _logits_tensor(sampler):
     return tf.concat(parts, axis=1) if parts else None
 
 
-def stop_exploring(policy):
-    """For a policy of Ray 0.7 to 0.8.1."""
+def stop_exploring(policy: Any) -> None:
+    if release.version() >= _FIRST_WITH_A_SWITCH:
+        return
+    if hasattr(policy, "add_parameter_noise"):
+        policy.add_parameter_noise = lambda: None
     if hasattr(policy, "set_epsilon"):
         policy.set_epsilon(0.0)
     if hasattr(policy, "set_pure_exploration_phase"):
@@ -99,20 +105,16 @@ def stop_exploring(policy):
         policy.extra_compute_action_fetches = lambda: {**fetches(), LOGITS: logits}
 
 
-def evolution_step(trainer, obs):
-    """The action and the logits of an ES or ARS trainer, with its filter held still."""
+def evolution_step(trainer: Any, obs: Any) -> Tuple[Any, Any]:
+    """The action and the logits of an ES or ARS trainer."""
     policy, seen = trainer.policy, {}
-    observation_filter, session = policy.observation_filter, getattr(policy, "sess", None)
+    session = getattr(policy, "sess", None)
 
-    def run(fetches, feed_dict):
+    def run(fetches: Any, feed_dict: Any) -> Any:
         result, seen[LOGITS] = session.run([fetches, _logits_tensor(policy.sampler)], feed_dict)
         return result
 
-    with ExitStack() as stack:
-        still = lambda x, update=False: observation_filter(x, update=False)  # noqa: E731
-        stack.enter_context(mock.patch.object(policy, "observation_filter", still))
-        if session:
-            stack.enter_context(mock.patch.object(policy, "sess", mock.Mock(run=run)))
+    with mock.patch.object(policy, "sess", mock.Mock(run=run)) if session else ExitStack():
         action = (getattr(trainer, "compute_single_action", None) or trainer.compute_action)(obs)
     logits = seen[LOGITS] if session else policy.model.last_output()
-    return action, {LOGITS: (logits.detach() if hasattr(logits, "detach") else logits)[0]}
+    return action, (logits.detach() if hasattr(logits, "detach") else logits)[0]

@@ -50,8 +50,10 @@ def test_without_the_image_the_error_says_how_to_get_it(tmp_path, monkeypatch, d
 def test_an_interpreter_must_exist_and_be_the_only_stack(tmp_path):
     with pytest.raises(MissingDependency, match="no such program"):
         find_stack(python=str(tmp_path / "python"))
-    with pytest.raises(RayviveError, match="not both"):
+    with pytest.raises(RayviveError, match="only one of"):
         find_stack(python=sys.executable, image="mine")
+    with pytest.raises(RayviveError, match="no stack is there"):
+        find_stack(stack=str(tmp_path))
 
 
 @pytest.mark.parametrize(
@@ -76,20 +78,15 @@ def test_a_stack_that_dies_shows_its_last_words(tmp_path, monkeypatch):
     assert not (tmp_path / "case").exists()
 
 
-def test_the_old_stack_runs_no_code_from_a_checkpoint(legacy, tmp_path):
+def test_the_old_stack_calls_no_function_that_a_pickle_names(legacy, tmp_path):
     class MakesAFile:
         def __reduce__(self):
             return open, (str(tmp_path / "made"), "w")
 
-    saved = pickle.dumps({"worker": pickle.dumps({"state": {"p": {"p/fc/bias": MakesAFile()}}})})
-    (tmp_path / "checkpoint").write_bytes(saved)
-
-    class Trainer:
-        def get_policy(self, policy_id):
-            return None
-
-    with pytest.raises(legacy("failures").Refusal, match="not NumPy arrays"):
-        legacy("checkpoint").restore(Trainer(), tmp_path / "checkpoint", {"p": {}})
+    unpickling = legacy("unpickling")
+    with unpickling.guarded():
+        state = pickle.loads(pickle.dumps({"weights": np.arange(3.0), "callbacks": [MakesAFile()]}))
+    assert state["weights"].tolist() == [0, 1, 2] and unpickling.holds_inert(state["callbacks"])
     assert not (tmp_path / "made").exists()
 
 

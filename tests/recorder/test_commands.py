@@ -23,7 +23,6 @@ KITCHEN_SPACES = ("--observation-space=Box(5,4,26)", "--action-space=Discrete(6)
 class PlayedBack:
     case: Path = CARTPOLE
     result: dict = field(default_factory=dict)
-    own_network = False
     job = None
 
     def __str__(self):
@@ -31,10 +30,10 @@ class PlayedBack:
 
     def run(self, work, model_file, log):
         self.job = pickle.loads((work / "job.pickle").read_bytes())
-        for index, policy_id in enumerate(self.job["policies"]):
-            shutil.copyfile(self.case / "expected" / f"{policy_id}.npz", work / f"{index}.npz")
-        policies = {policy_id: {"inputs": "a game"} for policy_id in self.job["policies"]}
-        result = {"stack": {"ray": "0.8.5"}, "policies": policies, "siblings": [], **self.result}
+        shutil.copytree(self.case / "expected", work / "expected")
+        details = json.loads((self.case / "case.json").read_text())
+        policies = {key: {**policy, "inputs": "a game"} for key, policy in details["policies"].items()}
+        result = {"details": {"ray": "0.8.5", "policies": policies}, "siblings": [], **self.result}
         (work / "result.json").write_text(json.dumps(result))
         log.write(b"the whole story")
         return 0
@@ -43,7 +42,7 @@ class PlayedBack:
 @pytest.fixture
 def stack(monkeypatch):
     stack = PlayedBack()
-    monkeypatch.setattr(stacks, "find_stack", lambda python, image: stack)
+    monkeypatch.setattr(stacks, "find_stack", lambda *choices: stack)
     return stack
 
 
@@ -121,10 +120,10 @@ def test_only_an_earlier_recording_is_replaced(stack, tmp_path):
     record = ("record", CARTPOLE / "agent", "-o", tmp_path)
     run(*record)
     run(*record)
-    assert "being recorded" in run("record", tmp_path / "agent", "-o", tmp_path, status=2)
-    (tmp_path / "notes.txt").write_text("mine")
+    assert "destroy the input" in run("record", tmp_path / "agent", "-o", tmp_path, status=2)
+    (tmp_path / "agent" / "notes.txt").write_text("mine")
     before = contents(tmp_path)
-    assert "Choose a new folder" in run(*record, status=2)
+    assert "Choose a new or empty folder" in run(*record, status=2)
     assert contents(tmp_path) == before
 
 
@@ -139,9 +138,6 @@ def test_a_failure_on_the_old_stack_leaves_no_case(stack, tmp_path, monkeypatch,
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        (["--release=0.7.6"], "only agents of Ray 0.8.2 to 2.0"),
-        (["--algorithm=ES"], "ES cannot be recorded"),
-        (['--config={"noisy": true}'], "noisy layers"),
         (["--model-class=Mine"], "--model-file"),
         (["--model-file=absent.py"], "no such Python file"),
     ],
@@ -170,3 +166,14 @@ def test_verify_gives_the_first_step_that_differs_and_the_largest_error(stack, t
     output = run("verify", CARTPOLE / "agent", "-o", tmp_path / "kept", status=1)
     assert "largest error 1.0e+00 over 24 steps; first difference at step 5: value" in output
     assert (tmp_path / "kept" / "case.json").is_file()
+
+
+def test_smoke_fails_a_case_that_it_could_not_replay_whole(tmp_path):
+    two_policies = shutil.copytree(AGENTS / "ray085_ppo_multiagent", tmp_path / "two_policies")
+    next((two_policies / "expected").iterdir()).unlink()
+    no_model = shutil.copytree(CUSTOM, tmp_path / "no_model", ignore=shutil.ignore_patterns("models.py"))
+    details = json.loads((no_model / "case.json").read_text())
+    (no_model / "case.json").write_text(json.dumps({**details, "needs_model_file": True}))
+    (tmp_path / "linked").symlink_to(CARTPOLE)
+    output = run("smoke", tmp_path, status=2)
+    assert "FAIL  two_policies" in output and "FAIL  no_model" in output and "1 of 3 cases pass" in output

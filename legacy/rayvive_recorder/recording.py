@@ -1,0 +1,93 @@
+"""Restoring an agent on this stack, playing it, and writing what it computed.
+
+A job is plain data:
+
+    files            paths of the agent's files, the trainer's state first
+    checkpoint       the path that RLlib would be given
+    new_stack        whether it is of the new API stack
+    algorithm, framework, model_file, model_class, steps, seed
+    policies         {id: {config, observation_space, action_space, env}}, as rayvive read them
+    given            which of "config", "observation_space" and "action_space" the user gave
+
+What rayvive read is used only where the user gave it, or where Ray's own files do not have it. So a
+mistake in rayvive's reading shows as a difference.
+"""
+
+import platform
+import sys
+from contextlib import suppress
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Dict, Optional, Tuple
+
+import numpy as np
+
+from rayvive_recorder import greedy, release, sampling, settings, spaces, trainer, user_models
+from rayvive_recorder.checkpoint import Checkpoint, Spec
+from rayvive_recorder.games import Enough, Game
+
+Job = Dict[str, Any]
+_SPACES = ("observation_space", "action_space")
+
+
+def record(job: Job, case: Path, scratch: Path) -> Dict[str, Any]:
+    """Write `expected/` into the folder `case`, and return the entries of its `case.json`."""
+    module = user_models.run(Path(job["model_file"])) if job["model_file"] else None
+    games, details = _play_new_stack(job) if job["new_stack"] else _play_old_stack(job, module, scratch)
+
+    (case / "expected").mkdir(parents=True)
+    policies = {}
+    for policy_id, game in games.items():
+        arrays = game.arrays()
+        np.savez_compressed(str(case / "expected" / f"{policy_id}.npz"), **arrays)
+        policies[policy_id] = {name: spaces.to_json(getattr(game, name)) for name in _SPACES}
+        policies[policy_id].update(recurrent="state_0" in arrays, inputs=game.inputs.name)
+    library = sys.modules["torch" if details["framework"] == "torch" else "tensorflow"]
+    return {
+        "ray": release.text(release.version()),
+        "python": platform.python_version(),
+        **details,
+        "framework_version": str(library.__version__),
+        "algorithm": job["algorithm"],
+        "seed": job["seed"],
+        "sampled": True,
+        "policies": policies,
+    }
+
+
+def _game(job: Job, policy_id: str, own: Spec) -> Game:
+    policy = job["policies"][policy_id]
+    chosen = (
+        spaces.to_gym(policy[name]) if name in job["given"] or space is None else space
+        for name, space in zip(_SPACES, own)
+    )
+    return Game(*chosen, policy["env"], job["steps"], job["seed"])
+
+
+def _play_new_stack(job: Job) -> Tuple[Dict[str, Game], Dict[str, str]]:
+    from rayvive_recorder import new_stack
+
+    games = {policy_id: _game(job, policy_id, Spec()) for policy_id in job["policies"]}
+    with suppress(Enough):
+        new_stack.play(job, games)
+    return games, {"framework": job["framework"], "config_read_by": "ray"}
+
+
+def _play_old_stack(
+    job: Job, module: Optional[ModuleType], scratch: Path
+) -> Tuple[Dict[str, Game], Dict[str, str]]:
+    checkpoint = Checkpoint([Path(file) for file in job["files"]], list(job["policies"]))
+    games = {policy_id: _game(job, policy_id, checkpoint.spec(policy_id)) for policy_id in job["policies"]}
+    shared, overrides, reader = settings.choose(job, checkpoint)
+    if module:
+        user_models.register(module, job["model_class"], [shared, *overrides.values()])
+
+    is_evolution = job["algorithm"] in trainer.EVOLUTION
+    with greedy.distributions(job["framework"], is_evolution):
+        built = trainer.build(job, shared, overrides, games, scratch)
+        trainer.restore(built, job["algorithm"], checkpoint, games)
+        if is_evolution:
+            sampling.play_evolution(built, games)
+        else:
+            sampling.play(trainer.local_worker(built), games)
+    return games, {"framework": trainer.framework_of(built.config), "config_read_by": reader}
