@@ -6,17 +6,16 @@ import warnings
 import pytest
 from places import AGENTS, RECORDED, SHARED
 
-from rayvive.runtime.recording import read_case
-from rayvive.smoke import load_case_agent
+from rayvive.cases import find_cases, load_case_agent, read_case
 
 
 def case_folders(shared=True):
-    """The project's own cases, then those of the corpus beside the checkout that are not copies."""
-    roots = [AGENTS, RECORDED, *([SHARED / "generated", SHARED / "wild"] if shared else [])]
+    """The project's own cases, then those of the outside corpus that are not copies."""
     folders = {}
-    for root in roots:
-        for marker in sorted(root.glob("*/case.json")):
-            folders.setdefault(marker.parent.name, marker.parent)
+    for folder in find_cases([AGENTS, RECORDED, *([SHARED] if shared and SHARED.is_dir() else [])]):
+        recorded = b"".join(file.read_bytes() for file in sorted(folder.glob("expected/*.npz")))
+        if recorded:
+            folders.setdefault(hash(recorded), folder)
     return list(folders.values())
 
 
@@ -29,10 +28,10 @@ def case_params(shared=True):
         if case.model_file:
             is_torch = case.details["framework"] == "torch"
             marks.append(pytest.mark.needs("onnxscript" if is_torch else "tensorflow"))
-        if not case.lacks_model_file:
+        if case.model_file or not case.details.get("needs_model_file"):  # a corpus may lack an author's class
             params.append(pytest.param(folder, id=folder.name, marks=marks))
     if shared and not SHARED.is_dir():
-        params.append(pytest.param(None, id="shared", marks=pytest.mark.skip("../shared/agents is absent")))
+        params.append(pytest.param(None, id="shared", marks=pytest.mark.skip("no outside corpus")))
     return params
 
 

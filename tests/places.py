@@ -1,5 +1,6 @@
 """Where the tests find saved agents."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -7,11 +8,12 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 AGENTS = ROOT / "agents"
 RECORDED = ROOT / "tests" / "recorded"
-SHARED = ROOT.parent / "shared" / "agents"
+# Further cases, such as other people's agents, which cannot be kept here. No claim of the docs rests on them.
+SHARED = Path(os.environ.get("RAYVIVE_CORPUS") or ROOT.parent / "shared" / "agents")
 
 
 def shared_case(name):
-    """A case of the corpus beside the checkout, such as "wild/flow-ring-ppo-07"."""
+    """A case of the outside corpus, such as "wild/flow-ring-ppo-07"."""
     if not (SHARED / name).is_dir():
-        pytest.skip(f"../shared/agents/{name} is absent")
+        pytest.skip(f"the outside corpus (RAYVIVE_CORPUS) has no {name}")
     return SHARED / name
