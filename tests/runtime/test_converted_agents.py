@@ -1,17 +1,23 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
 
+import numpy as np
 import onnx
 import pytest
 from cases import load_case
 from places import AGENTS
+from small_policies import policy_with_chosen_logits
 
 import rayvive
 from rayvive import MissingInformation, RayviveError, RayviveWarning
-from rayvive.runtime.stored import manifest, writing
+from rayvive.graph.builder import GraphBuilder, int64s
+from rayvive.graph.onnx_io import to_onnx
+from rayvive.runtime.stored import manifest, reading, writing
 from rayvive.smoke import replay_case
+from rayvive.spaces import Discrete
 
 CASE = AGENTS / "ray084_ppo_lstm_prev_action_reward"
 
@@ -132,6 +138,84 @@ def test_a_manifest_that_does_not_fit_its_graph_is_refused(folder, change):
     forge(folder, **change)
     with pytest.raises(RayviveError, match="converted"):
         rayvive.load(folder)
+
+
+def test_a_graph_of_another_size_than_the_manifest_says_is_refused_unread(folder, monkeypatch):
+    os.truncate(folder / "policy_0.onnx", 2**30)
+    monkeypatch.setattr(reading, "sha256", None)
+    with pytest.raises(RayviveError, match="1,073,741,824 bytes, where at most"):
+        rayvive.load(folder)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda graph: graph.node[0].input.__setitem__(0, "logits"),
+        lambda graph: graph.node[0].ClearField("output"),
+        lambda graph: graph.node[1].output.__setitem__(0, graph.node[0].output[0]),
+        lambda graph: setattr(graph.node[0], "op_type", "Absent"),
+        lambda graph: next(n for n in graph.node if n.op_type == "Gemm").ClearField("input"),
+        lambda graph: next(n for n in graph.node if "logits" in n.output).input.__setitem__(0, "obs"),
+        lambda graph: graph.node.pop(),
+    ],
+)
+def test_a_malformed_graph_is_refused_at_load(folder, spoil):
+    model = onnx.load(folder / "policy_0.onnx")
+    spoil(model.graph)
+    forge(folder, model.SerializeToString())
+    with pytest.raises(RayviveError, match=r"policy_0\.onnx"):
+        rayvive.load(folder)
+
+
+def greedy_for_memory(tmp_path, size_from):
+    policy = policy_with_chosen_logits(Discrete(2))
+    rayvive.Agent({"default_policy": policy}).save(tmp_path)
+    builder = GraphBuilder()
+    obs = builder.input("obs", [2])
+    huge = builder.op("Expand", np.float32([[1]]), size_from(builder, obs))
+    logits = builder.op("Add", obs, builder.op("ReduceSum", huge))
+    forge(tmp_path, to_onnx(builder.step_graph(logits, 2)))
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    "size_from",
+    [
+        lambda builder, obs: int64s([10**5, 10**5]),
+        lambda builder, obs: builder.op("Mul", int64s([1000, 1000]), int64s([100, 100])),
+        lambda builder, obs: builder.op("Mul", builder.op("Shape", obs), int64s([10**5, 10**5])),
+    ],
+)
+def test_a_graph_that_would_take_too_much_memory_is_refused_at_load(tmp_path, size_from):
+    with pytest.raises(RayviveError, match="limit of 1,024 MiB"):
+        rayvive.load(greedy_for_memory(tmp_path, size_from))
+
+
+def test_memory_that_depends_on_the_observation_is_capped(tmp_path):
+    folder = greedy_for_memory(tmp_path, lambda b, obs: b.cast(b.reshape(obs, [2]), "int64"))
+    policy = rayvive.load(folder).policy()
+    assert policy.step([2, 3]).logits.tolist() == [8, 9]
+    with pytest.raises(RayviveError, match="limit of 1,024 MiB"):
+        policy.episode().act([1e5, 1e5])
+
+
+@pytest.mark.parametrize("name", ["manifest.json", "policy_0.onnx"])
+@pytest.mark.parametrize(
+    "spoil", [lambda data: b"", lambda data: data[:9], lambda data: data[:200], lambda data: bytes(len(data))]
+)
+def test_converting_again_mends_damage_and_leaves_litter_alone(agent, folder, name, spoil):
+    (folder / name).write_bytes(spoil((folder / name).read_bytes()))
+    (folder / f"._{name}").write_text("Finder's")
+    agent.save(folder)
+    assert matches(folder) and (folder / f"._{name}").read_text() == "Finder's"
+
+
+@pytest.mark.parametrize("name", ["manifest.json", "policy_0.onnx"])
+def test_another_program_s_file_of_the_same_name_is_not_ours(agent, tmp_path, name):
+    theirs = onnx.ModelProto(ir_version=8, producer_name="pytorch", doc_string="mine" * 9).SerializeToString()
+    (tmp_path / name).write_bytes(theirs if name.endswith("onnx") else b'{"name": "my web app"}')
+    with pytest.raises(RayviveError, match="no earlier output"):
+        agent.save(tmp_path)
 
 
 def test_skipped_policies_are_warned_of_listed_and_keep_their_reason(agent, tmp_path):
