@@ -13,7 +13,6 @@ from rayvive.networks.assemble import build_policy
 from rayvive.releases import behaviour as releases
 from rayvive.releases.dating import narrow_by_model
 from rayvive.releases.versions import Release
-from rayvive.spaces import Box, Dict
 
 EVERY_RELEASE = Release((0, 7, 0), (2, 39, 0))
 
@@ -63,17 +62,3 @@ def test_with_the_defaults_accepted_the_weights_tell_the_layers_sizes():
     saved = saved_policy(RECORDED / "ray2_5_1_torch_no_preprocessor")
     with pytest.warns(RayviveWarning, match=r"hidden layers of \[8, 6\].*tanh"):
         build_policy(replace(saved, config={}), None)
-
-
-def test_a_dict_that_fits_in_two_orders_warns():
-    saved = saved_policy(AGENTS / "ray085_ppo_default")
-
-    def build(**sizes):
-        members = tuple((key, Box(shape=(size,))) for key, size in sizes.items())
-        build_policy(replace(saved, observation_space=Dict(members)), None)
-
-    with pytest.warns(RayviveWarning, match="sorted keys"):
-        build(speed=2, angle=2)
-    with warnings.catch_warnings(action="error"):
-        build(angle=2, speed=2)
-        build(speed=3, angle=1)

@@ -12,12 +12,20 @@ from rayvive.checkpoint.limits import Allowance, Unreadable
 from rayvive.checkpoint.pickles.arrays import as_array, from_packed_text
 from rayvive.checkpoint.pickles.tree import attributes, mapping, name_of
 from rayvive.checkpoint.saved import SavedFilter
+from rayvive.releases.history import NEWEST
+from rayvive.releases.versions import dotted
 from rayvive.spaces import Discrete, MultiDiscrete, Space, leaves
 
 FILTER_CLASSES = ("MeanStdFilter", "ConcurrentMeanStdFilter")
-FILTER_CONNECTORS = tuple(
-    name.replace("Filter", "ObservationFilterAgentConnector") for name in FILTER_CLASSES
+
+# What the running statistics called their count, mean and sum of squares; the oldest first.
+_FORMS = (
+    ("_n", "_M", "_S"),
+    ("num_pushes", "mean_array", "std_array"),
+    ("num_pushes", "mean_array", "sum_sq_diff_array"),
 )
+_UNREAD = ("num_pushes_delta", "mean_delta_array", "sum_sq_diff_delta_array")
+_FILTER_FIELDS = ("shape", "no_preprocessor", "demean", "destd", "clip", "rs", "running_stats", "buffer")
 
 Statistics = tuple[NDArray[np.float64], NDArray[np.float64]]
 
@@ -40,6 +48,8 @@ def read_filter(fields: dict[Any, Any], space: Space | None, allowance: Allowanc
     is_later = "no_preprocessor" in fields
     epsilon = 1e-6 if is_later else 1e-8
     shape, stats = fields.get("shape"), fields.get("running_stats", fields.get("rs"))
+    if stats is None:
+        raise _unknown_fields(fields)
     if fields.get("no_preprocessor") is not True:
         mean, std = _statistics(stats[0] if isinstance(stats, list) and len(stats) == 1 else stats, allowance)
     elif shape is None:
@@ -48,7 +58,7 @@ def read_filter(fields: dict[Any, Any], space: Space | None, allowance: Allowanc
         mean, std = _joined(stats, space, epsilon, allowance)
     demean, destd, clip = fields.get("demean"), fields.get("destd"), fields.get("clip")
     if not (type(demean) is type(destd) is bool and (clip is None or _is_number(clip))):
-        raise _damaged()
+        raise _unknown_fields(fields)
     return SavedFilter(mean, std, demean, destd, float(clip) if clip else None, epsilon, keeps_dtype=is_later)
 
 
@@ -58,12 +68,17 @@ def _is_number(value: Any) -> bool:
 
 def _statistics(node: Any, allowance: Allowance) -> Statistics:
     fields = mapping(node) or attributes(node)
-    names = ("_n", "_M", "_S") if "_n" in fields else ("num_pushes", "mean_array", "std_array")
-    count, mean, squares = (_numbers(fields.get(name), allowance) for name in names)
+    names = next((form for form in _FORMS if fields.keys() >= set(form)), None)
+    if names is None:
+        raise _unknown_fields(fields)
+    count, mean, squares = (_numbers(fields[name], allowance) for name in names)
     if count.size != 1 or mean.shape != squares.shape or mean.size == 0:
         raise _damaged()
     with np.errstate(all="ignore"):
         std = np.sqrt(squares / (count[0] - 1)) if count[0] > 1 else np.abs(mean)
+        if names is _FORMS[-1]:  # this form rounds the variance, and has none before a second observation
+            std = np.sqrt(np.maximum(squares / (count[0] - 1) if count[0] > 1 else 0 * mean, 0), dtype="f4")
+            std = std.astype(np.float64)
     if not (np.isfinite(mean).all() and np.isfinite(std).all()):
         raise Unreadable(
             "the statistics of its observation filter hold NaN or infinity", "Use an earlier checkpoint."
@@ -114,6 +129,18 @@ def _member(node: Any, path: tuple[str | int, ...]) -> Any:
         else:
             node = (mapping(node) or {}).get(key)
     return node
+
+
+def _unknown_fields(fields: dict[Any, Any]) -> Unreadable:
+    """Where a field is missing and an unknown one is there, a later release has renamed it."""
+    known = {*_FILTER_FIELDS, *_UNREAD, "_lock", *(name for form in _FORMS for name in form)}
+    unknown = [name[:50] for name in fields if isinstance(name, str) and name not in known]
+    if not unknown:
+        return _damaged()
+    return Unreadable(
+        f"its observation filter has the field {unknown[0]!r}, which no Ray up to {dotted(NEWEST)} wrote",
+        "It seems to come from a later release: update rayvive, or run it with the Ray that wrote it.",
+    )
 
 
 def _damaged() -> Unreadable:

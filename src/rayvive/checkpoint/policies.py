@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
 
-from rayvive.checkpoint import algorithm_names, damage, filters
+from rayvive.checkpoint import algorithm_names, connectors, damage, filters
 from rayvive.checkpoint.archives import shown
 from rayvive.checkpoint.config_shapes import Config, PolicyEntry, as_policy_entry, laid_over, policy_entries
 from rayvive.checkpoint.layouts import StoredPolicy
@@ -18,19 +17,8 @@ from rayvive.checkpoint.weights import has_weights_key, read_weights, refuse_non
 from rayvive.errors import RayviveError
 
 _NEW_STACK_SWITCHES = ("_enable_rl_module_api", "_enable_new_api_stack", "enable_rl_module_and_learner")
-# These change nothing that the config does not also describe.
-_STANDARD_CONNECTORS = frozenset(
-    [
-        "ObsPreprocessorConnector",
-        "StateBufferConnector",
-        "ViewRequirementAgentConnector",
-        "ClipRewardAgentConnector",
-        "ConvertToNumpyConnector",
-        "NormalizeActionsConnector",
-        "ClipActionsConnector",
-        "ImmutableActionsConnector",
-    ]
-)
+# Without connectors, the sampler took these from the trainer's config, whatever a policy's own said.
+_SAMPLER_KEYS = ("clip_actions", "normalize_actions")
 
 
 @dataclass
@@ -62,11 +50,14 @@ class PolicyReader:
         spec = as_policy_entry(self.values.read(stored.spec))
         in_found = self._found_entries.get(policy.policy_id, PolicyEntry())
         in_given = self._given_entries.get(policy.policy_id, PolicyEntry())
-        config = self.found
-        for layer in (in_found.config, spec.config, self.given, in_given.config):
+        config, is_whole = self.found, "framework" in spec.config and "gamma" in spec.config
+        own = laid_over(in_found.config, spec.config, self.values.allowance)
+        own = {k: v for k, v in own.items() if k not in _SAMPLER_KEYS or (is_whole and k not in self.found)}
+        in_connectors = connectors.as_settings(connectors.read(stored.state, self.values.allowance))
+        for layer in (own, in_connectors, self.given, in_given.config):
             config = laid_over(config, layer, self.values.allowance) if layer else config
         policy.config = laid_over(config, {}, self.values.allowance)
-        policy.has_config |= "framework" in spec.config and "gamma" in spec.config
+        policy.has_config |= is_whole
         policy.policy_class = spec.policy_class or in_given.policy_class or in_found.policy_class
         policy.algorithm = policy.algorithm or algorithm_names.of_policy(
             policy.policy_class, self.trainer_algorithm
@@ -99,13 +90,17 @@ class PolicyReader:
         refuse_non_finite(weights.arrays)
 
     def _fill_filter(self, policy: SavedPolicy, stored: StoredPolicy) -> None:
-        in_connector = self._filter_connector(stored.state)
+        saved_connectors = connectors.read(stored.state, self.values.allowance)
+        connectors.refuse_unknown(saved_connectors)
+        in_connector = connectors.filter_fields(saved_connectors)
         own_entry = self._given_entries.get(policy.policy_id, PolicyEntry())
         asked = laid_over(self.given, own_entry.config).get("observation_filter")
         if isinstance(asked, str) and asked == "NoFilter":
             if in_connector or "destd" in attributes(stored.filter):
                 self.notes.append(f"The saved filter of policy {policy.policy_id!r} was left out, as asked.")
             return
+        if saved_connectors and not in_connector:
+            return  # Ray 2.0's connectors passed over the worker's filter
         fields = in_connector or filters.filter_fields(stored.filter)
         if fields is None:
             wanted = policy.config.get("observation_filter")
@@ -124,24 +119,3 @@ class PolicyReader:
                 "From Ray 2.2, compute_single_action skipped that step; to skip it too, pass "
                 'config={"observation_filter": "NoFilter"}.'
             )
-
-    def _filter_connector(self, state: Any) -> dict[Any, Any] | None:
-        """The state of the connector that filters observations, if the policy has connectors."""
-        found = None
-        for pipeline in entries(state, "connector_configs").values():
-            connectors = pipeline[1] if isinstance(pipeline, list | tuple) and len(pipeline) == 2 else None
-            connectors = connectors if isinstance(connectors, list | tuple) else ()
-            self.values.allowance.spend_values(1 + len(connectors))
-            for connector in connectors:
-                name, fields = (
-                    connector if isinstance(connector, list | tuple) and len(connector) == 2 else ("", None)
-                )
-                name = name[:100] if isinstance(name, str) else ""
-                if name in filters.FILTER_CONNECTORS:
-                    found = entries(fields)
-                elif name not in _STANDARD_CONNECTORS:
-                    raise Unreadable(
-                        f"it uses the connector {name!r}, whose code we do not have",
-                        "Run it with the Ray release that wrote it.",
-                    )
-        return found

@@ -12,7 +12,9 @@ from rayvive.graph.policy_spec import ActionRule, Scaling
 from rayvive.spaces import Box, Discrete, Leaf, MultiDiscrete, Space, leaves
 from rayvive.spaces.kinds import LeafPath
 
-HeadKind = Literal["categorical", "q_values", "gaussian", "squashed_gaussian", "beta", "deterministic"]
+HeadKind = Literal[
+    "categorical", "q_values", "gaussian", "squashed_gaussian", "beta", "deterministic", "traced"
+]
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ def action_heads(space: Space, rule: ActionRule) -> tuple[ActionHead, ...]:
         categories = _categories(leaf, rule)
         kind = _kind(leaf, rule, is_categorical=bool(categories))
         size = sum(categories) or leaf.size * (1 if kind == "deterministic" else 2)
+        size = leaf.size if kind == "traced" else size  # its place in the raw vector, not in the logits
         start = heads[-1].stop if heads else 0
         heads.append(ActionHead(path, leaf, kind, start, start + size, categories, _scaling(leaf, rule)))
     if not heads:
@@ -45,7 +48,7 @@ def action_heads(space: Space, rule: ActionRule) -> tuple[ActionHead, ...]:
 
 
 def logits_size(space: Space, rule: ActionRule) -> int:
-    return action_heads(space, rule)[-1].stop
+    return rule.traced.shape[0] if rule.traced else action_heads(space, rule)[-1].stop
 
 
 def _categories(leaf: Leaf, rule: ActionRule) -> tuple[int, ...]:
@@ -61,6 +64,8 @@ def _categories(leaf: Leaf, rule: ActionRule) -> tuple[int, ...]:
 
 
 def _kind(leaf: Leaf, rule: ActionRule, is_categorical: bool) -> HeadKind:
+    if rule.distribution == "traced":
+        return "traced"
     if is_categorical:
         return "q_values" if rule.distribution == "q_values" else "categorical"
     if not isinstance(leaf, Box) or rule.distribution == "q_values":

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from rayvive.graph.model import Array, StepGraph
+from rayvive.graph.traced import Traced
 from rayvive.spaces import Space
 
-Distribution = Literal["default", "q_values", "deterministic", "squashed_gaussian", "beta"]
+Distribution = Literal["default", "q_values", "deterministic", "squashed_gaussian", "beta", "traced"]
 Scaling = Literal["none", "clip", "unsquash"]
 
 
@@ -31,12 +32,18 @@ class Preprocessing:
 
     `ram_scaling` is (offset, divisor), for each Box of shape (128,), which was taken for Atari's RAM.
     With `ram_wraps`, the offset was subtracted in the Box's own dtype, so that uint8 wrapped around.
+    `traced` is the user's own preprocessor, in place of all that.
+
+    `dict_order` is how a Dict's values met its members. The preprocessor paired them `by_position`, after
+    sorting any dict but an OrderedDict. It is `unknown` without a Dict, and in the first stored format.
     """
 
     one_hot_multi_discrete: bool = False
     ram_scaling: tuple[float, float] | None = None
     pixels: PixelPreprocessing | None = None
     ram_wraps: bool = False
+    traced: Traced | None = None
+    dict_order: Literal["unknown", "by_position", "by_name"] = "unknown"
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +67,7 @@ class ActionRule:
     | `deterministic` | the action itself | the logits; exploring adds Gaussian `noise_stddev` |
     | `squashed_gaussian` | means, then log standard deviations | tanh(mean), in [-1, 1] |
     | `beta` | both concentrations, before softplus | the mean, in [0, 1] |
+    | `traced` | whatever the user's class read | what the graph of `traced` gives |
 
     `scaling` then makes the environment's action of each Box: `clip` to its bounds, or `unsquash` from
     [-1, 1] to them. `scaled_by_environment` marks releases whose `compute_action` returned the raw action
@@ -76,6 +84,7 @@ class ActionRule:
     noise_stddev: float = 0.0
     log_std_range: tuple[float, float] = (-20.0, 2.0)
     clips_first: bool = False
+    traced: Traced | None = None
 
 
 @dataclass(frozen=True)

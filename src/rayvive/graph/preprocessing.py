@@ -8,7 +8,18 @@ import numpy as np
 
 from rayvive.graph.builder import GraphBuilder, int64s
 from rayvive.graph.policy_spec import ObservationFilter, Preprocessing
-from rayvive.spaces import Box, Dict, Discrete, Leaf, MultiDiscrete, Space, Tuple, leaves
+from rayvive.spaces import (
+    Box,
+    Dict,
+    Discrete,
+    Leaf,
+    MultiDiscrete,
+    Repeated,
+    Space,
+    Tuple,
+    leaves,
+    vector_size,
+)
 
 ATARI_SCREEN = (210, 160, 3)
 ATARI_RAM = (128,)
@@ -16,6 +27,10 @@ ATARI_RAM = (128,)
 
 def input_shape(space: Space, preprocessing: Preprocessing) -> tuple[int, ...]:
     """The shape that the old model was given. A step graph reads it flattened."""
+    if preprocessing.traced:
+        return preprocessing.traced.shape
+    if isinstance(space, Repeated):
+        return (1 + space.max_len * math.prod(input_shape(space.child, preprocessing)),)
     if isinstance(space, Tuple | Dict):
         return (sum(math.prod(input_shape(leaf, preprocessing)) for _, leaf in leaves(space)),)
     if categories := _categories(space, preprocessing):
@@ -30,8 +45,10 @@ def add_preprocessing(
     builder: GraphBuilder, raw_vector: str, space: Space, preprocessing: Preprocessing, dtype: str = "float32"
 ) -> str:
     """The flat network input, in `dtype` like `raw_vector`; that very name where nothing is to be done."""
+    if preprocessing.traced:
+        return preprocessing.traced.add_preprocessing(builder, raw_vector, dtype)
     parts = [leaf for _, leaf in leaves(space)]
-    if not any(_is_atari(leaf, preprocessing) for leaf in parts):
+    if not any(isinstance(leaf, Repeated) or _is_atari(leaf, preprocessing) for leaf in parts):
         return _add_one_hot(builder, raw_vector, parts, preprocessing, dtype)
     values = builder.split(raw_vector, [leaf.size for leaf in parts])
     pairs = zip(values, parts, strict=True)
@@ -62,6 +79,8 @@ def _is_atari(leaf: Leaf, preprocessing: Preprocessing) -> bool:
 
 
 def _add_leaf(builder: GraphBuilder, value: str, leaf: Leaf, preprocessing: Preprocessing, dtype: str) -> str:
+    if isinstance(leaf, Repeated):
+        return _add_repeated(builder, value, leaf, preprocessing, dtype)
     if not _is_atari(leaf, preprocessing):
         return _add_one_hot(builder, value, [leaf], preprocessing, dtype)
     if preprocessing.ram_scaling and leaf.shape == ATARI_RAM:
@@ -75,6 +94,19 @@ def _add_leaf(builder: GraphBuilder, value: str, leaf: Leaf, preprocessing: Prep
 
     assert preprocessing.pixels is not None
     return add_pixel_preprocessing(builder, value, preprocessing.pixels, dtype)
+
+
+def _add_repeated(
+    builder: GraphBuilder, value: str, space: Repeated, preprocessing: Preprocessing, dtype: str
+) -> str:
+    """The length, then each entry preprocessed. An absent entry is all zeros, even where it is one-hot."""
+    width = math.prod(input_shape(space.child, preprocessing))
+    length, entries = builder.split(value, [1, space.size - 1])
+    entries = builder.reshape(entries, [-1, vector_size(space.child)])
+    entries = add_preprocessing(builder, entries, space.child, preprocessing, dtype)
+    is_present = builder.op("Greater", length, np.arange(space.max_len, dtype=dtype).repeat(width))
+    entries = builder.reshape(entries, [-1, space.max_len * width])
+    return builder.concat([length, builder.op("Mul", entries, builder.cast(is_present, dtype))])
 
 
 def _add_one_hot(

@@ -9,7 +9,7 @@ import numpy as np
 from rayvive.errors import MissingInformation
 from rayvive.graph.policy_spec import ActionRule, Distribution
 from rayvive.networks.context import Context
-from rayvive.spaces import Box, Dict, Space, Tuple, leaves
+from rayvive.spaces import Box, leaves
 
 
 def action_rule(
@@ -20,8 +20,6 @@ def action_rule(
 ) -> ActionRule:
     """The defaults are the algorithm's own for `clip_actions` and `normalize_actions`, where it has any."""
     space, release, config = context.action_space, context.release, context.config
-    if not has_sorted_keys(space):
-        raise context.refuse("a Dict action space whose keys are not in sorted order")
     boxes = [leaf for _, leaf in leaves(space) if isinstance(leaf, Box)]
     if not boxes:
         return ActionRule(distribution)
@@ -37,9 +35,13 @@ def action_rule(
     normalizes = config.flag("normalize_actions", by_default) and release.has_normalize_actions
     if clips or normalizes or rule.categorical_integer_box:
         require_bounds(context)
-    if normalizes and release.normalizes_actions:
+    if normalizes and clips and context.uses_connectors and any(map(_is_half_bounded, boxes)):
+        # Only connectors did both, and then clipped the Boxes that they could not unsquash.
+        if any(map(_is_bounded, boxes)):
+            raise context.refuse("both normalize_actions and clip_actions on bounded and half-bounded Boxes")
+    elif normalizes and release.normalizes_actions:
         return _normalized_by_sampler(context, rule, boxes)
-    if normalizes and isinstance(space, Box):  # the wrapper of earlier releases left nested actions alone
+    elif normalizes and isinstance(space, Box):  # the wrapper of earlier releases left nested actions alone
         return _normalized_by_wrapper(context, rule, space, clips)
     if clips:
         return replace(rule, scaling="clip", scaled_by_environment=not release.single_action_clips)
@@ -71,6 +73,10 @@ def _is_bounded(box: Box) -> bool:
     return bool(np.isfinite(box.bounds()).all())
 
 
+def _is_half_bounded(box: Box) -> bool:
+    return bool(np.isfinite(box.bounds()).any()) and not _is_bounded(box)
+
+
 def require_bounds(context: Context) -> None:
     for _, leaf in leaves(context.action_space):
         if isinstance(leaf, Box) and not leaf.has_bounds:
@@ -79,11 +85,3 @@ def require_bounds(context: Context) -> None:
                 "action space with its real bounds, in the form action_space=gymnasium.spaces.Box(-1.0, "
                 f"1.0, {leaf.shape}) (on the command line, --action-space 'Box(-1, 1, {leaf.shape})')."
             )
-
-
-def has_sorted_keys(space: Space) -> bool:
-    """RLlib paired a Dict's members in their own order with values in sorted order."""
-    if isinstance(space, Dict):
-        keys = [(isinstance(key, str), key) for key, _ in space.items]
-        return keys == sorted(keys) and all(has_sorted_keys(member) for _, member in space.items)
-    return not isinstance(space, Tuple) or all(map(has_sorted_keys, space.spaces))

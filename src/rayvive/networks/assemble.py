@@ -25,12 +25,15 @@ from rayvive.networks.algorithms.identify import candidate_algorithms
 from rayvive.networks.context import Context, Network, where
 from rayvive.networks.fingerprint import compute_the_same
 from rayvive.networks.layers import Framework
-from rayvive.networks.settings import Settings
+from rayvive.networks.sampler import with_sampler
+from rayvive.networks.settings import Consulted, Settings
 from rayvive.networks.weights import WeightMismatch
 from rayvive.releases.algorithms import REPRODUCED
 from rayvive.releases.behaviour import Behaviour, candidates
 from rayvive.releases.dating import narrow_by_model
 from rayvive.spaces import Box, MultiBinary
+
+_CUSTOM_CODE = ("model.custom_model", "model.custom_preprocessor", "model.custom_action_dist")
 
 
 @dataclass(frozen=True)
@@ -39,17 +42,24 @@ class _Built:
     spec: PolicySpec
 
 
-def build_policy(saved: SavedPolicy, models: ModelSource | None) -> PolicySpec:
-    spec, notes = _build(saved, models)
-    for note in notes:
+def build_policy(
+    saved: SavedPolicy, models: ModelSource | None, consulted: Consulted | None = None
+) -> PolicySpec:
+    """`consulted` is filled with the settings that decided it."""
+    built = _build(saved, models)
+    for note in built.context.notes + requirements.caveats(saved):
         warnings.warn(RayviveWarning(note), stacklevel=2)
-    return spec
+    if consulted is not None:
+        consulted.update(built.context.config.consulted)
+        if any(built.context.config.consulted.get(key, (None,))[0] for key in _CUSTOM_CODE):
+            consulted["model.*"] = None, True
+    return built.spec
 
 
 def describe(saved: SavedPolicy) -> Origin:
     """As much as the files tell, even of a policy that cannot be built."""
     with suppress(RayviveError):
-        return _build(saved, None)[0].origin
+        return _build(saved, None).spec.origin
     network = None
     with suppress(RayviveError):
         saved = overcooked.with_config(saved)
@@ -67,7 +77,7 @@ def describe(saved: SavedPolicy) -> Origin:
     )
 
 
-def _build(saved: SavedPolicy, models: ModelSource | None) -> tuple[PolicySpec, list[str]]:
+def _build(saved: SavedPolicy, models: ModelSource | None) -> _Built:
     saved = overcooked.with_config(saved)
     requirements.check(saved, models)
     outcomes = list(_attempts(saved, models))
@@ -84,7 +94,7 @@ def _build(saved: SavedPolicy, models: ModelSource | None) -> tuple[PolicySpec, 
             raise _ask_which(chosen.context, other.context)
     algorithms = " or ".join(dict.fromkeys(each.context.algorithm for each in built))
     spec = replace(chosen.spec, origin=replace(chosen.spec.origin, algorithm=algorithms))
-    return spec, chosen.context.notes + requirements.caveats(saved)
+    return _Built(chosen.context, spec)
 
 
 def _attempts(saved: SavedPolicy, models: ModelSource | None) -> Iterator[_Built | RayviveError]:
@@ -126,15 +136,21 @@ def _framework(saved: SavedPolicy, release: Behaviour) -> Framework:
 
 
 def _build_as(context: Context) -> PolicySpec:
+    context.custom_preprocessor = custom.capture_part(context, "custom_preprocessor")
     family = importlib.import_module(f"rayvive.networks.algorithms.{REPRODUCED[context.algorithm].family}")
     network: Network = family.build(context)
+    if (
+        "custom_action_dist" in custom.parts_named(context.model_settings())
+        and not network.action_rule.traced
+    ):
+        raise context.refuse(f"a custom action distribution under {context.algorithm}")
     context.weights.ignore(r"_curiosity_\w+\..*")  # an exploration module that torch hung on the model
     value = network.value.name if network.value else None
     graph = context.builder.step_graph(network.logits.name, network.logits.size, value, network.next_state)
     spec = PolicySpec(
         context.observation_space,
         context.action_space,
-        context.weights.bind(graph),
+        with_sampler(context, context.weights.bind(graph), network.action_rule),
         context.preprocessing,
         _filter(context),
         network.action_rule,

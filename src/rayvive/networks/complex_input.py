@@ -6,11 +6,10 @@ import math
 
 from rayvive.graph.preprocessing import input_shape
 from rayvive.networks import fully_connected, vision
-from rayvive.networks.action_rules import has_sorted_keys
-from rayvive.networks.context import Context, Model
+from rayvive.networks.context import Context, Model, with_sorted_keys
 from rayvive.networks.layers import Tensor
 from rayvive.networks.settings import Settings
-from rayvive.spaces import Box, Dict, Discrete, Leaf, MultiDiscrete, Tuple, leaves
+from rayvive.spaces import Box, Dict, Discrete, Leaf, MultiDiscrete, Repeated, Tuple, leaves
 
 DESCRIPTION = "complex-input"
 
@@ -19,7 +18,7 @@ _KINDS = ("cnn", "one_hot", "flatten")  # in the order that an unnamed list hold
 
 def is_chosen(context: Context) -> bool:
     """Whether the catalog took this network for the observation space."""
-    space, is_raw = context.observation_space, not context.uses_preprocessor
+    space, is_raw = context.model_space, not context.uses_preprocessor
     if isinstance(space, Tuple | Dict):
         if not is_raw and not any(
             isinstance(leaf, Box) and len(leaf.shape) >= 2 for _, leaf in leaves(space)
@@ -30,7 +29,7 @@ def is_chosen(context: Context) -> bool:
             members = space.spaces if isinstance(space, Tuple) else ()
             return any(isinstance(member, Box) and len(member.shape) >= 2 for member in members)
         return rule != "none"
-    is_encoded = isinstance(space, Discrete | MultiDiscrete) and not is_raw
+    is_encoded = isinstance(space, Discrete | MultiDiscrete | Repeated) and not is_raw
     if is_encoded or (isinstance(space, Box) and len(space.shape) in (1, 3)):
         return False
     return context.release.complex_input == "all but vectors and images"
@@ -38,17 +37,19 @@ def is_chosen(context: Context) -> bool:
 
 def build(context: Context, settings: Settings, num_outputs: int | None, prefix: str) -> Model:
     layers, weights = context.layers, context.weights
-    if not has_sorted_keys(context.observation_space):
+    space, in_order = context.model_space, with_sorted_keys(context.model_space)
+    if space != in_order and not context.release.sorts_dict_members:
         raise context.refuse("the complex-input network on a Dict whose keys are not in sorted order")
-    parts = [leaf for _, leaf in leaves(context.observation_space)]
-    sizes = [math.prod(input_shape(leaf, context.preprocessing)) for leaf in parts]
-    values = context.builder.split(context.obs.name, sizes)
+    sizes = {path: math.prod(input_shape(leaf, context.preprocessing)) for path, leaf in leaves(space)}
+    values = dict(zip(sizes, context.builder.split(context.obs.name, list(sizes.values())), strict=True))
 
     outputs, declared = [], {kind: list[str]() for kind in _KINDS}
-    for index, (leaf, value, size) in enumerate(zip(parts, values, sizes, strict=True)):
+    for index, (path, leaf) in enumerate(leaves(in_order)):
+        if isinstance(leaf, Repeated):
+            raise context.refuse(f"the complex-input network on {leaf}")
         kind, known = _kind(leaf), len(weights.declared())
         part_prefix = _sub_prefix(context, prefix, f"{kind}_{index}")
-        outputs.append(_encode(context, settings, Tensor(value, (size,)), leaf, part_prefix))
+        outputs.append(_encode(context, settings, Tensor(values[path], (sizes[path],)), leaf, part_prefix))
         declared[kind] += weights.declared()[known:]
     if weights.layout == "listed":
         weights.arrange(name for kind in _KINDS for name in declared[kind])

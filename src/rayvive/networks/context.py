@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,13 +17,14 @@ from rayvive.graph.model import OBS, PREV_ACTION, PREV_REWARD
 from rayvive.graph.pixels import CROPPED_SIDE
 from rayvive.graph.policy_spec import ActionRule, PixelPreprocessing, Preprocessing
 from rayvive.graph.preprocessing import ATARI_RAM, ATARI_SCREEN, input_shape
+from rayvive.graph.traced import Traced
 from rayvive.networks.layers import Framework, Layers, Tensor
 from rayvive.networks.settings import Settings
 from rayvive.networks.weights import WeightStore
 from rayvive.releases.algorithms import ALGORITHMS
 from rayvive.releases.behaviour import RAM_SCALING, Behaviour
 from rayvive.releases.history import MODEL_DEFAULTS
-from rayvive.spaces import Leaf, MultiDiscrete, Space, leaves, vector_size
+from rayvive.spaces import Box, Dict, Leaf, MultiDiscrete, Repeated, Space, Tuple, leaves, vector_size
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,11 @@ class Context:
         self.layers = Layers(self.builder, self.weights, framework)
         self.notes: list[str] = []
         self.observation_space, self.action_space = required_spaces(saved)
+        if (in_order := with_sorted_keys(self.action_space)) != self.action_space:
+            if not release.sorts_dict_members:
+                raise self.refuse("a Dict action space whose keys are not in sorted order")
+            self.action_space = in_order
+        self.custom_preprocessor: Traced | None = None
 
     def model_settings(self, section: str = "model") -> Settings:
         """A model section of the config, over the release's defaults."""
@@ -78,8 +85,12 @@ class Context:
     @cached_property
     def preprocessing(self) -> Preprocessing:
         """Only the rules that touch this observation space, so that releases which agree compare equal."""
-        parts = [leaf for _, leaf in leaves(self.observation_space)]
+        if self.custom_preprocessor:
+            return Preprocessing(traced=self.custom_preprocessor, dict_order="by_name")
+        parts = list(_innermost(self.observation_space))
         rules: dict[str, Any] = {}
+        if _has_dict(self.observation_space):
+            rules["dict_order"] = "by_position" if self.uses_preprocessor else "by_name"
         if any(isinstance(leaf, MultiDiscrete) for leaf in parts):
             rules["one_hot_multi_discrete"] = self.release.one_hot_multi_discrete
         ram, screens = ([leaf for leaf in parts if leaf.shape == s] for s in (ATARI_RAM, ATARI_SCREEN))
@@ -92,6 +103,13 @@ class Context:
 
     def _pixel_rule(self, screens: Sequence[Leaf]) -> PixelPreprocessing:
         model = self.model_settings()
+        if is_wrapped_atari(self.config):
+            shape = (model.integer("dim"), model.integer("dim"), 4 if model.flag("framestack") else 1)
+            raise MissingInformation(
+                f"{self.where} saw its Atari game through RLlib's DeepMind wrappers, not as screens of shape "
+                f"{ATARI_SCREEN}. Wrap the environment likewise (docs/releases.md), and pass "
+                f"--observation-space 'Box(0, 255, {shape}, uint8)'."
+            )
         if any(screen.dtype.name != "uint8" for screen in screens):
             raise MissingInformation(
                 f"{self.where}: RLlib resized observations of shape {ATARI_SCREEN}, which we reproduce for "
@@ -107,6 +125,18 @@ class Context:
             )
         flags = model.flag("grayscale"), model.flag("zero_mean")
         return PixelPreprocessing(model.integer("dim"), *flags, area=self.release.area_resize)
+
+    @property
+    def model_space(self) -> Space:
+        """The space by which the catalog chose a network."""
+        return Box(shape=self.obs_shape) if self.custom_preprocessor else self.observation_space
+
+    @property
+    def uses_connectors(self) -> bool:
+        """The reader sets this for a policy that saved any."""
+        return (
+            self.config.get("enable_connectors") is True and ALGORITHMS[self.algorithm].family != "evolution"
+        )
 
     @property
     def uses_preprocessor(self) -> bool:
@@ -140,6 +170,33 @@ class Context:
     def refuse(self, what: str) -> RayviveError:
         """`what` completes "the policy uses ...", for something that we do not reproduce."""
         return not_reproduced(self.saved, what)
+
+
+def is_wrapped_atari(config: Settings) -> bool:
+    env = config.values.get("env")
+    is_named = isinstance(env, str) and re.search(r"^ALE/|(NoFrameskip|Deterministic)-v\d$", env[:200])
+    is_atari = config.values.get("_is_atari", config.values.get("is_atari")) is True or bool(is_named)
+    return (
+        is_atari and "-ram" not in str(env) and str(config.get("preprocessor_pref", "deepmind")) == "deepmind"
+    )
+
+
+def _innermost(space: Space) -> Iterator[Leaf]:
+    for _, leaf in leaves(space):
+        yield from _innermost(leaf.child) if isinstance(leaf, Repeated) else [leaf]
+
+
+def _has_dict(space: Space) -> bool:
+    if isinstance(space, Tuple):
+        return any(map(_has_dict, space.spaces))
+    return _has_dict(space.child) if isinstance(space, Repeated) else isinstance(space, Dict)
+
+
+def with_sorted_keys(space: Space) -> Space:
+    if isinstance(space, Dict):
+        items = sorted(space.items, key=lambda item: (isinstance(item[0], str), item[0]))
+        return Dict(tuple((key, with_sorted_keys(member)) for key, member in items))
+    return Tuple(tuple(map(with_sorted_keys, space.spaces))) if isinstance(space, Tuple) else space
 
 
 def where(saved: SavedPolicy) -> str:

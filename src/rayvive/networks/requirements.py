@@ -6,11 +6,9 @@ from rayvive.checkpoint.saved import SavedPolicy
 from rayvive.errors import MissingInformation, RayviveError
 from rayvive.graph.custom_model import ModelSource
 from rayvive.networks import custom, overcooked
-from rayvive.networks.context import not_reproduced, required_spaces, where
+from rayvive.networks.context import is_wrapped_atari, not_reproduced, required_spaces, where
 from rayvive.networks.settings import Settings
-from rayvive.spaces import Dict, Space, Tuple, vector_size
 
-_USER_CODE = ("custom_preprocessor", "custom_action_dist")
 _KNOWN_FILTERS = ("NoFilter", "MeanStdFilter", "ConcurrentMeanStdFilter")
 
 
@@ -26,9 +24,6 @@ def check(saved: SavedPolicy, models: ModelSource | None) -> None:
         )
     config = Settings(saved.config, where(saved))
     model = config.section("model")
-    for key in _USER_CODE:
-        if model.get(key) is not None and not model.is_text(key, ""):
-            raise not_reproduced(saved, model.show(key))
     if config.get("observation_filter") is not None and not config.is_text(
         "observation_filter", *_KNOWN_FILTERS
     ):
@@ -47,6 +42,8 @@ def check(saved: SavedPolicy, models: ModelSource | None) -> None:
     name = custom.model_name(model)
     if name and not (overcooked.identify(saved, model) or (models is not None and models.provides(name))):
         missing.append(custom.ask_for_model_file(where(saved), name))
+    if models is None:
+        missing += [custom.ask_for_part(where(saved), model, key) for key in custom.parts_named(model)]
     try:
         required_spaces(saved)
     except MissingInformation as error:
@@ -64,27 +61,9 @@ def caveats(saved: SavedPolicy) -> list[str]:
             f"{where(saved)} was trained behind an observation_fn. Give it observations as that returned "
             "them."
         )
-    if _fits_in_two_orders(required_spaces(saved)[0]):
+    if is_wrapped_atari(Settings(saved.config, where(saved))):
         notes.append(
-            f"{where(saved)}: its Dict observations are read in the order of the space's keys, as RLlib read "
-            "an OrderedDict. If the environment returned a plain dict, RLlib sorted the keys: then pass "
-            "observation_space= (--observation-space) with sorted keys."
+            f"{where(saved)} saw its Atari game through RLlib's DeepMind wrappers. Give it stacks of grey "
+            "frames as those made them (docs/releases.md)."
         )
     return notes
-
-
-def _fits_in_two_orders(space: Space) -> bool:
-    """Whether sorting some Dict's keys moves its members, but only to places of the same size."""
-    if not isinstance(space, Dict):
-        return isinstance(space, Tuple) and any(map(_fits_in_two_orders, space.spaces))
-    pairs = list(
-        zip(
-            space.items,
-            sorted(space.items, key=lambda item: (isinstance(item[0], str), item[0])),
-            strict=True,
-        )
-    )
-    moved = [(first, second) for (key, first), (other, second) in pairs if key != other]
-    if moved and all(vector_size(first) == vector_size(second) for first, second in moved):
-        return True
-    return any(_fits_in_two_orders(member) for _, member in space.items)

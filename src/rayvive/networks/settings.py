@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import reprlib
 from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,31 +16,42 @@ MAX_SIZE = 2**24
 MAX_LAYERS = 256
 
 
+Consulted = dict[str, tuple[Any, bool]]
+"""By a setting's dotted name: the value that was used, and whether the config stated it."""
+
+
+@dataclass(frozen=True)
 class Settings:
     """A config or one of its sections. A value of the wrong kind is an error that names its key."""
 
-    def __init__(self, values: Mapping[str, Any], where: str, section: str = "") -> None:
-        self.values = values
-        self._where = where
-        self._section = section
+    values: Mapping[str, Any]
+    _where: str
+    consulted: Consulted = field(default_factory=dict)
+    _section: str = ""
+    _defaulted: frozenset[str] = frozenset()
+    _replaced: frozenset[str] = frozenset()
 
     def __contains__(self, key: str) -> bool:
         return key in self.values
 
     def get(self, key: str, default: Any = None) -> Any:
-        return self.values.get(key, default)
+        value = self.values.get(key, default)
+        if key not in self._replaced:
+            self.consulted[self._section + key] = value, key in self.values and key not in self._defaulted
+        return value
 
     def section(self, key: str) -> Settings:
-        values = self.get(key)
+        values = self.values.get(key)
         if values is not None and not isinstance(values, Mapping):
             raise self.invalid(key, "a dict")
-        return Settings(values or {}, self._where, f"{self._section}{key}.")
+        return Settings(values or {}, self._where, self.consulted, f"{self._section}{key}.")
 
     def with_defaults(self, defaults: Mapping[str, Any]) -> Settings:
-        return Settings({**defaults, **self.values}, self._where, self._section)
+        defaulted = self._defaulted.union(defaults.keys() - self.values.keys())
+        return replace(self, values={**defaults, **self.values}, _defaulted=defaulted)
 
     def replaced(self, **values: Any) -> Settings:
-        return Settings({**self.values, **values}, self._where, self._section)
+        return replace(self, values={**self.values, **values}, _replaced=self._replaced.union(values))
 
     def is_text(self, key: str, *choices: str) -> bool:
         return isinstance(self.get(key), str) and self.get(key) in choices
@@ -78,7 +90,7 @@ class Settings:
         return int(value)
 
     def show(self, key: str) -> str:
-        value = self.get(key)
+        value = self.values.get(key)
         shown = "a huge number" if isinstance(value, int) and abs(value) > 2**64 else reprlib.repr(value)
         return f"{self._section}{key} = {shown}"
 

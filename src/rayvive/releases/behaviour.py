@@ -98,6 +98,9 @@ class Behaviour:
     no_preference_skips_preprocessor = Fact(
         "`preprocessor_pref=None` turns preprocessing off", False, {"1.7": True, "1.8": False, "2.1": True}
     )
+    sorts_dict_members = since(
+        "1.11", "A network takes a Dict's members, and gives its actions, by sorted key"
+    )
 
     # Actions
 
@@ -113,6 +116,9 @@ class Behaviour:
     normalizing_skips_unbounded = since("1.11", "`normalize_actions` leaves an unbounded Box alone")
     categorical_integer_box = since("1.4", "A signed integer Box action is chosen like a MultiDiscrete")
     normalizing_offsets_integers = since("1.13", "`normalize_actions` adds an integer Box's lower bound")
+    connectors_feed_scaled_action = before(
+        "2.2", "With connectors, the previous action is the environment's, not the policy's"
+    )
 
     # Which network is built
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from rayvive.graph.actions import logits_size
 from rayvive.graph.policy_spec import ActionRule
 from rayvive.networks import custom
-from rayvive.networks.action_rules import action_rule, has_sorted_keys
+from rayvive.networks.action_rules import action_rule
 from rayvive.networks.algorithms import exploration, parts
 from rayvive.networks.catalog import build_model
 from rayvive.networks.context import Context, Network
@@ -40,9 +40,7 @@ def build(context: Context) -> Network:
 def _rule(context: Context) -> ActionRule:
     """These two never clipped. A lone Box has no standard deviations, though one inside a Tuple has."""
     space = context.action_space
-    if not has_sorted_keys(space) or any(
-        isinstance(x, Box) and x.dtype.kind != "f" for _, x in leaves(space)
-    ):
+    if any(isinstance(leaf, Box) and leaf.dtype.kind != "f" for _, leaf in leaves(space)):
         raise context.refuse(f"actions in {space} under {context.algorithm}")
     if not isinstance(space, Box):
         return ActionRule()

@@ -19,6 +19,8 @@ _SHARING = "vf_share_layers"
 
 def build(context: Context) -> Network:
     rule = action_rule(context)
+    if traced := custom.capture_part(context, "custom_action_dist"):
+        rule = replace(rule, distribution="traced", traced=traced)
     size = logits_size(context.action_space, rule)
     settings = _with_sizes_of_weights(context, context.model_settings())
     settings = settings.replaced(vf_share_layers=_shares_layers(context, settings))
