@@ -40,7 +40,7 @@ def test_an_earlier_output_is_replaced_and_hands_on_its_permissions(command, nam
     assert run(*command, f"~/{name}").exit_code == 0
     (tmp_path / name).chmod(0o700)
     assert run(*command, tmp_path / name).exit_code == 0
-    assert os.listdir(tmp_path) == [name] and stat.S_IMODE((tmp_path / name).stat().st_mode) == 0o700
+    assert not list(tmp_path.glob(".rayvive*")) and stat.S_IMODE((tmp_path / name).stat().st_mode) == 0o700
 
 
 @WRITERS

@@ -92,7 +92,7 @@ def test_hints_for_a_converted_agent_are_reported_as_unused(folder):
         ("manifest.json", lambda data: b"[" * 100_000, "not JSON"),
         ("manifest.json", lambda data: b"[]", "not the manifest"),
         ("manifest.json", lambda data: data.replace(b'"epsilon": 0.0', b'"epsilon": 0.5'), "altered"),
-        ("manifest.json", lambda data: data.replace(b'version": 1', b'version": 2'), "newer"),
+        ("manifest.json", lambda data: data.replace(b'version": 2', b'version": 3'), "newer"),
     ],
 )
 def test_damage_is_named(folder, name, spoil, message):

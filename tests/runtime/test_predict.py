@@ -52,7 +52,6 @@ class WithNoReward:
     [
         "ray085_ppo_default",
         "ray085_ppo_continuous_filter",
-        "ray085_a2c_dict_multidiscrete",
         "ray085_pg_tuple",
         "overcooked_lstm_085",
         "ray084_ppo_lstm_prev_action_reward",

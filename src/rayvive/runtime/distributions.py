@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from rayvive.graph.actions import ActionHead, action_heads
-from rayvive.graph.model import Array
+from rayvive.graph.model import LOGITS, Array
 from rayvive.graph.policy_spec import ActionRule
+from rayvive.graph.traced import NOISE, Traced
+from rayvive.runtime.raw_vector import as_numbers
+from rayvive.runtime.session import Session
 from rayvive.spaces import Box, Discrete, Space, nest
 
 # RLlib kept a Beta's inputs within the logarithm of this, and its negative.
@@ -24,16 +28,31 @@ def raw_bounds(head: ActionHead) -> tuple[Array, Array]:
 
 class ActionChooser:
     def __init__(self, space: Space, rule: ActionRule) -> None:
-        self._space = space
+        self._space, self._traced = space, rule.traced
         self._leaves = [_LeafChooser(head, rule) for head in action_heads(space, rule)]
 
     def choose(self, logits: Array, rng: np.random.Generator | None) -> tuple[Any, Any]:
         """The environment's action and the raw one. Greedy where `rng` is None."""
+        if self._traced:
+            logits = _traced_raw_vector(self._traced, logits, rng)
         if self._space is self._leaves[0].head.leaf:
             return self._leaves[0].choose(logits, rng)
         pairs = [leaf.choose(logits[..., leaf.head.start : leaf.head.stop], rng) for leaf in self._leaves]
         actions, raw_actions = zip(*pairs, strict=True)
         return nest(self._space, iter(actions)), nest(self._space, iter(raw_actions))
+
+
+def _traced_raw_vector(traced: Traced, logits: Array, rng: np.random.Generator | None) -> Array:
+    feeds = {LOGITS: np.ascontiguousarray(logits.reshape(-1, logits.shape[-1]))}
+    if rng is not None:
+        feeds[NOISE] = rng.random((len(feeds[LOGITS]), traced.noise_size()), np.float32)
+    (actions,) = _traced_session(traced, rng is not None).run(feeds).values()
+    return as_numbers(actions, f"The action from {traced.name}").reshape(*logits.shape[:-1], -1)
+
+
+@functools.lru_cache(maxsize=64)
+def _traced_session(traced: Traced, samples: bool) -> Session:
+    return Session(traced.action_graph(samples), is_capped=True)
 
 
 class _LeafChooser:
@@ -51,6 +70,10 @@ class _LeafChooser:
             self._half_range = (self._high - self._low) / 2
 
     def choose(self, logits: Array, rng: np.random.Generator | None) -> tuple[Any, Any]:
+        if self.head.kind == "traced":
+            dtype = np.float32 if self.head.leaf.dtype.kind == "f" else self.head.leaf.dtype
+            raw_action = logits.astype(dtype).reshape(logits.shape[:-1] + self._shape)
+            return self._scaled(raw_action)[()], raw_action[()]
         if isinstance(self.head.leaf, Discrete):
             index = self._perturbed(logits, rng).argmax(-1)
             return index, index
@@ -90,7 +113,10 @@ class _LeafChooser:
             action += self._stddev(logits[..., size:]) * rng.standard_normal(action.shape)
             if kind == "deterministic":
                 action = action.clip(*raw_bounds(self.head)).astype(np.float32)
-        return np.tanh(action) if kind == "squashed_gaussian" else action
+        is_squashed = kind == "squashed_gaussian" and (
+            rng is not None or getattr(self._rule, "squashes_greedy", True)
+        )
+        return np.tanh(action) if is_squashed else action
 
     def _stddev(self, log_std: Array) -> Array | float:
         if self.head.kind == "deterministic":

@@ -33,7 +33,7 @@ def export_policy(spec: PolicySpec, path: PathLike, sample: bool = False) -> Gra
     path = user_path(path)
     if path.suffix.lower() != ".onnx":
         raise RayviveError(f"{path}: an export is one ONNX file. Give a file name that ends in .onnx.")
-    if depends_on_dict_type(spec.observation_space, getattr(spec.preprocessing, "dict_order", "unknown")):
+    if depends_on_dict_type(spec.observation_space, spec.preprocessing.dict_order):
         note = (
             f"{path} reads its inputs as RLlib read an OrderedDict in the space's order. If the environment "
             "gave a plain dict, RLlib sorted it: then pass --observation-space with sorted keys."
@@ -98,8 +98,11 @@ def exported_graph(spec: PolicySpec, sample: bool = False) -> Graph:
         builder.input(RANDOM, (drawn,))
         return builder.op("Clip", builder.slice(RANDOM, start, drawn), *_OPEN_INTERVAL)
 
+    source = LOGITS
+    if traced := spec.action_rule.traced:
+        source = traced.add_action(builder, LOGITS, draw(traced.noise_size()) if sample else None)
     for head in heads:
-        logits = builder.slice(LOGITS, head.start, head.stop) if len(heads) > 1 else LOGITS
+        logits = builder.slice(source, head.start, head.stop) if len(heads) > 1 else source
         flat = add_raw_action(builder, logits, head, spec.action_rule, draw if sample else None)
         scaled = add_scaling(builder, flat, head, spec.action_rule)
         for name, value in (("action", scaled), ("raw_action", flat)):

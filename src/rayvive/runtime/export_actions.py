@@ -28,6 +28,8 @@ def add_raw_action(
 ) -> str:
     """Flat, and greedy where `draw` is None."""
     op, size = builder.op, head.leaf.size
+    if head.kind == "traced":
+        return builder.cast(logits, action_dtype(head))
     if head.categories:
         groups = list(builder.split(logits, head.categories))
         if draw:
@@ -47,7 +49,8 @@ def add_raw_action(
         if head.kind == "squashed_gaussian":
             log_std = op("Clip", log_std, *rule.log_std_range)
         action = op("Add", action, op("Mul", _normal(builder, draw, size), op("Exp", log_std)))
-    return op("Tanh", action) if head.kind == "squashed_gaussian" else action
+    is_squashed = head.kind == "squashed_gaussian" and (draw or getattr(rule, "squashes_greedy", True))
+    return op("Tanh", action) if is_squashed else action
 
 
 def _perturbed(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,10 @@ import numpy as np
 from rayvive.errors import RayviveError
 from rayvive.graph.model import Array
 from rayvive.spaces import Box, Dict, Discrete, Leaf, MultiBinary, Repeated, Space, Tuple, leaves, vector_size
+
+
+class _Ambiguous(RayviveError):
+    """A batch that can be read in two ways."""
 
 
 def as_numbers(value: Any, what: str, is_finite: bool = False) -> Array:
@@ -64,8 +67,12 @@ class RawVectorWriter:
         if isinstance(space, Dict) or (isinstance(value, list) and all(isinstance(x, tuple) for x in value)):
             return self._by_row(value, dtype)
         by_member = None
-        with suppress(RayviveError):
+        try:
             by_member = self._by_member(value, dtype)
+        except _Ambiguous:
+            raise
+        except RayviveError:
+            pass
         try:
             by_row = self._by_row(value, dtype)
         except RayviveError:
@@ -73,7 +80,7 @@ class RawVectorWriter:
                 raise
             return by_member
         if by_member is not None and not np.array_equal(by_member, by_row):
-            raise RayviveError(
+            raise _Ambiguous(
                 f"{self._what} may be {len(value)} values of {space}, or a batch for each of its members. "
                 "Pass a list of tuples for the first, or a tuple of arrays for the second."
             )

@@ -86,8 +86,7 @@ def initial_state(spec: PolicySpec, batch: tuple[int, ...]) -> tuple[Array, ...]
 
 
 def observation_writer(spec: PolicySpec) -> RawVectorWriter:
-    dict_order = getattr(spec.preprocessing, "dict_order", "unknown")
-    return RawVectorWriter(spec.observation_space, "The observation", True, dict_order)
+    return RawVectorWriter(spec.observation_space, "The observation", True, spec.preprocessing.dict_order)
 
 
 def action_writer(spec: PolicySpec) -> RawVectorWriter:
@@ -178,6 +177,7 @@ def _advance(spec: PolicySpec, session: Session, buffers: BoundBuffers) -> Advan
     logits = rows[LOGITS]
     scores, find_best = logits.data, logits.argmax
     choices = spec.action_space.n if isinstance(spec.action_space, Discrete) else 0
+    takes_the_best = bool(choices) and spec.action_rule.traced is None
     choose = ActionChooser(spec.action_space, spec.action_rule).choose
 
     def advance(
@@ -209,7 +209,7 @@ def _advance(spec: PolicySpec, session: Session, buffers: BoundBuffers) -> Advan
         best = find_best()
         if (score := scores[best]) != score:
             raise _no_action()
-        return (best, best) if choices and rng is None else choose(logits, rng)
+        return (best, best) if takes_the_best and rng is None else choose(logits, rng)
 
     return advance
 

@@ -12,7 +12,7 @@ from rayvive.errors import RayviveError
 
 MANIFEST_NAME = "manifest.json"
 FORMAT = "rayvive-agent"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_MANIFEST_BYTES = 64 * 2**20
 MAX_MANIFEST_VALUES = 4_000_000
 MAX_MANIFEST_CONTAINERS = 500_000

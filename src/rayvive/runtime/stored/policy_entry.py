@@ -19,6 +19,7 @@ from rayvive.graph.policy_spec import (
     Preprocessing,
     Scaling,
 )
+from rayvive.graph.traced import Traced
 
 
 def to_entry(spec: PolicySpec) -> dict[str, Any]:
@@ -27,14 +28,18 @@ def to_entry(spec: PolicySpec) -> dict[str, Any]:
         "origin": asdict(spec.origin),
         "observation_space": spaces.to_json(spec.observation_space),
         "action_space": spaces.to_json(spec.action_space),
-        "preprocessing": asdict(spec.preprocessing),
+        "preprocessing": _settings(spec.preprocessing),
         "filter": rule
         and {"mean": _numbers(rule.mean), "divisor": _numbers(rule.divisor), "clip": rule.clip},
-        "action_rule": asdict(spec.action_rule),
+        "action_rule": _settings(spec.action_rule),
         "initial_state": [_numbers(state) if state.any() else 0 for state in spec.graph.initial_state],
         "memory_states": list(spec.graph.memory_states),
         "weights": list(spec.graph.weights),
     }
+
+
+def _settings(rule: Preprocessing | ActionRule) -> dict[str, Any]:
+    return {**asdict(rule), "traced": rule.traced and rule.traced.to_json()}
 
 
 def _numbers(array: Array) -> list[float]:
@@ -69,14 +74,29 @@ def _read_state(numbers: list[float] | int, shape: tuple[int, ...]) -> Array:
 
 
 def _read_preprocessing(
-    one_hot_multi_discrete: bool, ram_scaling: Any, pixels: Any, ram_wraps: bool
+    one_hot_multi_discrete: bool,
+    ram_scaling: Any,
+    pixels: Any,
+    ram_wraps: bool,
+    traced: Any = None,
+    dict_order: Any = "unknown",
 ) -> Preprocessing:
+    """The defaults, here and in `ActionRule`, are what format version 1 meant by leaving those keys out."""
+    if dict_order not in ("unknown", "by_position", "by_name"):
+        raise ValueError(f"unknown dict_order {dict_order}")
     if ram_scaling is not None:
         offset, divisor = ram_scaling
         ram_scaling = (float(offset), float(divisor))
     if pixels is not None:
         pixels = PixelPreprocessing(**{**pixels, "dim": int(pixels["dim"])})
-    return Preprocessing(bool(one_hot_multi_discrete), ram_scaling, pixels, bool(ram_wraps))
+    return Preprocessing(
+        bool(one_hot_multi_discrete),
+        ram_scaling,
+        pixels,
+        bool(ram_wraps),
+        traced and Traced.from_json(**traced),
+        dict_order,
+    )
 
 
 def _read_filter(mean: list[float], divisor: list[float], clip: float | None) -> ObservationFilter:
@@ -85,15 +105,18 @@ def _read_filter(mean: list[float], divisor: list[float], clip: float | None) ->
 
 
 def _read_action_rule(
-    epsilon: float, noise_stddev: float, log_std_range: list[float], **rest: Any
+    epsilon: float, noise_stddev: float, log_std_range: list[float], traced: Any = None, **rest: Any
 ) -> ActionRule:
     lowest, highest = log_std_range
     rule = ActionRule(
         epsilon=float(epsilon),
         noise_stddev=float(noise_stddev),
         log_std_range=(float(lowest), float(highest)),
+        traced=traced and Traced.from_json(**traced),
         **rest,
     )
     if rule.distribution not in get_args(Distribution) or rule.scaling not in get_args(Scaling):
         raise ValueError(f"unknown action rule {rule.distribution}, {rule.scaling}")
+    if (rule.distribution == "traced") != (rule.traced is not None):
+        raise ValueError("a traced distribution lacks its graph")
     return rule

@@ -5,13 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from rayvive.errors import MissingInformation, RayviveError
 from rayvive.graph.model import Graph
 from rayvive.graph.onnx_io import MAX_FILE_BYTES, from_onnx
 from rayvive.runtime.policy import Policy
-from rayvive.runtime.session import Session
 from rayvive.runtime.stored.manifest import (
     MANIFEST_NAME,
     damaged,
@@ -68,8 +65,7 @@ def _read_policy(folder: Path, entry: dict[str, Any]) -> Policy:
 def checked_policy(entry: dict[str, Any], graph: Graph) -> Policy:
     """Vetted before anything is made from it, since a stranger's file may declare any size."""
     has_known_sizes = vet(graph, vector_size(from_json(entry["observation_space"])))
-    policy = Policy(from_entry(entry, graph), is_capped=not has_known_sizes)
-    if not has_known_sizes:
-        zeros = {name: np.zeros((1, *port.shape), port.dtype) for name, port in graph.inputs.items()}
-        Session(graph, batch=1, is_capped=True).run(zeros)
-    return policy
+    spec = from_entry(entry, graph)
+    for traced in filter(None, (spec.preprocessing.traced, spec.action_rule.traced)):
+        has_known_sizes &= vet(traced.graph)
+    return Policy(spec, is_capped=not has_known_sizes)

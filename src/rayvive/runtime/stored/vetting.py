@@ -1,4 +1,4 @@
-"""Refusing a stored graph that is malformed, or whose step would take too much memory, without running it."""
+"""Refusing a stored graph that is malformed, or whose step would take too much memory."""
 
 from __future__ import annotations
 
@@ -6,19 +6,21 @@ import math
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from rayvive.errors import RayviveError
 from rayvive.graph.builder import ONNX_TYPES
 from rayvive.graph.model import Graph
 from rayvive.graph.onnx_io import to_model
-from rayvive.runtime.session import MAX_STEP_BYTES, PROVIDERS, past_memory_limit, session_options
+from rayvive.runtime.session import MAX_STEP_BYTES, PROVIDERS, Session, past_memory_limit, session_options
 
 MAX_NODES = 100_000
 _BYTES_A_NUMBER = 8  # the widest type
 _LARGEST_SHAPE_OPERAND = 64
 
 
-def vet(graph: Graph, raw_vector_size: int) -> bool:
-    """Whether every size is known beforehand. If not, only a cap on its memory makes the graph safe."""
+def vet(graph: Graph, raw_vector_size: int = 0) -> bool:
+    """Whether every size is known beforehand. If not, it is tried under the cap that it must keep."""
     _check_order(graph)
     shapes = {name: [1, *port.shape] for name, port in graph.inputs.items()} | _inferred_shapes(graph)
     known = {name: shape for name, shape in shapes.items() if all(isinstance(size, int) for size in shape)}
@@ -28,7 +30,11 @@ def vet(graph: Graph, raw_vector_size: int) -> bool:
         if known.get(name) and known[name] != [1, *port.shape]:
             raise RayviveError(f"its output {name!r} has another shape than it declares")
     # A value of unknown rank is reported as having no axes.
-    return len(known) == len(shapes) and all(known.values())
+    if len(known) == len(shapes) and all(known.values()):
+        return True
+    zeros = {name: np.zeros((1, *port.shape), port.dtype) for name, port in graph.inputs.items()}
+    Session(graph, batch=1, is_capped=True).run(zeros)
+    return False
 
 
 def _check_order(graph: Graph) -> None:
