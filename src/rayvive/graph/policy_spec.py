@@ -73,7 +73,8 @@ class ActionRule:
     [-1, 1] to them. `scaled_by_environment` marks releases whose `compute_action` returned the raw action
     and left the scaling to a wrapper. With `clips_first`, the raw action is clipped to the Box's bounds
     before it is unsquashed. `categorical_integer_box` is false where a release treated an integer Box like
-    any other. A squashed Gaussian clips its log standard deviations to `log_std_range`.
+    any other. A squashed Gaussian clips its log standard deviations to `log_std_range`; without
+    `squashes_greedy`, its greedy action is the bare mean.
     """
 
     distribution: Distribution = "default"
@@ -85,6 +86,7 @@ class ActionRule:
     log_std_range: tuple[float, float] = (-20.0, 2.0)
     clips_first: bool = False
     traced: Traced | None = None
+    squashes_greedy: bool = True
 
 
 @dataclass(frozen=True)
