@@ -113,9 +113,7 @@ class _LeafChooser:
             action += self._stddev(logits[..., size:]) * rng.standard_normal(action.shape)
             if kind == "deterministic":
                 action = action.clip(*raw_bounds(self.head)).astype(np.float32)
-        is_squashed = kind == "squashed_gaussian" and (
-            rng is not None or getattr(self._rule, "squashes_greedy", True)
-        )
+        is_squashed = kind == "squashed_gaussian" and (rng is not None or self._rule.squashes_greedy)
         return np.tanh(action) if is_squashed else action
 
     def _stddev(self, log_std: Array) -> Array | float:

@@ -49,7 +49,7 @@ def add_raw_action(
         if head.kind == "squashed_gaussian":
             log_std = op("Clip", log_std, *rule.log_std_range)
         action = op("Add", action, op("Mul", _normal(builder, draw, size), op("Exp", log_std)))
-    is_squashed = head.kind == "squashed_gaussian" and (draw or getattr(rule, "squashes_greedy", True))
+    is_squashed = head.kind == "squashed_gaussian" and (draw or rule.squashes_greedy)
     return op("Tanh", action) if is_squashed else action
 
 
