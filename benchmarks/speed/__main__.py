@@ -13,11 +13,7 @@ from pathlib import Path
 from benchmarks.speed.measuring import measure
 from benchmarks.speed.reporting import draw_chart, table
 from benchmarks.speed.subjects import ROOT, SUBJECTS
-
-
-def install_old_ray(stacks: Path) -> Path:
-    make_stack = [sys.executable, ROOT / "tools" / "recording" / "make_stack.py", "0.8.5", stacks]
-    return Path(subprocess.check_output(make_stack, text=True).strip()) / "bin" / "python"
+from rayvive.stacks import cached_stack
 
 
 def install_base(stacks: Path) -> Path:
@@ -30,13 +26,16 @@ def install_base(stacks: Path) -> Path:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
-    parser.add_argument("--stacks", type=Path, default=ROOT / "build" / "stacks", help="for the peers")
+    parser.add_argument("--stacks", type=Path, default=ROOT / "build" / "stacks", help="for the base install")
     parser.add_argument("--rounds", type=int, default=31, help="turns that each peer gets at each call")
     parser.add_argument("--starts", type=int, default=3, help="times that each peer is started")
     parser.add_argument("--chart", type=Path, help="the image to draw")
     arguments = parser.parse_args()
 
-    old_python, base_python = install_old_ray(arguments.stacks), install_base(arguments.stacks)
+    old_python, base_python = (
+        cached_stack("0.8.5", "tf", "original") / "bin" / "python",
+        install_base(arguments.stacks),
+    )
     results = []
     for subject in SUBJECTS:
         print(f"Measuring {subject.label}", file=sys.stderr)

@@ -23,8 +23,6 @@ Samples = dict[str, list[float]]
 _BLOCK_SECONDS = 0.06
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 _ENVIRONMENT = {**os.environ, **_ONE_THREAD, "RAY_USAGE_STATS_ENABLED": "0", "PYTHONDONTWRITEBYTECODE": ""}
-# Ray looks for cloud metadata addresses, so every worker gets a network with loopback alone.
-_ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
 class Worker:
@@ -44,12 +42,12 @@ class Worker:
 
 
 @contextmanager
-def _started(*command: object) -> Iterator[Worker]:
-    core = max(os.sched_getaffinity(0))
+def _started(*command: object, cores: int = 1) -> Iterator[Worker]:
+    pinned = ",".join(map(str, sorted(os.sched_getaffinity(0))[-cores:]))
     with (
         tempfile.TemporaryFile("w+") as log,
         subprocess.Popen(
-            [*_ISOLATED, "taskset", "-c", str(core), *map(str, command)],
+            [sys.executable, "-m", "rayvive.isolation", "taskset", "-c", pinned, *map(str, command)],
             cwd=ROOT,
             env=_ENVIRONMENT,
             stdin=subprocess.PIPE,
@@ -99,9 +97,11 @@ def measure(subject: Subject, base_python: Path, old_python: Path, rounds: int, 
             "rllib": [sys.executable, "-m", "benchmarks.speed.rllib_worker", job],
         }
         workers = {peer: running.enter_context(_started(*command)) for peer, command in servers.items()}
+        workers["wide"] = running.enter_context(_started(*servers["rayvive"], cores=2))
         for worker in workers.values():
             worker.answer()
-        turns = ["ray step", "rayvive step", "rayvive bare", "rllib step"]
+        turns = ["ray step", "rayvive act", "rayvive step", "rayvive bare", "rllib step"]
+        turns += ["wide batch 256", "wide two threads"]
         turns += [f"{peer} batch {size}" for size in (32, 256) for peer in ("ray", "rayvive")]
         for _ in range(rounds):
             for turn in turns:

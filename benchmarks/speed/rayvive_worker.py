@@ -16,7 +16,7 @@ from benchmarks.speed.old_stack import serving
 def start(job: dict[str, Any], path: str) -> None:
     shape = tuple(job["obs_shape"])
     policy = rayvive.load(path, **job["hints"]).policy()
-    policy.step(np.zeros(shape, np.float32), policy.initial_state())
+    policy.episode().act(np.zeros(shape, np.float32))
     serving.reply(serving.peak_memory())
 
 
@@ -28,13 +28,15 @@ def serve(job: dict[str, Any], path: str) -> None:
     obs, batches, logits = serving.recorded_inputs(job)
     session = Session(from_raw_vector(policy.spec), batch=1)
     buffers = BoundBuffers(session)
-    buffers.inputs["obs"][...] = obs.ravel()
+    buffers.rows["obs"][...] = obs.ravel()
     calls = {
+        "act": partial(policy.episode().act, obs),
         "step": partial(policy.step, obs, policy.initial_state()),
         "bare": partial(session.onnxruntime.run_with_iobinding, buffers.binding),
     }
     for size, batch in batches.items():
         calls[f"batch {size}"] = partial(policy.step_batch, batch, policy.initial_state(size))
+    calls["two threads"] = partial(calls["batch 256"], threads=2)
     serving.check_logits(calls["step"]().logits, logits)
     serving.check_logits(calls["batch 32"]().logits[0], logits)
     serving.serve(calls)

@@ -31,11 +31,13 @@ class Row:
 
 
 ROWS = (
-    Row("Step: Ray 0.8.5 / rayvive", "ray step", "rayvive step", "µs", None),
+    Row("`episode.act`: Ray 0.8.5 / rayvive", "ray step", "rayvive act", "µs", None),
+    Row("Step: Ray 0.8.5 / rayvive", "ray step", "rayvive step", "µs", 12),
     Row("Step: today's RLlib / rayvive", "rllib step", "rayvive step", "µs", 4),
     Row("Step: rayvive / bare onnxruntime", "rayvive step", "rayvive bare", "µs", 1.25, is_ceiling=True),
     Row("Batch of 32: Ray 0.8.5 / rayvive", "ray batch 32", "rayvive batch 32", "µs", 4),
     Row("Batch of 256: Ray 0.8.5 / rayvive", "ray batch 256", "rayvive batch 256", "µs", 2),
+    Row("Batch of 256: one thread / two", "wide batch 256", "wide two threads", "µs", 1.7),
     Row("First action: Ray 0.8.5 / converted", "ray start", "converted start", "s", 15),
     Row("First action: Ray 0.8.5 / checkpoint", "ray start", "checkpoint start", "s", 10),
     Row("Peak memory: Ray 0.8.5 / converted", "ray memory", "converted memory", "MiB", 5),
@@ -69,7 +71,7 @@ def _cell(row: Row, subject: Subject, samples: Samples) -> str:
 def draw_chart(results: Results, path: Path) -> None:
     from matplotlib.figure import Figure
 
-    shown = {"One step": 0, "Batch of 32": 3, "Start to first action": 5, "Peak memory": 7}
+    shown = {"One action": 0, "Batch of 32": 4, "Start to first action": 7, "Peak memory": 9}
     figure = Figure(figsize=(7.5, 3), layout="constrained")
     axes, height = figure.subplots(), 0.8 / len(results)
     for index, (subject, samples) in enumerate(results):
