@@ -15,8 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.speed.subjects import ROOT, Subject
-from rayvive.runtime.recording import read_case
-from rayvive.smoke import load_case_agent
+from rayvive.cases import load_case_agent, read_case
 
 Samples = dict[str, list[float]]
 

@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 
 import rayvive
-from rayvive.runtime.recording import read_case
-from rayvive.smoke import load_case_agent, replay_case
+from rayvive.cases import load_case_agent, read_case, replay_case
 
 V1 = Path(__file__).with_name("v1")
 CONVERTED = {

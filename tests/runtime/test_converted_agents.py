@@ -13,10 +13,10 @@ from small_policies import policy_with_chosen_logits
 
 import rayvive
 from rayvive import MissingInformation, RayviveError, RayviveWarning
+from rayvive.cases import replay_case
 from rayvive.graph.builder import GraphBuilder, int64s
 from rayvive.graph.onnx_io import to_onnx
 from rayvive.runtime.stored import manifest, reading, writing
-from rayvive.smoke import replay_case
 from rayvive.spaces import Discrete
 
 CASE = AGENTS / "ray084_ppo_lstm_prev_action_reward"
