@@ -38,7 +38,7 @@ jobs:
         framework: [tf, torch]
         include:
           - { framework: tf, extra: tensorflow, case: ray085_ppo_custom_conv_lstm }
-          - { framework: torch, extra: torch, case: ray085_ppo_custom_torch }
+          - { framework: torch, extra: torch, case: ray085_torch_custom_lstm }
     runs-on: ${{ matrix.os }}
     timeout-minutes: 30
     defaults:

@@ -14,7 +14,7 @@ pytestmark = [pytest.mark.system, pytest.mark.needs_tool("docker")]
     "name",
     [
         pytest.param("ray085_ppo_custom_conv_lstm", marks=pytest.mark.needs("tensorflow"), id="tf"),
-        pytest.param("ray085_ppo_custom_torch", marks=pytest.mark.needs("torch"), id="torch"),
+        pytest.param("ray085_torch_custom_lstm", marks=pytest.mark.needs("torch"), id="torch"),
     ],
 )
 def test_an_unchanged_script_trains_on_and_rayvive_matches_what_it_saved(name, tmp_path):

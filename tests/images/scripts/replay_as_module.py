@@ -10,10 +10,8 @@ from pathlib import Path
 import torch
 from ray.rllib.core.rl_module.torch import TorchRLModule
 
+from rayvive.cases import load_case_agent, read_case, relative_error
 from rayvive.rllib import to_rl_module
-from rayvive.runtime.recording import read_case
-from rayvive.runtime.replay import relative_error
-from rayvive.smoke import load_case_agent
 
 case = read_case(Path(sys.argv[1]))
 ((policy_id, recording),) = case.recordings.items()
