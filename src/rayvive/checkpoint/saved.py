@@ -58,6 +58,52 @@ class SavedFilter:
     keeps_dtype: bool = False
 
 
+@dataclass(frozen=True, eq=False)
+class SavedConnector:
+    """One of the new API stack's connectors that changes observations, under the name of its class.
+
+    A MeanStdFilter has `filters`: by agent id, or None for a single agent, one for each leaf of its input.
+    """
+
+    name: str
+    settings: dict[str, Any] = field(default_factory=dict)
+    filters: dict[Any, tuple[SavedFilter, ...]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class SavedPipeline:
+    """What stood between the environment and the modules. The spaces are the environment's, where saved.
+
+    With `is_multi_agent`, they may be Dicts by agent id. `scaling` has `normalize_actions` and
+    `clip_actions` where a connector saved them.
+    """
+
+    observation_space: Space | UnusableSpace | None = None
+    action_space: Space | UnusableSpace | None = None
+    connectors: tuple[SavedConnector, ...] = ()
+    scaling: dict[str, Any] = field(default_factory=dict)
+    is_multi_agent: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class SavedModule:
+    """An RLModule of the new API stack. Its `observation_space` is the one after the connectors.
+
+    `pipeline` is None for a module that was saved alone. With `is_in_policy`, an old Policy held the module,
+    behind the old preprocessors, filter and action scaling.
+    """
+
+    module_class: Named
+    catalog_class: Named | None
+    observation_space: Space
+    action_space: Space
+    model_config: dict[str, Any]
+    weights: dict[str, NDArray[Any]]
+    inference_only: bool = False
+    pipeline: SavedPipeline | None = None
+    is_in_policy: bool = False
+
+
 @dataclass(eq=False)
 class SavedPolicy:
     """One policy, with the caller's hints laid over the files.
@@ -74,7 +120,8 @@ class SavedPolicy:
     name suggests. `traces` are the names of what else was saved (`current_kl_coeff`, `num_target_updates`,
     the learner's statistics), which tell algorithms apart.
 
-    `problem` is why this policy cannot be built, where the reader already knows.
+    `problem` is why this policy cannot be built, where the reader already knows. `module` is set for the
+    new API stack, whose settings are then under `model` in `config`.
     """
 
     policy_id: str
@@ -93,6 +140,7 @@ class SavedPolicy:
     problem: RayviveError | None = None
     folder_algorithm: str | None = None
     traces: frozenset[str] = frozenset()
+    module: SavedModule | None = None
 
 
 @dataclass(eq=False)

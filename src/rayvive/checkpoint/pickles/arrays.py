@@ -170,6 +170,8 @@ def _storage(node: Any, allowance: Allowance) -> NDArray[Any] | None:
 
     The fourth pickle gives the type and the device. A GPU's elements are written like any others.
     """
+    if maker(node) == "persistent_id":  # in a zip archive, whose reader put the elements here
+        return _elements(node, as_bytes(node.state, allowance) or b"")
     content = as_bytes(argument(node, 0), allowance) if maker(node) == "_load_from_bytes" else None
     if content is None:
         return None
@@ -178,12 +180,16 @@ def _storage(node: Any, allowance: Allowance) -> NDArray[Any] | None:
     for _ in range(5):
         part, content = parse_first(content, allowance)
         parts.append(part)
-    identity = argument(parts[3], 0) if maker(parts[3]) == "persistent_id" else None
+    return _elements(parts[3], content[8:], int.from_bytes(content[:8], "little"))
+
+
+def _elements(node: Any, content: bytes | memoryview, count: int | None = None) -> NDArray[Any] | None:
+    identity = argument(node, 0) if maker(node) == "persistent_id" else None
     if not (isinstance(identity, tuple) and len(identity) >= 5 and isinstance(identity[1], Global)):
         raise Unreadable("it is damaged: a tensor's storage is not described")
     if (code := _STORAGE_TYPES.get(name_of(identity[1]).name)) is None:
         return None
-    dtype, count = np.dtype("<" + code), int.from_bytes(content[:8], "little")
-    if len(content) != 8 + count * dtype.itemsize:
+    dtype, count = np.dtype("<" + code), _sizes([identity[4]])[0] if count is None else count
+    if len(content) != count * dtype.itemsize:
         raise Unreadable(f"it is damaged: a tensor's storage claims {count:,} elements")
-    return np.frombuffer(content[8:], dtype)
+    return np.frombuffer(content, dtype)

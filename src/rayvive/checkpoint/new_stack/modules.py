@@ -1,0 +1,251 @@
+"""Where a checkpoint keeps its modules, and what each of them is."""
+
+from __future__ import annotations
+
+import json
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from rayvive.checkpoint import limits, metadata
+from rayvive.checkpoint.files import blaming, is_file, is_litter, read_bytes
+from rayvive.checkpoint.limits import Allowance, OverLimit, Unreadable
+from rayvive.checkpoint.new_stack.components import CONSTRUCTION, ComponentReader, state_file
+from rayvive.checkpoint.new_stack.pipelines import read_pipeline
+from rayvive.checkpoint.pickles.arrays import as_array
+from rayvive.checkpoint.pickles.tree import attributes, entries, mapping, name_of
+from rayvive.checkpoint.pickles.values import ValueReader
+from rayvive.checkpoint.saved import Named, SavedModule, UnusableSpace
+from rayvive.checkpoint.weights import refuse_non_finite
+from rayvive.errors import RayviveError, printable
+from rayvive.releases.history import parse_release
+from rayvive.releases.new_stack import COMPONENT_RELEASES, DESCRIBED_RELEASES
+from rayvive.releases.versions import Release
+from rayvive.spaces import Space
+
+DESCRIPTION = "rl_module_metadata.json"  # up to Ray 2.32, in place of CONSTRUCTION
+_WEIGHTS_FOLDER = "module_state_dir"
+_WEIGHTS = "module_state"
+_MARKERS = (metadata.MARKER, "metadata.json", DESCRIPTION)
+_ALGORITHM_STATE = "algorithm_state"
+# From a checkpoint, or from one of its components, to the folder that holds the modules.
+_PLACES = (
+    "learner_group/learner/rl_module",
+    "learner/module_state",
+    "learner/learner/rl_module",
+    "learner/rl_module",
+    "env_runner/rl_module",
+    "rl_module",
+    "module_state",
+)
+_COMPONENTS = {"learner_group", "env_runner", "eval_env_runner", *"/".join(_PLACES).split("/")}
+_DEFAULT_MODULE = "default_policy"
+
+
+@dataclass
+class StoredModules:
+    """`home` is the whole checkpoint, where there is one. `algorithm` has entries of its state, as trees."""
+
+    home: Path
+    release: Release
+    algorithm: dict[str, Any] = field(default_factory=dict)
+    modules: dict[str, SavedModule | RayviveError] = field(default_factory=dict)
+    files: list[Path] = field(default_factory=list)
+
+
+def is_new_stack(path: Path) -> bool:
+    folder = _folder(path)
+    if not (path.is_dir() or path.name in (CONSTRUCTION, *_MARKERS) or path.stem == _WEIGHTS):
+        return path.name == f"{_ALGORITHM_STATE}.msgpack"
+    return _is_component(folder) or any(os.path.isdir(folder / place) for place in _PLACES[:4])
+
+
+def read_modules(path: Path, allowance: Allowance) -> StoredModules:
+    """A part of a checkpoint is read with the rest, which holds its connectors."""
+    reader, given = ComponentReader(ValueReader(allowance)), _folder(path)
+    home = _home(given)
+    is_one_module = _is_module(given)
+    with blaming(given):
+        folders = {_module_id(given): given} if is_one_module else _module_folders(home, reader)
+    stored = StoredModules(home, _release(home, *folders.values()), files=reader.files)
+    try:
+        stored.algorithm = _algorithm(home, reader)
+        config = stored.algorithm.get("config")
+        # An old Policy's folder has its own connectors.
+        is_in_policy = os.path.isdir(home / "policies")
+        pipeline = None if is_in_policy else read_pipeline(home, mapping(config) or attributes(config), reader)
+    except RayviveError as problem:
+        return replace(stored, modules=dict.fromkeys(folders, problem))
+    for name, folder in folders.items():
+        try:
+            module = _read_module(folder, reader)
+            stored.modules[name] = replace(module, pipeline=pipeline, is_in_policy=is_in_policy)
+        except RayviveError as problem:
+            stored.modules[name] = problem
+    return stored
+
+
+def _folder(path: Path) -> Path:
+    folder = path if path.is_dir() else path.parent
+    return folder.parent if folder.name == _WEIGHTS_FOLDER else folder
+
+
+def _is_component(folder: Path) -> bool:
+    return os.path.lexists(folder / CONSTRUCTION) or os.path.lexists(folder / DESCRIPTION) or _has_weights(folder)
+
+
+def _weights_file(folder: Path) -> Path:
+    return state_file(folder / _WEIGHTS_FOLDER if os.path.isdir(folder / _WEIGHTS_FOLDER) else folder, _WEIGHTS)
+
+
+def _has_weights(folder: Path) -> bool:
+    return os.path.lexists(_weights_file(folder))
+
+
+def _members(folder: Path) -> list[Path]:
+    listing = sorted(folder.iterdir()) if os.path.isdir(folder) else []
+    return [
+        path
+        for path in listing
+        if path.name != _WEIGHTS_FOLDER and not is_litter(path.name) and _is_component(path)
+    ]
+
+
+def _is_module(folder: Path) -> bool:
+    return _has_weights(folder) and not _members(folder)
+
+
+def _module_id(folder: Path) -> str:
+    real = folder.resolve()
+    return printable(real.name) if real.parent.name in ("rl_module", "module_state") else _DEFAULT_MODULE
+
+
+def _home(folder: Path) -> Path:
+    real = folder.resolve()
+    if _is_module(real) and real.parent.name in _COMPONENTS:
+        real = real.parent
+    while real.name in _COMPONENTS:
+        real = real.parent
+        if is_file(state_file(real, _ALGORITHM_STATE)) or os.path.isdir(real / "env_runner"):
+            return real
+    return folder
+
+
+def _module_folders(home: Path, reader: ComponentReader) -> dict[str, Path]:
+    holders = [home / place for place in _PLACES] + [home] * _has_own_modules(home)
+    holder = next((folder for folder in holders if _members(folder) or _has_weights(folder)), None)
+    if holder is None:
+        raise Unreadable(
+            f"it holds no module: the folder {_PLACES[0]} is missing or empty", "Copy the whole checkpoint again."
+        )
+    if _is_module(holder):
+        return {_DEFAULT_MODULE: holder}
+    if len(members := _members(holder)) > limits.MAX_POLICIES:
+        raise OverLimit(f"it has more than {limits.MAX_POLICIES:,} modules")
+    if is_file(holder / CONSTRUCTION):
+        made_by = reader.construction(holder).made_by
+        if not made_by.module.startswith("ray.rllib.core."):
+            raise Unreadable(
+                f"its modules are joined by {made_by}, whose code we do not have",
+                "If they act each on its own, give the folder of one module.",
+            )
+    return {printable(folder.name): folder for folder in members}
+
+
+def _has_own_modules(folder: Path) -> bool:
+    return any(map(_has_weights, _members(folder)))
+
+
+def _release(*folders: Path) -> Release:
+    for marker in (folder / name for folder in folders[:2] for name in _MARKERS):
+        with suppress(RayviveError):
+            version = metadata.read_marker(marker).get("ray_version")
+            if isinstance(version, str) and (release := parse_release(version[:50])):
+                return release
+    return DESCRIBED_RELEASES if is_file(folders[-1] / DESCRIPTION) else COMPONENT_RELEASES
+
+
+def _algorithm(home: Path, reader: ComponentReader) -> dict[str, Any]:
+    path = state_file(home, _ALGORITHM_STATE)
+    if not is_file(home / CONSTRUCTION):
+        return reader.state(path) if os.path.lexists(path) else {}
+    if _has_weights(home) or not (is_file(path) or os.path.isdir(home / "learner_group")):
+        return {}
+    saved = reader.construction(home)
+    found = {"algorithm_class": saved.made_by, "config": (*saved.arguments, saved.keywords.get("config"))[0]}
+    with suppress(RayviveError):  # only metrics and the iteration are lost, so they get a budget of their own
+        aside = ComponentReader(ValueReader(Allowance(limits.MAX_CONFIG_INSTRUCTIONS)), reader.files)
+        found["training_iteration"] = aside.state(path).get("training_iteration")
+    return found
+
+
+def _read_module(folder: Path, reader: ComponentReader) -> SavedModule:
+    if is_file(path := folder / DESCRIPTION):
+        reader.files.append(path)
+        with blaming(path):
+            module_class, fields = _described(path)
+    else:
+        saved, path = reader.construction(folder), folder / CONSTRUCTION
+        # Up to Ray 2.37 the only argument is an RLModuleConfig, and 2.38 has both forms.
+        module_class, fields = saved.made_by, saved.keywords or attributes((*saved.arguments, None)[0])
+    with blaming(path):
+        module = as_module(module_class, fields, reader.values)
+    state = reader.state(path := _weights_file(folder))
+    with blaming(path):
+        return replace(module, weights=_weights(state, reader.values.allowance))
+
+
+def _described(path: Path) -> tuple[Named, dict[Any, Any]]:
+    try:
+        spec = entries(json.loads(read_bytes(path, limits.MAX_JSON_BYTES)), "module_spec_dict")
+    except (ValueError, RecursionError) as error:
+        raise Unreadable("it is not valid JSON") from error
+    fields = entries(spec, "module_config")
+    catalog = fields.get("catalog_class_path")
+    return _named(spec.get("module_class")), {**fields, "catalog_class": _named(catalog) if catalog else None}
+
+
+def _named(path: object) -> Named:
+    if not isinstance(path, str):
+        raise Unreadable("it is damaged: it does not name the module's class")
+    module, _, name = path[:500].rpartition(".")
+    return Named(module, name)
+
+
+def as_module(module_class: Named, fields: dict[Any, Any], values: ValueReader) -> SavedModule:
+    """A module with no weights yet."""
+    spaces = []
+    for role in ("observation_space", "action_space"):
+        node = fields.get(role)
+        space = values.spaces.read(node) if isinstance(node, dict) else values.read(node)
+        if not isinstance(space, Space):
+            reason = space.reason if isinstance(space, UnusableSpace) else "Copy the whole checkpoint again."
+            raise Unreadable(f"its {role.replace('_', ' ')} cannot be used", reason)
+        spaces.append(space)
+    settings = fields.get("model_config", fields.get("model_config_dict"))
+    catalog = fields.get("catalog_class")
+    return SavedModule(
+        module_class,
+        catalog if catalog is None or isinstance(catalog, Named) else name_of(catalog),
+        spaces[0],
+        spaces[1],
+        values.read(mapping(settings) or attributes(settings)),
+        weights={},
+        inference_only=fields.get("inference_only") is True,
+    )
+
+
+def _weights(state: dict[Any, Any], allowance: Allowance) -> dict[str, NDArray[Any]]:
+    if len(state) > limits.MAX_WEIGHTS:
+        raise OverLimit(f"it has more than {limits.MAX_WEIGHTS:,} weights")
+    weights = {}
+    for name, node in state.items():
+        if not isinstance(name, str) or (array := as_array(node, allowance)) is None:
+            raise Unreadable(f"its entry {name!r:.80} is not an array of numbers with a name")
+        weights[name] = array
+    refuse_non_finite(weights)
+    return weights

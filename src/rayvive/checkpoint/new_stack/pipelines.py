@@ -1,0 +1,205 @@
+"""The connectors between environment and modules, in their order. An unknown one is refused by name."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rayvive.checkpoint import filters
+from rayvive.checkpoint.files import blaming, is_file
+from rayvive.checkpoint.limits import MAX_POLICIES, MAX_SPACE_MEMBERS, OverLimit, Unreadable
+from rayvive.checkpoint.new_stack.components import (
+    CONSTRUCTION,
+    ComponentReader,
+    Construction,
+    as_construction,
+    state_file,
+)
+from rayvive.checkpoint.pickles.tree import Call, Global, entries, name_of
+from rayvive.checkpoint.saved import Named, SavedConnector, SavedFilter, SavedPipeline, UnusableSpace
+from rayvive.releases.new_stack import CONNECTOR_SETTINGS, FILTER, FLATTEN, FRAMES, PLUMBING, PREVIOUS, SCALING
+from rayvive.spaces import Box, Dict, Discrete, Space, leaves
+
+TO_MODULE, TO_ENV = "env_to_module_connector", "module_to_env_connector"
+_MOST_CONNECTORS = 64
+_RUN_IT_ON_RAY = "Run it with the Ray release that wrote it."
+_SPACES = ("input_observation_space", "input_action_space")
+
+
+def read_pipeline(checkpoint: Path, config: dict[Any, Any], reader: ComponentReader) -> SavedPipeline | None:
+    """`config` is the algorithm's, still as a parsed tree."""
+    # An algorithm with no local runner saves them at the top, and an offline one only with its evaluator.
+    runners = (checkpoint / "env_runner", checkpoint, checkpoint / "eval_env_runner")
+    runner = next((folder for folder in runners if os.path.isdir(folder / TO_MODULE)), None)
+    if runner is None:
+        with blaming(checkpoint):
+            return _from_config(config, reader) if config else None
+    folder = runner / TO_MODULE
+    pipeline = reader.construction(folder)
+    listed = _listed(folder, pipeline, reader)
+    with blaming(folder):
+        spaces = _spaces(pipeline, reader)
+        connectors = [_connector(each, reader) for each in listed]
+        if "connectors" not in pipeline.keywords:
+            connectors = _in_order(connectors, [_spaces(each, reader) for each in listed])
+        connectors = [each for each in connectors if each.name not in PLUMBING]
+        if SCALING in (names := [each.name for each in connectors]) or len(set(names)) < len(names):
+            raise Unreadable(f"its connectors {', '.join(names)} are not reproduced together", _RUN_IT_ON_RAY)
+    return SavedPipeline(
+        *spaces,
+        tuple(
+            replace(each, filters=_filters(folder / FILTER, reader)) if each.name == FILTER else each
+            for each in connectors
+        ),
+        _scaling(runner / TO_ENV, reader),
+        is_multi_agent=any(each.made_by.name == "AgentToModuleMapping" for each in listed),
+    )
+
+
+def _listed(folder: Path, pipeline: Construction, reader: ComponentReader) -> list[Construction]:
+    with blaming(folder):
+        listed = pipeline.keywords.get("connectors")
+        if listed is None:  # before Ray 2.39, each has a folder and nothing lists them
+            listed = sorted(path for path in folder.iterdir() if is_file(path / CONSTRUCTION))
+        if not isinstance(listed, list | tuple) or not listed:
+            raise Unreadable("its connectors are missing", "Copy the whole checkpoint again.")
+        if len(listed) > _MOST_CONNECTORS:
+            raise OverLimit(f"it has more than {_MOST_CONNECTORS} connectors")
+        return [reader.construction(x) if isinstance(x, Path) else as_construction(x) for x in listed]
+
+
+def _spaces(saved: Construction, reader: ComponentReader) -> list[Any]:
+    spaces = [reader.values.read(node) for node in (*saved.arguments, None, None)[:2]]
+    return [space if isinstance(space, Space | UnusableSpace) else None for space in spaces]
+
+
+def _known_name(made_by: Named) -> str:
+    name = made_by.name.removeprefix("_")
+    if not made_by.module.startswith("ray.rllib.connectors.") or name not in {*PLUMBING, *CONNECTOR_SETTINGS}:
+        raise Unreadable(f"it uses the connector {made_by}, whose code we do not have", _RUN_IT_ON_RAY)
+    return name
+
+
+def _connector(saved: Construction, reader: ComponentReader) -> SavedConnector:
+    name = _known_name(saved.made_by)
+    if name in PLUMBING:
+        return SavedConnector(name)
+    settings = reader.values.read({key: node for key, node in saved.keywords.items() if key not in _SPACES})
+    for key in settings:
+        if key not in CONNECTOR_SETTINGS[name]:
+            raise Unreadable(
+                f"its connector {name} has the setting {key!r:.60}, which rayvive does not know",
+                "It may come from a later Ray: upgrade rayvive.",
+            )
+    return SavedConnector(name, settings)
+
+
+def _scaling(folder: Path, reader: ComponentReader) -> dict[str, Any]:
+    listed = _listed(folder, reader.construction(folder), reader)
+    with blaming(folder):
+        acting = [each for saved in listed if (each := _connector(saved, reader)).name not in PLUMBING]
+        if (names := [each.name for each in acting]) not in ([], [SCALING]):
+            raise Unreadable(f"its connectors {', '.join(names)} are not reproduced there", _RUN_IT_ON_RAY)
+    return acting[0].settings if acting else dict.fromkeys(CONNECTOR_SETTINGS[SCALING], False)
+
+
+def _filters(folder: Path, reader: ComponentReader) -> dict[Any, tuple[SavedFilter, ...]]:
+    agents = reader.state(path := state_file(folder, "state"))
+    found = {}
+    with blaming(path):
+        if len(agents) > MAX_POLICIES:
+            raise OverLimit(f"it has more than {MAX_POLICIES:,} agents")
+        for agent, node in agents.items():
+            saved = entries(node)
+            fields = {
+                "no_preprocessor": False,
+                "demean": saved.get("de_mean_to_zero"),
+                "destd": saved.get("de_std_to_one"),
+                "clip": saved.get("clip_by_value"),
+            }
+            listed = saved.get("running_stats")
+            listed = listed[:MAX_SPACE_MEMBERS] if isinstance(listed, list) else [listed]
+            reader.values.allowance.spend_values(20 * len(listed))
+            each = (
+                filters.read_filter({**fields, "running_stats": stats}, None, reader.values.allowance)
+                for stats in listed
+            )
+            found[agent] = tuple(filter(None, each))
+    return found
+
+
+def _in_order(connectors: list[SavedConnector], inputs: list[list[Any]]) -> list[SavedConnector]:
+    """Before Ray 2.39, a connector saved only the spaces that it was given. Those tell all that matters."""
+    given = {each.name: spaces[0] for each, spaces in zip(connectors, inputs, strict=True)}
+    actions = next((spaces[1] for spaces in inputs if spaces[1] is not None), None)
+    if given.keys() <= {*PLUMBING, FLATTEN}:
+        return connectors
+    if not all(isinstance(given[name], Space) for name in given.keys() - PLUMBING):
+        raise Unreadable("the order of its connectors was not saved", _RUN_IT_ON_RAY)
+
+    def stage(connector: SavedConnector) -> tuple[int, int, bool]:
+        """Each of them adds numbers, or else flattens, or else keeps the shapes."""
+        parts = [] if connector.name in PLUMBING else list(leaves(given[connector.name]))
+        size = sum(leaf.size for _, leaf in parts if isinstance(leaf, Box))
+        nesting = sum(len(path) + (len(leaf.shape) != 1) for path, leaf in parts)
+        return size, -nesting, connector.name != FILTER
+
+    settings: dict[str, dict[str, Any]] = {}
+    added = {
+        path[-1]: leaf.size
+        for space in given.values()
+        if isinstance(space, Dict)
+        for path, leaf in leaves(space)
+    }
+    if PREVIOUS in given:
+        if not isinstance(actions, Discrete):
+            raise Unreadable(f"the settings of its connector {PREVIOUS} were not saved", _RUN_IT_ON_RAY)
+        settings[PREVIOUS] = {
+            "n_prev_actions": added.get("prev_n_actions", 0) // actions.n,
+            "n_prev_rewards": added.get("prev_n_rewards", 0),
+        }
+    if FRAMES in given:
+        settings[FRAMES] = {"num_frames": None}  # the module's observation space tells
+    return [replace(each, settings=settings.get(each.name, {})) for each in sorted(connectors, key=stage)]
+
+
+def _from_config(config: dict[Any, Any], reader: ComponentReader) -> SavedPipeline:
+    """Before Ray 2.33, only the function that made the connectors was saved."""
+    connectors: tuple[SavedConnector, ...] = ()
+    for key in (TO_MODULE, TO_ENV):
+        if (function := config.get(f"_{key}")) is None:
+            continue
+        named = _connector_classes(function, reader)
+        if key != TO_MODULE or {_known_name(each) for each in named} - PLUMBING != {FLATTEN}:
+            listing = f" ({', '.join(sorted(each.name for each in named))})" if named else ""
+            raise Unreadable(
+                f"its {key} was made by the function {name_of(function)}{listing}, and these files hold "
+                "neither the settings nor the state of what it made",
+                "Give the whole checkpoint. Before Ray 2.33 none holds them: give a copy of the module's "
+                "folder alone, and prepare the observations yourself.",
+            )
+        connectors = (SavedConnector(FLATTEN),)
+    return SavedPipeline(connectors=connectors)
+
+
+def _connector_classes(function: Any, reader: ComponentReader) -> set[Named]:
+    """Every class and function that a function which was pickled by value refers to."""
+    named, waiting, seen = set(), [function], set()
+    while waiting:
+        reader.values.allowance.spend_values(1)
+        if id(node := waiting.pop()) in seen:
+            continue
+        seen.add(id(node))
+        if isinstance(node, Global) and node.name.endswith(("_class", "subimport")):
+            named.add(Named("", "defined by its author"))
+        elif isinstance(node, Global) and not ("pickle" in node.module or node.module == "builtins"):
+            named.add(name_of(node))
+        elif isinstance(node, Call):
+            waiting += (node.function, node.arguments, node.state)
+        elif isinstance(node, dict | list | tuple):
+            waiting += node.values() if isinstance(node, dict) else node
+        elif isinstance(node, str) and node.startswith("ray.rllib."):
+            named.add(Named(node[:200], "*"))  # imported inside the function
+    return named

@@ -1,0 +1,1 @@
+"""The RLModules and connectors of RLlib's new API stack, as step graphs."""

@@ -1,0 +1,160 @@
+"""RLlib's connectors inside the step graph. What they remember of an episode becomes state.
+
+Between them, an observation is one flat tensor: its leaves in sorted order, each Discrete one-hot.
+Flattening thus changes only the space.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rayvive.checkpoint.new_stack.agents import count, layout, removed_keys, space_after
+from rayvive.checkpoint.saved import SavedConnector, SavedModule
+from rayvive.errors import MissingInformation, RayviveError
+from rayvive.graph.builder import int64s
+from rayvive.graph.policy_spec import ObservationFilter
+from rayvive.graph.preprocessing import add_filter
+from rayvive.networks.context import Context
+from rayvive.networks.layers import Tensor
+from rayvive.releases.new_stack import FILTER, FLATTEN, FRAMES, PREVIOUS
+from rayvive.spaces import Box, Dict, Discrete, MultiDiscrete, Space, leaves, one_hot_size
+
+
+@dataclass
+class ModuleInput:
+    """`filter` is left to the `PolicySpec` where it comes first, since that has it in float64."""
+
+    value: Tensor
+    filter: ObservationFilter | None = None
+    next_state: list[str] = field(default_factory=list)
+
+
+def apply(context: Context, module: SavedModule, obs: Tensor) -> ModuleInput:
+    connectors = module.pipeline.connectors if module.pipeline else ()
+    if FRAMES in [each.name for each in connectors[:-1]]:  # a later one would change only the past frames
+        raise context.refuse(f"the connector {connectors[-1].name} after {FRAMES}")
+    spaces = _spaces(context, module, connectors)
+    result = ModuleInput(obs)
+    for connector, before, after in zip(connectors, spaces, spaces[1:], strict=False):
+        if connector.name == FLATTEN:
+            result.value = _without_keys(context, result.value, before, removed_keys(connector))
+        elif connector.name == PREVIOUS:
+            result.value = _with_history(context, result, connector)
+        elif connector.name == FRAMES:
+            result.value = _stacked(context, result, one_hot_size(after) // result.value.size)
+        elif result.value is obs and (before is spaces[0] or not _has_doubles(spaces[0])):
+            result.filter = _filter(context, connector, before)
+        else:
+            doubles = context.builder.cast(result.value.name, "float64")
+            filtered = add_filter(context.builder, doubles, _filter(context, connector, before))
+            result.value = Tensor(filtered, result.value.shape)
+    return result
+
+
+def raw_vector(context: Context, x: Tensor, space: Space) -> Tensor:
+    """With each Discrete as its index again."""
+    pieces = [(size, bool(_categories(leaf))) for _, leaf in leaves(space) for size in _widths(leaf)]
+    if not any(is_one_hot for _, is_one_hot in pieces):
+        return x
+    builder = context.builder
+    parts = [
+        Tensor(builder.cast(builder.op("ArgMax", part, axis=1), "float32"), (1,))
+        if is_one_hot
+        else Tensor(part, (size,))
+        for part, (size, is_one_hot) in zip(builder.split(x.name, [n for n, _ in pieces]), pieces, strict=True)
+    ]
+    return context.layers.concat(parts)
+
+
+def _categories(leaf: Space) -> tuple[int, ...]:
+    return (leaf.n,) if isinstance(leaf, Discrete) else leaf.nvec if isinstance(leaf, MultiDiscrete) else ()
+
+
+def _widths(leaf: Space) -> tuple[int, ...]:
+    return _categories(leaf) or (one_hot_size(leaf),)
+
+
+def _has_doubles(space: Space) -> bool:
+    """Flattening rounds those, and a filter can magnify that."""
+    return any(isinstance(leaf, Box) and leaf.dtype == np.float64 for _, leaf in leaves(space))
+
+
+def _spaces(context: Context, module: SavedModule, connectors: tuple[SavedConnector, ...]) -> list[Space]:
+    """The environment's, and the one after each connector."""
+    spaces = [context.observation_space]
+    advice = "Pass the environment's own as observation_space= (--observation-space)."
+    try:
+        for connector in connectors:
+            spaces.append(space_after(connector, spaces[-1], module))
+    except RayviveError as error:
+        raise MissingInformation(f"{context.where}: {str(error).rstrip('.')}. {advice}") from None
+    is_alone = module.pipeline is None and one_hot_size(spaces[0]) == one_hot_size(module.observation_space)
+    if layout(spaces[-1]) != layout(module.observation_space) and not is_alone:
+        raise MissingInformation(
+            f"{context.where}: its module reads {module.observation_space}, but its connectors make "
+            f"{spaces[-1]} of the observation space {spaces[0]}. {advice}"
+        )
+    return spaces
+
+
+def _without_keys(context: Context, x: Tensor, space: Space, keys: list[str | int]) -> Tensor:
+    if not (keys and isinstance(space, Dict)):
+        return x
+    is_kept = np.repeat([key not in keys for key, _ in space.items], [one_hot_size(m) for _, m in space.items])
+    return Tensor(context.builder.op("Gather", x.name, np.flatnonzero(is_kept), axis=1), (int(is_kept.sum()),))
+
+
+def _filter(context: Context, connector: SavedConnector, space: Space) -> ObservationFilter:
+    """A Discrete's one-hot places pass unchanged, which any clip from 1 up leaves so."""
+    saved, parts = connector.filters.get(None, ()), [leaf for _, leaf in leaves(space)]
+    damaged = RayviveError(
+        f"{context.where}: its {FILTER} holds no statistics for {space}. Copy the whole checkpoint again."
+    )
+    if not saved or len(saved) != len(parts):
+        raise damaged
+    means, divisors = [], []
+    for leaf, statistics in zip(parts, saved, strict=True):
+        width, is_filtered = one_hot_size(leaf), not _categories(leaf)
+        if is_filtered and not (isinstance(leaf, Box) and leaf.dtype.kind == "f"):
+            raise context.refuse(f"a {FILTER} whose result was cut back to the integers of {leaf}")
+        if is_filtered and statistics.mean.size != width:
+            raise damaged
+        if not is_filtered and (statistics.clip or 1) < 1:
+            raise context.refuse(f"a {FILTER} that clips below 1 beside {leaf}")
+        means.append(statistics.mean if is_filtered and statistics.demean else np.zeros(width))
+        is_scaled = is_filtered and statistics.destd
+        divisors.append(statistics.std + statistics.epsilon if is_scaled else np.ones(width))
+    return ObservationFilter(np.concatenate(means), np.concatenate(divisors), saved[0].clip)
+
+
+def _with_history(context: Context, result: ModuleInput, connector: SavedConnector) -> Tensor:
+    builder, parts = context.builder, [result.value]
+    if steps := count(connector, "n_prev_actions"):
+        # Before an episode's first step there is no action, which RLlib tells from action 0.
+        has_acted = builder.state(np.zeros(1, np.float32))
+        result.next_state.append(builder.op("Add", builder.op("Mul", has_acted, 0.0), 1.0))
+        choices = np.arange(one_hot_size(context.action_space), dtype=np.float32)
+        one_hot = builder.cast(builder.op("Equal", context.prev_action.name, choices), "float32")
+        parts.append(_window(context, result, Tensor(builder.op("Mul", one_hot, has_acted), choices.shape), steps))
+    if steps := count(connector, "n_prev_rewards"):
+        parts.append(_window(context, result, context.prev_reward, steps))
+    return context.layers.concat(parts)
+
+
+def _stacked(context: Context, result: ModuleInput, frames: int) -> Tensor:
+    window = _window(context, result, result.value, frames)
+    by_frame = context.builder.op("Reshape", window.name, int64s([-1, frames, result.value.size]))
+    by_pixel = context.builder.op("Transpose", by_frame, perm=[0, 2, 1])
+    return Tensor(context.builder.reshape(by_pixel, [-1, window.size]), window.shape)
+
+
+def _window(context: Context, result: ModuleInput, newest: Tensor, length: int) -> Tensor:
+    """The last `length` values end to end, the oldest first, with zeros before the episode's start."""
+    if length == 1:
+        return newest
+    past = np.zeros((length - 1) * newest.size, np.float32)
+    window = context.layers.concat([Tensor(context.builder.state(past), past.shape), newest])
+    result.next_state.append(context.builder.slice(window.name, newest.size))
+    return window

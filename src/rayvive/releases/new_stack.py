@@ -1,0 +1,58 @@
+"""RLlib's own modules, catalogs and connectors of the new API stack, as read from the published wheels."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from rayvive.releases.versions import Release
+
+# The two layouts, for files that do not state their release.
+DESCRIBED_RELEASES = Release((2, 6, 0), (2, 32, 0))
+COMPONENT_RELEASES = Release((2, 33, 0), (2, 61, 0))
+
+Kind = Literal["actor_critic", "cloning", "q_learning", "soft_actor"]
+
+# By class, without the `Default` that Ray 2.41 put before each: the network, and who uses it.
+MODULES: dict[str, tuple[Kind, str]] = {
+    "PPOTorchRLModule": ("actor_critic", "PPO or IMPALA or MARWIL"),
+    "APPOTorchRLModule": ("actor_critic", "APPO"),
+    "MARWILTorchRLModule": ("actor_critic", "MARWIL"),
+    "BCTorchRLModule": ("cloning", "BC"),
+    "DQNTorchRLModule": ("q_learning", "DQN"),
+    "DQNRainbowTorchRLModule": ("q_learning", "DQN"),
+    "SACTorchRLModule": ("soft_actor", "SAC"),
+}
+CATALOGS = frozenset(f"{name}Catalog" for name in "PPO APPO MARWIL BC DQN DQNRainbow SAC".split())
+# What only training reads: targets, SAC's critics, and noise.
+TRAINING_WEIGHTS = r"_?(old|target)_.*|[av]f_target\..*|qf.*|.*\.(weight|bias)_(sigma|epsilon)"
+
+# The settings of the newest release that we have read. A later one's others are refused.
+MODEL_SETTINGS = (
+    r"(fcnet|head_fcnet|fusionnet)_(hiddens|activation|use_layernorm)|conv_(filters|activation)|free_log_std"
+    r"|log_std_clip_param|vf_share_layers|use_lstm|max_seq_len|lstm_(cell_size|use_prev_(action|reward))"
+    r"|\w+_initializer(_kwargs)?|double_q|dueling|epsilon|num_atoms|std_init|v_m(in|ax)|twin_q"
+)
+# From Ray 2.43, for an image of 64 by 64.
+SLIM_FILTERS = [(16, 4, 2), (32, 4, 2), (64, 4, 2), (128, 4, 2)]
+
+FLATTEN = "FlattenObservations"
+FILTER = "MeanStdFilter"
+PREVIOUS = "PrevActionsPrevRewards"
+FRAMES = "FrameStacking"
+SCALING = "NormalizeAndClipActions"
+CONNECTOR_SETTINGS = {
+    FLATTEN: ("multi_agent", "agent_ids", "as_learner_connector", "keys_to_remove"),
+    FILTER: ("multi_agent", "de_mean_to_zero", "de_std_to_one", "clip_by_value", "update_stats"),
+    PREVIOUS: ("multi_agent", "n_prev_actions", "n_prev_rewards"),
+    FRAMES: ("multi_agent", "num_frames", "as_learner_connector"),
+    SCALING: ("normalize_actions", "clip_actions"),
+}
+# RLlib adds these itself. They move values between episodes, batches and tensors, and change none.
+PLUMBING = frozenset(
+    """
+    AddObservationsFromEpisodesToBatch AddStatesFromEpisodesToBatch AddTimeDimToBatchAndZeroPad
+    AgentToModuleMapping BatchIndividualItems NumpyToTensor WriteObservationsToEpisodes
+    GetActions TensorToNumpy UnBatchToIndividualItems ModuleToAgentUnmapping RemoveSingleTsTimeRankFromBatch
+    ListifyDataForVectorEnv
+    """.split()
+)
