@@ -155,16 +155,15 @@ def test_a_damaged_or_missing_policy_does_not_stop_the_others(folder):
     assert policies["red"].problem is None
 
 
-@pytest.mark.parametrize("name", ["class_and_ctor_args.pkl", "learner"])
-def test_the_new_stack_is_sent_to_rllib(folder, name):
-    (folder / name).touch()
-    assert "Use RLlib itself" in refusal(folder)
+def test_the_new_stack_needs_its_modules(folder):
+    (folder / "class_and_ctor_args.pkl").touch()
+    assert "it holds no module" in refusal(folder)
 
 
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda state: state["policy_spec"]["config"].update(_enable_rl_module_api=True), "Use RLlib itself"),
+        (lambda state: state["policy_spec"]["config"].update(_enable_rl_module_api=True), "its module is"),
         (
             lambda state: state.update(connector_configs={"agent": ("", [("FrameStacker", 4)])}),
             "FrameStacker",

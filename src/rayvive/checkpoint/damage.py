@@ -14,9 +14,9 @@ HEAD_BYTES = 512
 GIVE_A_CHECKPOINT = (
     "Give the checkpoint that RLlib saved (such as checkpoint_10/checkpoint-10), or a folder above it."
 )
-NEW_STACK = (
-    "it was saved by RLlib's new API stack",
-    "Use RLlib itself, which opens these: Algorithm.from_checkpoint or RLModule.from_checkpoint.",
+NO_MODULE = (
+    "it was saved by RLlib's new API stack, and the folder of its module is missing",
+    "Give the whole checkpoint's folder, which holds `learner` or `learner_group`.",
 )
 
 _PICKLE_START = re.compile(rb"\x80[\x02-\x05]|\x80\Z|\(dp\d|\}q|c[\w.]+\r?\n\w+\r?\n")

@@ -25,6 +25,7 @@ _NEW_STACK_FILES = {
     "class_and_ctor_args.pkl",
     "module_state.pkl",
     "module_state.pt",
+    "module_state.msgpack",
     "rl_module_metadata.json",
 }
 _MSGPACK_FILES = {"algorithm_state.msgpck", "policy_state.msgpck"}
@@ -78,8 +79,6 @@ def find_checkpoints(path: Path, notes: list[str]) -> list[Path]:
 
 def refuse_other_formats(folder: Path) -> None:
     names = set(os.listdir(folder))
-    if names & _NEW_STACK_FILES or (ALGORITHM_STATE in names and names & {"learner", "learner_group"}):
-        raise Unreadable(*damage.NEW_STACK)
     if names & _MSGPACK_FILES and not names & {ALGORITHM_STATE, POLICY_STATE}:
         raise Unreadable(
             "it is in RLlib's msgpack format, which is not supported",

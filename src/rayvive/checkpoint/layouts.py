@@ -10,14 +10,16 @@ from rayvive.checkpoint import damage, finding, limits
 from rayvive.checkpoint.archives import shown
 from rayvive.checkpoint.files import blaming, is_file, read_pickle
 from rayvive.checkpoint.limits import Allowance, OverLimit, Unreadable
+from rayvive.checkpoint.new_stack import modules
+from rayvive.checkpoint.new_stack.components import REPLAY_BUFFER as REPLAY_BUFFER
 from rayvive.checkpoint.pickles.arrays import as_bytes
 from rayvive.checkpoint.pickles.machine import parse
 from rayvive.checkpoint.pickles.tree import entries, mapping
+from rayvive.checkpoint.saved import SavedModule
 from rayvive.errors import RayviveError, printable
+from rayvive.releases.versions import Release
 
 DEFAULT_POLICY = "default_policy"
-# With `store_buffer_in_checkpoints`, millions of small arrays follow all that a policy needs.
-REPLAY_BUFFER = "local_replay_buffer"
 _LONGEST_ID = 1000
 
 
@@ -30,26 +32,52 @@ class StoredPolicy:
     spec: Any = None
     filter: Any = None
     problem: RayviveError | None = None
+    module: SavedModule | None = None
 
 
 @dataclass
 class Stored:
-    """`trainer` and `worker` are the entries of the two outer dicts; either may be empty."""
+    """`trainer` and `worker` are the entries of the two outer dicts; either may be empty.
+
+    The new API stack sets `release`, and lists its further `files`.
+    """
 
     file: Path
     trainer: dict[Any, Any] = field(default_factory=dict)
     worker: dict[Any, Any] = field(default_factory=dict)
     policies: dict[str, StoredPolicy] = field(default_factory=dict)
     is_folder: bool = False
+    release: Release | None = None
+    files: list[Path] = field(default_factory=list)
 
 
 def read_stored(checkpoint: Path, allowance: Allowance) -> Stored:
+    if modules.is_new_stack(algorithm_folder(checkpoint)):
+        return _read_new_stack(checkpoint, allowance)
     stored = _read_folder(checkpoint, allowance) if checkpoint.is_dir() else _read_file(checkpoint, allowance)
     if not stored.policies:
         raise RayviveError(
             f"{shown(stored.file)}: it holds no policy. From Ray 2.1, the folder `policies` must lie beside "
             "it. Copy the whole checkpoint again."
         )
+    return stored
+
+
+def _read_new_stack(checkpoint: Path, allowance: Allowance) -> Stored:
+    found = modules.read_modules(algorithm_folder(checkpoint), allowance)
+    if finding.policy_folders(found.home):  # up to Ray 2.37, an old Policy could hold each module
+        stored = _read_folder(
+            checkpoint if algorithm_folder(checkpoint) != checkpoint else found.home, allowance
+        )
+    else:
+        stored = Stored(found.home, found.algorithm, is_folder=True)
+        stored.policies = {name: StoredPolicy(found.home) for name in found.modules}
+    for name, policy in stored.policies.items():
+        if isinstance(module := found.modules.get(name), RayviveError):
+            policy.problem = module
+        else:
+            policy.module = module
+    stored.release, stored.files = found.release, found.files
     return stored
 
 
@@ -77,7 +105,7 @@ def _read_file(path: Path, allowance: Allowance) -> Stored:
         if "filters" in outer and "state" in outer:  # a worker's state, saved on its own
             outer = {"worker": outer}
         if "env_runner" in outer or "learner_group" in outer:
-            raise Unreadable(*damage.NEW_STACK)
+            raise Unreadable(*damage.NO_MODULE)
         worker = _worker(outer.get("worker", outer.get("evaluator")), allowance)
         if worker.keys().isdisjoint(("state", "policy_states", "policy_ids")):
             raise damage.other_pickle(tree)

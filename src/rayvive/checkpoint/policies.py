@@ -39,7 +39,10 @@ class PolicyReader:
     def fill(self, policy: SavedPolicy, stored: StoredPolicy) -> None:
         """Whatever is wrong becomes the policy's `problem`, and so does not stop the others."""
         policy.problem = stored.problem
-        for part in (self._fill_config, self._fill_weights, self._fill_filter):
+        parts = [self._fill_config, self._fill_weights, self._fill_filter]
+        if stored.module:
+            parts = [*parts[: 3 if stored.module.is_in_policy else 1], self._fill_module]
+        for part in parts:
             try:
                 part(policy, stored)
             except Unreadable as error:
@@ -62,8 +65,11 @@ class PolicyReader:
         policy.algorithm = policy.algorithm or algorithm_names.of_policy(
             policy.policy_class, self.trainer_algorithm
         )
-        if any(spec.config.get(switch, self.found.get(switch)) is True for switch in _NEW_STACK_SWITCHES):
-            raise Unreadable(*damage.NEW_STACK)
+        if stored.module and not stored.module.is_in_policy:
+            return
+        is_new = any(spec.config.get(key, self.found.get(key)) is True for key in _NEW_STACK_SWITCHES)
+        if is_new and not stored.module:
+            raise Unreadable(*damage.NO_MODULE)
         for role in ROLES:
             found = [
                 getattr(in_given, role),
@@ -75,6 +81,14 @@ class PolicyReader:
                 role, [*found, self.found.get(role)], config.get("env"), self.values.allowance
             )
             setattr(policy, role, settle(role, policy.policy_id, self.spaces, spaces))
+
+    def _fill_module(self, policy: SavedPolicy, stored: StoredPolicy) -> None:
+        from rayvive.checkpoint.new_stack.policies import fill_from_module
+
+        assert stored.module is not None
+        own_entry = self._given_entries.get(policy.policy_id, PolicyEntry())
+        given = laid_over(self.given, own_entry.config)
+        fill_from_module(policy, stored.module, given, self.spaces, self.notes)
 
     def _fill_weights(self, policy: SavedPolicy, stored: StoredPolicy) -> None:
         weights = read_weights(stored.state, self.values.allowance)

@@ -124,6 +124,8 @@ def _read_metadata(checkpoint: Path, notes: list[str]) -> Metadata | None:
 def _stated_release(
     checkpoint: Path, stored: Stored, record: Metadata | None, notes: list[str]
 ) -> Release | None:
+    if stored.release:
+        return stored.release
     version: object = record and record.ray_version
     folders = (
         [checkpoint, *(policy.file.parent for policy in stored.policies.values())] if stored.is_folder else []

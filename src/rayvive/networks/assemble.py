@@ -25,6 +25,7 @@ from rayvive.networks.algorithms.identify import candidate_algorithms
 from rayvive.networks.context import Context, Network, where
 from rayvive.networks.fingerprint import compute_the_same
 from rayvive.networks.layers import Framework
+from rayvive.networks.new_stack import assemble as new_stack
 from rayvive.networks.sampler import with_sampler
 from rayvive.networks.settings import Consulted, Settings
 from rayvive.networks.weights import WeightMismatch
@@ -60,6 +61,8 @@ def describe(saved: SavedPolicy) -> Origin:
     """As much as the files tell, even of a policy that cannot be built."""
     with suppress(RayviveError):
         return _build(saved, None).spec.origin
+    if saved.module:
+        return new_stack.describe(saved, saved.module)
     network = None
     with suppress(RayviveError):
         saved = overcooked.with_config(saved)
@@ -78,6 +81,8 @@ def describe(saved: SavedPolicy) -> Origin:
 
 
 def _build(saved: SavedPolicy, models: ModelSource | None) -> _Built:
+    if saved.module:
+        return _Built(*new_stack.build(saved, saved.module, models))
     saved = overcooked.with_config(saved)
     requirements.check(saved, models)
     outcomes = list(_attempts(saved, models))

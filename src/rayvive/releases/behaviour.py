@@ -252,6 +252,13 @@ class Behaviour:
     dotted_model_gets_options = since("2.0", "A `custom_model` named by its path gets only its options")
     torch_saves_towers_twice = since("2.3", "torch's complex-input network saves each part's layers twice")
 
+    # The new API stack
+
+    has_default_model_config = since("2.38", "Heads follow `head_fcnet_*`, not `post_fcnet_*`")
+    clips_log_std = since("2.38", "A Gaussian's log standard deviations are clipped to `log_std_clip_param`")
+    centres_atoms_over_actions = before("2.41", "A dueling, distributional DQN centres over its actions")
+    slim_default_filters = since("2.43", "An image of 64 by 64 gets half as many filters by default")
+
     # What a script meets
 
     passes_env_config_to_gym = since("1.0", "`env_config` reaches `gym.make`")

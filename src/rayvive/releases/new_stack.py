@@ -22,7 +22,7 @@ MODULES: dict[str, tuple[Kind, str]] = {
     "DQNRainbowTorchRLModule": ("q_learning", "DQN"),
     "SACTorchRLModule": ("soft_actor", "SAC"),
 }
-CATALOGS = frozenset(f"{name}Catalog" for name in "PPO APPO MARWIL BC DQN DQNRainbow SAC".split())
+CATALOGS = frozenset(f"{name}Catalog" for name in ["PPO", "APPO", "MARWIL", "BC", "DQN", "DQNRainbow", "SAC"])
 # What only training reads: targets, SAC's critics, and noise.
 TRAINING_WEIGHTS = r"_?(old|target)_.*|[av]f_target\..*|qf.*|.*\.(weight|bias)_(sigma|epsilon)"
 
@@ -49,10 +49,19 @@ CONNECTOR_SETTINGS = {
 }
 # RLlib adds these itself. They move values between episodes, batches and tensors, and change none.
 PLUMBING = frozenset(
-    """
-    AddObservationsFromEpisodesToBatch AddStatesFromEpisodesToBatch AddTimeDimToBatchAndZeroPad
-    AgentToModuleMapping BatchIndividualItems NumpyToTensor WriteObservationsToEpisodes
-    GetActions TensorToNumpy UnBatchToIndividualItems ModuleToAgentUnmapping RemoveSingleTsTimeRankFromBatch
-    ListifyDataForVectorEnv
-    """.split()
+    [
+        "AddObservationsFromEpisodesToBatch",
+        "AddStatesFromEpisodesToBatch",
+        "AddTimeDimToBatchAndZeroPad",
+        "AgentToModuleMapping",
+        "BatchIndividualItems",
+        "NumpyToTensor",
+        "WriteObservationsToEpisodes",
+        "GetActions",
+        "TensorToNumpy",
+        "UnBatchToIndividualItems",
+        "ModuleToAgentUnmapping",
+        "RemoveSingleTsTimeRankFromBatch",
+        "ListifyDataForVectorEnv",
+    ]
 )

@@ -82,7 +82,9 @@ def for_one_agent(module: SavedModule, module_id: str, asked: Any, notes: list[s
         return views[chosen]
     fitting = {agent: view for agent, view in views.items() if _fits(view, module)}
     if not fitting:
-        raise Unreadable("it fits none of the agents whose spaces were saved", "Copy the whole checkpoint again.")
+        raise Unreadable(
+            "it fits none of the agents whose spaces were saved", "Copy the whole checkpoint again."
+        )
     kinds = {
         (view.observation_space, view.action_space, tuple(each.name for each in view.connectors))
         for view in fitting.values()

@@ -77,7 +77,9 @@ def read_modules(path: Path, allowance: Allowance) -> StoredModules:
         config = stored.algorithm.get("config")
         # An old Policy's folder has its own connectors.
         is_in_policy = os.path.isdir(home / "policies")
-        pipeline = None if is_in_policy else read_pipeline(home, mapping(config) or attributes(config), reader)
+        pipeline = (
+            None if is_in_policy else read_pipeline(home, mapping(config) or attributes(config), reader)
+        )
     except RayviveError as problem:
         return replace(stored, modules=dict.fromkeys(folders, problem))
     for name, folder in folders.items():
@@ -95,11 +97,17 @@ def _folder(path: Path) -> Path:
 
 
 def _is_component(folder: Path) -> bool:
-    return os.path.lexists(folder / CONSTRUCTION) or os.path.lexists(folder / DESCRIPTION) or _has_weights(folder)
+    return (
+        os.path.lexists(folder / CONSTRUCTION)
+        or os.path.lexists(folder / DESCRIPTION)
+        or _has_weights(folder)
+    )
 
 
 def _weights_file(folder: Path) -> Path:
-    return state_file(folder / _WEIGHTS_FOLDER if os.path.isdir(folder / _WEIGHTS_FOLDER) else folder, _WEIGHTS)
+    return state_file(
+        folder / _WEIGHTS_FOLDER if os.path.isdir(folder / _WEIGHTS_FOLDER) else folder, _WEIGHTS
+    )
 
 
 def _has_weights(folder: Path) -> bool:
@@ -140,7 +148,8 @@ def _module_folders(home: Path, reader: ComponentReader) -> dict[str, Path]:
     holder = next((folder for folder in holders if _members(folder) or _has_weights(folder)), None)
     if holder is None:
         raise Unreadable(
-            f"it holds no module: the folder {_PLACES[0]} is missing or empty", "Copy the whole checkpoint again."
+            f"it holds no module: the folder {_PLACES[0]} is missing or empty",
+            "Copy the whole checkpoint again.",
         )
     if _is_module(holder):
         return {_DEFAULT_MODULE: holder}

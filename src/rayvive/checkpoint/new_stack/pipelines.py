@@ -19,7 +19,15 @@ from rayvive.checkpoint.new_stack.components import (
 )
 from rayvive.checkpoint.pickles.tree import Call, Global, entries, name_of
 from rayvive.checkpoint.saved import Named, SavedConnector, SavedFilter, SavedPipeline, UnusableSpace
-from rayvive.releases.new_stack import CONNECTOR_SETTINGS, FILTER, FLATTEN, FRAMES, PLUMBING, PREVIOUS, SCALING
+from rayvive.releases.new_stack import (
+    CONNECTOR_SETTINGS,
+    FILTER,
+    FLATTEN,
+    FRAMES,
+    PLUMBING,
+    PREVIOUS,
+    SCALING,
+)
 from rayvive.spaces import Box, Dict, Discrete, Space, leaves
 
 TO_MODULE, TO_ENV = "env_to_module_connector", "module_to_env_connector"
@@ -40,7 +48,7 @@ def read_pipeline(checkpoint: Path, config: dict[Any, Any], reader: ComponentRea
     pipeline = reader.construction(folder)
     listed = _listed(folder, pipeline, reader)
     with blaming(folder):
-        spaces = _spaces(pipeline, reader)
+        observations, actions = _spaces(pipeline, reader)
         connectors = [_connector(each, reader) for each in listed]
         if "connectors" not in pipeline.keywords:
             connectors = _in_order(connectors, [_spaces(each, reader) for each in listed])
@@ -48,7 +56,8 @@ def read_pipeline(checkpoint: Path, config: dict[Any, Any], reader: ComponentRea
         if SCALING in (names := [each.name for each in connectors]) or len(set(names)) < len(names):
             raise Unreadable(f"its connectors {', '.join(names)} are not reproduced together", _RUN_IT_ON_RAY)
     return SavedPipeline(
-        *spaces,
+        observations,
+        actions,
         tuple(
             replace(each, filters=_filters(folder / FILTER, reader)) if each.name == FILTER else each
             for each in connectors

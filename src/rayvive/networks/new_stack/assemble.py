@@ -31,7 +31,7 @@ def describe(saved: SavedPolicy, module: SavedModule) -> Origin:
     name = module.module_class.name.removeprefix("Default")
     algorithm = saved.algorithm or (MODULES[name][1] if name in MODULES else None)
     own = _own_class(module)
-    return Origin(str(saved.release), algorithm, "torch", own and f"custom module {own}")
+    return Origin(str(saved.release), algorithm, "torch", f"custom module {own}" if own else None)
 
 
 def build(saved: SavedPolicy, module: SavedModule, models: ModelSource | None) -> tuple[Context, PolicySpec]:
@@ -63,7 +63,7 @@ def build(saved: SavedPolicy, module: SavedModule, models: ModelSource | None) -
     spec = PolicySpec(
         context.observation_space,
         context.action_space,
-        _module_states_first(context.weights.bind(graph), len(obs.next_state)),
+        _in_rllibs_order(context.weights.bind(graph), len(obs.next_state), not _own_class(module)),
         preprocessing,
         obs.filter,
         _scaled(context, module, network.action_rule),
@@ -144,8 +144,8 @@ def _default(context: Context, module: SavedModule, obs: Tensor) -> Network:
 def _traced(context: Context, module: SavedModule, obs: Tensor) -> Network:
     if context.models is None:
         raise ModelNotFound(
-            f"{context.where} has the custom module {_own_class(module)}, whose code is not in the checkpoint. "
-            "Pass the Python file that defines it as model_file= (--model-file FILE)."
+            f"{context.where} has the custom module {_own_class(module)}, whose code is not in the "
+            "checkpoint. Pass the Python file that defines it as model_file= (--model-file FILE)."
         )
     space = module.observation_space if module.is_in_policy else in_sorted_order(module.observation_space)
     context.config.consulted["model.*"] = None, True
@@ -154,7 +154,7 @@ def _traced(context: Context, module: SavedModule, obs: Tensor) -> Network:
             context.saved.policy_id,
             context.release.version,
             str(module.module_class),
-            module.catalog_class and str(module.catalog_class),
+            str(module.catalog_class) if module.catalog_class else None,
             space,
             context.action_space,
             context.config.section("model").values,
@@ -191,10 +191,10 @@ def _scaled(context: Context, module: SavedModule, rule: ActionRule) -> ActionRu
     return replace(rule, scaling="clip") if context.config.flag("clip_actions") else rule
 
 
-def _module_states_first(graph: StepGraph, of_connectors: int) -> StepGraph:
-    """So that the module's own states keep the places that they have in RLlib."""
-    count = len(graph.initial_state)
-    order = [*range(of_connectors, count), *range(of_connectors)]
+def _in_rllibs_order(graph: StepGraph, of_connectors: int, has_lstm_pairs: bool) -> StepGraph:
+    """The module's states come first, as RLlib's dicts of them sort: an LSTM's `c` before its `h`."""
+    own = range(len(graph.initial_state) - of_connectors)
+    order = [*(of_connectors + (index ^ has_lstm_pairs) for index in own), *range(of_connectors)]
     names = {port(old): port(new) for new, old in enumerate(order) for port in (state_in, state_out)}
 
     def renamed(values: tuple[str, ...]) -> tuple[str, ...]:

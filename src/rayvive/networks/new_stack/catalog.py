@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from rayvive.networks import cells
 from rayvive.networks.activations import TORCH, Activation
 from rayvive.networks.context import Context
@@ -38,7 +36,11 @@ class Catalog:
         if not self.model.flag("use_lstm"):
             return self._feed_forward(obs, name)
         tokens = self._feed_forward(obs, f"{name}.tokenizer")
-        return self._lstm(tokens, f"{name}.lstm", self.model.integer("lstm_cell_size", 256))
+        step = cells.torch_lstm(
+            self.context, tokens, f"{name}.lstm", self.model.integer("lstm_cell_size", 256)
+        )
+        self.next_state += step.next_state
+        return step.output
 
     def head(self, x: Tensor, name: str, size: int) -> Tensor:
         hiddens = self.model.sizes(f"{self._head}_hiddens")
@@ -55,7 +57,9 @@ class Catalog:
             return logits
         limit = self.model.number("log_std_clip_param", 20.0)
         means, log_stds = context.builder.split(logits.name, [size // 2] * 2)
-        return Tensor(context.builder.concat([means, context.builder.op("Clip", log_stds, -limit, limit)]), (size,))
+        return Tensor(
+            context.builder.concat([means, context.builder.op("Clip", log_stds, -limit, limit)]), (size,)
+        )
 
     @property
     def _head(self) -> str:
@@ -145,13 +149,3 @@ class Catalog:
         if len(sides) not in (1, 2):
             raise self.model.invalid("conv_filters", _FILTERS)
         return self.model.as_size("conv_filters", sides[0]), self.model.as_size("conv_filters", sides[-1])
-
-    def _lstm(self, x: Tensor, name: str, size: int) -> Tensor:
-        """State (c, h), as RLlib's dict of them sorts, each with an axis for its one layer."""
-        context, builder = self.context, self.context.builder
-        context.weights.require_room(size * size, f"an LSTM of {size} units")
-        states = [builder.state(np.zeros((1, size), np.float32)) for _ in "ch"]
-        c, h = (Tensor(builder.reshape(state, [-1, size]), (size,)) for state in states)
-        h, c = cells.torch_step(context, x, name, h, c)
-        self.next_state += (builder.reshape(state.name, [-1, 1, size]) for state in (c, h))
-        return h

@@ -63,7 +63,9 @@ def raw_vector(context: Context, x: Tensor, space: Space) -> Tensor:
         Tensor(builder.cast(builder.op("ArgMax", part, axis=1), "float32"), (1,))
         if is_one_hot
         else Tensor(part, (size,))
-        for part, (size, is_one_hot) in zip(builder.split(x.name, [n for n, _ in pieces]), pieces, strict=True)
+        for part, (size, is_one_hot) in zip(
+            builder.split(x.name, [n for n, _ in pieces]), pieces, strict=True
+        )
     ]
     return context.layers.concat(parts)
 
@@ -102,8 +104,12 @@ def _spaces(context: Context, module: SavedModule, connectors: tuple[SavedConnec
 def _without_keys(context: Context, x: Tensor, space: Space, keys: list[str | int]) -> Tensor:
     if not (keys and isinstance(space, Dict)):
         return x
-    is_kept = np.repeat([key not in keys for key, _ in space.items], [one_hot_size(m) for _, m in space.items])
-    return Tensor(context.builder.op("Gather", x.name, np.flatnonzero(is_kept), axis=1), (int(is_kept.sum()),))
+    is_kept = np.repeat(
+        [key not in keys for key, _ in space.items], [one_hot_size(m) for _, m in space.items]
+    )
+    return Tensor(
+        context.builder.op("Gather", x.name, np.flatnonzero(is_kept), axis=1), (int(is_kept.sum()),)
+    )
 
 
 def _filter(context: Context, connector: SavedConnector, space: Space) -> ObservationFilter:
@@ -137,7 +143,9 @@ def _with_history(context: Context, result: ModuleInput, connector: SavedConnect
         result.next_state.append(builder.op("Add", builder.op("Mul", has_acted, 0.0), 1.0))
         choices = np.arange(one_hot_size(context.action_space), dtype=np.float32)
         one_hot = builder.cast(builder.op("Equal", context.prev_action.name, choices), "float32")
-        parts.append(_window(context, result, Tensor(builder.op("Mul", one_hot, has_acted), choices.shape), steps))
+        parts.append(
+            _window(context, result, Tensor(builder.op("Mul", one_hot, has_acted), choices.shape), steps)
+        )
     if steps := count(connector, "n_prev_rewards"):
         parts.append(_window(context, result, context.prev_reward, steps))
     return context.layers.concat(parts)

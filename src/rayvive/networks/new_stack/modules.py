@@ -61,7 +61,9 @@ def _q_learning(catalog: Catalog, obs: Tensor) -> Network:
         support = np.linspace(model.number("v_min"), model.number("v_max"), atoms, dtype=np.float32)
         expected = op("MatMul", op("Softmax", scores, axis=-1), support[:, None])
         scores = context.builder.reshape(expected, [-1, actions])
-    return _network(catalog, obs, Tensor(scores, (actions,)), ActionRule("q_values", epsilon=_epsilon(catalog)))
+    return _network(
+        catalog, obs, Tensor(scores, (actions,)), ActionRule("q_values", epsilon=_epsilon(catalog))
+    )
 
 
 def _epsilon(catalog: Catalog) -> float:
