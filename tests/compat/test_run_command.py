@@ -57,14 +57,16 @@ def test_what_is_no_script(script, tmp_path):
 
 def test_training_is_refused_at_its_line(script):
     path = script("from ray.rllib.agents import ppo\nppo.PPOTrainer(env='CartPole-v0').train()")
-    assert_refused(rayvive_run(path), "play.py, line 2: train()", "fine-tuning", "legacy image")
+    assert_refused(
+        rayvive_run(path), "play.py, line 2: train()", "fine-tuning", "rayvive stack DIR --release 0.8.5"
+    )
 
 
 @pytest.mark.parametrize(
     ("source", "name"),
     [
         ("import ray.dashboard", "ray.dashboard"),
-        ("from ray import tune\ntune.Analysis('.')", "ray.tune.Analysis"),
+        ("from ray import tune\ntune.CLIReporter()", "ray.tune.CLIReporter"),
     ],
 )
 def test_a_name_that_is_lacking_is_named(script, source, name):

@@ -14,9 +14,12 @@ import click
     is_flag=True,
     help="Let the script's own TensorFlow code use Apple's GPU, if that agrees with the CPU.",
 )
+@click.option("-m", "is_module", is_flag=True, help="SCRIPT is a module, as for `python -m`.")
 @click.argument("script", metavar="SCRIPT.py")
 @click.argument("arguments", metavar="[ARGS]...", nargs=-1, type=click.UNPROCESSED)
-def command(release: str | None, metal: bool, script: str, arguments: tuple[str, ...]) -> None:
+def command(
+    release: str | None, metal: bool, is_module: bool, script: str, arguments: tuple[str, ...]
+) -> None:
     """Run an old loading script, unchanged and without Ray.
 
     All that follows SCRIPT.py goes to the script. Its exceptions and exit status pass through.
@@ -32,4 +35,4 @@ def command(release: str | None, metal: bool, script: str, arguments: tuple[str,
         from rayvive.doctor.machine import this_machine
 
         require_metal(this_machine())
-    run_script(script, arguments, release, allow_metal=metal)
+    run_script(script, arguments, release, allow_metal=metal, is_module=is_module)

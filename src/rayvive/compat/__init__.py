@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-import importlib
+import functools
 import importlib.metadata
 import importlib.util
+import os
+import sys
+from typing import Any
 
 from rayvive.compat import old_pickles
 from rayvive.compat.table import GYM_TABLE, SCRIPT_TABLE
 from rayvive.errors import RayviveError
 from rayvive.releases import chosen
 from rayvive.releases.history import given_release
+from rayvive.releases.versions import Release
 from rayvive.standins import hook
+from rayvive.standins.watching import after_import
 
 __all__ = ["install", "install_for_environment"]
 
@@ -19,7 +24,9 @@ _is_installed = False
 
 
 def install(release: str | None = None, *, allow_metal: bool = False) -> None:
-    """From here on, `import ray` gives the old inference API. A second call changes nothing.
+    """From here on, `import ray` gives the old inference API, in child Pythons too.
+
+    A second call changes nothing.
 
     Args:
         release: The Ray that the calling code was written for; 0.8.5 by default.
@@ -28,32 +35,86 @@ def install(release: str | None = None, *, allow_metal: bool = False) -> None:
     Raises:
         RayviveError: A real Ray is already imported, or an earlier call chose another release.
     """
-    global _is_installed
     stated = given_release(release)
-    if _is_installed:
-        if stated and not stated.earliest <= chosen.script().version <= stated.latest:
-            installed = chosen.script()
-            raise RayviveError(
-                f"The old API is already installed as Ray {installed}, and cannot become {stated}. "
-                "Use one process for each release."
-            )
-        return
-    hook.install(stated.latest if stated else chosen.DEFAULT, SCRIPT_TABLE, inert_training=True)
-    hook.install_successors(GYM_TABLE)
-    chosen.stated, _is_installed = stated, True
-    old_pickles.guard_dill()
-    if not allow_metal:
-        _hide_metal()
+    if not _is_installed:
+        _shadow_ray(stated, allow_metal)
+        _hand_to_children(release, allow_metal)
+    elif stated and not stated.earliest <= chosen.script().version <= stated.latest:
+        raise RayviveError(
+            f"The old API is already installed as Ray {chosen.script()}, and cannot become {stated}. "
+            "Use one process for each release."
+        )
 
 
 def install_for_environment() -> None:
-    """Only what an old environment's module needs. A real Ray, if there is one, stays in charge of `ray`."""
+    """Lets an old environment's module be imported. Call it first; a second call changes nothing.
+
+    A real Ray, if there is one, stays in charge of `ray`, and gets only the old names that it lacks.
+    """
+    _serve_libraries()
+    if hook.is_installed():
+        return
+    if importlib.util.find_spec("ray") is None:
+        _shadow_ray(None, allow_metal=False)
+    else:
+        hook.install_successors(SCRIPT_TABLE)
+        hook.fill_gaps("ray")
+        after_import("ray.rllib.env.multi_agent_env", _unreserve_names)
+
+
+def is_in_use() -> bool:
+    """Whether old modules may have been imported here, which another process could not import unprepared."""
+    return bool(_serve_libraries.cache_info().currsize)
+
+
+def _shadow_ray(stated: Release | None, allow_metal: bool) -> None:
+    global _is_installed
+    hook.install(stated.latest if stated else chosen.DEFAULT, SCRIPT_TABLE, inert_training=True)
+    chosen.stated, _is_installed = stated, True
+    _serve_libraries()
+    old_pickles.keep_old_names()
+    if not allow_metal:
+        after_import("tensorflow", _hide_metal)
+
+
+@functools.cache
+def _serve_libraries() -> None:
     hook.install_successors(GYM_TABLE)
-    if not hook.is_installed() and importlib.util.find_spec("ray") is None:
-        install()
+    hook.fill_gaps("gymnasium")
+    from rayvive.compat import old_gymnasium
+
+    old_gymnasium.adjust()
+    after_import("dill", old_pickles.adjust_dill)
+    after_import("cloudpickle", old_pickles.adjust_cloudpickle)
 
 
-def _hide_metal() -> None:
+def _hand_to_children(release: str | None, allow_metal: bool) -> None:
+    os.environ["RAYVIVE_OLD_API"] = "\n".join([sys.prefix, str(release or ""), "metal" * allow_metal])
+    folders = [
+        os.path.join(os.path.dirname(__file__), "startup"),
+        *os.environ.get("PYTHONPATH", "").split(os.pathsep),
+    ]
+    os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, folders)))
+
+
+def _hide_metal(tensorflow: Any) -> None:
     """With the plugin installed, TensorFlow takes the GPU unasked."""
     if any(importlib.metadata.distributions(name="tensorflow-metal")):
-        importlib.import_module("tensorflow").config.set_visible_devices([], "GPU")
+        tensorflow.config.set_visible_devices([], "GPU")
+
+
+def _unreserve_names(module: Any) -> None:
+    """Old environments assign `num_agents`, which today's base class has made read-only."""
+    for name in ("num_agents", "max_num_agents"):
+        if isinstance(reserved := vars(module.MultiAgentEnv).get(name), property):
+            setattr(module.MultiAgentEnv, name, _Default(reserved))
+
+
+class _Default:
+    """A property that an attribute of the instance outranks."""
+
+    def __init__(self, computed: property) -> None:
+        self._computed = computed
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self._computed.__get__(instance, owner)

@@ -34,31 +34,6 @@ class EnvContext(dict[str, Any]):
         self.num_workers, self.recreated_worker = num_workers, recreated_worker
 
 
-class MultiAgentEnv:
-    observation_space: Any = None
-    action_space: Any = None
-
-    def __init__(self) -> None:
-        if not hasattr(self, "_agent_ids"):
-            self._agent_ids: set[Any] = set()
-
-    def get_agent_ids(self) -> set[Any]:
-        return set(getattr(self, "_agent_ids", ()))
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        if seed is not None:
-            import numpy as np
-
-            self.np_random = np.random.default_rng(seed)
-
-    def close(self) -> None:
-        pass
-
-    @property
-    def unwrapped(self) -> MultiAgentEnv:
-        return self
-
-
 class _Registry:
     """`ray.tune.registry._global_registry`, where scripts look up what they have registered."""
 

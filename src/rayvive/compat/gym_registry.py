@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import importlib.util
 import pkgutil
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
 import gymnasium
 
 from rayvive.compat.old_gym import FourValueView, TimeLimit
+from rayvive.compat.old_gymnasium import register_atari_games
 from rayvive.errors import MissingDependency, RayviveError, RayviveWarning
 
 _registered: dict[str, SimpleNamespace] = {}
@@ -69,6 +71,20 @@ def make_as_registered(name: str, kwargs: Mapping[str, Any], rendering: Mapping[
     return _make_current(name, {**kwargs, **rendering})
 
 
+def portable_creator(name: str) -> Callable[[Any], Any]:
+    """For another process, in which nothing has been registered."""
+    return functools.partial(_make_elsewhere, name, _registered.get(name))
+
+
+def _make_elsewhere(name: str, spec: SimpleNamespace | None, env_config: Mapping[str, Any]) -> Any:
+    module, _, name = name.rpartition(":")
+    if module:
+        importlib.import_module(module)
+    if spec is not None:
+        _registered[name] = spec
+    return make_as_registered(name, env_config, {})
+
+
 def _real_gym() -> Any:
     spec = importlib.util.find_spec("gym")
     return importlib.import_module("gym") if spec and spec.origin else None
@@ -83,6 +99,7 @@ def _make_old(name: str, kwargs: Mapping[str, Any]) -> Any:
 
 
 def _make_current(name: str, kwargs: Mapping[str, Any]) -> Any:
+    register_atari_games(name)
     current = _current_id(name)
     try:
         with warnings.catch_warnings():

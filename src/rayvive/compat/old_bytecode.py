@@ -1,144 +1,144 @@
-"""Evaluates the small functions that configs hold, above all `policy_mapping_fn`, from Python 3.6 to 3.10.
-
-This Python cannot run their bytecode. Expressions, calls, branches and local names are followed one
-instruction at a time. A function with anything else, such as a loop, is refused before it starts.
-"""
+"""Reads a code object of Python 3.6 to 3.10, as a pickle holds it, into named instructions."""
 
 from __future__ import annotations
 
-import builtins
 import inspect
-import operator
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
 
-_UNARY: Mapping[int, Callable[[Any], Any]] = {11: operator.neg, 12: operator.not_}
-_BINARY: Mapping[int, Callable[[Any, Any], Any]] = {
-    19: operator.pow,
-    20: operator.mul,
-    22: operator.mod,
-    23: operator.add,
-    24: operator.sub,
-    25: operator.getitem,
-    26: operator.floordiv,
-    27: operator.truediv,
-}
-_COMPARISONS: Sequence[Callable[[Any, Any], Any]] = (
-    *(operator.lt, operator.le, operator.eq, operator.ne, operator.gt, operator.ge),
-    *(lambda a, b: a in b, lambda a, b: a not in b, operator.is_, operator.is_not),
-)
-_CONVERSIONS: Sequence[Callable[[Any], Any]] = (lambda value: value, str, repr, ascii)
+_PARTS_OF_37, _PARTS_UP_TO_310 = 15, 16
 
-POP_TOP, RETURN_VALUE, LOAD_CONST, BUILD_TUPLE, BUILD_LIST, LOAD_ATTR = 1, 83, 100, 102, 103, 106
-COMPARE_OP, JUMP_FORWARD, JUMP_IF_FALSE_OR_POP, JUMP_IF_TRUE_OR_POP, JUMP_ABSOLUTE = 107, 110, 111, 112, 113
-POP_JUMP_IF_FALSE, POP_JUMP_IF_TRUE, LOAD_GLOBAL, IS_OP, CONTAINS_OP = 114, 115, 116, 117, 118
-LOAD_FAST, STORE_FAST, CALL_FUNCTION, BUILD_SLICE, LOAD_DEREF = 124, 125, 131, 133, 136
-CALL_FUNCTION_KW, FORMAT_VALUE, BUILD_CONST_KEY_MAP, BUILD_STRING = 141, 155, 156, 157
-LOAD_METHOD, CALL_METHOD = 160, 161
-_JUMPS = range(JUMP_FORWARD, POP_JUMP_IF_TRUE + 1)
-_KNOWN = {
-    *(*_UNARY, *_BINARY, *_JUMPS, POP_TOP, RETURN_VALUE, COMPARE_OP, IS_OP, CONTAINS_OP, STORE_FAST),
-    *(LOAD_CONST, LOAD_ATTR, LOAD_GLOBAL, LOAD_FAST, LOAD_DEREF, LOAD_METHOD, FORMAT_VALUE),
-    *(BUILD_TUPLE, BUILD_LIST, BUILD_SLICE, BUILD_CONST_KEY_MAP, BUILD_STRING),
-    *(CALL_FUNCTION, CALL_FUNCTION_KW, CALL_METHOD),
+
+def _numbered(text: str) -> dict[int, str]:
+    """A number sets that of the next name, and the others count on from there."""
+    names, number = {}, 0
+    for word in text.split():
+        if word.isdigit():
+            number = int(word)
+        else:
+            names[number], number = word, number + 1
+    return names
+
+
+_UP_TO_38 = _numbered("""
+    1 pop_top rot_two rot_three dup_top dup_top_two rot_four 9 nop unary_pos unary_neg unary_not_
+    15 unary_invert binary_matmul binary_imatmul 19 binary_pow binary_mul 22 binary_mod binary_add binary_sub
+    binary_getitem binary_floordiv binary_truediv binary_ifloordiv binary_itruediv 53 begin_finally
+    55 binary_iadd binary_isub binary_imul 59 binary_imod store_subscr delete_subscr binary_lshift
+    binary_rshift binary_and_ binary_xor binary_or_ binary_ipow get_iter get_iter 71 load_build_class
+    yield_from 75 binary_ilshift binary_irshift binary_iand binary_ixor binary_ior break_loop
+    with_cleanup_start with_cleanup_finish return_value 85 setup_annotations yield_value pop_block end_finally
+    pop_except store_name delete_name unpack_sequence for_iter unpack_ex store_attr delete_attr store_global
+    delete_global 100 load_const load_name build_tuple build_list build_set build_map load_attr compare_op
+    import_name import_from jump_forward jump_if_false_or_pop jump_if_true_or_pop jump_absolute
+    pop_jump_if_false pop_jump_if_true load_global 119 continue_loop setup_loop setup_except setup_finally
+    124 load_fast store_fast delete_fast 130 raise_varargs call_function make_function build_slice
+    135 load_closure load_deref store_deref delete_deref 141 call_function_kw call_function_ex setup_with nop
+    list_append set_add map_add load_deref build_list_unpack build_map_unpack build_map_unpack
+    build_tuple_unpack build_set_unpack 155 format_value build_const_key_map build_string build_tuple_unpack
+    160 load_attr call_function call_finally pop_finally
+""")
+_SINCE_39 = _UP_TO_38 | _numbered("""
+    48 reraise with_except_start 74 load_assertion_error 82 list_to_tuple 99 rot_n 117 is_op contains_op reraise
+    121 jump_if_not_exc_match 129 nop 162 list_extend set_update dict_update dict_update
+""")
+_EXTENDED_ARG, _WITH_CLEANUP_START, _END_FINALLY, _MATCH_CLASS = 144, 81, 88, 152
+_RELATIVE = {
+    "for_iter",
+    "jump_forward",
+    "call_finally",
+    "setup_loop",
+    "setup_except",
+    "setup_finally",
+    "setup_with",
 }
-_PARTS_UP_TO_37, _PARTS_UP_TO_310 = 15, 16
+_ABSOLUTE = {
+    "jump_absolute",
+    "continue_loop",
+    "jump_if_not_exc_match",
+    "pop_jump_if_false",
+    "pop_jump_if_true",
+}
+_ABSOLUTE |= {"jump_if_false_or_pop", "jump_if_true_or_pop"}
+_DEAD_ENDS = {"return_value", "jump_absolute", "jump_forward", "raise_varargs", "reraise"}
+
+
+class Instruction(NamedTuple):
+    """The argument of a jump is the index of its target."""
+
+    name: str
+    argument: int
 
 
 class OldCode:
-    """Takes what an old Python's code type took."""
+    """`parts` are the arguments of that Python's `CodeType`, and `library` is the one that pickled them."""
 
-    def __init__(self, *parts: Any) -> None:
-        self.is_simple = False
-        if len(parts) not in (_PARTS_UP_TO_37, _PARTS_UP_TO_310):
-            return
-        self._positional_count = parts[0]
-        self._keyword_count, _, _, self._flags, code, self._constants, self._names, *rest = parts[-14:]
-        self._local_names, _, _, _, lines, _, cell_names = rest
-        # Only from 3.10 does the line table span the whole code, and only there do jumps count instructions.
-        self._jump_unit = 1 if sum(lines[::2]) == len(code) else 2
-        self._instructions = list(zip(code[::2], code[1::2], strict=False))
-        is_plain = not cell_names and not self._flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE)
-        self.is_simple = is_plain and all(
-            op in _KNOWN and (op not in _JUMPS or self._target(index, op, argument) > index)
-            for index, (op, argument) in enumerate(self._instructions)
-        )
+    def __init__(self, library: str, parts: Sequence[Any]) -> None:
+        self.library, self.parts = library, tuple(parts)
+        self.is_37 = len(parts) == _PARTS_OF_37
+        self.is_old = len(parts) in (_PARTS_OF_37, _PARTS_UP_TO_310)
+        self.name, self.flags, self.free_names = str(parts[11]), 0, parts[-2]
+        if self.is_old:
+            self._positional_count = parts[0]
+            self._keyword_count, _, _, self.flags, self._code, self.constants, self.names = parts[-14:-7]
+            self.local_names, _, self.name, _, self._lines, _, self.cell_names = parts[-7:]
 
-    def _target(self, index: int, op: int, argument: int) -> int:
-        return (index + 1 if op == JUMP_FORWARD else 0) + argument // self._jump_unit
+    @cached_property
+    def instructions(self) -> list[Instruction] | None:
+        """None for what cannot be followed: `async`, `match`, or the bytecode of a later Python."""
+        if not self.is_old or self.flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+            return None
+        numbers = self._code[::2]
+        # A pickle does not say which Python wrote it. Without these, 3.8's numbers mean the same in 3.9.
+        is_early = self.is_37 or _END_FINALLY in numbers or _WITH_CLEANUP_START in numbers
+        names, raw, extension = _UP_TO_38 if is_early else _SINCE_39, [], 0
+        if not names.keys() >= set(numbers):
+            return None
+        for number, low in zip(numbers, self._code[1::2], strict=True):
+            raw.append(Instruction(names[number], extension | low))
+            extension = (extension | low) << 8 if number == _EXTENDED_ARG else 0
+        # Jumps count bytes up to 3.9, and instructions in 3.10, whose line table alone spans the whole code.
+        units = (2,) if is_early else (1, 2) if sum(self._lines[::2]) == len(self._code) else (2, 1)
+        unit = min(units, key=lambda unit: _implausibility(raw, unit))
+        return None if unit == 1 and _MATCH_CLASS in numbers else _with_targets(raw, unit)
+
+    def all_names(self) -> set[str]:
+        """Those of globals and attributes, here and in the functions that this one defines."""
+        constants, names = self.parts[7 - self.is_37 :][:2]
+        return set(names).union(*(each.all_names() for each in constants if isinstance(each, OldCode)))
 
     def signature(self, defaults: Sequence[Any], keyword_defaults: Mapping[str, Any]) -> inspect.Signature:
-        kinds, names = inspect.Parameter, iter(self._local_names)
+        kinds = inspect.Parameter
+        names = (name.replace(".", "implicit") for name in self.local_names)  # a comprehension takes ".0"
         padded = [kinds.empty] * (self._positional_count - len(defaults)) + list(defaults)
         parameters = [kinds(next(names), kinds.POSITIONAL_OR_KEYWORD, default=value) for value in padded]
         for name in [next(names) for _ in range(self._keyword_count)]:
             parameters.append(
                 kinds(name, kinds.KEYWORD_ONLY, default=keyword_defaults.get(name, kinds.empty))
             )
-        if self._flags & inspect.CO_VARARGS:
+        if self.flags & inspect.CO_VARARGS:
             parameters.insert(len(padded), kinds(next(names), kinds.VAR_POSITIONAL))
-        if self._flags & inspect.CO_VARKEYWORDS:
+        if self.flags & inspect.CO_VARKEYWORDS:
             parameters.append(kinds(next(names), kinds.VAR_KEYWORD))
         return inspect.Signature(parameters)
 
-    def evaluate(self, local: dict[str, Any], known: Mapping[str, Any], closure: Sequence[Any]) -> Any:
-        stack: list[Any] = []
-        index = 0
-        while (instruction := self._instructions[index])[0] != RETURN_VALUE:
-            op, argument = instruction
-            if op in _JUMPS:
-                index = self._target(index, op, argument) if _takes_jump(op, stack) else index + 1
-                continue
-            index += 1
-            if op == POP_TOP:
-                stack.pop()
-            elif op == STORE_FAST:
-                local[self._local_names[argument]] = stack.pop()
-            elif op == LOAD_FAST:
-                stack.append(local[self._local_names[argument]])
-            elif op == LOAD_DEREF:
-                stack.append(closure[argument])
-            elif op == LOAD_CONST:
-                stack.append(self._constants[argument])
-            elif op == LOAD_GLOBAL:
-                name = self._names[argument]
-                stack.append(known[name] if name in known else getattr(builtins, name))
-            elif op in (LOAD_ATTR, LOAD_METHOD):
-                stack.append(getattr(stack.pop(), self._names[argument]))
-            else:
-                stack.append(_computed(op, argument, stack))
-        return stack.pop()
+
+def _with_targets(raw: list[Instruction], unit: int) -> list[Instruction]:
+    return [
+        Instruction(name, argument // unit + (index + 1) * (name in _RELATIVE))
+        if name in _RELATIVE or name in _ABSOLUTE
+        else Instruction(name, argument)
+        for index, (name, argument) in enumerate(raw)
+    ]
 
 
-def _takes_jump(op: int, stack: list[Any]) -> bool:
-    if op in (JUMP_FORWARD, JUMP_ABSOLUTE):
-        return True
-    is_taken = bool(stack[-1]) == (op in (JUMP_IF_TRUE_OR_POP, POP_JUMP_IF_TRUE))
-    if not is_taken or op in (POP_JUMP_IF_FALSE, POP_JUMP_IF_TRUE):
-        stack.pop()
-    return is_taken
-
-
-def _computed(op: int, argument: int, stack: list[Any]) -> Any:
-    def take(count: int) -> list[Any]:
-        return [stack.pop() for _ in range(count)][::-1]
-
-    if op in _UNARY:
-        return _UNARY[op](*take(1))
-    if op in _BINARY:
-        return _BINARY[op](*take(2))
-    if op in (COMPARE_OP, CONTAINS_OP, IS_OP):
-        return _COMPARISONS[{COMPARE_OP: 0, CONTAINS_OP: 6, IS_OP: 8}[op] + argument](*take(2))
-    if op == FORMAT_VALUE:
-        form = stack.pop() if argument & 4 else ""
-        return format(_CONVERSIONS[argument & 3](stack.pop()), form)
-    keys = stack.pop() if op in (CALL_FUNCTION_KW, BUILD_CONST_KEY_MAP) else ()
-    named = dict(zip(keys, take(len(keys)), strict=True))
-    values = take(argument - len(keys))
-    if op in (CALL_FUNCTION, CALL_FUNCTION_KW, CALL_METHOD):
-        return stack.pop()(*values, **named)
-    if op == BUILD_STRING:
-        return "".join(values)
-    if op == BUILD_SLICE:
-        return slice(*values)
-    return named if op == BUILD_CONST_KEY_MAP else tuple(values) if op == BUILD_TUPLE else values
+def _implausibility(raw: list[Instruction], unit: int) -> tuple[bool, int]:
+    """Whether a jump would miss every instruction, and how many could never be reached."""
+    jumps = [index for index, (name, _) in enumerate(raw) if name in _RELATIVE or name in _ABSOLUTE]
+    resolved = _with_targets(raw, unit)
+    targets = {resolved[index].argument for index in jumps}
+    misses = any(raw[index].argument % unit for index in jumps) or max(targets, default=0) >= len(raw)
+    return misses, sum(
+        name in _DEAD_ENDS and index not in targets for index, (name, _) in enumerate(raw[:-1], 1)
+    )

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import signal
 import sys
 import traceback
 from collections.abc import Sequence
-from types import ModuleType
+from types import CodeType, ModuleType
 
 from rayvive.compat import install
 from rayvive.errors import RayviveError, missing_extra
@@ -22,19 +23,26 @@ _EXTRA_OF_MODULE = {
 
 
 def run_script(
-    script: str, arguments: Sequence[str], release: str | None = None, allow_metal: bool = False
+    script: str,
+    arguments: Sequence[str],
+    release: str | None = None,
+    allow_metal: bool = False,
+    is_module: bool = False,
 ) -> None:
-    """Takes over this process's `__main__`, arguments and import path."""
-    source, path = _read(script), os.path.abspath(script)
-    folder = os.path.dirname(os.path.realpath(script))
+    """Takes over this process's `__main__`, arguments and import path. A module is named as for `python -m`."""
+    source, path = b"" if is_module else _read(script), script if is_module else os.path.abspath(script)
+    folder = os.getcwd() if is_module else os.path.dirname(os.path.realpath(script))
     sys.argv[:] = [script, *arguments]
     sys.path.insert(0, folder)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # tracing makes TensorFlow warn at length
-    install(release, allow_metal=allow_metal)
     main = sys.modules["__main__"] = ModuleType("__main__")
-    main.__file__ = path
+    install(release, allow_metal=allow_metal)
     try:
-        exec(compile(source, path, "exec", dont_inherit=True), vars(main))
+        if is_module:
+            source_code = _find_module(script, main)
+        else:
+            main.__file__, source_code = path, compile(source, path, "exec", dont_inherit=True)
+        exec(source_code, vars(main))
     except SystemExit:
         raise
     except BaseException as error:
@@ -44,6 +52,25 @@ def run_script(
         own_frames = error.__traceback__ and error.__traceback__.tb_next
         sys.excepthook(type(error), error.with_traceback(own_frames), own_frames)
         sys.exit(128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1)
+
+
+def _find_module(name: str, main: ModuleType) -> CodeType:
+    """`runpy` would run it in a `__main__` that is gone before the program's threads and exit handlers are."""
+    parent = name.rpartition(".")[0]
+    try:
+        spec = importlib.util.find_spec(name) if name and not name.startswith(".") else None
+    except ModuleNotFoundError as error:
+        if not f"{parent}.".startswith(f"{error.name}."):
+            raise
+        spec = None
+    if spec is None:
+        raise RayviveError(f"There is no module {name!r} to run. Name it as you would for `python -m`.")
+    if spec.submodule_search_locations is not None:
+        return _find_module(f"{name}.__main__", main)
+    vars(main).update(__spec__=spec, __loader__=spec.loader, __package__=spec.parent, __file__=spec.origin)
+    sys.argv[0] = spec.origin or name
+    code: CodeType = spec.loader.get_code(name)  # type: ignore[union-attr]
+    return code
 
 
 def _read(script: str) -> bytes:

@@ -12,6 +12,20 @@ CLASSIC_ENVIRONMENTS = {
     "MountainCarEnv": "mountain_car",
     "PendulumEnv": "pendulum",
 }
+_GYMNASIUM_WRAPPERS = (
+    ("compatibility", "rayvive.compat.old_gymnasium", "EnvCompatibility", ""),
+    ("frame_stack", "rayvive.compat.old_gymnasium", "FrameStack", ""),
+    ("autoreset", "gymnasium.wrappers", "AutoResetWrapper", "Autoreset"),
+    ("clip_action", "gymnasium.wrappers", "ClipAction", ""),
+    ("flatten_observation", "gymnasium.wrappers", "FlattenObservation", ""),
+    ("gray_scale_observation", "gymnasium.wrappers", "GrayScaleObservation", "GrayscaleObservation"),
+    ("normalize", "gymnasium.wrappers", "NormalizeObservation", ""),
+    ("normalize", "gymnasium.wrappers", "NormalizeReward", ""),
+    ("record_episode_statistics", "gymnasium.wrappers", "RecordEpisodeStatistics", ""),
+    ("record_video", "gymnasium.wrappers", "RecordVideo", ""),
+    ("rescale_action", "gymnasium.wrappers", "RescaleAction", ""),
+    ("time_limit", "gymnasium.wrappers", "TimeLimit", ""),
+)
 
 
 def _ours(module: str, names: str, old_modules: str) -> Table:
@@ -58,6 +72,15 @@ GYM_TABLE = merged(
     *(
         _ours("classic_control", name, f"gym.envs.classic_control gym.envs.classic_control.{module}")
         for name, module in CLASSIC_ENVIRONMENTS.items()
+    ),
+    *(
+        served("rayvive.standins.old_spaces", kind, f"gym.spaces.{module}", f"gym.spaces.{module}_space")
+        for kind, module in {"Discrete": "discrete", "MultiBinary": "multi_binary", "Tuple": "tuple"}.items()
+    ),
+    # gymnasium before 1.0 had a module for each wrapper
+    *(
+        served(home, f"{old}={new or old}", "gymnasium.wrappers", f"gymnasium.wrappers.{module}")
+        for module, home, old, new in _GYMNASIUM_WRAPPERS
     ),
     _ours("gym_registry", "registry", "gym.envs gym.envs.registration"),
     _ours("gym_registry", "make register", "gym gym.envs gym.envs.registration"),
@@ -119,7 +142,19 @@ SCRIPT_TABLE = merged(
         "_global_registry=registry ENV_CREATOR RLLIB_MODEL TRAINABLE_CLASS",
         "ray.tune.registry",
     ),
-    _ours("environments", "MultiAgentEnv", "ray.rllib ray.rllib.env ray.rllib.env.multi_agent_env"),
+    _ours("multi_agent", "MultiAgentEnv", "ray.rllib ray.rllib.env ray.rllib.env.multi_agent_env"),
+    _ours("multi_agent", "make_multi_agent", "ray.rllib.env.multi_agent_env"),
+    _ours(
+        "multi_agent",
+        "PettingZooEnv ParallelPettingZooEnv",
+        "ray.rllib.env ray.rllib.env.pettingzoo_env ray.rllib.env.wrappers.pettingzoo_env",
+    ),
+    _ours(
+        "atari",
+        "is_atari wrap_deepmind get_wrapper_by_cls MonitorEnv NoopResetEnv FireResetEnv EpisodicLifeEnv "
+        "MaxAndSkipEnv ClipRewardEnv WarpFrame FrameStack ScaledFloatFrame",
+        "ray.rllib.env.atari_wrappers ray.rllib.env.wrappers.atari_wrappers",
+    ),
     _ours("environments", "EnvContext", "ray.rllib.env ray.rllib.env.env_context"),
     _ours("environments", "_DUMMY_AGENT_ID=DUMMY_AGENT_ID", "ray.rllib.env.base_env"),
     _ours("training", "BaseEnv", "ray.rllib ray.rllib.env ray.rllib.env.base_env"),
@@ -134,16 +169,20 @@ SCRIPT_TABLE = merged(
         "training", "function=identity sample_from=identity grid_search run run_experiments=run", "ray.tune"
     ),
     _ours("training", "function=Function sample_from=Function", "ray.tune.sample"),
-    served("pickle", "load loads dump dumps", *_PICKLERS.split()),
+    served("pickle", "load loads", *_PICKLERS.split()),
     _ours(
         "old_pickles",
-        "_builtin_type=builtin_type subimport dynamic_subimport=subimport _numpy_frombuffer=numpy_frombuffer "
-        + _aliases("OldFunction", "_make_skel_func _make_function")
-        + f" {_aliases('fill_function', '_fill_function _function_setstate')}"
-        + f" {_aliases('Cell', '_make_cell _make_empty_cell _empty_cell_value')}"
-        + " _make_skeleton_class=make_class"
-        + f" {_aliases('fill_class', '_rehydrate_skeleton_class _class_setstate')}",
+        "dump dumps _builtin_type=builtin_type subimport dynamic_subimport=subimport "
+        "_numpy_frombuffer=numpy_frombuffer _make_skel_func=make_skeleton_function _make_function=make_function "
+        "_make_cell=make_cell _make_empty_cell=make_empty_cell _empty_cell_value=EmptyCell "
+        f"_make_skeleton_class=make_class {_aliases('fill_function', '_fill_function _function_setstate')} "
+        + _aliases("fill_class", "_rehydrate_skeleton_class _class_setstate"),
         _PICKLERS,
+    ),
+    served(
+        "cloudpickle.cloudpickle",
+        "_make_skeleton_enum _make_typevar _make_dict_keys _make_dict_values _make_dict_items",
+        *_PICKLERS.split(),
     ),
     # Callbacks and logging
     _ours("training", "DefaultCallbacks", _under_both("callbacks")),

@@ -8,16 +8,17 @@ from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from rayvive.errors import RayviveError
+from rayvive.standins.hook import real_stack_advice
 
 DEFAULT_RESULTS_DIR = os.path.expanduser("~/ray_results")
 _ACTING_HOOKS = ("action_", "make_model", "extra_action_")
 
 
-def refuse_training(what: str) -> NoReturn:
+def refuse_training(what: str, release: object = None) -> NoReturn:
     raise RayviveError(
         f"{what} is not available: rayvive serves the old API for inference only. To train on from these "
         "weights, fine-tune on today's RLlib with rayvive.rllib.build_algorithm (docs/fine-tuning.md). "
-        "To run this script as it is, use the legacy image, which has the real Ray 0.8.5."
+        + real_stack_advice(release)
     )
 
 
@@ -26,7 +27,7 @@ def refuse_acting_changes(cls: type, changes: Mapping[str, Any]) -> None:
     if acting := [name for name, value in changes.items() if value and name.startswith(_ACTING_HOOKS)]:
         raise RayviveError(
             f"{cls.__name__}.with_updates changes how actions are computed ({', '.join(acting)}), which "
-            "rayvive cannot reproduce. Use the legacy image, which has the real Ray 0.8.5."
+            f"rayvive cannot reproduce. {real_stack_advice()}"
         )
 
 

@@ -8,12 +8,12 @@ from functools import cached_property
 from typing import Any
 
 from rayvive.checkpoint import SavedPolicy
+from rayvive.compat import atari, env_api
 from rayvive.compat.algorithm_config import AlgorithmConfig
 from rayvive.compat.checkpoints import Checkpoint, Found, open_checkpoint, require_any, restore_found
 from rayvive.compat.defaults import Config
 from rayvive.compat.environments import (
     EnvContext,
-    MultiAgentEnv,
     creator_of,
     is_gym_id,
     with_unsquashed_actions,
@@ -85,7 +85,9 @@ class RolloutWorker:
 
     @cached_property
     def env(self) -> Any:
-        env = self.env_creator(EnvContext(self.config.get("env_config")))
+        env = atari.wrapped_as_configured(
+            self.env_creator(EnvContext(self.config.get("env_config"))), self.config
+        )
         if self.config.get("seed") is not None and hasattr(env, "seed"):
             env.seed(self.config["seed"])
         return env
@@ -263,9 +265,8 @@ def _algorithm_by_name(cls: type, trainer_algorithm: str | None) -> str | None:
 def _space_of(env: Any, role: str, policy_id: str) -> Any:
     """A multi-agent environment may have one for each agent, and only the checkpoint knows whose this is."""
     space = getattr(env, role, None)
-    inner = getattr(env, "unwrapped", env)
-    is_by_agent = isinstance(inner, MultiAgentEnv) and isinstance(space, Mapping)
-    if is_by_agent and (type(space) is dict or set(space or ()) == inner.get_agent_ids()):
+    is_by_agent = env_api.is_multi_agent(env) and isinstance(space, Mapping)
+    if is_by_agent and (type(space) is dict or set(space or ()) == set(env.get_agent_ids())):
         return space.get(policy_id)  # type: ignore[union-attr]
     return space if hasattr(space, "contains") else None
 

@@ -273,6 +273,7 @@ class Behaviour:
     connectors_by_default = since("2.3", "`enable_connectors` is on by default")
     callbacks_are_a_class = since("0.8.5", "`callbacks` is a class, not a dict of functions")
     has_config_classes = since("2.0", "`PPOConfig` and its kin exist")
+    pettingzoo_spaces_by_agent = since("2.8", "The PettingZoo wrappers have a Dict of spaces, by agent")
     default_config_is_an_object = since("2.2", "`get_default_config` returns such an object")
 
 

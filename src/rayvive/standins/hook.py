@@ -8,9 +8,10 @@ import os
 import pkgutil
 import sys
 from collections.abc import Sequence
+from functools import partial
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from rayvive.errors import RayviveError, missing_extra
@@ -19,8 +20,11 @@ from rayvive.releases.versions import Version
 from rayvive.standins import old_python, tensorflow_one
 from rayvive.standins.inert import Inert
 from rayvive.standins.table import GYM_SPACES, TABLE, TRAINING_PACKAGES, Table, merged
+from rayvive.standins.watching import after_import
 
 _EXTRA_OF_PACKAGE = {"tensorflow": "tensorflow", "tf_keras": "tensorflow", "torch": "torch"}
+# What configs hold. The bases of models keep their names, by which tracing tells them from the user's.
+_RENAMED = ("rayvive.compat.", "rayvive.standins.old_spaces")
 
 
 class UnsupportedName(ModuleNotFoundError):
@@ -55,21 +59,50 @@ def install_successors(extra_table: Table | None = None) -> None:
     _finder.table = merged(_finder.table, extra_table or {})
 
 
+def fill_gaps(package: str) -> None:
+    """The installed `package` stays in charge, and gets the modules and names of the table that it lacks."""
+    if package in _gaps.packages:
+        return
+    if not _gaps.packages:
+        sys.meta_path.append(_gaps)
+    _gaps.packages.add(package)
+    _finder.inert_training |= package == "ray"
+    for module in _finder.table:
+        if module.partition(".")[0] == package:
+            after_import(module, _lend_names)
+
+
 def is_installed() -> bool:
     return _finder.shadows_ray
 
 
-def _lacking(name: str) -> str:
+def stands_in_for(package: str) -> bool:
+    return package in _finder.successors
+
+
+def old_name_of(value: object) -> tuple[str, str] | None:
+    """The module and name under which old code first got this class or function."""
+    return _finder.old_names.get(value) if isinstance(value, type | FunctionType) else None
+
+
+def real_stack_advice(release: object = None) -> str:
+    release = release or chosen.current()
     return (
-        f"rayvive has no stand-in for {name}. The names that it has are in docs/custom-models.md; "
-        "code that needs others runs in the legacy image, on the real old Ray."
+        f"To run it on the real Ray {release}, make an environment with `rayvive stack DIR --release "
+        f"{release}` (docs/stacks.md)."
     )
+
+
+def _lacking(name: str) -> str:
+    page = "old-scripts" if _finder.inert_training else "custom-models"
+    return f"rayvive has no stand-in for {name}. docs/{page}.md says what it has. {real_stack_advice()}"
 
 
 class _OldFinder(MetaPathFinder, Loader):
     def __init__(self) -> None:
         self.table: Table = merged(TABLE, GYM_SPACES)
         self.successors: dict[str, str] = {}
+        self.old_names: dict[object, tuple[str, str]] = {}
         self.shadows_ray = False
         self.inert_training = False
 
@@ -79,14 +112,23 @@ class _OldFinder(MetaPathFinder, Loader):
         if fullname == "tensorflow" and self.shadows_ray:
             return tensorflow_one.spec_that_lends_names()
         is_ray = self.shadows_ray and fullname.partition(".")[0] == "ray"
-        if is_ray and not (self._is_listed(fullname) or self._is_inert(fullname)):
+        if is_ray and not self.serves(fullname):
             raise UnsupportedName(_lacking(fullname))
         if is_ray or self._has_successor(fullname):
-            return ModuleSpec(fullname, self, is_package=True)
+            return ModuleSpec(fullname, self, is_package=not fullname.endswith(".__main__"))
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        vars(module)["__getattr__"] = lambda name: self._attribute(module, name)
+        vars(module)["__getattr__"] = partial(self._attribute, module)
+
+    def get_code(self, fullname: str) -> CodeType:
+        """What `python -m` runs: the table's `main` for that module."""
+        if "main" not in self.table.get(fullname, {}):
+            raise UnsupportedName(_lacking(fullname))
+        return compile(f"from {fullname} import main; main()", f"<{fullname}>", "exec")
+
+    def serves(self, module: str) -> bool:
+        return self._is_listed(module) or self._is_inert(module)
 
     def _is_listed(self, module: str) -> bool:
         return any(f"{listed}.".startswith(f"{module}.") for listed in self.table)
@@ -112,7 +154,7 @@ class _OldFinder(MetaPathFinder, Loader):
         full_name = f"{module.__name__}.{name}"
         successor = self._successor(module.__name__)
         if name in names:
-            return _resolve(full_name, names[name])
+            return self._named(_resolve(full_name, names[name]), module.__name__, name, names[name])
         if self._is_listed(full_name):
             return importlib.import_module(full_name)
         if name == "__all__" and successor is None:
@@ -120,8 +162,52 @@ class _OldFinder(MetaPathFinder, Loader):
         if successor and (name in ("__all__", "__version__") or not name.startswith("__")):
             return getattr(importlib.import_module(successor), name)
         if self._is_inert(full_name) and not name.startswith("_"):
-            return Inert(full_name, RayviveError(_lacking(full_name)))
+            placeholder = Inert(full_name, RayviveError(_lacking(full_name)), home=module.__name__)
+            return vars(module).setdefault(name, placeholder)
         raise AttributeError(_lacking(full_name))
+
+    def _named(self, value: Any, module: str, name: str, target: str) -> Any:
+        """A pickle then names it as old code did, and so opens on the old stack."""
+        if self.shadows_ray and target.startswith("rayvive.") and isinstance(value, type | FunctionType):
+            self.old_names.setdefault(value, (module, name))
+            if value.__module__.startswith(_RENAMED):
+                value.__module__, value.__qualname__ = module, name
+        return value
+
+
+class _GapFinder(MetaPathFinder):
+    """Comes last, so it is asked only for what is not installed."""
+
+    def __init__(self) -> None:
+        self.packages: set[str] = set()
+
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        package = fullname.partition(".")[0]
+        is_ours = (
+            fullname.startswith(("ray.rllib.", "ray.tune.")) if package == "ray" else fullname != package
+        )
+        if package in self.packages and is_ours and _finder.serves(fullname):
+            return ModuleSpec(fullname, _finder, is_package=True)
+        return None
+
+
+def _lend_names(module: ModuleType) -> None:
+    own, names = vars(module).get("__getattr__"), _finder.table[module.__name__]
+
+    def attribute(name: str) -> Any:
+        try:
+            if own is not None:
+                return own(name)
+        except AttributeError:
+            if name not in names:
+                raise
+        if name not in names:
+            raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
+        return _resolve(f"{module.__name__}.{name}", names[name])
+
+    vars(module)["__getattr__"] = attribute
 
 
 def _resolve(old_name: str, target: str) -> Any:
@@ -134,4 +220,4 @@ def _resolve(old_name: str, target: str) -> Any:
         return Inert(old_name, missing_extra(error.name, _EXTRA_OF_PACKAGE[error.name], old_name))
 
 
-_finder = _OldFinder()
+_finder, _gaps = _OldFinder(), _GapFinder()

@@ -34,9 +34,15 @@ class InertBase:
 class Inert:
     """Can be imported, subclassed and named in annotations. Any real use raises `reason`."""
 
-    def __init__(self, name: str, reason: RayviveError) -> None:
-        self._name = name
+    def __init__(self, name: str, reason: RayviveError, home: str = "") -> None:
+        """With `home`, the module that holds it, it is pickled by its name."""
+        self._name, self._home = name, home
         self.reason = reason
+        if home:
+            self.__module__ = home
+
+    def __reduce__(self) -> str:
+        return self._name.removeprefix(f"{self._home}.")
 
     def _use(self, *args: Any, **kwargs: Any) -> Inert:
         if not _tolerated.get():
@@ -48,7 +54,8 @@ class Inert:
     def __getattr__(self, name: str) -> Inert:
         if name.startswith("__"):
             raise AttributeError(name)
-        return Inert(f"{self._name}.{name}", self.reason)
+        member: Inert = vars(self).setdefault(name, Inert(f"{self._name}.{name}", self.reason, self._home))
+        return member
 
     def __getitem__(self, key: object) -> Inert:
         return self

@@ -2,25 +2,60 @@
 
 from __future__ import annotations
 
+import copyreg
+import importlib
 from abc import ABCMeta
 from typing import Any
 
 import gymnasium
 import numpy as np
 
+MODULE_OF_KIND = {
+    "Box": "box",
+    "Dict": "dict",
+    "Discrete": "discrete",
+    "MultiBinary": "multi_binary",
+    "MultiDiscrete": "multi_discrete",
+    "Tuple": "tuple",
+}
+
 
 class _StandsForItsBase(ABCMeta):
     """gymnasium's own spaces count as instances: rayvive hands those to models and scripts."""
 
     def __instancecheck__(cls, instance: object) -> bool:
-        return (
-            isinstance(instance, cls.__bases__)
-            if cls.__module__ == __name__
-            else super().__instancecheck__(instance)
-        )
+        is_ours = _Pickled in cls.__bases__
+        return isinstance(instance, cls.__bases__[1]) if is_ours else super().__instancecheck__(instance)
 
 
-class Box(gymnasium.spaces.Box, metaclass=_StandsForItsBase):
+class _Pickled:
+    def __setstate__(self, state: Any) -> None:
+        """gym's generator has not the methods that gymnasium samples with."""
+        state = dict(state)
+        generator, drawn = state.pop("np_random", state.get("_np_random")), state.pop("generator_state", None)
+        if drawn is not None:
+            generator = np.random.Generator(getattr(np.random, drawn["bit_generator"])())
+            generator.bit_generator.state = drawn
+        state["_np_random"] = generator if isinstance(generator, np.random.Generator) else None
+        super().__setstate__(state)  # type: ignore[misc]
+
+
+def reduce_as_gym(space: Any) -> tuple[Any, ...]:
+    """A form that any gym opens, with the fields under both the names that they have had."""
+    kind = next(cls.__name__ for cls in type(space).__mro__ if cls.__name__ in MODULE_OF_KIND)
+    state = {**vars(space), "shape": space.shape, "_np_random": None, "np_random": _NewGenerator()}
+    if space._np_random is not None:
+        state["generator_state"] = space._np_random.bit_generator.state
+    cls = getattr(importlib.import_module(f"gym.spaces.{MODULE_OF_KIND[kind]}"), kind)
+    return copyreg._reconstructor, (cls, object, None), state  # type: ignore[attr-defined]
+
+
+class _NewGenerator:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return np.random.RandomState, ()
+
+
+class Box(_Pickled, gymnasium.spaces.Box, metaclass=_StandsForItsBase):
     """gym took bounds beyond the dtype's range, and `contains` did not mind the dtype."""
 
     def __init__(
@@ -52,13 +87,26 @@ def _in_range(bound: Any, dtype: np.dtype[Any]) -> Any:
         return bound.astype(dtype)
 
 
-class Dict(gymnasium.spaces.Dict, metaclass=_StandsForItsBase):
+class Dict(_Pickled, gymnasium.spaces.Dict, metaclass=_StandsForItsBase):
     """gym sorted members that came as keywords too. Their order is that of the network's inputs."""
 
     def __init__(self, spaces: Any = None, seed: Any = None, **members: Any) -> None:
         super().__init__(members if spaces is None else spaces, seed)
 
 
-class MultiDiscrete(gymnasium.spaces.MultiDiscrete, metaclass=_StandsForItsBase):
+class MultiDiscrete(_Pickled, gymnasium.spaces.MultiDiscrete, metaclass=_StandsForItsBase):
     def __setstate__(self, state: Any) -> None:
         super().__setstate__({"_shape": np.shape(state["nvec"]), **state})
+
+
+# Only pickles ask for these, by the modules in which gym defined them.
+class Discrete(_Pickled, gymnasium.spaces.Discrete, metaclass=_StandsForItsBase):  # type: ignore[type-arg]
+    pass
+
+
+class MultiBinary(_Pickled, gymnasium.spaces.MultiBinary, metaclass=_StandsForItsBase):
+    pass
+
+
+class Tuple(_Pickled, gymnasium.spaces.Tuple, metaclass=_StandsForItsBase):
+    pass
