@@ -17,9 +17,8 @@ from ray.rllib.utils import merge_dicts
 from ray.rllib.utils.spaces.space_utils import clip_action, unsquash_action
 
 from rayvive import RayviveError
-from rayvive.checkpoint.reader import read_checkpoint
-from rayvive.runtime.recording import read_case
-from rayvive.runtime.replay import relative_error
+from rayvive.cases import read_case, relative_error
+from rayvive.checkpoint import read_checkpoint
 from rayvive.spaces import to_gymnasium
 
 

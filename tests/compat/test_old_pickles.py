@@ -84,8 +84,8 @@ assert twin == space and twin.sample()[0] == space.sample()[0]
 def test_bytecode_that_cannot_be_followed_is_refused_only_when_called(tmp_path):
     source = """
 from ray.cloudpickle.cloudpickle import _builtin_type, _make_skel_func
-of_another_python = (0, 0, 0, 0, 1, 3, bytes([250, 0, 121, 0]), (), (), (), "f.py", "f", "f", 1, b"", b"", (), ())
-function = _make_skel_func(_builtin_type("CodeType")(*of_another_python), -1)
+foreign = (0, 0, 0, 0, 1, 3, bytes([250, 0, 121, 0]), (), (), (), "f.py", "f", "f", 1, b"", b"", (), ())
+function = _make_skel_func(_builtin_type("CodeType")(*foreign), -1)
 print("made")
 function()
 """

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from compat.running import EXPECTED, OLD_STACK, assert_close, expected, printed_json, rayvive_run
-from places import AGENTS, RECORDED, SHARED, shared_case
+from places import AGENTS, RECORDED
 
 
 def check(script, case, *options):
@@ -29,18 +29,14 @@ def test_two_policies_configured_by_hand():
 
 @pytest.mark.parametrize("options", [(), ("--release", "2.5")])
 def test_ray_2_s_builder_and_folders(options):
-    check("builder_and_folders", shared_case("generated/ray251_torch_ppo_directory"), *options)
+    check("builder_and_folders", RECORDED / "ray2_5_1_torch_ppo_directory", *options)
 
 
 @pytest.mark.parametrize("release", sorted(path.stem[4:] for path in EXPECTED.glob("api-*.json")))
 def test_the_forms_and_values_that_the_api_returns(release):
     theirs = expected(f"api-{release}")
-    folders = [
-        home / name for name in theirs for home in (SHARED / "generated", AGENTS) if (home / name).is_dir()
-    ]
-    folders = list({folder.name: folder for folder in folders}.values())
-    if not folders:
-        pytest.skip("../shared/agents is absent")
+    folders = [home / name for name in theirs for home in (RECORDED, AGENTS) if (home / name).is_dir()]
+    assert folders
     ours = printed_json(rayvive_run("--release", release, OLD_STACK / "survey_api.py", *folders))
     for case, calls in ours.items():
         for call, form in theirs[case].items():

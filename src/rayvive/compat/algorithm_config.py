@@ -78,7 +78,7 @@ class AlgorithmConfig(dict[str, Any]):
                 raise RayviveError(f"{name}=True asks for RLlib's new API stack. Use RLlib itself for that.")
             setting = {_KEY_OF_ATTRIBUTE.get(name, name): value}
             if name in _MULTI_AGENT_KEYS:
-                self["multiagent"].pop(name, None)
+                self.get("multiagent", {}).pop(name, None)
                 setting = {"multiagent": setting}
             deep_update(self, setting)
             deep_update(self._stated, setting)

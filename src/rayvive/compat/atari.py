@@ -47,7 +47,7 @@ def wrapped_as_configured(env: Any, config: Mapping[str, Any]) -> Any:
 
 
 def wrapped_for(env: Any, observation_shape: tuple[int, ...] | None) -> Any:
-    """Where no config is at hand: a policy that saw squares of one or four frames tells how it was wrapped."""
+    """With no config at hand, a policy that saw squares of one or four frames tells how it was wrapped."""
     shape = tuple(observation_shape or ())
     is_warped = len(shape) == 3 and shape[0] == shape[1] and shape[2] in (1, 4)
     if not (is_warped and is_atari(env)) or env.observation_space.shape == shape:

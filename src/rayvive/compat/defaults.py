@@ -18,7 +18,8 @@ Config = dict[str, Any]
 def default_config(algorithm: str | None, release: Version) -> Config:
     config = release_defaults(algorithm, release)
     # Ray 2 lists a default policy here, and replaced it with the script's own where we would merge.
-    config["multiagent"] = {**config.get("multiagent", {}), "policies": {}}
+    if "multiagent" in config:
+        config["multiagent"]["policies"] = {}
     if Behaviour(release).callbacks_are_a_class:
         config["callbacks"] = DefaultCallbacks
     return config

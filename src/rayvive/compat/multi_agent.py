@@ -1,4 +1,4 @@
-"""RLlib's `MultiAgentEnv` and its wrappers. They speak the API of the script's release, to a game of any age."""
+"""RLlib's `MultiAgentEnv` and its wrappers, with the API of the script's release, whatever the game's."""
 
 from __future__ import annotations
 

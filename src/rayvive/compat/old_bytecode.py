@@ -40,8 +40,8 @@ _UP_TO_38 = _numbered("""
     160 load_attr call_function call_finally pop_finally
 """)
 _SINCE_39 = _UP_TO_38 | _numbered("""
-    48 reraise with_except_start 74 load_assertion_error 82 list_to_tuple 99 rot_n 117 is_op contains_op reraise
-    121 jump_if_not_exc_match 129 nop 162 list_extend set_update dict_update dict_update
+    48 reraise with_except_start 74 load_assertion_error 82 list_to_tuple 99 rot_n 117 is_op contains_op
+    reraise 121 jump_if_not_exc_match 129 nop 162 list_extend set_update dict_update dict_update
 """)
 _EXTENDED_ARG, _WITH_CLEANUP_START, _END_FINALLY, _MATCH_CLASS = 144, 81, 88, 152
 _RELATIVE = {

@@ -1,4 +1,4 @@
-"""Functions of Python 3.6 to 3.10, run one instruction at a time: this Python would crash on their bytecode."""
+"""Functions of Python 3.6 to 3.10, run one instruction at a time: their bytecode would crash this one."""
 
 from __future__ import annotations
 
@@ -57,7 +57,8 @@ class OldFunction:
         if self.__code__ is None or self.__code__.instructions is None:
             raise RayviveError(
                 f"{self!r} cannot be run by this one: it uses async or match, or is the bytecode of another "
-                f"Python from 3.11 on. Import it from its source and put it in the config. {real_stack_advice()}"
+                "Python from 3.11 on. Import it from its source and put it in the config. "
+                + real_stack_advice()
             )
         signature: inspect.Signature = self.__code__.signature(
             self.__defaults__ or (), self.__kwdefaults__ or {}

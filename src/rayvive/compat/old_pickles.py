@@ -1,7 +1,7 @@
 """Opens, and saves again, the pickles that hold functions and classes by value: dill's and cloudpickle's.
 
-Bytecode of another Python becomes an `OldFunction`. Saved again, it is the same bytecode, named as the library
-that first pickled it would, so that the file still opens on its old stack.
+Bytecode of another Python becomes an `OldFunction`. Saved again, it is the same bytecode, named as by the
+library that first pickled it, so that the file still opens on its old stack.
 """
 
 from __future__ import annotations
@@ -243,6 +243,10 @@ def _with_old_names(save: Callable[..., None]) -> Callable[..., None]:
             pickler.write(pickle.GLOBAL + "{}\n{}\n".format(*name).encode())
         elif isinstance(value, type) and value in _classes_by_value and id(value) not in pickler.memo:
             pickler.save_reduce(*_reduce_class(value), obj=value)
+        elif (
+            type(value) is np.ndarray and id(value) not in pickler.memo
+        ):  # dill's own form hides it from `load`
+            pickler.save_reduce(*value.__reduce__(), obj=value)
         else:
             save(pickler, value, *arguments, **options)
 

@@ -100,12 +100,13 @@ def restore_converted(policy: Policy) -> Restored:
 
 
 def build(found: SavedPolicy, config: Config) -> Restored:
-    saved = replace(found, config=config, has_config=True)
+    # What connectors did to the previous action and reward is left to those who call the network.
+    saved = replace(found, config={**config, "enable_connectors": False}, has_config=True)
     if config.get("observation_filter") == "NoFilter":
         saved = _unfiltered(saved)
     agent = build_agent(SavedAgent(saved.path, saved.release, {saved.policy_id: saved}), RegisteredModels())
     policy = agent.policy(saved.policy_id)
-    saved = replace(saved, algorithm=saved.algorithm or policy.spec.origin.algorithm)
+    saved = replace(saved, config=config, algorithm=saved.algorithm or policy.spec.origin.algorithm)
     in_effect = _with_defaults(saved, config)
     in_effect["normalize_actions"] = policy.spec.action_rule.scaling == "unsquash"
     if family_of(saved.algorithm) == "evolution":  # no rollout workers, whatever the config said

@@ -29,7 +29,7 @@ def run_script(
     allow_metal: bool = False,
     is_module: bool = False,
 ) -> None:
-    """Takes over this process's `__main__`, arguments and import path. A module is named as for `python -m`."""
+    """Takes over this process's `__main__`, arguments and import path."""
     source, path = b"" if is_module else _read(script), script if is_module else os.path.abspath(script)
     folder = os.getcwd() if is_module else os.path.dirname(os.path.realpath(script))
     sys.argv[:] = [script, *arguments]
@@ -55,7 +55,7 @@ def run_script(
 
 
 def _find_module(name: str, main: ModuleType) -> CodeType:
-    """`runpy` would run it in a `__main__` that is gone before the program's threads and exit handlers are."""
+    """`runpy` would run it in a `__main__` that is gone before the program's threads are."""
     parent = name.rpartition(".")[0]
     try:
         spec = importlib.util.find_spec(name) if name and not name.startswith(".") else None

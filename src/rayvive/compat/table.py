@@ -173,7 +173,8 @@ SCRIPT_TABLE = merged(
     _ours(
         "old_pickles",
         "dump dumps _builtin_type=builtin_type subimport dynamic_subimport=subimport "
-        "_numpy_frombuffer=numpy_frombuffer _make_skel_func=make_skeleton_function _make_function=make_function "
+        "_numpy_frombuffer=numpy_frombuffer _make_skel_func=make_skeleton_function "
+        "_make_function=make_function "
         "_make_cell=make_cell _make_empty_cell=make_empty_cell _empty_cell_value=EmptyCell "
         f"_make_skeleton_class=make_class {_aliases('fill_function', '_fill_function _function_setstate')} "
         + _aliases("fill_class", "_rehydrate_skeleton_class _class_setstate"),

@@ -93,7 +93,7 @@ def _seats(env: Any, config: Any, spaces: Mapping[str, Spaces]) -> dict[Any, Spa
         ]
         if None in pair:
             raise RayviveError(
-                f"The environment gives no spaces for its agent {agent!r}, and no old policy plays that agent. "
+                f"The environment gives no spaces for its agent {agent!r}, and no old policy plays it. "
                 "Give the environment observation_spaces and action_spaces, as dicts by agent."
             )
         seats[agent] = (pair[0], pair[1])
