@@ -18,7 +18,6 @@ from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.models.catalog import Catalog
 from ray.rllib.core.rl_module import rl_module
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
-from ray.tune.registry import _global_registry, register_env
 
 from rayvive_recorder import release, unpickling
 from rayvive_recorder.failures import Refusal
@@ -39,8 +38,9 @@ Connectors = List[Tuple[type, Dict[str, Any]]]
 def play(job: Dict[str, Any], games: Dict[str, Game]) -> None:
     checkpoint = Path(job["checkpoint"])
     for module_id, game in games.items():
-        with unpickling.guarded(), suppress(Enough):
+        with unpickling.guarded():
             module = _restore(_module_folder(checkpoint, module_id))
+        with suppress(Enough):
             _sample(module, checkpoint, module_id, job["policies"][module_id]["config"], game)
 
 
@@ -151,12 +151,11 @@ def _sample(module: Any, checkpoint: Path, module_id: str, given: Dict[str, Any]
     agent = _agent(spaces, module_id, given, game)
 
     config = new_stack_config(PPOConfig(), lambda *arguments, **keywords: _for_agent(listed, agent))
-    config.environment("game", **{key: saved.get(key, given.get(key, config[key])) for key in _SCALING})
+    # A class needs no registry, which would need a running Ray.
+    maker = type("Game", (gym.Env,), {"__new__": lambda *_: environment({DEFAULT_POLICY: game})})
+    config.environment(maker, **{key: saved.get(key, given.get(key, config[key])) for key in _SCALING})
     spec = getattr(rl_module, "RLModuleSpec", None) or rl_module.SingleAgentRLModuleSpec
-    with mock.patch.object(_global_registry, "flush_values"), mock.patch.object(
-        spec, "build", lambda _: module
-    ):
-        register_env("game", lambda _: environment({DEFAULT_POLICY: game}))
+    with mock.patch.object(spec, "build", lambda _: module):
         runner = SingleAgentEnvRunner(config=config)
     for connector in runner._env_to_module.connectors:
         if type(connector).__name__ == _FILTER:
@@ -175,7 +174,7 @@ def new_stack_config(config: Any, connectors: Any) -> Any:
         config._enable_new_api_stack, config.env_runner_cls = True, SingleAgentEnvRunner
         config.model["uses_new_env_runners"] = True
     config.exploration_config = {}
-    config.num_env_runners = 0
+    config.num_env_runners = config.num_learners = 0
     vars(config).update({"num_rollout_workers": 0} if release.version() < (2, 20) else {})
     config._env_to_module_connector = connectors
     return config

@@ -15,6 +15,7 @@ from rayvive.checkpoint.new_stack.components import REPLAY_BUFFER as REPLAY_BUFF
 from rayvive.checkpoint.pickles.arrays import as_bytes
 from rayvive.checkpoint.pickles.machine import parse
 from rayvive.checkpoint.pickles.tree import entries, mapping
+from rayvive.checkpoint.pickles.values import ValueReader
 from rayvive.checkpoint.saved import SavedModule
 from rayvive.errors import RayviveError, printable
 from rayvive.releases.versions import Release
@@ -55,6 +56,9 @@ def read_stored(checkpoint: Path, allowance: Allowance) -> Stored:
     if modules.is_new_stack(algorithm_folder(checkpoint)):
         return _read_new_stack(checkpoint, allowance)
     stored = _read_folder(checkpoint, allowance) if checkpoint.is_dir() else _read_file(checkpoint, allowance)
+    for name, policy in stored.policies.items():
+        with blaming(policy.file):
+            policy.module = modules.in_policy(name, policy.spec, ValueReader(allowance))
     if not stored.policies:
         raise RayviveError(
             f"{shown(stored.file)}: it holds no policy. From Ray 2.1, the folder `policies` must lie beside "
@@ -76,7 +80,7 @@ def _read_new_stack(checkpoint: Path, allowance: Allowance) -> Stored:
         if isinstance(module := found.modules.get(name), RayviveError):
             policy.problem = module
         else:
-            policy.module = module
+            policy.module, policy.problem = module, policy.problem or found.problem
     stored.release, stored.files = found.release, found.files
     return stored
 

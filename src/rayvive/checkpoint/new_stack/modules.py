@@ -55,6 +55,7 @@ class StoredModules:
     algorithm: dict[str, Any] = field(default_factory=dict)
     modules: dict[str, SavedModule | RayviveError] = field(default_factory=dict)
     files: list[Path] = field(default_factory=list)
+    problem: RayviveError | None = None  # with what lies around the modules
 
 
 def is_new_stack(path: Path) -> bool:
@@ -72,16 +73,14 @@ def read_modules(path: Path, allowance: Allowance) -> StoredModules:
     with blaming(given):
         folders = {_module_id(given): given} if is_one_module else _module_folders(home, reader)
     stored = StoredModules(home, _release(home, *folders.values()), files=reader.files)
+    is_in_policy, pipeline = os.path.isdir(home / "policies"), None  # a Policy has its own connectors
     try:
         stored.algorithm = _algorithm(home, reader)
         config = stored.algorithm.get("config")
-        # An old Policy's folder has its own connectors.
-        is_in_policy = os.path.isdir(home / "policies")
-        pipeline = (
-            None if is_in_policy else read_pipeline(home, mapping(config) or attributes(config), reader)
-        )
+        if not is_in_policy:
+            pipeline = read_pipeline(home, mapping(config) or attributes(config), reader)
     except RayviveError as problem:
-        return replace(stored, modules=dict.fromkeys(folders, problem))
+        stored.problem = problem
     for name, folder in folders.items():
         try:
             module = _read_module(folder, reader)
@@ -89,6 +88,17 @@ def read_modules(path: Path, allowance: Allowance) -> StoredModules:
         except RayviveError as problem:
             stored.modules[name] = problem
     return stored
+
+
+def in_policy(policy_id: str, spec: Any, values: ValueReader) -> SavedModule | None:
+    """The module that an old Policy's own config describes. That Policy holds the weights."""
+    described = attributes(entries(spec, "config").get("__marl_module_spec"))
+    fields = attributes(
+        entries(described.get("module_specs", described.get("rl_module_specs"))).get(policy_id)
+    )
+    if not fields:
+        return None
+    return replace(_as_module(name_of(fields.get("module_class")), fields, values), is_in_policy=True)
 
 
 def _folder(path: Path) -> Path:
@@ -202,7 +212,7 @@ def _read_module(folder: Path, reader: ComponentReader) -> SavedModule:
         # Up to Ray 2.37 the only argument is an RLModuleConfig, and 2.38 has both forms.
         module_class, fields = saved.made_by, saved.keywords or attributes((*saved.arguments, None)[0])
     with blaming(path):
-        module = as_module(module_class, fields, reader.values)
+        module = _as_module(module_class, fields, reader.values)
     state = reader.state(path := _weights_file(folder))
     with blaming(path):
         return replace(module, weights=_weights(state, reader.values.allowance))
@@ -225,7 +235,7 @@ def _named(path: object) -> Named:
     return Named(module, name)
 
 
-def as_module(module_class: Named, fields: dict[Any, Any], values: ValueReader) -> SavedModule:
+def _as_module(module_class: Named, fields: dict[Any, Any], values: ValueReader) -> SavedModule:
     """A module with no weights yet."""
     spaces = []
     for role in ("observation_space", "action_space"):

@@ -18,9 +18,10 @@ def fill_from_module(
     model = module.model_config
     for key in ("model", "model_config"):
         model = laid_over(model, given[key]) if isinstance(given.get(key), dict) else model
-    policy.module, policy.weights = module, module.weights
+    policy.weights = module.weights or policy.weights
+    policy.module = module = replace(module, weights=policy.weights)
     policy.config = {**policy.config, "model": model}
-    if module.is_in_policy:
+    if module.is_in_policy or policy.problem:
         return
     try:
         pipeline = for_one_agent(module, policy.policy_id, given.get(AGENT_HINT), notes)
