@@ -9,7 +9,7 @@ from checkpoint.crafting import Global, Nested, call, dumps
 from checkpoint.samples import CHECKPOINT, FILTERED, METADATA, essence, only_policy, read, refusal
 from places import AGENTS, RECORDED, SHARED
 
-from rayvive.checkpoint.dating import parse_release
+from rayvive.releases.history import parse_release
 from rayvive.spaces import from_json
 
 CASES = sorted(path.parent for root in (AGENTS, RECORDED, SHARED) for path in root.glob("**/case.json"))

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from rllib.support import mapped, small_policy
 
+from rayvive.cases import relative_error
 from rayvive.graph.actions import logits_size
 from rayvive.graph.policy_spec import ActionRule
 from rayvive.runtime.distributions import ActionChooser
-from rayvive.runtime.replay import relative_error
 from rayvive.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple, to_gymnasium
 
 pytestmark = pytest.mark.needs("ray", "torch")

@@ -198,7 +198,7 @@ def test_on_a_gpu():
     from places import AGENTS
     from rllib.support import columns
 
-    from rayvive.runtime.replay import relative_error
+    from rayvive.cases import relative_error
 
     if not torch.cuda.is_available():
         pytest.skip("no CUDA device")

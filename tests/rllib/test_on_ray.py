@@ -9,15 +9,15 @@ from pathlib import Path
 import pytest
 from places import ROOT
 
-ISOLATED = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+ISOLATED = [sys.executable, "-m", "rayvive.isolation"]
 
 
 @pytest.mark.needs("ray", "torch")
-@pytest.mark.needs_tool("unshare", "ip")
+@pytest.mark.needs_tool("unshare")
 def test_training_and_workers():
     # Not under tmp_path: Ray's sockets need a short one.
     with tempfile.TemporaryDirectory() as scratch:
-        settings = {"HOME": scratch, "RAY_TMPDIR": scratch, "PYTHONPATH": str(ROOT / "tests")}
+        settings = {"HOME": scratch, "RAY_TMPDIR": scratch, "PYTHONPATH": f"{ROOT / 'src'}:{ROOT / 'tests'}"}
         # Each worker would otherwise spend seconds on importing TensorFlow, where that is installed.
         settings["RLLIB_TEST_NO_TF_IMPORT"] = "1"
         # At their usual niceness, workers starve beside the other tests.

@@ -5,7 +5,7 @@ import pytest
 from cases import case_params, load_case
 from rllib.support import columns, initial_state, mapped
 
-from rayvive.runtime.replay import TOLERANCE, relative_error
+from rayvive.cases import TOLERANCE, relative_error
 
 pytestmark = pytest.mark.needs("ray", "torch")
 

@@ -19,9 +19,8 @@ from rayvive.errors import RayviveError
 from rayvive.graph.model import Array
 from rayvive.rllib.connectors import AddOldInputs, Appended, ScaleOldActions, remembers
 from rayvive.rllib.conversion import to_rl_module
-from rayvive.rllib.devices import check_device
 from rayvive.rllib.environment_check import Seats, check_seats, read_seats
-from rayvive.rllib.module import DEFAULT_MAX_SEQ_LEN, SOURCE_KEY, Source, StepGraphModule
+from rayvive.rllib.module import DEFAULT_MAX_SEQ_LEN, SOURCE_KEY, Source, StepGraphModule, check_device
 from rayvive.rllib.roster import Policies, as_agent, assign_modules
 from rayvive.runtime.policy import Policy
 

@@ -14,8 +14,7 @@ from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule
 
 from rayvive.errors import RayviveError, RayviveWarning
 from rayvive.graph.model import Array
-from rayvive.rllib.devices import check_device
-from rayvive.rllib.module import DEFAULT_MAX_SEQ_LEN, SOURCE_KEY, Source, StepGraphModule
+from rayvive.rllib.module import DEFAULT_MAX_SEQ_LEN, SOURCE_KEY, Source, StepGraphModule, check_device
 from rayvive.runtime.agent import Agent
 from rayvive.runtime.policy import Policy
 from rayvive.torch_graph.cross_check import first_disagreement

@@ -13,12 +13,10 @@ from ray.rllib.core.rl_module.apis import ValueFunctionAPI
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor, nn
 
-from rayvive.errors import RayviveError
+from rayvive.errors import MissingDependency, RayviveError
 from rayvive.graph.model import LOGITS, OBS, VALUE, Array, state_out
 from rayvive.graph.policy_spec import PolicySpec
-from rayvive.rllib.batches import BatchReader, state_key
-from rayvive.rllib.columns import observation_graph
-from rayvive.rllib.devices import check_device
+from rayvive.rllib.columns import BatchReader, observation_graph, state_key
 from rayvive.rllib.distributions import distribution_class
 from rayvive.spaces import Box, to_gymnasium
 from rayvive.torch_graph.program import as_tensor
@@ -178,3 +176,21 @@ class StepGraphModule(TorchRLModule, ValueFunctionAPI):  # type: ignore[misc]
                 raise RayviveError("The observation filter needs float64, which 'mps' lacks. Use the CPU.")
         super().to(*args, **kwargs)
         return self
+
+
+def check_device(name: str | int | torch.device) -> torch.device:
+    """Says that a device is absent before torch or Ray stumbles on it."""
+    try:
+        device = torch.device("cuda", name) if isinstance(name, int) else torch.device(name)
+    except RuntimeError as error:
+        raise RayviveError(f"{name!r} is no torch device. Use one such as 'cpu' or 'cuda:0'.") from error
+    if device.type in ("cpu", "meta"):
+        return device
+    backend = getattr(torch, device.type, None)
+    count = backend.device_count() if backend is not None and backend.is_available() else 0
+    if (device.index or 0) >= count:
+        raise MissingDependency(
+            f"The device {device} is absent: torch {torch.__version__} finds {count} of the kind "
+            f"{device.type!r}. Use the CPU, or a machine and a build of torch that have it."
+        )
+    return device

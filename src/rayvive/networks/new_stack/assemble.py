@@ -12,6 +12,7 @@ from rayvive.checkpoint.saved import Named, SavedModule, SavedPolicy
 from rayvive.errors import MissingInformation, RayviveError
 from rayvive.graph.consistency import check_consistency
 from rayvive.graph.custom_model import ModelNotFound, ModelSource, ModuleRequest
+from rayvive.graph.flattened import add_raw_vector
 from rayvive.graph.model import LOGITS, OBS, VALUE, StepGraph, state_in, state_out
 from rayvive.graph.policy_spec import ActionRule, ObservationFilter, Origin, PolicySpec, Preprocessing
 from rayvive.networks.action_rules import action_rule, require_bounds
@@ -165,7 +166,7 @@ def _traced(context: Context, module: SavedModule, obs: Tensor) -> Network:
     graph, builder = captured.graph, context.builder
     context.weights.claim(captured.claimed)
     inputs = {state_in(index): builder.state(initial) for index, initial in enumerate(graph.initial_state)}
-    outputs = builder.inline(graph, {**inputs, OBS: connectors.raw_vector(context, obs, space).name})
+    outputs = builder.inline(graph, {**inputs, OBS: add_raw_vector(builder, obs.name, space)})
     rule = ActionRule("traced", traced=captured.distribution) if captured.distribution else ActionRule()
     return Network(
         Tensor(outputs[LOGITS], graph.outputs[LOGITS].shape),

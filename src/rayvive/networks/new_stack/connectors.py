@@ -14,12 +14,13 @@ from rayvive.checkpoint.new_stack.agents import count, layout, removed_keys, spa
 from rayvive.checkpoint.saved import SavedConnector, SavedModule
 from rayvive.errors import MissingInformation, RayviveError
 from rayvive.graph.builder import int64s
+from rayvive.graph.flattened import categories
 from rayvive.graph.policy_spec import ObservationFilter
 from rayvive.graph.preprocessing import add_filter
 from rayvive.networks.context import Context
 from rayvive.networks.layers import Tensor
 from rayvive.releases.new_stack import FILTER, FLATTEN, FRAMES, PREVIOUS
-from rayvive.spaces import Box, Dict, Discrete, MultiDiscrete, Space, leaves, one_hot_size
+from rayvive.spaces import Box, Dict, Space, leaves, one_hot_size
 
 
 @dataclass
@@ -51,31 +52,6 @@ def apply(context: Context, module: SavedModule, obs: Tensor) -> ModuleInput:
             filtered = add_filter(context.builder, doubles, _filter(context, connector, before))
             result.value = Tensor(filtered, result.value.shape)
     return result
-
-
-def raw_vector(context: Context, x: Tensor, space: Space) -> Tensor:
-    """With each Discrete as its index again."""
-    pieces = [(size, bool(_categories(leaf))) for _, leaf in leaves(space) for size in _widths(leaf)]
-    if not any(is_one_hot for _, is_one_hot in pieces):
-        return x
-    builder = context.builder
-    parts = [
-        Tensor(builder.cast(builder.op("ArgMax", part, axis=1), "float32"), (1,))
-        if is_one_hot
-        else Tensor(part, (size,))
-        for part, (size, is_one_hot) in zip(
-            builder.split(x.name, [n for n, _ in pieces]), pieces, strict=True
-        )
-    ]
-    return context.layers.concat(parts)
-
-
-def _categories(leaf: Space) -> tuple[int, ...]:
-    return (leaf.n,) if isinstance(leaf, Discrete) else leaf.nvec if isinstance(leaf, MultiDiscrete) else ()
-
-
-def _widths(leaf: Space) -> tuple[int, ...]:
-    return _categories(leaf) or (one_hot_size(leaf),)
 
 
 def _has_doubles(space: Space) -> bool:
@@ -122,7 +98,7 @@ def _filter(context: Context, connector: SavedConnector, space: Space) -> Observ
         raise damaged
     means, divisors = [], []
     for leaf, statistics in zip(parts, saved, strict=True):
-        width, is_filtered = one_hot_size(leaf), not _categories(leaf)
+        width, is_filtered = one_hot_size(leaf), not categories(leaf)
         if is_filtered and not (isinstance(leaf, Box) and leaf.dtype.kind == "f"):
             raise context.refuse(f"a {FILTER} whose result was cut back to the integers of {leaf}")
         if is_filtered and statistics.mean.size != width:
