@@ -102,7 +102,7 @@ def test_other_configs_are_refused(ppo):
         "not dict": {"env": "CartPole-v1"},
         "new API stack": ppo.copy().api_stack(False, False),
         "no environment": type(ppo)(),
-        "'Absent-v0' could not be made": ppo.copy().environment("Absent-v0"),
+        "'Absent-v0' is unknown": ppo.copy().environment("Absent-v0"),
     }
     for message, config in faulty.items():
         with pytest.raises(RayviveError, match=message):

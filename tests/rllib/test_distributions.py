@@ -25,6 +25,7 @@ RULES = {
     "q_values": (Discrete(4), ActionRule("q_values", epsilon=0.3)),
     "deterministic": (BOUNDED, ActionRule("deterministic", "clip", noise_stddev=0.2)),
     "squashed": (BOUNDED, ActionRule("squashed_gaussian", "unsquash", log_std_range=(-0.3, 0.0))),
+    "bare_mean": (BOUNDED, ActionRule("squashed_gaussian", "unsquash", squashes_greedy=False)),
     "beta": (BOUNDED, ActionRule("beta")),
 }
 DRAWS = 20_000

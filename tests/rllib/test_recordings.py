@@ -5,6 +5,7 @@ import pytest
 from cases import case_params, load_case
 from rllib.support import columns, initial_state, mapped
 
+from rayvive import RayviveError
 from rayvive.cases import TOLERANCE, relative_error
 
 pytestmark = pytest.mark.needs("ray", "torch")
@@ -17,6 +18,10 @@ def test_case_as_a_module(folder):
     case, agent = load_case(folder)
     for policy_id, recording in case.recordings.items():
         policy = agent.policy(policy_id)
+        if policy.spec.action_rule.traced or "Repeated" in str(policy.spec.observation_space):
+            with pytest.raises(RayviveError, match="still acts"):
+                to_rl_module(policy)
+            continue
         module, sequence = to_rl_module(policy), columns(policy, recording)
         assert module.is_stateful() == policy.is_recurrent
         assert_steps_match(module, policy, sequence, recording)

@@ -21,6 +21,7 @@ from rayvive.rllib.connectors import AddOldInputs, Appended, ScaleOldActions, re
 from rayvive.rllib.conversion import to_rl_module
 from rayvive.rllib.environment_check import Seats, check_seats, read_seats
 from rayvive.rllib.module import DEFAULT_MAX_SEQ_LEN, SOURCE_KEY, Source, StepGraphModule, check_device
+from rayvive.rllib.old_environments import adapt_environment
 from rayvive.rllib.roster import Policies, as_agent, assign_modules
 from rayvive.runtime.policy import Policy
 
@@ -52,6 +53,10 @@ def to_config(agent: Policies, config: Any, *, frozen: Collection[str] = ()) -> 
             "The config must use RLlib's new API stack and torch: leave both at their defaults."
         )
     agent, config = as_agent(agent), config.copy(copy_frozen=False)
+    specs = {name: agent.policy(name).spec for name in agent.acting_policy_ids}
+    adapt_environment(
+        config, {name: (each.observation_space, each.action_space) for name, each in specs.items()}
+    )
     seats = read_seats(config)
     sources = assign_modules(agent, config, seats, frozen)
     check_seats(seats, config, {module_id: source.spec for module_id, source in sources.items()})

@@ -14,9 +14,12 @@ from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule
 
 from rayvive.errors import RayviveError, RayviveWarning
 from rayvive.graph.model import Array
+from rayvive.graph.policy_spec import PolicySpec
 from rayvive.rllib.module import DEFAULT_MAX_SEQ_LEN, SOURCE_KEY, Source, StepGraphModule, check_device
 from rayvive.runtime.agent import Agent
 from rayvive.runtime.policy import Policy
+from rayvive.runtime.raw_vector import depends_on_dict_type
+from rayvive.spaces import Repeated, leaves
 from rayvive.torch_graph.cross_check import first_disagreement
 
 
@@ -31,6 +34,7 @@ def to_rl_module(
         raise RayviveError(
             f"to_rl_module takes a policy, not {type(policy).__name__}. Pass agent.policy(ID)."
         )
+    _check_supported(policy.spec)
     target, source = check_device(device), Source(policy.spec)
     model_config = {SOURCE_KEY: source, "max_seq_len": max_seq_len}
     module = StepGraphModule(**source.spaces(), inference_only=False, model_config=model_config)
@@ -40,6 +44,25 @@ def to_rl_module(
             "as it did. Keep to Policy.step, and report this with the model file."
         )
     return module.to(target)
+
+
+def _check_supported(spec: PolicySpec) -> None:
+    still_acts = "The policy still acts through Policy.step and `rayvive export`."
+    if traced := spec.action_rule.traced:
+        raise RayviveError(
+            f"This policy has the custom action distribution {traced.name}, of which only acting was traced, "
+            f"so it cannot be trained. {still_acts}"
+        )
+    if any(isinstance(leaf, Repeated) for _, leaf in leaves(spec.observation_space)):
+        raise RayviveError(
+            f"Today's RLlib cannot batch the Repeated in {spec.observation_space}. {still_acts}"
+        )
+    if depends_on_dict_type(spec.observation_space, spec.preprocessing.dict_order):
+        note = (
+            "This module reads a Dict as old RLlib read an OrderedDict in the space's order. If the "
+            "environment gave a plain dict, RLlib sorted it: then load with sorted keys in observation_space."
+        )
+        warnings.warn(RayviveWarning(note), stacklevel=3)
 
 
 def to_agent(trained: Any) -> Agent:

@@ -103,7 +103,8 @@ def make_head(place: ActionHead, rule: ActionRule, logits: Tensor) -> Head:
         return _BetaHead(distributions.Beta(alpha, beta, validate_args=False), alpha / (alpha + beta))
     mean, log_std = logits.chunk(2, -1)
     if place.kind == "squashed_gaussian":
-        return _SquashedHead(_normal(mean, log_std.clamp(*rule.log_std_range).exp()), mean.tanh())
+        greedy = mean.tanh() if rule.squashes_greedy else mean
+        return _SquashedHead(_normal(mean, log_std.clamp(*rule.log_std_range).exp()), greedy)
     return Head(_normal(mean, log_std.exp()), mean)
 
 
