@@ -9,27 +9,34 @@ export RAY_USAGE_STATS_ENABLED := 0
 OWN_VENV := $(filter $(VENV)/bin/python,$(PYTHON))
 BASE_INSTALL := $(if $(OWN_VENV),$(VENV)/.base)
 DEVELOPMENT_INSTALL := $(if $(OWN_VENV),$(VENV)/.development-$(EXTRAS))
+LIGHT_LINTERS = $(PYTHON) -m ruff check . && $(PYTHON) -m ruff format --check . && $(dir $(PYTHON))lint-imports
 
-.PHONY: smoke test lint test-installs benchmark
+.PHONY: smoke quick test lint test-installs benchmark
 
 smoke: $(BASE_INSTALL)
 	$(PYTHON) -m rayvive smoke agents
+
+# The recorded agents, hostile and damaged input, the stored formats and the manual: no framework, no Ray.
+QUICK_TESTS := tests/formats tests/runtime tests/networks tests/checkpoint tests/test_*.py
+
+quick: $(PYTHON)
+	$(LIGHT_LINTERS)
+	$(PYTHON) -m pytest -q -n 2 --dist loadgroup -m "not system and not needs" $(QUICK_TESTS) $(PYTEST_ARGS)
 
 test: $(PYTHON)
 	$(PYTHON) -m pytest -n 2 --dist loadgroup -m "not system" $(PYTEST_ARGS)
 
 # mypy reads the frameworks' own types, so this needs EXTRAS=all.
 lint: $(PYTHON)
-	$(PYTHON) -m ruff check .
-	$(PYTHON) -m ruff format --check .
+	$(LIGHT_LINTERS)
 	$(PYTHON) -m mypy --strict src
-	$(dir $(PYTHON))lint-imports
 
 test-installs: $(PYTHON)
 	$(PYTHON) -m pytest -n 2 -m system tests/test_installs.py tests/compat $(PYTEST_ARGS)
 
 benchmark: $(PYTHON)
 	PATH="$(abspath $(dir $(PYTHON))):$$PATH" $(PYTHON) -m benchmarks.speed --chart docs/speed.png
+	$(PYTHON) -m benchmarks.converting
 
 $(VENV)/.base: pyproject.toml
 	@for python in python3 python3.14 python3.13 python3.12 python3.11; do \
@@ -42,7 +49,8 @@ $(VENV)/.base: pyproject.toml
 
 $(VENV)/.development-$(EXTRAS): $(VENV)/.base
 	$(PYTHON) -m pip install --quiet "pip>=25.1"
-	$(PYTHON) -m pip install --quiet --editable ".[$(EXTRAS)]" --group test --group lint
+	$(PYTHON) -m pip install --quiet --editable ".[$(EXTRAS)]" --group test --group lint \
+		$(if $(filter all,$(EXTRAS)),--group frameworks)
 	@touch $@
 
 $(VENV)/bin/python: $(DEVELOPMENT_INSTALL) ;

@@ -89,7 +89,8 @@ def test_the_lowest_declared_versions(empty):
     assert empty.python("import numpy; print(numpy.__version__)").startswith("1.26")
     empty.assert_smokes()
     empty.rayvive("convert", AGENTS / "ray085_ppo_default" / "agent", "-o", "converted")
-    assert "mean" in empty.rayvive("evaluate", "converted", "--env", "CartPole-v1", "--episodes", 2).lower()
+    assert "mean" in empty.rayvive("evaluate", "converted", "--episodes", 2).lower()
+    empty.rayvive("export", "converted", "--sample", "-o", "agent.onnx")
 
 
 @pytest.mark.needs_tool("micromamba")
@@ -126,7 +127,8 @@ def test_the_rllib_extra(empty, wheel):
 def test_the_plot_extra(empty, wheel):
     empty.install(f"{wheel}[plot]")
     agent = AGENTS / "ray085_ppo_default" / "agent"
-    empty.rayvive("evaluate", agent, "--env", "CartPole-v1", "--episodes", 2, "--plot", "returns.png")
+    empty.rayvive("evaluate", agent, "--episodes", 2, "--plot", "returns.png", "--video", "playing.mp4")
+    assert (empty.home / "playing.mp4").read_bytes()[4:8] == b"ftyp"
     assert (empty.home / "returns.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -4,6 +4,7 @@ import importlib
 import inspect
 import json
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -50,6 +51,30 @@ def test_a_function_takes_the_same_arguments(name):
 @pytest.mark.parametrize("name", PINNED["attributes"])
 def test_an_attribute_is_still_there(name):
     assert resolve(name) is not None
+
+
+@pytest.mark.parametrize(
+    ("old", "name"),
+    [
+        ("rayvive.oldapi.old_spaces", "Box"),
+        ("rayvive.rllib.evaluation.report", "Report"),
+        ("rayvive.rllib.cluster.plan", "__doc__"),
+        ("rayvive.runtime.episode", "Episode"),
+        ("rayvive.runtime.recording", "read_case"),
+        ("rayvive.smoke", "replay_case"),
+    ],
+)
+def test_a_module_that_moved_is_the_same_under_its_old_name(old, name):
+    module = importlib.import_module(old)
+    assert hasattr(module, name) and module is importlib.import_module(module.__name__)
+
+
+@pytest.mark.needs_tool("make")
+def test_make_keeps_its_targets():
+    done = subprocess.run(
+        ["make", "--dry-run", *PINNED["make targets"]], cwd=ROOT, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
 
 
 def test_a_step_unpacks_in_the_same_order():
