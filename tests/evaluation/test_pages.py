@@ -16,9 +16,11 @@ def _in_a_checkout(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.needs("av", "pygame")
 def test_evaluating():
     page = ROOT / "docs" / "evaluating.md"
-    (output,) = outputs_of(page)
+    output, _ = outputs_of(page)
+    exec(dict(blocks(page))["python"], {})
     assert " ".join(dict(blocks(page))["text"].split()) in " ".join(output.split())
 
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from rayvive.graph.model import Graph
-from rayvive.runtime.tuning.folding import fold_constants, read_kernels_in_place
+from rayvive.runtime.tuning.folding import drop_time_axes, fold_constants, read_kernels_in_place
 
 
 def tuned(graph: Graph, batch: int | None) -> Graph:
     """The same function, for `batch` rows, or for any number where that is None."""
-    graph = fold_constants(graph)
+    graph = drop_time_axes(fold_constants(graph))
     if any(node.op == "Conv" for node in graph.nodes):
         from rayvive.runtime.tuning.convolutions import lower_convolutions
 

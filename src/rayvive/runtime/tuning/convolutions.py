@@ -22,6 +22,7 @@ from rayvive.runtime.tuning.towers import Convolution, Tower, find_towers
 _CHANNEL_MULTIPLE = 4
 _VECTOR_WIDTH = 8
 _DENSE_ADVANTAGE = 1.5  # Gemm does this many multiplications in the time of one of Conv's
+_LARGEST_KERNELS = 2**25  # in multiplications, of which the new kernels have no more numbers
 
 
 def lower_convolutions(graph: Graph, is_batched: bool) -> Graph:
@@ -54,9 +55,9 @@ def _lower(builder: GraphBuilder, source: str, tower: Tower, is_batched: bool) -
     as_given = sum(_work(layer, fold_columns=False) for layer in layers)
     by_rows = sum(_work(layer, fold_columns=True) for layer in layers)
     dense = sum(math.prod(_dense_shape(layer)) for layer in layers) / _DENSE_ADVANTAGE
-    if is_batched and dense < min(as_given, by_rows):
+    if is_batched and dense < min(as_given, by_rows, _LARGEST_KERNELS):
         return _dense(builder, source, tower)
-    if by_rows < as_given:
+    if by_rows < min(as_given, _LARGEST_KERNELS):
         return _padded(builder, source, [_by_rows(layer) for layer in layers], tower.result_order)
     channel_counts = [layer.kernel.shape[1] for layer in layers]
     if any(count > _VECTOR_WIDTH and count % _CHANNEL_MULTIPLE for count in channel_counts):

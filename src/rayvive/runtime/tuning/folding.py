@@ -1,10 +1,11 @@
-"""Rearranging weights ahead of time, as NumPy views, where onnxruntime would make copies."""
+"""Taking out nodes that only move numbers. Weights are rearranged as NumPy views, without a copy."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
 from rayvive.graph.model import Array, Graph, Node
+from rayvive.runtime.tuning.towers import ACTIVATIONS, row_shape
 
 
 def fold_constants(graph: Graph) -> Graph:
@@ -22,6 +23,36 @@ def fold_constants(graph: Graph) -> Graph:
         else:
             nodes.append(replace(node, inputs=inputs))
     return Graph(tuple(nodes), graph.inputs, graph.outputs, {}, constants, graph.opset).pruned()
+
+
+def drop_time_axes(graph: Graph) -> Graph:
+    """Do on [batch, n] what Keras's TimeDistributed does on [batch, 1, n], so that each layer fuses."""
+    widths = {name: port.shape[0] for name, port in graph.inputs.items() if len(port.shape) == 1}
+    flat_of: dict[str, str] = {}
+    nodes = []
+    for node in graph.nodes:
+        first, result, others = node.inputs[0], node.outputs[0], node.inputs[1:]
+        constant = graph.constants.get(others[0]) if others else None
+        source = flat_of.get(first, first)
+        width, shape = widths.get(source), row_shape(node, graph) if node.op == "Reshape" else None
+        keeps_shape = node.op in ACTIVATIONS or (
+            node.op == "Add" and constant is not None and constant.shape == (width,)
+        )
+        if shape is not None and len(shape) == 1:
+            widths[result] = shape[0]
+            node = Node("Identity", (source,), node.outputs) if shape == (width,) else node
+        elif shape == (1, width):
+            flat_of[result] = source
+        elif width and keeps_shape and first in flat_of:
+            flat_of[result] = flat = f"{result}#flat"
+            widths[flat] = width
+            nodes.append(replace(node, inputs=(source, *others), outputs=(flat,)))  # the old one is pruned
+        elif width and keeps_shape:
+            widths[result] = width
+        elif node.op == "MatMul" and first in widths and constant is not None and constant.ndim == 2:
+            widths[result] = constant.shape[1]
+        nodes.append(node)
+    return fold_constants(replace(graph, nodes=tuple(nodes)))
 
 
 def read_kernels_in_place(graph: Graph) -> Graph:

@@ -12,7 +12,7 @@ import numpy as np
 from rayvive.graph.model import Array, Graph, Node
 
 # Each acts on one number at a time and is finite at 0, so it does not mind layout or padding.
-_ACTIVATIONS = {"Elu", "HardSigmoid", "LeakyRelu", "Relu", "Selu", "Sigmoid", "Softplus", "Softsign", "Tanh"}
+ACTIVATIONS = {"Elu", "HardSigmoid", "LeakyRelu", "Relu", "Selu", "Sigmoid", "Softplus", "Softsign", "Tanh"}
 _LARGEST_IMAGE = 2**18
 
 
@@ -55,7 +55,7 @@ def find_towers(graph: Graph) -> Iterator[Tower]:
             readers[name].append(node)
     taken: set[str] = set()
     for node in graph.nodes:
-        shape = _row_shape(node, graph) if node.op == "Reshape" else None
+        shape = row_shape(node, graph) if node.op == "Reshape" else None
         if shape is None or math.prod(shape) > _LARGEST_IMAGE or node.outputs[0] in taken:
             continue
         positions = np.arange(math.prod(shape)).reshape(shape)
@@ -83,7 +83,7 @@ def _grow(tower: Tower, graph: Graph, readers: dict[str, list[Node]]) -> Iterato
 def _absorb(tower: Tower, node: Node, graph: Graph) -> bool:
     if node.inputs[0] != tower.nodes[-1].outputs[0]:
         return False
-    if node.op in _ACTIVATIONS and tower.layers:
+    if node.op in ACTIVATIONS and tower.layers:
         tower.layers[-1].activations.append(node)
     elif node.op == "Conv" and (layer := _convolution(node, tower, graph)):
         tower.layers.append(layer)
@@ -126,11 +126,11 @@ def _rearranged(node: Node, order: Array, graph: Graph) -> Array | None:
         return order.transpose([axis - 1 for axis in node.attributes["perm"][1:]])
     if node.op == "Flatten" and node.attributes.get("axis", 1) == 1:
         return order.ravel()
-    shape = _row_shape(node, graph) if node.op == "Reshape" else None
+    shape = row_shape(node, graph) if node.op == "Reshape" else None
     return order.reshape(shape) if shape is not None and math.prod(shape) == order.size else None
 
 
-def _row_shape(reshape: Node, graph: Graph) -> tuple[int, ...] | None:
+def row_shape(reshape: Node, graph: Graph) -> tuple[int, ...] | None:
     target = graph.constants.get(reshape.inputs[1])
     if target is None or target.size < 2 or target[0] != -1 or (target[1:] < 1).any():
         return None
