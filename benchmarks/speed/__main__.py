@@ -33,7 +33,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     old_python, base_python = (
-        cached_stack("0.8.5", "tf", "original") / "bin" / "python",
+        cached_stack("0.8.5", "tf", "original"),
         install_base(arguments.stacks),
     )
     results = []

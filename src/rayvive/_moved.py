@@ -9,6 +9,8 @@ from types import ModuleType
 
 MOVED = {
     "rayvive.checkpoint.releases": "rayvive.releases.behaviour",
+    "rayvive.compat.base_policy": "rayvive.compat.policy",
+    "rayvive.compat.network_policy": "rayvive.compat.policy",
     "rayvive.oldapi": "rayvive.standins",
     "rayvive.rllib.cluster": "rayvive.cluster",
     "rayvive.rllib.evaluation": "rayvive.evaluation",

@@ -1,9 +1,11 @@
 """What users stored in format version 1 still opens whole. The files in v1/ are never written again."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
+from places import AGENTS
 
 import rayvive
 from rayvive.cases import load_case_agent, read_case, replay_case
@@ -35,6 +37,20 @@ def test_a_converted_agent_computes_what_the_old_ray_did(name):
 def test_saving_it_again_loses_nothing(name, tmp_path):
     rayvive.load(V1 / name / "agent").save(tmp_path / "again")
     assert_matches(read_case(V1 / name), rayvive.load(tmp_path / "again"))
+
+
+@pytest.mark.needs("ray", "torch")
+def test_so_does_an_rl_module_that_rllib_saved():
+    from ray.rllib.core.rl_module import RLModule
+
+    module = RLModule.from_checkpoint(V1 / "rl_module")
+    assert_matches(read_case(V1 / "recurrent"), rayvive.rllib.to_agent(module))
+
+
+def test_an_evaluation_is_repeated_exactly_and_replaces_its_report(tmp_path):
+    report = shutil.copy(V1 / "report.json", tmp_path)
+    rayvive.evaluate(AGENTS / "ray085_ppo_default" / "agent", "CartPole-v1", 3, explore=True, output=report)
+    assert Path(report).read_text() == (V1 / "report.json").read_text()
 
 
 def test_a_case_from_rayvive_record_replays():

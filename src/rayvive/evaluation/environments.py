@@ -10,7 +10,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -19,7 +19,7 @@ from typing import Any
 import gymnasium
 
 from rayvive import compat
-from rayvive.compat import gym_registry
+from rayvive.compat import atari, gym_registry
 from rayvive.compat.environments import EnvContext, creators
 from rayvive.errors import MissingDependency, MissingInformation, RayviveError
 from rayvive.outputs import user_path
@@ -35,12 +35,14 @@ class EnvRecipe:
 
     `source` is that file's content, so that a machine without the file can make the environment too.
     `given` is a factory, or an environment, that a program passed in place of a name.
+    `frames` is the shape of the agent's observations, which tells how its trainer wrapped an Atari game.
     """
 
     name: str
     config: Mapping[str, Any] = field(default_factory=dict)
     source: bytes | None = None
     given: Any = None
+    frames: tuple[int, ...] | None = None
 
     @classmethod
     def of(cls, env: Any, config: Mapping[str, Any] | None = None) -> EnvRecipe:
@@ -88,6 +90,11 @@ class EnvRecipe:
             return _imported(home, self.source) if home else None
 
     def make(self, for_pictures: bool = False) -> Any:
+        env = self._make_bare(for_pictures)
+        with self._failures_explained():
+            return atari.wrapped_for(env, self.frames)
+
+    def _make_bare(self, for_pictures: bool) -> Any:
         module, last = self.import_code(), self.name.rpartition(":")[2]
         rendering = {"render_mode": "rgb_array"} if for_pictures else {}
         config = copy.deepcopy(dict(self.config))
@@ -120,6 +127,8 @@ class EnvRecipe:
 
 def _is_standard(env_id: str) -> bool:
     """Whether gymnasium has that environment in some version."""
+    with suppress(ImportError):
+        importlib.import_module("ale_py")  # registers the Atari games
     name, _, version = env_id.rpartition("-v")
     return version.isdecimal() and any(known.rpartition("-v")[0] == name for known in gymnasium.registry)
 

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
+from rayvive.compat import env_api
 from rayvive.errors import RayviveError
 
 SOLO = "agent"
@@ -30,7 +31,7 @@ class Game:
                 "a gym, gymnasium, RLlib multi-agent or PettingZoo parallel environment."
             )
         self.env = env
-        first = _seeded_reset(env, seed)
+        first = env_api.reset(env, seed)[0]
         self.is_multi_agent = _is_multi_agent(env, first)
         self.first_turn = Turn(dict(first) if self.is_multi_agent else {SOLO: first}, {}, False)
 
@@ -68,29 +69,8 @@ class Game:
         return Turn(acting, {agent: float(reward) for agent, reward in rewards.items()}, is_over)
 
     def frame(self) -> Any:
-        takes_mode = "mode" in inspect.signature(_innermost(self.env).render).parameters
+        takes_mode = "mode" in inspect.signature(env_api.innermost(self.env).render).parameters
         return self.env.render(mode="rgb_array") if takes_mode else self.env.render()
-
-
-def _innermost(env: Any) -> Any:
-    """Wrappers forward any keyword, so only the environment that they wrap shows its API."""
-    method = inspect.signature(env.reset).parameters.values()
-    inner = getattr(env, "env", None)
-    forwards = any(parameter.kind == parameter.VAR_KEYWORD for parameter in method)
-    return _innermost(inner) if forwards and hasattr(inner, "reset") else env
-
-
-def _seeded_reset(env: Any, seed: int) -> Any:
-    parameters = inspect.signature(_innermost(env).reset).parameters
-    if "seed" not in parameters:
-        if callable(getattr(env, "seed", None)):
-            env.seed(seed)
-        if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values()):
-            return env.reset()
-    result = env.reset(seed=seed)
-    # gym 0.22 to 0.25 took a seed, and still returned the observation alone.
-    has_info = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
-    return result[0] if has_info and "return_info" not in parameters else result
 
 
 def _is_multi_agent(env: Any, observation: Any) -> bool:

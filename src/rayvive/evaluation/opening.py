@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from rayvive.checkpoint import SavedAgent
@@ -40,6 +41,9 @@ def open_for_environment(
     else:
         agent = load(source, **hints)
     env = EnvRecipe.of_agent(agent, env_config) if given_env is None else EnvRecipe.of(given_env, env_config)
+    known = [policy.observation_space for policy in saved.policies.values()] if saved else []
+    known += (agent.policy(name).spec.observation_space for name in agent.acting_policy_ids)
+    env = replace(env, frames=next((space.shape for space in known if isinstance(space, Box)), None))
     with started(seed, 0, env) as game:
         declared = {
             str(a): {name: declared_space(game, name, a) for name in SPACE_NAMES} for a in game.agent_ids
