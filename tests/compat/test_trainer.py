@@ -179,7 +179,7 @@ def test_a_converted_agent_can_be_restored(tmp_path):
 
 
 def test_the_model_gives_logits_and_values(capsys, monkeypatch):
-    monkeypatch.setattr("rayvive.compat.model_view.ModelView._tensor", lambda self, array: array)
+    monkeypatch.setattr("rayvive.compat.model_view.ModelView.tensor_of", lambda self, array: array)
     model, arrays = restored(PLAIN).get_policy().model, recording_of(PLAIN).arrays
     logits, _ = model({"obs": arrays["obs"]})
     np.testing.assert_allclose(logits, arrays["logits"], atol=1e-4)

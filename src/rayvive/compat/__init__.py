@@ -38,7 +38,7 @@ def install(release: str | None = None, *, allow_metal: bool = False) -> None:
     stated = given_release(release)
     if not _is_installed:
         _shadow_ray(stated, allow_metal)
-        _hand_to_children(release, allow_metal)
+        _hand_to_children(release if isinstance(release, str | None) else str(chosen.script()), allow_metal)
     elif stated and not stated.earliest <= chosen.script().version <= stated.latest:
         raise RayviveError(
             f"The old API is already installed as Ray {chosen.script()}, and cannot become {stated}. "

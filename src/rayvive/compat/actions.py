@@ -77,6 +77,16 @@ def unsquash_action(action: Any, action_space_struct: Any) -> Any:
     return map_leaves(unsquash, action, _as_space(action_space_struct))
 
 
+def normalize_action(action: Any, action_space_struct: Any) -> Any:
+    def normalize(part: Any, leaf: Leaf) -> Any:
+        if not (isinstance(leaf, Box) and leaf.dtype.kind == "f" and np.isfinite(leaf.bounds()).all()):
+            return part
+        low, high = _bounds(leaf)
+        return (part - low) * 2 / (high - low) - 1
+
+    return map_leaves(normalize, action, _as_space(action_space_struct))
+
+
 def scaled(
     action: Any,
     space: Any,

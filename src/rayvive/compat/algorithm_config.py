@@ -19,7 +19,10 @@ _KEY_OF_ATTRIBUTE = {
     "num_env_runners": "num_workers",
 }
 _MULTI_AGENT_KEYS = ("policies", "policy_mapping_fn", "policies_to_train")
-_NEW_STACK_SWITCHES = ("_enable_rl_module_api", "_enable_new_api_stack", "enable_rl_module_and_learner")
+
+
+class NotProvided:
+    """Given for a setting, it leaves that as it was."""
 
 
 def _section(*positional: str) -> Callable[..., Any]:
@@ -44,11 +47,8 @@ class AlgorithmConfig(dict[str, Any]):
         super().__init__(self._defaults())
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
-        if "_stated" in fields:
-            vars(self).update(fields)
-        else:  # RLlib's own, from a pickle, kept its settings as attributes
-            AlgorithmConfig.__init__(self)
-            self.update_from_dict(fields)
+        AlgorithmConfig.__init__(self)
+        self.update_from_dict(fields.get("_stated", fields))
 
     @staticmethod
     def DEFAULT_POLICY_MAPPING_FN(agent_id: Any, *args: Any, **kwargs: Any) -> str:
@@ -63,19 +63,40 @@ class AlgorithmConfig(dict[str, Any]):
         return merge_dicts(_now(self._stated, self), changed_from(self._defaults(), self))
 
     def __getattr__(self, name: str) -> Any:
-        holder = self.get("multiagent", {}) if name in _MULTI_AGENT_KEYS else self
+        holder = (
+            self["multiagent"] if name in _MULTI_AGENT_KEYS and name in self.get("multiagent", {}) else self
+        )
         try:
             return holder[_KEY_OF_ATTRIBUTE.get(name, name)]
         except KeyError:
             raise AttributeError(f"{type(self).__name__} has no setting {name!r}") from None
+
+    def __missing__(self, key: str) -> Any:
+        if key in _MULTI_AGENT_KEYS or _KEY_OF_ATTRIBUTE.get(key) in self:
+            return (
+                self.get("multiagent", {}).get(key)
+                if key in _MULTI_AGENT_KEYS
+                else self[_KEY_OF_ATTRIBUTE[key]]
+            )
+        raise KeyError(key)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        """In RLlib's own form, as attributes."""
+        attributes = {key: name for name, key in reversed(_KEY_OF_ATTRIBUTE.items())}
+        own = self.own_settings()
+        return (
+            type(self),
+            (),
+            {attributes.get(k, k): v for k, v in {**own.pop("multiagent", {}), **own}.items()},
+        )
 
     def __setattr__(self, name: str, value: Any) -> None:
         self.update_from_dict({name: value})
 
     def update_from_dict(self, config_dict: Mapping[str, Any]) -> Self:
         for name, value in config_dict.items():
-            if name in _NEW_STACK_SWITCHES and value is True:
-                raise RayviveError(f"{name}=True asks for RLlib's new API stack. Use RLlib itself for that.")
+            if value is NotProvided:
+                continue
             setting = {_KEY_OF_ATTRIBUTE.get(name, name): value}
             if name in _MULTI_AGENT_KEYS:
                 self.get("multiagent", {}).pop(name, None)

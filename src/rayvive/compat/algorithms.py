@@ -2,21 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 from rayvive.compat.defaults import Config, merge_dicts
 from rayvive.compat.environments import TRAINABLE_CLASS, registry
-from rayvive.compat.policy import NetworkPolicy
+from rayvive.compat.policy import policy_class
 from rayvive.compat.trainer import Trainer, trainer_class
 from rayvive.errors import RayviveError
 from rayvive.releases.algorithms import REPRODUCED, canonical, of_policy
-
-
-@functools.cache
-def _policy_class(name: str) -> type[NetworkPolicy]:
-    algorithm = of_policy(name, None) or name.partition("T")[0]
-    return type(name, (NetworkPolicy,), {"algorithm": algorithm, "__module__": __name__})
 
 
 def get_agent_class(alg: str, return_config: bool = False) -> Any:
@@ -43,5 +36,5 @@ def __getattr__(name: str) -> Any:
     if name.endswith("Config") and name.removesuffix("Config") in REPRODUCED:
         return trainer_class(name.removesuffix("Config")).config_class
     if name.endswith(("Policy", "PolicyGraph")):
-        return _policy_class(name)
+        return policy_class(of_policy(name, None) or name.partition("T")[0], name)
     raise AttributeError(name)

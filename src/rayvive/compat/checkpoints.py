@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from rayvive.checkpoint import Hints, SavedPolicy, read_checkpoint
 from rayvive.compat.defaults import Config
 from rayvive.compat.restoring import Restored, is_scripts_release, note, restore_converted, restore_policy
+from rayvive.compat.saved_settings import PickledSettings, shown
 from rayvive.compat.setups import POLICY_KEYS, PolicySetup
 from rayvive.errors import RayviveError
 from rayvive.loading import open_agent, require_acting_policy
@@ -24,19 +25,28 @@ Found = SavedPolicy | Policy | RayviveError
 """A policy of a checkpoint, or else of a converted agent."""
 
 
-_SHOWN_KEYS = ("env", "explore", "seed", "model", "env_config", "gamma", "framework")
-
-
 @dataclass(frozen=True)
 class Checkpoint:
+    """`config` is the trainer's as it was saved, in the form that a script would have unpickled."""
+
     path: Path
     policies: Mapping[str, Found]
     iteration: int = 0
+    config: Config = field(default_factory=dict)
+    files: tuple[Path, ...] = ()
+    pickled: PickledSettings = field(default_factory=lambda: PickledSettings(()))
 
-    def shown_config(self, policy_id: str) -> Config:
+    @property
+    def algorithm(self) -> str | None:
+        first = next(iter(self.policies.values()))
+        if isinstance(first, SavedPolicy):
+            return first.algorithm or first.folder_algorithm
+        return first.spec.origin.algorithm if isinstance(first, Policy) else None
+
+    def config_of(self, policy_id: str) -> Config:
         found = self.policies[policy_id]
-        saved = found.config if isinstance(found, SavedPolicy) else {}
-        return {key: saved[key] for key in _SHOWN_KEYS if saved.get(key) is not None}
+        own = shown(found.config, self.pickled) if isinstance(found, SavedPolicy) else {}
+        return {**self.config, **own}
 
 
 def open_checkpoint(given: Any, setups: Mapping[str, PolicySetup], env: Any = None) -> Checkpoint:
@@ -60,7 +70,11 @@ def open_checkpoint(given: Any, setups: Mapping[str, PolicySetup], env: Any = No
         )
         for name, policy in saved.policies.items()
     }
-    return Checkpoint(saved.path, policies, saved.iteration or 0)
+    pickled = PickledSettings(saved.files)
+    config = saved.config or next(iter(policies.values())).config  # a policy's own folder has no trainer's
+    return Checkpoint(
+        saved.path, policies, saved.iteration or 0, shown(config, pickled), saved.files, pickled
+    )
 
 
 def restore_found(found: Found, settings: Config, is_declared: bool) -> Restored | RayviveError:
@@ -81,6 +95,7 @@ def require_any(outcomes: Mapping[str, Restored | RayviveError]) -> None:
 
 def _path_of(given: Any) -> Path:
     """Ray 2 also took the object that `save` returned."""
+    given = getattr(given, "checkpoint", given)
     path = given if isinstance(given, str | os.PathLike) else getattr(given, "path", None)
     if not path:
         raise RayviveError(f"{given!r:.80} is not a path. Pass a checkpoint file, or a folder above it.")

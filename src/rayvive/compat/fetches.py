@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from rayvive.graph.policy_spec import ActionRule, PolicySpec
 from rayvive.releases.behaviour import Behaviour
 from rayvive.runtime.distributions import BETA_INPUT_LIMIT
 from rayvive.runtime.step import Step
+from rayvive.standins.catalog import ModelCatalog
 
 
 def fetches(spec: PolicySpec, step: Step, explored: bool, conventions: Behaviour) -> dict[str, Any]:
@@ -23,7 +25,7 @@ def fetches(spec: PolicySpec, step: Step, explored: bool, conventions: Behaviour
     is_certain = distribution in ("q_values", "deterministic") or (
         not explored and conventions.greedy_logp_is_zero
     )
-    if conventions.returns_action_prob:
+    if conventions.returns_action_prob and (is_certain or distribution != "traced"):
         logp = (
             np.zeros(step.logits.shape[:-1])
             if is_certain
@@ -53,6 +55,15 @@ def log_probability(spec: PolicySpec, logits: Array, raw_action: Any) -> Array:
             else _of_box(head, spec.action_rule, inputs, flat)
         )
     return np.asarray(total)
+
+
+def distribution_class(spec: PolicySpec, action_space: Any, model_config: Mapping[str, Any]) -> Any:
+    """`policy.dist_class`, in the agent's framework. DQN, DDPG and SAC chose theirs in a function."""
+    if spec.action_rule.distribution not in ("default", "traced"):
+        return None
+    return ModelCatalog.get_action_dist(action_space, model_config, framework=spec.origin.framework or "tf")[
+        0
+    ]
 
 
 def _of_categories(head: ActionHead, inputs: Array, chosen: Array) -> Any:

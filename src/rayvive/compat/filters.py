@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rayvive.checkpoint.saved import SavedFilter
 from rayvive.compat.restoring import note
 from rayvive.graph.model import Array
 from rayvive.graph.policy_spec import ObservationFilter
@@ -59,6 +60,9 @@ class MeanStdFilter:
         result = np.asarray(x) - (self.rs.mean if self.demean else 0)
         result = result / (self.rs.std + _EPSILON) if self.destd else result
         return np.clip(result, -self.clip, self.clip) if self.clip else np.asarray(result)
+
+    def as_saved(self) -> SavedFilter:
+        return SavedFilter(np.ravel(self.rs.mean), np.ravel(self.rs.std), self.demean, self.destd, self.clip)
 
 
 def old_filter(frozen: ObservationFilter | None, shape: tuple[int, ...]) -> NoFilter | MeanStdFilter:

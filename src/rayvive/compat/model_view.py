@@ -4,42 +4,47 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Mapping
+from typing import Any, Self
 
 import numpy as np
 
 from rayvive.compat.actions import states_in
+from rayvive.compat.network import Network
 from rayvive.errors import RayviveError
 from rayvive.graph.model import LOGITS
+from rayvive.releases import chosen
+from rayvive.standins.hook import real_stack_advice
 
-if TYPE_CHECKING:
-    from rayvive.compat.policy import NetworkPolicy
+
+class NotInView(RayviveError, AttributeError):
+    """Scripts ask a model what it has."""
 
 
 class ModelView:
-    def __init__(self, policy: NetworkPolicy) -> None:
-        self._policy = policy
-        self._last_value: Any = None
+    """`described` gives a network of the right form even before there are weights, `acting` only after."""
+
+    def __init__(self, policy: Any, described: Callable[[], Network], acting: Callable[[], Network]) -> None:
+        self._described, self._acting, self._get_weights = described, acting, policy.get_weights
         self.obs_space, self.action_space = policy.observation_space, policy.action_space
-        self.model_config = policy.config["model"]
+        self.model_config, self.view_requirements = policy.config["model"], {}  # type: ignore[var-annotated]
 
     def __getattr__(self, name: str) -> Any:
-        raise AttributeError(
+        raise NotInView(
             f"policy.model has no {name}: it is a traced graph, not the old Keras or torch object. "
-            "policy.get_weights() has its weights, and the legacy image has the real model."
+            f"policy.get_weights() has its weights. {real_stack_advice(chosen.script())}"
         )
 
     @property
     def num_outputs(self) -> int:
-        return self._policy.restored.policy.spec.graph.outputs[LOGITS].shape[0]
+        return self._described().spec.graph.outputs[LOGITS].shape[0]
 
     def get_initial_state(self) -> list[Any]:
-        return self._policy.get_initial_state()
+        return list(self._described().restored.policy.initial_state())
 
     def __call__(self, input_dict: Mapping[str, Any], state: Any = None, seq_lens: Any = None) -> Any:
-        spec = self._policy.restored.policy.spec
-        if spec.action_rule.distribution != "default":
+        spec = self._acting().spec
+        if spec.action_rule.distribution not in ("default", "traced"):
             raise RayviveError(
                 f"The model of {spec.origin.algorithm} gave features, which rayvive does not keep. "
                 "policy.compute_actions returns the outputs as action_dist_inputs."
@@ -47,9 +52,10 @@ class ModelView:
         if seq_lens is not None and (np.asarray(seq_lens) != 1).any():
             raise RayviveError("policy.model takes one step of each sequence. Call it once for each step.")
         previous = input_dict.get("prev_actions"), input_dict.get("prev_rewards")
-        step = self._policy.step_batch(input_dict["obs"], state, *previous, explore=False)
-        self._last_value = step.value
-        return self._tensor(step.logits), [self._tensor(member) for member in step.state]
+        step = self._acting().step_batch(
+            input_dict.get("obs_flat", input_dict["obs"]), state, *previous, explore=False
+        )
+        return self.tensor_of(step.logits), [self.tensor_of(member) for member in step.state]
 
     forward = __call__
 
@@ -57,19 +63,15 @@ class ModelView:
         return self(train_batch, states_in(train_batch), train_batch.get("seq_lens"))
 
     def value_function(self) -> Any:
-        if self._last_value is None:
+        if (value := self._acting().last_value) is None:
             raise RayviveError(
                 "There is no value yet. Call the model first, or read vf_preds from the policy."
             )
-        return self._tensor(self._last_value)
+        return self.tensor_of(np.atleast_1d(np.asarray(value, np.float32)))
 
-    def note_value(self, value: Any) -> None:
-        """The policy's calls went through the model, so `value_function` follows them too."""
-        self._last_value = None if value is None else np.atleast_1d(np.asarray(value, np.float32))
-
-    def _tensor(self, array: Any) -> Any:
+    def tensor_of(self, array: Any) -> Any:
         """Of the old framework, where that is installed."""
-        is_torch = self._policy.restored.policy.spec.origin.framework == "torch"
+        is_torch = self._described().spec.origin.framework == "torch"
         module, maker = ("torch", "tensor") if is_torch else ("tensorflow", "constant")
         return (
             getattr(importlib.import_module(module), maker)(array)
@@ -78,10 +80,23 @@ class ModelView:
         )
 
     def state_dict(self) -> Any:
-        return {name: self._tensor(array) for name, array in self._policy.get_weights().items()}
+        return {name: self.tensor_of(array) for name, array in self._get_weights().items()}
 
-    def eval(self) -> Self:
+    def named_parameters(self) -> Any:
+        return iter(self.state_dict().items())
+
+    def parameters(self) -> Any:
+        return iter(self.state_dict().values())
+
+    def variables(self, as_dict: bool = False) -> Any:
+        return self.state_dict() if as_dict else list(self.parameters())
+
+    trainable_variables = variables
+
+    def eval(self, *args: Any, **kwargs: Any) -> Self:
         return self
+
+    to = cpu = eval
 
     @property
     def base_model(self) -> _Summary:
@@ -90,7 +105,7 @@ class ModelView:
     rnn_model = base_model
 
     def __repr__(self) -> str:
-        spec = self._policy.restored.policy.spec
+        spec = self._described().spec
         rows = (f"  {name} {array.shape}" for name, array in spec.graph.weights.items())
         return "\n".join([f"{spec.origin.network}, with the weights:", *rows])
 

@@ -2,36 +2,37 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterable, Mapping, Sequence
+import functools
+import platform
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from rayvive.checkpoint import POLICY_STATE, SavedPolicy
-from rayvive.compat.actions import clip_action, previous_actions, row_of, scaled, states_in
+from rayvive.compat.actions import clip_action, normalize_action, previous_actions, row_of, states_in
 from rayvive.compat.checkpoints import open_checkpoint, require_any, restore_found
+from rayvive.compat.connectors import ActionConnectorPipeline, AgentConnectorPipeline
 from rayvive.compat.defaults import Config, default_config, merge_dicts, without_copied_defaults
-from rayvive.compat.fetches import fetches
+from rayvive.compat.exporting import export_network
+from rayvive.compat.fetches import distribution_class, log_probability
+from rayvive.compat.filters import MeanStdFilter
 from rayvive.compat.model_view import ModelView
+from rayvive.compat.network import Network, Outputs
 from rayvive.compat.restoring import Restored, note, restore_policy
 from rayvive.compat.setups import DEFAULT_POLICY_ID
-from rayvive.compat.training import refuse_acting_changes, refuse_training
-from rayvive.compat.weights import in_old_form, with_weights
+from rayvive.compat.training import DefaultCallbacks, refuse_acting_changes
+from rayvive.compat.unserved import OF_POLICY, with_unserved
+from rayvive.compat.weights import blank_weights, in_old_form, remember, with_weights
 from rayvive.errors import RayviveError
-from rayvive.graph.model import PREV_ACTION, PREV_REWARD
 from rayvive.releases import chosen
-from rayvive.releases.versions import Release, Version
-from rayvive.runtime import policy as runtime
-from rayvive.runtime.step import Step
-from rayvive.spaces import Dict, Tuple, from_gym
+from rayvive.releases.behaviour import Behaviour
+from rayvive.releases.versions import Release
+from rayvive.spaces import from_gym
 from rayvive.standins.preprocessors import Preprocessor, get_base_struct_from_space
-
-Outputs = tuple[Any, list[Any], dict[str, Any]]
-
-_serial_numbers = itertools.count()
 
 
 @dataclass
@@ -41,22 +42,55 @@ class PolicySpec:
     action_space: Any = None
     config: Mapping[str, Any] | None = None
 
+    def __iter__(self) -> Iterator[Any]:
+        """It was a named tuple up to Ray 1.13."""
+        return iter((self.policy_class, self.observation_space, self.action_space, self.config))
 
+    def __getitem__(self, index: Any) -> Any:
+        return tuple(self)[index]
+
+
+@with_unserved(OF_POLICY)
 class Policy:
     model: Any = None
-    global_timestep = 0
+    dist_class: Any = None
+    agent_connectors: Any = None
+    action_connectors: Any = None
+    callbacks = DefaultCallbacks()
+    global_timestep = num_grad_updates = 0
+    device, devices = "cpu", ("cpu",)
 
     def __init__(self, observation_space: Any, action_space: Any, config: dict[str, Any]) -> None:
         self.observation_space, self.action_space, self.config = observation_space, action_space, config
         self.view_requirements: dict[str, Any] = {}
 
-    @property
+    # Subclasses assign each of these, so none is a plain property.
+    @cached_property
     def action_space_struct(self) -> Any:
         return get_base_struct_from_space(self.action_space)
 
-    @action_space_struct.setter
-    def action_space_struct(self, struct: Any) -> None:
-        """Subclasses set it to just what it is."""
+    @cached_property
+    def observation_space_struct(self) -> Any:
+        return get_base_struct_from_space(self.observation_space)
+
+    @cached_property
+    def framework(self) -> Any:
+        return self.config.get("framework", "torch" if self.config.get("use_pytorch") else "tf")
+
+    @cached_property
+    def max_seq_len(self) -> Any:
+        return self.config.get("model", {}).get("max_seq_len", 20)
+
+    @cached_property
+    def unwrapped_model(self) -> Any:
+        return self.model
+
+    @staticmethod
+    def from_state(state: Mapping[str, Any]) -> Any:
+        spec = state["policy_spec"]
+        policy = spec["policy_class"](spec["observation_space"], spec["action_space"], spec["config"])
+        policy.set_state(state)
+        return policy
 
     @staticmethod
     def from_checkpoint(checkpoint: Any, policy_ids: Iterable[str] | None = None) -> Any:
@@ -70,7 +104,7 @@ class Policy:
         require_any(outcomes)
         policies = {}
         for name, outcome in outcomes.items():
-            policies[name] = policy = NetworkPolicy(None, None, opened.shown_config(name))
+            policies[name] = policy = policy_class(opened.algorithm)(None, None, opened.config_of(name))
             policy.policy_id = name
             policy.adopt(outcome)
         return next(iter(policies.values())) if (opened.path / POLICY_STATE).is_file() else policies
@@ -143,14 +177,58 @@ class Policy:
         pass
 
     def get_state(self) -> Any:
-        return self.get_weights()
+        if not self._release().policy_state_is_a_dict:
+            return self.get_weights()
+        spec = PolicySpec(type(self), self.observation_space, self.action_space, self.config)
+        counts = {"global_timestep": self.global_timestep, "num_grad_updates": self.num_grad_updates}
+        return {"weights": self.get_weights(), **counts, "policy_spec": vars(spec)}
+
+    def _release(self) -> Behaviour:
+        return chosen.script()
 
     def set_state(self, state: Any) -> None:
-        is_wrapped = isinstance(state, Mapping) and "weights" in state and "global_timestep" in state
+        is_wrapped = (
+            isinstance(state, Mapping) and "weights" in state and not hasattr(state["weights"], "shape")
+        )
         self.set_weights(state["weights"] if is_wrapped else state)
 
-    def learn_on_batch(self, samples: Any) -> Any:
-        refuse_training("Policy.learn_on_batch()")
+    def compute_log_likelihoods(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define compute_log_likelihoods.")
+
+    def export_model(self, export_dir: Any, onnx: int | None = None) -> None:
+        raise NotImplementedError(f"{type(self).__name__} must define export_model.")
+
+    def apply(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        return func(self, *args, **kwargs)
+
+    def postprocess_trajectory(self, sample_batch: Any, *args: Any, **kwargs: Any) -> Any:
+        return sample_batch
+
+    def on_global_var_update(self, global_vars: Mapping[str, Any]) -> None:
+        self.global_timestep = global_vars["timestep"]
+
+    def reset_connectors(self, env_id: Any) -> None:
+        if self.agent_connectors is not None:
+            self.agent_connectors.reset(env_id)
+
+    def get_connector_metrics(self) -> dict[str, Any]:
+        return {}
+
+    @classmethod
+    def get_default_config(cls) -> Config:
+        return default_config(None, chosen.script().version)
+
+    def get_host(self) -> str:
+        return platform.node()
+
+    def loss_initialized(self) -> bool:
+        return False
+
+    def _do_nothing(self, *args: Any, **kwargs: Any) -> None:
+        """What only prepared for training, and subclasses call from their constructors."""
+
+    init_view_requirements = restore_connectors = validate_spaces = _do_nothing
+    enable_eager_execution_if_necessary = _update_model_view_requirements_from_init_state = _do_nothing
 
 
 class RandomPolicy(Policy):
@@ -172,21 +250,23 @@ class NetworkPolicy(Policy):
     algorithm: ClassVar[str | None] = None
 
     def __init__(self, observation_space: Any, action_space: Any, config: Config, **kwargs: Any) -> None:
-        defaults = default_config(self.algorithm, chosen.script().version)
+        defaults = self.get_default_config()
         given = getattr(config, "own_settings", lambda: without_copied_defaults(defaults, config))()
         super().__init__(None, action_space, merge_dicts(defaults, config))
         self.settings: Config = given
         self.policy_id, self.trainer_algorithm = DEFAULT_POLICY_ID, self.algorithm
         self.raw_observation_space = getattr(observation_space, "original_space", observation_space)
-        self._restored: Restored | RayviveError | None = None
-        self._unfiltered: runtime.Policy | None = None
-        self._generator: np.random.Generator | None = None
+        self._network: Network | RayviveError | None = None
         self._describe()
 
     @classmethod
     def with_updates(cls, name: str | None = None, **changes: Any) -> type:
         refuse_acting_changes(cls, changes)
         return type(name or cls.__name__, (cls,), {})
+
+    @classmethod
+    def get_default_config(cls) -> Config:
+        return default_config(cls.algorithm, chosen.script().version)
 
     @classmethod
     def as_eager(cls) -> type:
@@ -198,56 +278,92 @@ class NetworkPolicy(Policy):
     # Weights
 
     @property
-    def restored(self) -> Restored:
-        if isinstance(self._restored, Restored):
-            return self._restored
-        raise self._restored or RayviveError(
+    def network(self) -> Network:
+        if isinstance(self._network, Network):
+            return self._network
+        raise self._network or RayviveError(
             f"Policy {self.policy_id!r} has no weights yet. Call restore() or set_weights() first."
         )
 
+    @property
+    def restored(self) -> Restored:
+        return self.network.restored
+
+    @property
+    def saved_by(self) -> Behaviour:
+        return self._network.release if isinstance(self._network, Network) else chosen.script()
+
+    def _release(self) -> Behaviour:
+        return self.saved_by
+
     def adopt(self, restored: Restored | RayviveError) -> None:
-        self._restored, self._unfiltered = restored, None
-        if isinstance(restored, Restored):
-            if self.raw_observation_space is None:
-                self.raw_observation_space = restored.policy.observation_space
-            if self.action_space is None:
-                self.action_space = restored.policy.action_space
-            self._describe()
+        for name in ("agent_connectors", "dist_class", "_blank"):
+            vars(self).pop(name, None)
+        if isinstance(restored, RayviveError):
+            self._network = restored
+            return
+        self._network = Network(restored, self.policy_id, self.config.get("seed"))
+        self.framework = restored.policy.spec.origin.framework
+        remember(restored)
+        if self.raw_observation_space is None:
+            self.raw_observation_space = restored.policy.observation_space
+        if self.action_space is None:
+            self.action_space = restored.policy.action_space
+        self._describe()
 
     def _describe(self) -> None:
         if self.raw_observation_space is not None:
-            is_restored = isinstance(self._restored, Restored)
-            release = self.restored.conventions.version if is_restored else chosen.script().version
-            self.preprocessor = preprocessor_of(self.raw_observation_space, release)
-            self.observation_space = self.preprocessor.observation_space
-        self.model = ModelView(self)
+            with chosen.acting_as(self.saved_by.version):
+                self.preprocessor = Preprocessor(self.raw_observation_space)
+                self.observation_space = self.preprocessor.observation_space
+        self.model = ModelView(self, self._described, lambda: self.network)
+
+    def _described(self) -> Network:
+        """Before a restore, one with random weights. It shows its form, and never acts."""
+        return self._blank if self._network is None else self.network
+
+    @cached_property
+    def _blank(self) -> Network:
+        blank = blank_weights(self._unweighted(), self.settings, self.config)
+        return Network(restore_policy(blank, self.settings), self.policy_id, None)
+
+    def _unweighted(self) -> SavedPolicy:
+        release = chosen.script().version
+        spaces = [
+            None if each is None else from_gym(each)
+            for each in (self.raw_observation_space, self.action_space)
+        ]
+        blank = SavedPolicy(self.policy_id, Path("set_weights()"), Release(release, release), {})
+        return replace(
+            blank, observation_space=spaces[0], action_space=spaces[1], algorithm=self.trainer_algorithm
+        )
 
     def get_weights(self) -> Any:
-        saved, graph = self.restored.saved, self.restored.policy.spec.graph
+        saved, graph = self._described().restored.saved, self._described().spec.graph
         return (
             in_old_form(saved.weights, saved.weight_layout) if saved else in_old_form(graph.weights, "named")
         )
 
     def set_weights(self, weights: Any) -> None:
-        if isinstance(self._restored, Restored) and self._restored.saved:
-            self.adopt(restore_policy(with_weights(self._restored.saved, weights), {}, is_declared=False))
+        if isinstance(self._network, Network) and self.restored.saved:
+            self.adopt(restore_policy(with_weights(self.restored.saved, weights), {}, is_declared=False))
             return
-        release = chosen.script().version
         if chosen.stated is None:
             note(f"Bare weights name no release: Ray {chosen.script()} is assumed (--release).")
-        spaces = [
-            None if space is None else from_gym(space)
-            for space in (self.raw_observation_space, self.action_space)
-        ]
-        blank = SavedPolicy(self.policy_id, Path("set_weights()"), Release(release, release), {})
-        blank = replace(blank, observation_space=spaces[0], action_space=spaces[1])
-        blank.algorithm = self.trainer_algorithm
-        self.adopt(restore_policy(with_weights(blank, weights), self.settings))
+        self.adopt(restore_policy(with_weights(self._unweighted(), weights), self.settings))
+
+    def set_filter(self, old_filter: Any) -> None:
+        """The statistics of a MeanStdFilter from another trainer, or from a pickle."""
+        if self.restored.saved and isinstance(old_filter, MeanStdFilter):
+            self.adopt(restore_policy(replace(self.restored.saved, filter=old_filter.as_saved()), {}, False))
+
+    def export_model(self, export_dir: Any, onnx: int | None = None) -> None:
+        export_network(self.network, export_dir, asked_for_onnx=bool(onnx))
 
     # Acting
 
     def get_initial_state(self) -> list[Any]:
-        return list(self.restored.policy.initial_state())
+        return list(self._described().restored.policy.initial_state())
 
     def compute_actions(
         self,
@@ -262,52 +378,67 @@ class NetworkPolicy(Policy):
         **kwargs: Any,
     ) -> Outputs:
         """Observations are already preprocessed and filtered, and actions are not scaled."""
-        explores = self.explores(explore)
-        step = self.step_batch(obs_batch, state_batches, prev_action_batch, prev_reward_batch, explores)
-        actions, states, fetched = self._outputs(step, explores, batch_axes=1)
-        return TupleActions(list(actions)) if self._has_batched_tuples() else actions, states, fetched
+        network, explores = self.network, self.explores(explore)
+        step = network.step_batch(obs_batch, state_batches, prev_action_batch, prev_reward_batch, explores)
+        actions, states, fetched = network.outputs(step, explores, batch_axes=1)
+        return TupleActions(list(actions)) if network.has_batched_tuples else actions, states, fetched
 
     def compute_single_action(self, *args: Any, **kwargs: Any) -> Outputs:
         unsquash = kwargs.pop("unsquash_actions", kwargs.pop("normalize_actions", None))
-        if not self.restored.conventions.policy_scales:
+        if not self.network.release.policy_scales:
             return super().compute_single_action(*args, **kwargs)
         clip = kwargs.pop("clip_actions", None)
         action, state, fetched = super().compute_single_action(*args, **kwargs)
-        return self.scaled(action, unsquash, clip), state, fetched
+        return self.network.scaled(action, unsquash, clip), state, fetched
 
     def act_on_raw(
         self, obs: Any, state: Any, prev_action: Any, prev_reward: Any, explore: bool | None
     ) -> Outputs:
         """One step for the trainer, which preprocessed and filtered. The action is not scaled."""
-        policy, explores = self._behind_trainer(), self.explores(explore)
-        batches = self._previous(None if prev_action is None else [prev_action], prev_reward, rows=1)
-        prev_action, prev_reward = (None if batch is None else row_of(batch, 0) for batch in batches)
-        step = policy.step(obs, self._state(state), prev_action, prev_reward, explores, self._rng())
-        self.model.note_value(step.value)
-        action, states, fetched = self._outputs(step, explores, batch_axes=0)
-        if self._has_batched_tuples():
+        network, explores = self.network, self.explores(explore)
+        step = network.step_raw(obs, state, prev_action, prev_reward, explores)
+        action, states, fetched = network.outputs(step, explores, batch_axes=0)
+        if network.has_batched_tuples:
             action = [np.asarray(member)[None] for member in action]
         return action, states, fetched
 
-    def step_batch(self, obs: Any, state: Any, prev_action: Any, prev_reward: Any, explore: bool) -> Step:
-        policy, space = self.restored.policy, self.restored.policy.spec.observation_space
-        is_listed = isinstance(obs, list) and obs and isinstance(obs[0], Mapping | tuple)
-        is_nested = isinstance(space, Dict | Tuple) and (is_listed or isinstance(obs, Mapping | tuple))
-        if is_nested:  # as Ray passed them with its preprocessors off
-            obs = _stacked(obs) if is_listed else obs
-        step = self._without_filter().step_batch if is_nested else policy.step_network
-        previous = self._previous(prev_action, prev_reward, _row_count(obs, is_nested))
-        result = step(obs, self._state(state), *previous, explore=explore, rng=self._rng())
-        self.model.note_value(result.value)
-        return result
+    def compute_log_likelihoods(
+        self,
+        actions: Any,
+        obs_batch: Any,
+        state_batches: Any = None,
+        prev_action_batch: Any = None,
+        prev_reward_batch: Any = None,
+        actions_normalized: bool = True,
+        **kwargs: Any,
+    ) -> Any:
+        spec = self.network.spec
+        if spec.action_rule.distribution in ("deterministic", "traced"):
+            raise RayviveError(
+                f"The actions of policy {self.policy_id!r} have no density that rayvive knows. "
+                "compute_actions returns the inputs of their distribution as action_dist_inputs."
+            )
+        step = self.network.step_batch(obs_batch, state_batches, prev_action_batch, prev_reward_batch, False)
+        actions = previous_actions(actions, spec.action_space, len(step.logits))
+        if not actions_normalized and self.restored.config.get("normalize_actions"):
+            actions = normalize_action(actions, spec.action_space)
+        found = log_probability(spec, step.logits, actions).astype(np.float32)
+        return self.model.tensor_of(found) if self.framework == "torch" else found
+
+    @cached_property
+    def dist_class(self) -> Any:
+        return distribution_class(self._described().spec, self.action_space, self.config["model"])
+
+    @cached_property
+    def agent_connectors(self) -> Any:
+        return AgentConnectorPipeline(self) if self.restored.config.get("enable_connectors") else None
+
+    @cached_property
+    def action_connectors(self) -> Any:
+        return ActionConnectorPipeline(self) if self.restored.config.get("enable_connectors") else None
 
     def explores(self, explore: bool | None) -> bool:
         return bool(self.config.get("explore", True) if explore is None else explore)
-
-    def scaled(self, action: Any, unsquash: bool | None, clip: bool | None) -> Any:
-        restored = self.restored
-        space = restored.policy.spec.action_space
-        return scaled(action, space, restored.config, restored.conventions, unsquash, clip)
 
     def has_own_acting(self) -> bool:
         """Whether a script's subclass has replaced a method that the trainer went through."""
@@ -317,92 +448,8 @@ class NetworkPolicy(Policy):
     def _first_action(self, actions: Any) -> Any:
         return actions.batches if isinstance(actions, TupleActions) else row_of(actions, 0)
 
-    def _has_batched_tuples(self) -> bool:
-        is_tuple = isinstance(self.restored.policy.spec.action_space, Tuple)
-        return is_tuple and self.restored.conventions.tuple_actions_are_batches
 
-    def _behind_trainer(self) -> runtime.Policy:
-        restored = self.restored
-        if restored.policy.spec.filter is None:
-            if restored.config.get("observation_filter", "NoFilter") != "NoFilter":
-                raise RayviveError(
-                    f"The config gives policy {self.policy_id!r} an observation filter, but no statistics "
-                    "came with its weights. Restore the checkpoint that has them."
-                )
-        elif restored.config.get("enable_connectors") and restored.conventions.skips_filter_with_connectors:
-            if self._unfiltered is None:
-                note(
-                    f"Policy {self.policy_id!r} was trained behind an observation filter, which this call "
-                    "skips, as it did from Ray 2.2. rayvive.load applies it."
-                )
-            return self._without_filter()
-        return restored.policy
-
-    def _without_filter(self) -> runtime.Policy:
-        if self._unfiltered is None:
-            self._unfiltered = runtime.Policy(replace(self.restored.policy.spec, filter=None))
-        return self._unfiltered
-
-    def _state(self, given: Any) -> tuple[Any, ...]:
-        if not self.restored.policy.is_recurrent:
-            return ()
-        if given is None or not len(given):
-            raise RayviveError(
-                f"Policy {self.policy_id!r} is recurrent, and was given no state. Start with "
-                "get_initial_state(), then pass each call the state that the last one returned."
-            )
-        return tuple(given)
-
-    def _previous(self, actions: Any, rewards: Any, rows: int) -> tuple[Any, Any]:
-        """Batches for the runtime. Scripts pass these to every network, and most never read them."""
-        spec = self.restored.policy.spec
-        reads_action, reads_reward = (name in spec.graph.inputs for name in (PREV_ACTION, PREV_REWARD))
-        return (
-            previous_actions(actions, spec.action_space, rows)
-            if reads_action and actions is not None
-            else None,
-            np.ravel(rewards) if reads_reward and rewards is not None else None,
-        )
-
-    def _outputs(self, step: Step, explored: bool, batch_axes: int) -> Outputs:
-        spec = self.restored.policy.spec
-        # Attention returned only the newest row of a memory, and the caller kept the window.
-        states = [
-            np.take(state, -1, batch_axes) if index in spec.graph.memory_states else state
-            for index, state in enumerate(step.state)
-        ]
-        return step.raw_action, states, fetches(spec, step, explored, self.restored.conventions)
-
-    def _rng(self) -> np.random.Generator:
-        """With no seed in the config, a script that seeds NumPy is repeatable. NumPy's state stays."""
-        if self._generator is None:
-            seed = self.config.get("seed")
-            words = np.random.get_state()[1][:8].tolist()  # type: ignore[index]
-            entropy = (
-                [*words, next(_serial_numbers)] if seed is None else [seed, *str(self.policy_id).encode()]
-            )
-            self._generator = np.random.default_rng(entropy)
-        return self._generator
-
-
-def _stacked(rows: list[Any]) -> Any:
-    first = rows[0]
-    if isinstance(first, Mapping):
-        return {key: _stacked([row[key] for row in rows]) for key in first}
-    return (
-        tuple(map(_stacked, map(list, zip(*rows, strict=True))))
-        if isinstance(first, tuple)
-        else np.array(rows)
-    )
-
-
-def _row_count(obs: Any, is_nested: bool) -> int:
-    while is_nested and isinstance(obs, Mapping | tuple):
-        obs = next(iter(obs.values() if isinstance(obs, Mapping) else obs))
-    return len(np.atleast_1d(obs))
-
-
-def preprocessor_of(space: Any, release: Version) -> Preprocessor:
-    """As the release that saved the policy had it."""
-    with chosen.acting_as(release):
-        return Preprocessor(space)
+@functools.cache
+def policy_class(algorithm: str | None, name: str | None = None) -> type[NetworkPolicy]:
+    members = {"algorithm": algorithm, "__module__": "rayvive.compat.algorithms"}
+    return type(name or f"{algorithm or ''}Policy", (NetworkPolicy,), members)

@@ -57,6 +57,8 @@ def is_scripts_release(release: Release) -> bool:
 
 def restore_policy(found: SavedPolicy, settings: Config, is_declared: bool = True) -> Restored:
     """`found.config` is from the files, and `settings` are the script's, which may not list this policy."""
+    if found.module:  # the new API stack saved what built a module, and a script had no say
+        return build(found, found.config)
     own = as_saved_config(settings)
     if found.weight_layout == "flat":  # only the config can tell such a vector's framework
         own = {**own, **execution_settings(settings), **execution_settings(found.config)}

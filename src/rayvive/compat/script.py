@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import argparse
+import functools
 import importlib.util
 import os
 import signal
@@ -52,6 +54,26 @@ def run_script(
         own_frames = error.__traceback__ and error.__traceback__.tb_next
         sys.excepthook(type(error), error.with_traceback(own_frames), own_frames)
         sys.exit(128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1)
+
+
+def run_rollout(arguments: Sequence[str], release: str | None, modules: Sequence[str]) -> None:
+    """The old API is installed as the release that saved the checkpoint."""
+    from rayvive.compat.rollout_flags import create_parser
+    from rayvive.loading import read_saved
+
+    flags = create_parser(functools.partial(argparse.ArgumentParser, "rayvive rollout")).parse_args(arguments)
+    saved = read_saved(flags.checkpoint, release=release)
+    install(saved.release if saved else release)  # type: ignore[arg-type]
+    sys.path.append(os.getcwd())
+    for module in modules:
+        try:
+            if module.endswith(".py"):
+                _read(module)
+                sys.path.append(os.path.dirname(os.path.abspath(module)))
+            importlib.import_module(os.path.basename(module).removesuffix(".py"))
+        except ImportError as error:
+            raise _as_refusal(error) or RayviveError(f"--import {module} failed: {error}.") from error
+    importlib.import_module("rayvive.compat.rollout").run(flags)
 
 
 def _find_module(name: str, main: ModuleType) -> CodeType:

@@ -91,7 +91,7 @@ _PICKLERS = "ray.cloudpickle ray.cloudpickle.cloudpickle ray.cloudpickle.cloudpi
 _SPACE_UTILS = "ray.rllib.utils.space_utils ray.rllib.utils.spaces.space_utils"
 
 SCRIPT_TABLE = merged(
-    _ours("session", "init is_initialized shutdown get_gpu_ids", "ray"),
+    _ours("training", "init is_initialized shutdown get_gpu_ids", "ray"),
     # Trainers
     *(_trainer(algorithm) for algorithm in REPRODUCED.values()),
     _ours("trainer", f"{_aliases('Trainer', 'Trainer Algorithm Agent')}", _TRAINERS),
@@ -131,7 +131,7 @@ SCRIPT_TABLE = merged(
         "NoFilter MeanStdFilter ConcurrentMeanStdFilter=MeanStdFilter RunningStat",
         "ray.rllib.utils.filter",
     ),
-    _ours("actions", "clip_action unsquash_action flatten_to_single_ndarray", _SPACE_UTILS),
+    _ours("actions", "clip_action unsquash_action normalize_action flatten_to_single_ndarray", _SPACE_UTILS),
     _ours("actions", "clip_action", "ray.rllib.policy.policy ray.rllib.evaluation.sampler"),
     _ours("actions", "_flatten_action=flatten_to_single_ndarray", "ray.rllib.evaluation.episode"),
     _ours("actions", "softmax", "ray.rllib.utils ray.rllib.utils.numpy"),
@@ -168,7 +168,7 @@ SCRIPT_TABLE = merged(
     _ours(
         "training", "function=identity sample_from=identity grid_search run run_experiments=run", "ray.tune"
     ),
-    _ours("training", "function=Function sample_from=Function", "ray.tune.sample"),
+    _ours("training", "function=Function sample_from=SampleFrom", "ray.tune.sample"),
     served("pickle", "load loads", *_PICKLERS.split()),
     _ours(
         "old_pickles",
@@ -185,6 +185,34 @@ SCRIPT_TABLE = merged(
         "_make_skeleton_enum _make_typevar _make_dict_keys _make_dict_values _make_dict_items",
         *_PICKLERS.split(),
     ),
+    _ours("algorithm_config", "NotProvided", "ray.rllib.utils.from_config"),
+    # Connectors
+    _ours(
+        "connectors",
+        "AgentConnectorDataType ActionConnectorDataType AgentConnectorsOutput",
+        "ray.rllib.utils.typing",
+    ),
+    _ours("connectors", "local_policy_inference", "ray.rllib.utils.policy"),
+    _ours("connectors", "ObsPreprocessorConnector", "ray.rllib.connectors.agent.obs_preproc"),
+    _ours(
+        "connectors", "MeanStdObservationFilterAgentConnector", "ray.rllib.connectors.agent.mean_std_filter"
+    ),
+    # Playing, and finding what to play
+    _ours(
+        "rollout",
+        "create_parser run rollout keep_going RolloutSaver DefaultMapping default_policy_agent_mapping",
+        "ray.rllib.rollout ray.rllib.evaluate",
+    ),
+    _ours("rollout", "main", "ray.rllib.rollout.__main__ ray.rllib.evaluate.__main__"),
+    _ours(
+        "analysis",
+        "Analysis ExperimentAnalysis",
+        "ray.tune ray.tune.analysis ray.tune.analysis.experiment_analysis",
+    ),
+    _ours("analysis", "ResultGrid", "ray.tune ray.tune.result_grid"),
+    _ours("analysis", "Checkpoint", "ray.air ray.air.checkpoint ray.train ray.tune ray.ml.checkpoint"),
+    _ours("analysis", "Result=Trial", "ray.air ray.air.result ray.train ray.tune"),
+    _ours("training", "Tuner", "ray.tune ray.tune.tuner"),
     # Callbacks and logging
     _ours("training", "DefaultCallbacks", _under_both("callbacks")),
     _ours("training", "DEFAULT_RESULTS_DIR", "ray.tune.result"),

@@ -3,32 +3,46 @@
 from __future__ import annotations
 
 import functools
+import importlib
+import os
 import random
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
 from rayvive.checkpoint import SavedPolicy
+from rayvive.compat import sampling
 from rayvive.compat.actions import scaled, states_in
 from rayvive.compat.algorithm_config import AlgorithmConfig
 from rayvive.compat.checkpoints import Checkpoint, open_checkpoint
 from rayvive.compat.defaults import Config, changed_from, default_config, merge_dicts, without_copied_defaults
 from rayvive.compat.environments import creators, is_gym_id
-from rayvive.compat.policy import NetworkPolicy, Outputs
+from rayvive.compat.network import Outputs
+from rayvive.compat.policy import NetworkPolicy, PolicySpec
+from rayvive.compat.saved_settings import SavedFunction
 from rayvive.compat.setups import DEFAULT_POLICY_ID
-from rayvive.compat.training import DEFAULT_RESULTS_DIR, refuse_acting_changes, refuse_training
+from rayvive.compat.training import DEFAULT_RESULTS_DIR, refuse_acting_changes
+from rayvive.compat.unserved import OF_TRAINER, with_unserved
 from rayvive.compat.worker import RolloutWorker, WorkerSet
 from rayvive.errors import RayviveError
 from rayvive.releases import chosen
 from rayvive.releases.algorithms import REPRODUCED, family_of
+from rayvive.releases.behaviour import Behaviour
+from rayvive.runtime import policy as runtime
+from rayvive.spaces import to_gymnasium
 
 
+@with_unserved(OF_TRAINER)
 class Trainer:
     algorithm: ClassVar[str | None] = None
     config_class: ClassVar[type[AlgorithmConfig]] = AlgorithmConfig
     _default_config: ClassVar[Config] = default_config(None, chosen.script().version)
     _policy: ClassVar[Any] = None
+    trial_id = trial_name = "default"
+    uses_cloud_checkpointing = False
 
     def __init__(
         self, config: Any = None, env: Any = None, logger_creator: Any = None, **kwargs: Any
@@ -44,16 +58,33 @@ class Trainer:
         merged = merge_dicts(self._default_config, config)
         merged["env"] = settings["env"] = merged.get("env") if env is None else env
         self.config: Config = self._as_config(merged, is_built)
-        self._iteration, self.logdir = 0, DEFAULT_RESULTS_DIR
+        self.raw_user_config, self._iteration, self.logdir = config, 0, DEFAULT_RESULTS_DIR
+        self.global_vars = {"timestep": 0}
+        self.evaluation_metrics: dict[str, Any] = {}
 
         if (seed := merged.get("seed")) is not None:
             random.seed(seed)
             np.random.seed(seed)
-        worker = RolloutWorker(
-            self.config, settings, self.algorithm, self.get_default_policy_class(self.config)
-        )
+        default_class = self.get_default_policy_class(self.config)
+        worker = RolloutWorker(self.config, settings, self.algorithm, default_class, kwargs.get("pickled"))
         worker.env_for_spaces()
-        self.workers, self.local_evaluator, self.env_creator = WorkerSet(worker), worker, worker.env_creator
+        self.local_evaluator = self.env_runner = self.eval_env_runner = worker
+        self.workers = self.env_runner_group = WorkerSet(worker)
+        self.evaluation_workers = self.eval_env_runner_group = self.workers
+        self.env_creator = worker.env_creator
+
+    @property
+    def saved_by(self) -> Behaviour | None:
+        return getattr(vars(self).get("local_evaluator"), "release", None)
+
+    @cached_property
+    def callbacks(self) -> Any:
+        return self.local_evaluator.callbacks
+
+    @cached_property
+    def evaluation_config(self) -> Config:
+        merged = merge_dicts(self.config, self.config.get("evaluation_config") or {})
+        return self._as_config(merged, isinstance(self.config, AlgorithmConfig))
 
     def _as_config(self, merged: Config, is_built: bool) -> Config:
         """Ray 2 reads its settings as attributes too."""
@@ -79,6 +110,8 @@ class Trainer:
     def merge_trainer_configs(cls, config1: Config, config2: Config, *args: Any, **kwargs: Any) -> Config:
         return merge_dicts(config1, config2)
 
+    merge_algorithm_configs = merge_trainer_configs
+
     @classmethod
     def with_updates(cls, name: str | None = None, **changes: Any) -> type:
         members = {"_policy": changes.pop("default_policy", cls._policy)}
@@ -94,26 +127,64 @@ class Trainer:
 
     @classmethod
     def from_checkpoint(
-        cls, checkpoint: Any, policy_ids: Iterable[str] | None = None, **kwargs: Any
+        cls,
+        checkpoint: Any = None,
+        policy_ids: Iterable[str] | None = None,
+        policy_mapping_fn: Any = None,
+        *unused: Any,
+        path: Any = None,
+        **kwargs: Any,
     ) -> Trainer:
-        opened = open_checkpoint(checkpoint, {})
-        name, first = next(iter(opened.policies.items()))
-        if cls is Trainer and isinstance(first, SavedPolicy) and first.algorithm in REPRODUCED:
-            cls = trainer_class(first.algorithm)
-        config = opened.shown_config(name)
-        env = config.pop("env", None)
-        # A file does not choose what is imported: the script must have registered the name, or it is an id.
-        is_safe = isinstance(env, str) and (env in creators or (is_gym_id(env) and ":" not in env))
-        policies = {name: (None, None, None, opened.shown_config(name)) for name in opened.policies}
-        config["multiagent"] = {"policies": policies, "policy_mapping_fn": kwargs.get("policy_mapping_fn")}
-        trainer = cls(config=cls.config_class.from_dict(config), env=env if is_safe else None)
+        opened = open_checkpoint(checkpoint or path, {})
+        if cls is Trainer and opened.algorithm in REPRODUCED:
+            cls = trainer_class(opened.algorithm)
+        env = saved_env(opened.config)
+        if env is not None and any(_lacks_spaces(found) for found in opened.policies.values()):
+            made = cls({**opened.config, "multiagent": {}, "policies": None}, env, pickled=opened.pickled)
+            opened = open_checkpoint(checkpoint or path, {}, made.local_evaluator.env_for_spaces())
+        kept = {name: found for name, found in opened.policies.items() if name in (policy_ids or [name])}
+        if missing := set(policy_ids or ()) - kept.keys():
+            raise UnknownPolicy(
+                f"{opened.path} holds no policy {missing.pop()!r}, only {list(opened.policies)}."
+            )
+        opened = replace(opened, policies=kept)
+        config = cls.config_class()
+        config.update(merge_dicts(config, _with_policies(opened, policy_mapping_fn)), env=None)
+        trainer = cls(config, env, pickled=opened.pickled)
+        trainer.config["env"] = opened.config.get("env")
         trainer.adopt(opened, as_saved=True)
         return trainer
+
+    @staticmethod
+    def from_state(state: Mapping[str, Any]) -> Any:
+        trainer = state["algorithm_class"](config=state["config"])
+        trainer.set_state(state)
+        return trainer
+
+    def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        described = {
+            "algorithm_class": type(self),
+            "config": self.config,
+            "training_iteration": self._iteration,
+        }
+        return {**described, "worker": self.local_evaluator.get_state()}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        self.local_evaluator.set_state(state["worker"])
+        self._iteration = state.get("training_iteration", self._iteration)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.get_state()
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        if "config" not in vars(self):
+            Trainer.__init__(self, state["config"])
+        self.set_state(state)
 
     def restore(self, checkpoint_path: Any, *args: Any, **kwargs: Any) -> None:
         self.adopt(self.local_evaluator.open_checkpoint(checkpoint_path))
 
-    _restore = load_checkpoint = restore
+    _restore = load_checkpoint = restore_from_path = restore
 
     def adopt(self, checkpoint: Checkpoint, as_saved: bool = False) -> None:
         self.local_evaluator.adopt(checkpoint, as_saved)
@@ -130,6 +201,39 @@ class Trainer:
 
     def get_policy(self, policy_id: str = DEFAULT_POLICY_ID) -> Any:
         return self.local_evaluator.get_policy(policy_id)
+
+    def get_module(self, module_id: str = DEFAULT_POLICY_ID) -> Any:
+        saved = self._known_policy(module_id).restored.saved
+        if not (saved and saved.module):
+            raise RayviveError(f"{module_id!r} was saved as a policy, not as an RLModule. Use get_policy().")
+        return importlib.import_module("rayvive.compat.rl_module").module_of(saved)  # it needs torch
+
+    def add_policy(
+        self,
+        policy_id: str,
+        policy_cls: Any = None,
+        policy: Any = None,
+        *,
+        observation_space: Any = None,
+        action_space: Any = None,
+        config: Any = None,
+        policy_state: Any = None,
+        policy_mapping_fn: Any = None,
+        **unused: Any,
+    ) -> Any:
+        entry = PolicySpec(policy_cls or (policy and type(policy)), observation_space, action_space, config)
+        added = self.local_evaluator.add_policy(policy_id, entry, policy)
+        if policy_state is not None:
+            added.set_state(policy_state)
+        self.local_evaluator.set_policy_mapping_fn(policy_mapping_fn)
+        return added
+
+    def remove_policy(
+        self, policy_id: str = DEFAULT_POLICY_ID, *, policy_mapping_fn: Any = None, **unused: Any
+    ) -> None:
+        self._known_policy(policy_id)
+        self.local_evaluator.remove_policy(policy_id)
+        self.local_evaluator.set_policy_mapping_fn(policy_mapping_fn)
 
     def get_weights(self, policies: Iterable[str] | None = None) -> dict[str, Any]:
         return self.local_evaluator.get_weights(policies)
@@ -169,7 +273,7 @@ class Trainer:
         unsquash = unsquash_actions if unsquash_action is None else unsquash_action
         clip = clip_actions if clip_action is None else clip_action
         if isinstance(policy, NetworkPolicy):
-            action = policy.scaled(action, unsquash, clip)
+            action = policy.network.scaled(action, unsquash, clip)
         else:
             action = scaled(action, policy.action_space, self.config, chosen.script(), unsquash, clip)
         has_state = state is not None and len(state) > 0
@@ -201,7 +305,9 @@ class Trainer:
             previous = (_of_agent(batch, agent, index) for batch in (prev_action, prev_reward))
             action, states[agent], fetched = self._act(policy_id, observation, own_state, *previous, explore)  # type: ignore[call-arg]
             if is_scaled:
-                action = policy.scaled(action, kwargs.get("unsquash_actions"), kwargs.get("clip_actions"))
+                action = policy.network.scaled(
+                    action, kwargs.get("unsquash_actions"), kwargs.get("clip_actions")
+                )
             actions[agent] = action
             rows.append(fetched)
         if state is None and not full_fetch:
@@ -226,29 +332,63 @@ class Trainer:
         policy = self.get_policy(policy_id)
         if isinstance(policy, NetworkPolicy) and not policy.has_own_acting():
             return policy.act_on_raw(obs, state, prev_action, prev_reward, explore)
-        worker = self.local_evaluator
-        flat = worker.filters[policy_id](worker.preprocessors[policy_id].transform(obs), update=False)
+        flat = self.local_evaluator.preprocessed(policy_id, obs)
         state = [] if state is None else state
         outputs: Outputs = policy.compute_single_action(
             flat, state, prev_action, prev_reward, explore=explore
         )
         return outputs
 
-    # Training
-
-    def train(self) -> Any:
-        refuse_training("train()")
-
-    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
-        raise RayviveError(
-            "evaluate() needs RLlib's sampler. Play episodes in a loop, or use `rayvive evaluate`."
+    def evaluate(self, duration_fn: Any = None, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        config, worker = self.evaluation_config, self.local_evaluator
+        if own := config.get("custom_eval_function") or config.get("custom_evaluation_function"):
+            metrics = own(self, self.workers)
+        else:
+            with worker.configured_as(config):
+                metrics = sampling.evaluate(worker, config, duration_fn)
+        self.evaluation_metrics = {"evaluation": metrics}
+        return (
+            self.evaluation_metrics
+            if worker.release.evaluation_is_nested
+            else {**metrics, "evaluation": metrics}
         )
 
-    def save(self, checkpoint_dir: Any = None, **kwargs: Any) -> Any:
-        refuse_training("save()")
+    _evaluate = evaluate
 
-    def export_policy_model(self, *args: Any, **kwargs: Any) -> Any:
-        raise RayviveError("export_policy_model() is not available. `rayvive export` writes an ONNX file.")
+    def export_policy_model(
+        self, export_dir: Any, policy_id: str = DEFAULT_POLICY_ID, onnx: int | None = None
+    ) -> None:
+        self._known_policy(policy_id).export_model(export_dir, onnx)
+
+    def export_model(self, export_formats: Any, export_dir: Any = None) -> dict[str, str]:
+        formats = [export_formats] if isinstance(export_formats, str) else export_formats
+        folders = {name: os.path.join(export_dir or self.logdir, name) for name in map(str.lower, formats)}
+        if others := folders.keys() - {"model", "onnx"}:
+            raise RayviveError(f"There is no export as {others.pop()!r}. Ask for 'onnx' or 'model'.")
+        for name, folder in folders.items():
+            self.export_policy_model(folder, onnx=name == "onnx")
+        return folders
+
+    # The rest of a trainer's life
+
+    def _do_nothing(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    setup = validate_config = validate_env = validate_framework = _do_nothing
+
+    def reset_config(self, new_config: Any) -> bool:
+        return False
+
+    def is_actor(self) -> bool:
+        return False
+
+    def get_current_ip(self) -> str:
+        return "127.0.0.1"
+
+    current_ip = get_current_ip
+
+    def get_current_ip_pid(self) -> tuple[str, int]:
+        return self.get_current_ip(), os.getpid()
 
     def stop(self) -> None:
         self.local_evaluator.stop()
@@ -289,3 +429,35 @@ class UnknownPolicy(RayviveError, KeyError):
 
 def _of_agent(batch: Any, agent: Any, index: int) -> Any:
     return None if batch is None else batch[agent if isinstance(batch, Mapping) else index]
+
+
+def saved_env(config: Config) -> Any:
+    """A file does not choose what is imported: the script must have registered the name, or it is an id."""
+    env = config.get("env")
+    is_named = isinstance(env, str) and (env in creators or (is_gym_id(env) and ":" not in env))
+    return env if is_named or isinstance(env, type) else None
+
+
+def _lacks_spaces(found: Any) -> bool:
+    return isinstance(found, SavedPolicy) and None in (found.observation_space, found.action_space)
+
+
+def _with_policies(opened: Checkpoint, policy_mapping_fn: Any) -> Config:
+    """The saved config, with each saved policy and its spaces, so that no environment is needed."""
+    config = {
+        key: value for key, value in opened.config.items() if key not in ("policies", "policy_mapping_fn")
+    }
+    section = {**opened.config, **(config.get("multiagent") or {})}
+    policies = {}
+    for name, found in opened.policies.items():
+        described = found.spec if isinstance(found, runtime.Policy) else found
+        spaces = (getattr(described, role, None) for role in ("observation_space", "action_space"))
+        own = changed_from(opened.config, opened.config_of(name))
+        policies[name] = PolicySpec(None, *(space and to_gymnasium(space) for space in spaces), own)  # type: ignore[call-arg]
+    if list(policies) != [DEFAULT_POLICY_ID] and policy_mapping_fn is None:
+        policy_mapping_fn = SavedFunction(opened.pickled, "policy_mapping_fn")
+    roles = {
+        "policies": policies,
+        "policy_mapping_fn": policy_mapping_fn or AlgorithmConfig.DEFAULT_POLICY_MAPPING_FN,
+    }
+    return {**config, "multiagent": {**roles, "policies_to_train": section.get("policies_to_train")}}

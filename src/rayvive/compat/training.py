@@ -7,6 +7,8 @@ import os
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
+from rayvive.compat.analysis import ExperimentAnalysis, ResultGrid
+from rayvive.compat.unserved import TRAINING, refusal
 from rayvive.errors import RayviveError
 from rayvive.standins.hook import real_stack_advice
 
@@ -14,12 +16,8 @@ DEFAULT_RESULTS_DIR = os.path.expanduser("~/ray_results")
 _ACTING_HOOKS = ("action_", "make_model", "extra_action_")
 
 
-def refuse_training(what: str, release: object = None) -> NoReturn:
-    raise RayviveError(
-        f"{what} is not available: rayvive serves the old API for inference only. To train on from these "
-        "weights, fine-tune on today's RLlib with rayvive.rllib.build_algorithm (docs/fine-tuning.md). "
-        + real_stack_advice(release)
-    )
+def refuse_training(what: str) -> NoReturn:
+    raise refusal(what, TRAINING)
 
 
 def refuse_acting_changes(cls: type, changes: Mapping[str, Any]) -> None:
@@ -49,6 +47,10 @@ class Function:
         return self.func(*args, **kwargs)
 
 
+class SampleFrom(Function):
+    pass
+
+
 def grid_search(values: Any) -> dict[str, Any]:
     return {"grid_search": values}
 
@@ -61,10 +63,15 @@ def pretty_print(result: Mapping[str, Any]) -> str:
 
 
 class DefaultCallbacks:
-    """Only sampling and training called these."""
+    """`evaluate()` calls those of a subclass that concern an episode."""
 
     def __init__(self, legacy_callbacks_dict: Any = None) -> None:
         self.legacy_callbacks = legacy_callbacks_dict or {}
+
+    def _ignore(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    on_episode_start = on_episode_step = on_episode_end = _ignore
 
 
 class Logger:
@@ -79,6 +86,25 @@ class Logger:
     flush = close
 
 
+class Tuner:
+    """Only for the results of an experiment that has ended."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self._path: Any = None
+
+    @classmethod
+    def restore(cls, path: Any, *args: Any, **kwargs: Any) -> Tuner:
+        tuner = cls()
+        tuner._path = path
+        return tuner
+
+    def get_results(self) -> ResultGrid:
+        return ResultGrid(ExperimentAnalysis(self._path))
+
+    def fit(self) -> NoReturn:
+        refuse_training("Tuner.fit()")
+
+
 def __getattr__(name: str) -> type:
     """A class that can be named, subclassed and unpickled, but not made. The table says which there are."""
     if not name[0].isupper():
@@ -89,3 +115,31 @@ def __getattr__(name: str) -> type:
 
     globals()[name] = cls = type(name, (), {"__init__": refuse, "__module__": __name__})
     return cls
+
+
+# No cluster starts, so a trainer outlives `ray.shutdown()`.
+
+_is_initialized = False
+
+
+def init(*args: Any, ignore_reinit_error: bool = False, **kwargs: Any) -> dict[str, Any]:
+    global _is_initialized
+    if _is_initialized and not ignore_reinit_error:
+        raise RuntimeError(
+            "ray.init() was already called. Call ray.shutdown(), or pass ignore_reinit_error=True."
+        )
+    _is_initialized = True
+    return {"node_ip_address": "127.0.0.1", "webui_url": None}
+
+
+def is_initialized() -> bool:
+    return _is_initialized
+
+
+def shutdown(*args: Any, **kwargs: Any) -> None:
+    global _is_initialized
+    _is_initialized = False
+
+
+def get_gpu_ids() -> list[int]:
+    return []

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import re
+import weakref
 from collections import OrderedDict
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -18,8 +21,15 @@ from rayvive.checkpoint import (
     listed_name,
     refuse_non_finite,
 )
+from rayvive.compat.defaults import Config
+from rayvive.compat.restoring import Restored, restore_policy
+from rayvive.compat.setups import as_saved_config
 from rayvive.errors import RayviveError
 from rayvive.graph.model import Array
+from rayvive.networks.blank import declared_weights
+from rayvive.releases.algorithms import family_of
+
+_restored_here: weakref.WeakSet[SavedPolicy] = weakref.WeakSet()
 
 
 def in_old_form(weights: Mapping[str, Array], layout: WeightLayout) -> Any:
@@ -47,6 +57,51 @@ def with_weights(saved: SavedPolicy, given: Any) -> SavedPolicy:
     scopes = {name.partition("/")[0] for name in arrays if "/" in name}
     policy_id = scopes.pop() if len(scopes) == 1 else saved.policy_id
     return replace(saved, policy_id=policy_id, weights=arrays, weight_layout=layout, problem=None)
+
+
+def remember(restored: Restored) -> None:
+    if restored.saved:
+        _restored_here.add(restored.saved)
+
+
+def blank_weights(described: SavedPolicy, settings: Config, config: Config) -> SavedPolicy:
+    """`described` with random weights, under the names and in the order that old Ray had before a restore.
+
+    A network that this process has restored, and that fits `settings`, shows both for certain.
+    """
+    spaces = described.observation_space, described.action_space
+    for twin in [each for each in _restored_here if (each.observation_space, each.action_space) == spaces]:
+        shapes = {_rescoped(name, twin, described): array.shape for name, array in twin.weights.items()}
+        blank = _random(replace(twin, policy_id=described.policy_id, config={}, filter=None), shapes)
+        with suppress(RayviveError):
+            if twin.algorithm == described.algorithm and _is_torch(config) == ("/" not in next(iter(shapes))):
+                restore_policy(blank, settings)
+                return blank
+    algorithm, is_torch = described.algorithm or "", _is_torch(config)
+    if family_of(algorithm) == "policy_gradient" and not config["model"].get("custom_model"):
+        with suppress(RayviveError):
+            described = replace(described, config=as_saved_config(settings), has_config=True)
+            declared = declared_weights(described, algorithm, "torch" if is_torch else "tf")
+            scope = "" if is_torch else f"{described.policy_id}/"
+            return _random(described, {scope + name: shape for name, shape in declared.items()})
+    raise RayviveError(
+        f"Policy {described.policy_id!r} has no weights yet, and only they would show their names. Call "
+        "restore() first. set_weights() takes those of another policy as they are."
+    )
+
+
+def _is_torch(config: Config) -> bool:
+    return config.get("framework") == "torch" or config.get("use_pytorch") is True
+
+
+def _rescoped(name: str, source: SavedPolicy, target: SavedPolicy) -> str:
+    return re.sub(f"^{re.escape(str(source.policy_id))}/", lambda _: f"{target.policy_id}/", name)
+
+
+def _random(saved: SavedPolicy, shapes: Mapping[str, tuple[int, ...]]) -> SavedPolicy:
+    generator = np.random.default_rng(0)
+    weights = {name: generator.uniform(0, 0.01, shape).astype(np.float32) for name, shape in shapes.items()}
+    return replace(saved, weights=weights)
 
 
 def _as_array(name: Any, value: Any) -> Array:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from rayvive.checkpoint import SavedPolicy
 from rayvive.compat import atari, env_api
+from rayvive.compat.actions import scaled
 from rayvive.compat.algorithm_config import AlgorithmConfig
 from rayvive.compat.checkpoints import Checkpoint, Found, open_checkpoint, require_any, restore_found
 from rayvive.compat.defaults import Config
@@ -19,8 +22,9 @@ from rayvive.compat.environments import (
     with_unsquashed_actions,
 )
 from rayvive.compat.filters import NoFilter, old_filter
-from rayvive.compat.policy import NetworkPolicy, Policy
+from rayvive.compat.policy import NetworkPolicy, Policy, PolicySpec
 from rayvive.compat.restoring import Restored
+from rayvive.compat.saved_settings import PickledSettings, whole_env_config
 from rayvive.compat.setups import DEFAULT_POLICY_ID, PolicySetup, policy_setups
 from rayvive.compat.training import refuse_training
 from rayvive.compat.weights import in_old_form
@@ -57,10 +61,18 @@ class RolloutWorker:
 
     worker_index = 0
 
-    def __init__(self, config: Config, settings: Config, algorithm: str | None, default_class: Any) -> None:
+    def __init__(
+        self,
+        config: Config,
+        settings: Config,
+        algorithm: str | None,
+        default_class: Any,
+        pickled: PickledSettings | None = None,
+    ) -> None:
         self.policy_config = self.config = config
         self._algorithm, self._settings, self._default_class = algorithm, settings, default_class
-        self._setups = policy_setups(config, settings)
+        self._setups, self._pickled = policy_setups(config, settings), pickled
+        self.release = chosen.script()
         self._policies: dict[str, Any] = {}
         self._saved_of_own: dict[str, Found] = {}
         self.policy_map = _ByPolicy(self._setups, self._policy)
@@ -78,10 +90,19 @@ class RolloutWorker:
     # The environment
 
     def env_creator(self, env_config: Any) -> Any:
-        env = self._create(env_config)
-        release = chosen.script()
-        is_wrapped = release.has_normalize_actions and not release.normalizes_actions
-        return with_unsquashed_actions(env) if is_wrapped and self.config.get("normalize_actions") else env
+        whole = whole_env_config(env_config or {}, self._pickled)
+        env = self._create(env_config if self._pickled is None else EnvContext(whole))
+        return with_unsquashed_actions(env) if self._env_scales_actions else env
+
+    @property
+    def _env_scales_actions(self) -> bool:
+        is_wrapped = self.release.has_normalize_actions and not self.release.normalizes_actions
+        return is_wrapped and bool(self.config.get("normalize_actions"))
+
+    @cached_property
+    def callbacks(self) -> Any:
+        given = self.config.get("callbacks")
+        return given() if isinstance(given, type) else given
 
     @cached_property
     def env(self) -> Any:
@@ -91,6 +112,21 @@ class RolloutWorker:
         if self.config.get("seed") is not None and hasattr(env, "seed"):
             env.seed(self.config["seed"])
         return env
+
+    @contextmanager
+    def configured_as(self, config: Config) -> Iterator[None]:
+        """For evaluation, which had workers of its own: another config, and an environment made from it."""
+        before, env, create = self.config, vars(self).pop("env", None), self._create
+        self.config = config
+        self._create = create if config.get("env") == before.get("env") else creator_of(config.get("env"))
+        try:
+            yield
+        finally:
+            self.stop()
+            self.config, self._create = before, create
+            vars(self).pop("env", None)
+            if env is not None:
+                self.env = env
 
     @property
     def multiagent(self) -> bool:
@@ -163,6 +199,48 @@ class RolloutWorker:
         policy = self._policy(policy_id)
         return old_filter(policy.restored.policy.spec.filter, policy.observation_space.shape)
 
+    def preprocessed(self, policy_id: str, obs: Any) -> Any:
+        return self.filters[policy_id](self.preprocessors[policy_id].transform(obs), update=False)
+
+    def sample_action(
+        self, policy_id: str, obs: Any, state: Any, prev_action: Any, prev_reward: float, explore: bool | None
+    ) -> tuple[Any, Any, Any]:
+        """As in training: the environment's action, the raw one, and the next state."""
+        if (policy := self.get_policy(policy_id)) is None:
+            raise RayviveError(
+                f"The policy mapping chose {policy_id!r}, which is none of {list(self.policy_map)}. Give the "
+                "config a policy_mapping_fn that returns one of these."
+            )
+        state = policy.get_initial_state() if state is None else state
+        if isinstance(policy, NetworkPolicy) and not policy.has_own_acting():
+            network, explores = policy.network, policy.explores(explore)
+            reward = network.reward_as_seen(prev_reward)
+            step = network.step_raw(obs, state, prev_action, reward, explores, as_sampler=True)
+            action = network.scaled(step.raw_action, False, None) if self._env_scales_actions else step.action
+            return action, step.raw_action, step.state
+        flat = self.preprocessed(policy_id, obs)
+        action, state, _ = policy.compute_single_action(
+            flat, state, prev_action, prev_reward, explore=explore
+        )
+        return scaled(action, policy.action_space, self.config, self.release, None, None), action, state
+
+    def add_policy(self, policy_id: str, entry: PolicySpec, made: Any = None) -> Any:
+        if policy_id in self._setups:
+            raise KeyError(f"There is a policy {policy_id!r} already.")
+        self._setups.update(
+            policy_setups({**self.config, "multiagent": {"policies": {policy_id: entry}}}, self._settings)
+        )
+        if made is not None:
+            self._policies[policy_id] = made
+        return self._policy(policy_id)
+
+    def remove_policy(self, policy_id: str) -> None:
+        del self._setups[policy_id]
+        self._policies.pop(policy_id, None)
+
+    def set_policy_mapping_fn(self, policy_mapping_fn: Any = None) -> None:
+        self.policy_mapping_fn = policy_mapping_fn or self.policy_mapping_fn
+
     # Restoring
 
     def open_checkpoint(self, path: Any) -> Checkpoint:
@@ -186,6 +264,10 @@ class RolloutWorker:
         require_any(outcomes)
         for policy_id, outcome in outcomes.items():
             self._policy(policy_id).adopt(outcome)
+            if isinstance(outcome, Restored) and outcome.conventions.version != self.release.version:
+                was_wrapped, self.release = self._env_scales_actions, outcome.conventions
+                if was_wrapped != self._env_scales_actions:
+                    vars(self).pop("env", None)
 
     def _restored(
         self, policy_id: str, found: Found | None, checkpoint: Checkpoint
@@ -209,6 +291,29 @@ class RolloutWorker:
         for policy_id, own in weights.items():
             self.policy_map[policy_id].set_weights(own)
 
+    def get_state(self) -> dict[str, Any]:
+        states = {name: policy.get_state() for name, policy in self.policy_map.items()}
+        return {
+            "policy_states": states,
+            "filters": self.get_filters(),
+            "policy_mapping_fn": self.policy_mapping_fn,
+        }
+
+    def set_state(self, state: Any) -> None:
+        """Old releases kept it as a pickle, which the script has taken from a checkpoint."""
+        state = pickle.loads(state) if isinstance(state, bytes) else state
+        for name, own in (state.get("policy_states") or state["state"]).items():
+            if name in self.policy_map:
+                self.policy_map[name].set_state(own)
+        self.sync_filters(state.get("filters") or {})
+
+    restore = set_state
+
+    def sync_filters(self, new_filters: Mapping[str, Any]) -> None:
+        for name, old in new_filters.items():
+            if isinstance(policy := self.get_policy(name), NetworkPolicy):
+                policy.set_filter(old)
+
     # Reaching in
 
     def for_policy(self, func: Callable[..., Any], policy_id: str = DEFAULT_POLICY_ID) -> Any:
@@ -226,6 +331,9 @@ class RolloutWorker:
     def sample(self) -> Any:
         refuse_training("RolloutWorker.sample()")
 
+    def apply(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        return func(self, *args, **kwargs)
+
     def stop(self) -> None:
         if "env" in vars(self) and hasattr(self.env, "close"):
             self.env.close()
@@ -238,11 +346,17 @@ class WorkerSet:
     def local_worker(self) -> RolloutWorker:
         return self._worker
 
+    @property
+    def local_env_runner(self) -> RolloutWorker:
+        return self._worker
+
     def remote_workers(self) -> list[RolloutWorker]:
         return []
 
     def foreach_worker(self, func: Callable[[RolloutWorker], Any], **kwargs: Any) -> list[Any]:
         return [func(self._worker)]
+
+    foreach_env_runner = foreach_worker
 
     def foreach_policy(self, func: Callable[..., Any]) -> list[Any]:
         return self._worker.foreach_policy(func)

@@ -274,6 +274,14 @@ class Behaviour:
     callbacks_are_a_class = since("0.8.5", "`callbacks` is a class, not a dict of functions")
     has_config_classes = since("2.0", "`PPOConfig` and its kin exist")
     pettingzoo_spaces_by_agent = since("2.8", "The PettingZoo wrappers have a Dict of spaces, by agent")
+    policy_state_is_a_dict = since("1.5", "`Policy.get_state` holds the weights under a key")
+    mapping_takes_episode = since("1.5", "`policy_mapping_fn` gets the episode too")
+    exports_saved_model_onnx = before("2.1", "TensorFlow's ONNX export is named saved_model.onnx")
+    rollout_renders = before("1.7", "`rllib rollout` shows the environment unless told not to")
+    rollout_stops_at_either = since("1.3", "`--steps` holds beside `--episodes`")
+    analysis_ranks_by_last = since("1.0", "`ExperimentAnalysis` ranks trials by their last result")
+    has_checkpoint_objects = since("1.10", "`get_best_checkpoint` returns an object, not a path")
+    evaluation_is_nested = before("2.10", "`evaluate()` returns its results under the key `evaluation`")
     default_config_is_an_object = since("2.2", "`get_default_config` returns such an object")
 
 

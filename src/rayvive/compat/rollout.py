@@ -1,0 +1,186 @@
+"""`rllib rollout`, later `rllib evaluate`: its flags, its module, and the file that `--out` writes."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import pickle
+import shelve
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self
+
+from rayvive.compat.algorithms import get_agent_class
+from rayvive.compat.checkpoints import open_checkpoint
+from rayvive.compat.defaults import merge_dicts
+from rayvive.compat.rollout_flags import create_parser
+from rayvive.compat.sampling import Episode
+from rayvive.compat.setups import DEFAULT_POLICY_ID
+from rayvive.compat.trainer import saved_env
+from rayvive.errors import MissingInformation, RayviveError
+from rayvive.outputs import anything, check_writable, write_whole
+from rayvive.releases import chosen
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    run(create_parser().parse_args(arguments))
+
+
+def run(args: Any = None, parser: Any = None, **options: Any) -> None:
+    """Takes parsed flags, or from Ray 2.1 the checkpoint and keywords."""
+    given = vars(args) if hasattr(args, "checkpoint") else {"checkpoint": args, "run": parser, **options}
+    flags = argparse.Namespace(**{**vars(create_parser().parse_args([""])), **given})
+    _check(flags)
+    trainer = _restored_trainer(flags)
+    steps, episodes = int(flags.steps), int(flags.episodes)
+    is_shown = (flags.render or chosen.script().rollout_renders) and not flags.no_render
+    with RolloutSaver(
+        flags.out, flags.use_shelve, flags.track_progress, steps, episodes, flags.save_info
+    ) as saver:
+        rollout(trainer, flags.env, steps, episodes, saver, not is_shown)
+    trainer.stop()
+
+
+def _check(flags: argparse.Namespace) -> None:
+    if flags.video_dir or flags.monitor:
+        raise RayviveError(
+            "--video-dir and --monitor needed gym's Monitor. `rayvive evaluate` makes pictures."
+        )
+    if (flags.use_shelve or flags.track_progress) and not flags.out:
+        raise RayviveError("--use-shelve and --track-progress need a file to write. Pass --out FILE.")
+
+
+def _restored_trainer(flags: argparse.Namespace) -> Any:
+    settings = json.loads(flags.config) if isinstance(flags.config, str) else flags.config or {}
+    if not isinstance(settings, Mapping):
+        raise RayviveError(f'--config is {settings!r:.80}. Give a JSON object, such as {{"explore": false}}.')
+    opened = open_checkpoint(flags.checkpoint, {})
+    if flags.out:
+        check_writable(flags.out, anything, inputs=opened.files)
+    saved = opened.config
+    for_evaluation = settings.get("evaluation_config", saved.get("evaluation_config")) or {}
+    config = merge_dicts(merge_dicts(saved, for_evaluation), settings)
+    algorithm, env = (
+        getattr(flags, "algo", None) or flags.run or opened.algorithm,
+        flags.env or settings.get("env"),
+    )
+    if not algorithm:
+        raise MissingInformation(f"{opened.path} does not name its algorithm. Pass it, as in --run PPO.")
+    if not (env := env or saved_env(saved)):
+        raise MissingInformation(
+            f"{opened.path}: its environment, {saved.get('env')}, is neither a Gym id nor registered. "
+            "Pass --env with an id or the dotted path of a class, or --import with a file that registers it."
+        )
+    trainer = get_agent_class(algorithm)(config=config, env=env, pickled=opened.pickled)
+    trainer.restore(flags.checkpoint)
+    return trainer
+
+
+def keep_going(steps: int, num_steps: int, episodes: int, num_episodes: int) -> bool:
+    if num_episodes and not chosen.script().rollout_stops_at_either:
+        num_steps = 0
+    return not (num_episodes and episodes >= num_episodes) and not (num_steps and steps >= num_steps)
+
+
+def rollout(
+    agent: Any,
+    env_name: Any,
+    num_steps: int,
+    num_episodes: int = 0,
+    saver: Any = None,
+    no_render: bool = True,
+    video_dir: Any = None,
+) -> None:
+    worker, saver = agent.workers.local_worker(), saver or RolloutSaver()
+    steps = episodes = 0
+    while keep_going(steps, num_steps, episodes, num_episodes):
+        episode = Episode(worker, {"explore": agent.config.get("explore")})
+        saver.begin_rollout()
+        for *parts, terminated, truncated, info in episode.play():
+            ends = [terminated, truncated] if chosen.script().uses_gymnasium else [terminated or truncated]
+            if not no_render:
+                worker.env.render()
+            saver.append_step(*parts, *ends, info)
+            steps += 1
+            if not keep_going(steps, num_steps, episodes, num_episodes):
+                break
+        saver.end_rollout()
+        print(f"Episode #{episodes}: reward: {episode.total_reward}")
+        episodes += 1
+
+
+class RolloutSaver:
+    """A pickle holds a list of episodes. A shelf has each under its number, and `num_episodes`."""
+
+    def __init__(
+        self,
+        outfile: str | None = None,
+        use_shelve: bool = False,
+        write_update_file: bool = False,
+        target_steps: int | None = None,
+        target_episodes: int | None = None,
+        save_info: bool = False,
+    ) -> None:
+        self.outfile, self._save_info = outfile, save_info
+        self._use_shelve, self._tracks = use_shelve, bool(outfile and write_update_file)
+        self._targets = target_episodes, target_steps
+        self._episodes: Any = {}
+        self._current: list[list[Any]] = []
+        self._step_count = self._episode_count = 0
+        self._closing = ExitStack()
+
+    def __enter__(self) -> Self:
+        if self.outfile:
+            check_writable(self.outfile, anything)
+            self._progress = Path(self.outfile).with_name(f"__progress_{Path(self.outfile).name}")
+            if self._tracks:
+                self._closing.callback(self._progress.unlink, missing_ok=True)
+            if self._use_shelve:
+                self._episodes = self._closing.enter_context(shelve.open(os.fspath(self.outfile)))
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        """What was played before a failure or an interrupt is kept."""
+        with self._closing:
+            if self.outfile and self._use_shelve:
+                self._episodes["num_episodes"] = self._episode_count
+            elif self.outfile and self._episodes:
+                write_whole(self.outfile, pickle.dumps(list(self._episodes.values()), 4), replaces=anything)
+
+    def begin_rollout(self) -> None:
+        self._current = []
+
+    def append_step(self, *parts: Any) -> None:
+        """The last part is the info."""
+        self._step_count += 1
+        if self.outfile:
+            self._current.append(list(parts if self._save_info else parts[:-1]))
+
+    def end_rollout(self) -> None:
+        if self.outfile:
+            self._episodes[str(self._episode_count)] = self._current
+        self._episode_count += 1
+        if self._tracks:
+            episodes, steps = self._targets
+            done = (
+                f"{self._episode_count} / {episodes} episodes"
+                if episodes
+                else f"{self._step_count} / {steps} steps"
+            )
+            self._progress.write_text(f"{done} completed\n")
+
+
+class DefaultMapping(dict[Any, Any]):
+    """Scripts that copied the module's loop import this and the next."""
+
+    def __init__(self, default_factory: Callable[[Any], Any]) -> None:
+        self.default_factory = default_factory
+
+    def __missing__(self, key: Any) -> Any:
+        return self.setdefault(key, self.default_factory(key))
+
+
+def default_policy_agent_mapping(agent_id: Any) -> str:
+    return DEFAULT_POLICY_ID
