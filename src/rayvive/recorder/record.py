@@ -25,6 +25,7 @@ from rayvive.runtime.stored.finding import converted_folder
 
 _OLD_PICKLE_PROTOCOL = 3
 _LOG_LINES_SHOWN = 5
+_STATE_SUFFIXES = (".json", ".msgpack", ".msgpck", ".pkl", ".pt")
 
 
 def record(
@@ -56,6 +57,10 @@ def record(
             for policy in job["policies"].values():
                 policy["env"] = hints["env"]
         files, checkpoint = [on_disk(file) for file in saved.files], on_disk(saved.path)
+        if job["new_stack"]:  # Ray reads more of such a folder than we do
+            files = sorted(
+                {*files, *(file for file in checkpoint.rglob("*") if file.suffix in _STATE_SUFFIXES)}
+            )
         inputs = [path, *files, *([model_path] if model_path else [])]
 
         # Staged first, so that a place that cannot be written is known before the long part.
