@@ -46,7 +46,7 @@ def describe_job(saved: SavedAgent, models: ModelSource | None) -> dict[str, Any
         "policies": {policy.policy_id: _describe_policy(policy, models) for policy in policies},
         "algorithm": _algorithm(policies),
         "framework": describe(policies[0]).framework,
-        "new_stack": getattr(policies[0], "module", None) is not None,
+        "new_stack": not getattr(getattr(policies[0], "module", None), "is_in_policy", True),
         "earliest_release": saved.release.earliest,
         "latest_release": saved.release.latest,
     }
