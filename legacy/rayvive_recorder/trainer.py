@@ -11,7 +11,7 @@ from ray.tune.registry import register_env
 from rayvive_legacy.names import rename
 from rayvive_legacy.patches import named_weights
 
-from rayvive_recorder import unpickling
+from rayvive_recorder import release, unpickling
 from rayvive_recorder.checkpoint import Checkpoint
 from rayvive_recorder.failures import Refusal
 from rayvive_recorder.games import DEFAULT_POLICY, Game, environment
@@ -19,11 +19,6 @@ from rayvive_recorder.settings import Config
 
 EVOLUTION = ("ARS", "ES")
 
-_REGISTRIES = [
-    ("ray.rllib.agents.registry", "get_trainer_class"),
-    ("ray.rllib.agents.registry", "get_agent_class"),
-    ("ray.tune.registry", "get_trainable_cls"),
-]
 # These need remote workers. Each acts with the policy of one that does not.
 _LOCAL_TWINS = {"A3C": "A2C", "APEX": "DQN", "APEX_DDPG": "DDPG", "DDPPO": "PPO"}
 # Set where the release has them. Only `explore` changes what a policy does.
@@ -50,13 +45,11 @@ _NOT_RESTORED = ("_exploration_state", "_optimizer_variables", "policy_spec")
 
 
 def algorithm_class(name: str) -> Any:
-    for module, function in _REGISTRIES:
-        try:
-            find = getattr(importlib.import_module(module), function)
-        except (ImportError, AttributeError):
-            continue
-        return find(name)
-    raise ImportError("This Ray has no registry of RLlib's algorithms")
+    """Not through Tune's registry, which imports every algorithm and so needs every framework."""
+    if release.version() >= (2, 0):
+        return importlib.import_module("ray.rllib.algorithms.registry").ALGORITHMS[name]()[0]
+    registry = importlib.import_module("ray.rllib.agents.registry")
+    return (getattr(registry, "get_trainer_class", None) or registry.get_agent_class)(name)
 
 
 def default_config(trainer_class: Any) -> Config:
