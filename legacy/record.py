@@ -1,6 +1,7 @@
-"""Records an agent on the old stack. `rayvive record` runs it as: python record.py WORK_FOLDER [MODEL_FILE]
+"""Records an agent on the old stack. `rayvive record` runs it as: python record.py WORK_FOLDER [CODE_FOLDER]
 
 The folder holds `job.pickle` and the agent's files. It gains `expected/` and `result.json`.
+The job's paths are relative: the model's to CODE_FOLDER, and the others to WORK_FOLDER.
 """
 
 import json
@@ -15,25 +16,26 @@ from rayvive_recorder.failures import Refusal, describe
 from rayvive_recorder.release import import_rllib
 
 
-def run(job: Dict[str, Any], folder: Path, model_file: Optional[Path]) -> Dict[str, Any]:
+def run(job: Dict[str, Any], folder: Path, code: Optional[Path]) -> Dict[str, Any]:
     import_rllib(job["earliest_release"], job["latest_release"])
 
     from rayvive_recorder.recording import record
-    from rayvive_recorder.user_models import imported_siblings
+    from rayvive_recorder.user_models import imported_files
 
-    job["files"] = [str(folder / file) for file in job["files"]]
-    job.update(checkpoint=str(folder / job["checkpoint"]), model_file=model_file and str(model_file))
+    job.update(checkpoint=str(folder / job["checkpoint"]), files=[folder / file for file in job["files"]])
+    roots = [code / root for root in job["import_roots"]]
+    job.update(model_file=code and str(code / job["model_file"]), import_roots=roots)
     details = record(job, folder, folder)
-    return {"details": details, "siblings": imported_siblings(model_file) if model_file else []}
+    return {"details": details, "imported": [str(file.relative_to(code)) for file in imported_files(roots)]}
 
 
 def main() -> None:
-    folder, model_file = Path(sys.argv[1]), Path(sys.argv[2]) if len(sys.argv) > 2 else None
+    folder, code = Path(sys.argv[1]), Path(sys.argv[2]) if len(sys.argv) > 2 else None
     try:
-        result = run(pickle.loads((folder / "job.pickle").read_bytes()), folder, model_file)
+        result = run(pickle.loads((folder / "job.pickle").read_bytes()), folder, code)
     except (Exception, SystemExit) as error:
         traceback.print_exc()
-        refusal = error if isinstance(error, Refusal) else describe(error, model_file)
+        refusal = error if isinstance(error, Refusal) else describe(error, code)
         result = {"failure": str(refusal), "kind": refusal.kind}
     (folder / "result.json").write_text(json.dumps(result))
     sys.stdout.flush()

@@ -25,16 +25,17 @@ class Crash(Refusal):
     kind = "crash"
 
 
-def describe(error: BaseException, model_file: Optional[Path]) -> Refusal:
+def describe(error: BaseException, code: Optional[Path]) -> Refusal:
+    """`code` is the folder of the author's modules."""
     if isinstance(error, UnmatchedVariables):
         return Refusal(str(error))
     place = ""
     for frame in traceback.extract_tb(error.__traceback__):
-        if model_file and model_file.parent == Path(frame.filename).parent:
+        if code in Path(frame.filename).parents and "site-packages" not in frame.filename:
             place = f" in {Path(frame.filename).name}, line {frame.lineno}"
     text = f"{type(error).__name__}{place}: {str(error)[:_LONGEST]}"
     if isinstance(error, ModuleNotFoundError) or (isinstance(error, ImportError) and not place):
         return Lacking(
-            f"{text}. Install it in the old stack, or name an interpreter that has it with --python."
+            f"{text}. Install it in a stack of your own (`rayvive stack`), and name that with --stack."
         )
     return Crash(text)

@@ -14,7 +14,6 @@ from rayvive_recorder import release
 
 LOGITS = "action_dist_inputs"
 _FIRST_WITH_A_SWITCH = (0, 8, 2)
-_NOISY_MODULES = ("agents.dqn", "algorithms.dqn")
 
 _logits_behind: Dict[Any, Any] = {}  # by the TensorFlow operation that picks the action
 
@@ -32,9 +31,9 @@ def distributions(framework: str, is_evolution: bool) -> Iterator[None]:
 
 
 def _noise_methods() -> List[Tuple[type, str]]:
-    for name in _NOISY_MODULES:  # later releases import them only once a policy is built
-        with suppress(ImportError):
-            importlib.import_module(f"ray.rllib.{name}")
+    home = "algorithms" if release.version() >= (2, 0) else "agents"
+    with suppress(ImportError):  # later releases import it only once a policy is built, and the last lack it
+        importlib.import_module(f"ray.rllib.{home}.dqn")
     modules = [module for name, module in list(sys.modules.items()) if name.startswith("ray.rllib")]
     classes = {value for module in modules for value in vars(module).values() if isinstance(value, type)}
     return [(cls, name) for cls in classes for name in ("f_epsilon", "_f_epsilon") if name in vars(cls)]
@@ -89,6 +88,9 @@ def _logits_tensor(sampler: Any) -> Any:
 
 
 def stop_exploring(policy: Any) -> None:
+    # Building leaves this set, and Ray would then subtract parameter noise that the restore has replaced.
+    if getattr(getattr(policy, "exploration", None), "weights_are_currently_noisy", False):
+        policy.exploration.weights_are_currently_noisy = False
     if release.version() >= _FIRST_WITH_A_SWITCH:
         return
     if hasattr(policy, "add_parameter_noise"):

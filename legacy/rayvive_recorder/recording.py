@@ -5,7 +5,7 @@ A job is plain data:
     files            paths of the agent's files, the trainer's state first
     checkpoint       the path that RLlib would be given
     new_stack        whether it is of the new API stack
-    algorithm, framework, model_file, model_class, steps, seed
+    algorithm, framework, model_file, import_roots, model_class, steps, seed
     policies         {id: {config, observation_space, action_space, env}}, as rayvive read them
     given            which of "config", "observation_space" and "action_space" the user gave
 
@@ -32,7 +32,7 @@ _SPACES = ("observation_space", "action_space")
 
 def record(job: Job, case: Path, scratch: Path) -> Dict[str, Any]:
     """Write `expected/` into the folder `case`, and return the entries of its `case.json`."""
-    module = user_models.run(Path(job["model_file"])) if job["model_file"] else None
+    module = job["model_file"] and user_models.run(Path(job["model_file"]), job["import_roots"])
     games, details = _play_new_stack(job) if job["new_stack"] else _play_old_stack(job, module, scratch)
 
     (case / "expected").mkdir(parents=True)

@@ -27,6 +27,7 @@ _LEFT_OUT = (
     "policy_mapping_fn",
     "record_env",
     "render_env",
+    "replay_",
     "sample_collector",
     "tf_session_args",
     "local_tf_session_args",

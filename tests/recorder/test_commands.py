@@ -11,6 +11,7 @@ import pytest
 from click.testing import CliRunner
 from places import AGENTS, RECORDED, shared_case
 
+from rayvive.cases import read_case
 from rayvive.cli.main import cli
 from rayvive.recorder import stacks
 
@@ -28,12 +29,12 @@ class PlayedBack:
     def __str__(self):
         return "the test's stack"
 
-    def run(self, work, model_file, log):
+    def run(self, work, code, log):
         self.job = pickle.loads((work / "job.pickle").read_bytes())
         shutil.copytree(self.case / "expected", work / "expected")
         details = json.loads((self.case / "case.json").read_text())
         policies = {key: {**policy, "inputs": "a game"} for key, policy in details["policies"].items()}
-        result = {"details": {"ray": "0.8.5", "policies": policies}, "siblings": [], **self.result}
+        result = {"details": {"ray": "0.8.5", "policies": policies}, "imported": [], **self.result}
         (work / "result.json").write_text(json.dumps(result))
         log.write(b"the whole story")
         return 0
@@ -87,7 +88,7 @@ def test_hints_are_kept_for_smoke(stack, tmp_path):
 
 
 def test_a_custom_model_goes_into_the_case_with_its_siblings(stack, tmp_path):
-    stack.case, stack.result = CUSTOM, {"siblings": ["parts/cells.py"]}
+    stack.case, stack.result = CUSTOM, {"imported": ["mine.py", "parts/cells.py"]}
     (tmp_path / "parts").mkdir()
     for name in ("mine.py", "parts/cells.py", "unrelated.py"):
         (tmp_path / name).write_text(f"# {name}")
@@ -97,7 +98,8 @@ def test_a_custom_model_goes_into_the_case_with_its_siblings(stack, tmp_path):
     sources = {
         path.as_posix(): text for path, text in contents(tmp_path / "case").items() if path.suffix == ".py"
     }
-    assert sources == {"models.py": b"# mine.py", "parts/cells.py": b"# parts/cells.py"}
+    assert sources == {"code/mine.py": b"# mine.py", "code/parts/cells.py": b"# parts/cells.py"}
+    assert read_case(tmp_path / "case").model_file == tmp_path / "case" / "code" / "mine.py"
 
 
 def test_overcooked_s_own_settings_become_a_config(stack, tmp_path):

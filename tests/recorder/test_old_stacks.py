@@ -94,6 +94,4 @@ def test_an_error_in_a_model_file_is_given_with_its_line(legacy, tmp_path):
     model_file = tmp_path / "mine.py"
     with pytest.raises(np.exceptions.AxisError) as caught:
         exec(compile("import numpy\nnumpy.zeros(2).sum(3)", model_file, "exec"))
-    assert str(legacy("failures").describe(caught.value, model_file)).startswith(
-        "AxisError in mine.py, line 2"
-    )
+    assert str(legacy("failures").describe(caught.value, tmp_path)).startswith("AxisError in mine.py, line 2")

@@ -1,6 +1,7 @@
 """`verify --stack auto` on the published Ray releases. The first run downloads each stack."""
 
 import json
+import shutil
 
 import pytest
 from click.testing import CliRunner
@@ -48,6 +49,18 @@ def test_an_agent_matches_its_real_ray(name, tmp_path):
     output = run("verify", RECORDED / name / "agent", "--stack=auto", "-o", tmp_path / "case", *hints)
     assert f"against Ray {release}" in output and "no step differs" in output
     assert "1 of 1 cases pass" in run("smoke", tmp_path / "case")
+
+
+def test_a_model_inside_its_author_s_project_needs_no_more_than_it_uses(tmp_path):
+    case, project = RECORDED / "ray085_ppo_custom_conv_lstm", tmp_path / "project" / "models"
+    project.mkdir(parents=True)
+    (project / "__init__.py").write_text("from ray.rllib.agents import no_such_trainer")
+    (project / "networks.py").write_bytes((case / "models.py").read_bytes())
+    (project / "mine.py").write_text("import absent_logger\nfrom models.networks import KitchenLSTM")
+    hints = [*hints_of(case)[1], f"--model-file={project / 'mine.py'}"]
+    run("verify", case / "agent", "--stack=auto", "-o", tmp_path / "case", *hints)
+    shutil.rmtree(project)
+    run("smoke", tmp_path / "case")
 
 
 def test_a_misread_config_makes_verify_fail(monkeypatch):

@@ -20,6 +20,7 @@ from rayvive.spaces import Space
 from rayvive.spaces.kinds import leaf_name
 
 CASE_FILE = "case.json"
+MODEL_FILE = "models.py"
 # Cases written before the field existed have no `format_version`, and are version 1.
 FORMAT_VERSION = 1
 
@@ -76,7 +77,7 @@ class Case:
 
     @property
     def model_file(self) -> Path | None:
-        path = self.folder / "models.py"
+        path = self.folder / str(self.details.get("model_file", MODEL_FILE))
         return path if path.is_file() else None
 
     @property

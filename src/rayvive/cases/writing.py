@@ -9,11 +9,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from rayvive.cases.reading import CASE_FILE, FORMAT_VERSION
-from rayvive.errors import RayviveError
+from rayvive.cases.reading import CASE_FILE, FORMAT_VERSION, MODEL_FILE
 from rayvive.outputs import Replaces, is_litter
 
-MODEL_FILE = "models.py"
 _MADE_BY = "rayvive record"
 
 
@@ -43,15 +41,15 @@ def copy_agent(case: Path, checkpoint: Path, files: list[Path]) -> tuple[str, li
     return place, places
 
 
-def copy_model(case: Path, model_file: Path, siblings: Iterable[str]) -> None:
-    _copy(model_file, case / MODEL_FILE)
-    for sibling in map(Path, siblings):
-        if sibling.is_absolute() or ".." in sibling.parts or sibling.parts[0] in (MODEL_FILE, "models"):
-            raise RayviveError(
-                f"{model_file}: it imports {sibling}, but a case keeps the model file as {MODEL_FILE}. "
-                "Rename that module."
-            )
-        _copy(model_file.parent / sibling, case / sibling)
+def copy_model(case: Path, code: Path, model_file: str, imported: Iterable[str]) -> str:
+    """The files are relative to `code`. Returns the model file's path in the case."""
+    files = {model_file, *(file for file in imported if (code / file).resolve().is_relative_to(code))}
+    if len(files) == 1:
+        _copy(code / model_file, case / MODEL_FILE)
+        return MODEL_FILE
+    for file in files:
+        _copy(code / file, case / "code" / os.path.relpath(code / file, code))
+    return f"code/{model_file}"
 
 
 def write_details(case: Path, details: Mapping[str, Any]) -> None:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -50,6 +53,17 @@ def describe_job(saved: SavedAgent, models: ModelSource | None) -> dict[str, Any
         "earliest_release": saved.release.earliest,
         "latest_release": saved.release.latest,
     }
+
+
+def import_roots(model_file: Path) -> list[Path]:
+    """The folders above a model file from which it may import, from its own upwards."""
+    imported = set(re.findall(rb"^\s*(?:from|import)\s+(\w+)", model_file.read_bytes(), re.MULTILINE))
+    packages = itertools.takewhile(lambda folder: (folder / "__init__.py").is_file(), model_file.parents)
+    named = [folder for folder in model_file.parents if folder.name.encode() in imported]
+    roots = {model_file.parent, *(folder.parent for folder in [*list(packages)[-1:], *named])}
+    if any(entry.stem.encode() in imported for entry in Path.cwd().iterdir()):
+        roots.add(Path.cwd())
+    return [folder for folder in model_file.parents if folder in roots]
 
 
 def likely_releases(saved: SavedAgent) -> list[str]:

@@ -19,7 +19,7 @@ from rayvive.checkpoint import Hints, on_disk, opened, read_checkpoint, read_giv
 from rayvive.errors import MissingDependency, RayviveError, RayviveWarning
 from rayvive.loading import load
 from rayvive.outputs import staged, user_path
-from rayvive.recorder.job import describe_job, likely_releases, plain_settings
+from rayvive.recorder.job import describe_job, import_roots, likely_releases, plain_settings
 from rayvive.recorder.stacks import AutoStack, OldStack
 from rayvive.runtime.stored.finding import converted_folder
 
@@ -53,6 +53,10 @@ def record(
         with ModelFile(model_path, model_class) if model_path else nullcontext() as models:
             job = describe_job(saved, models)
         job.update(model_class=model_class, steps=steps, seed=seed, given=_given(hints))
+        roots = import_roots(model_path) if model_path else []
+        code = roots[-1] if roots else None
+        job["import_roots"] = [os.path.relpath(root, code) for root in roots]
+        job["model_file"] = model_path and os.path.relpath(model_path, code)
         if isinstance(hints.get("env"), str):
             for policy in job["policies"].values():
                 policy["env"] = hints["env"]
@@ -69,16 +73,16 @@ def record(
                 stack = stack.stack_for(likely_releases(saved), job["framework"])
             progress(f"Recording on {stack}...")
             job["checkpoint"], job["files"] = writing.copy_agent(work, checkpoint, files)
-            result = _run(stack, job, model_path, work, str(saved.path))
+            result = _run(stack, job, code, work, str(saved.path))
             writing.copy_agent(case, checkpoint, files)
             shutil.copytree(work / "expected", case / "expected")
-            if model_path:
-                writing.copy_model(case, model_path, result["siblings"])
             details = {
                 "checkpoint": job["checkpoint"],
                 **result["details"],
                 **_hints_to_keep(model_class, hints),
             }
+            if code:
+                details["model_file"] = writing.copy_model(case, code, job["model_file"], result["imported"])
             writing.write_details(case, details)
             read_case(case)
     return read_case(output)
@@ -112,12 +116,10 @@ def _given(hints: dict[str, Any]) -> list[str]:
     return given + ["config"] * (hints.get("config") not in (None, {}))
 
 
-def _run(
-    stack: OldStack, job: dict[str, Any], model_file: Path | None, work: Path, agent: str
-) -> dict[str, Any]:
+def _run(stack: OldStack, job: dict[str, Any], code: Path | None, work: Path, agent: str) -> dict[str, Any]:
     (work / "job.pickle").write_bytes(pickle.dumps(job, _OLD_PICKLE_PROTOCOL))
     with tempfile.TemporaryFile() as log:
-        status = stack.run(work, model_file, log)
+        status = stack.run(work, code, log)
         log.seek(0)
         output = log.read()
     try:

@@ -29,8 +29,8 @@ _ENVIRONMENT = {"PYTHONDONTWRITEBYTECODE": "1", "RAY_USAGE_STATS_ENABLED": "0", 
 class OldStack(Protocol):
     """`str()` names it for the user."""
 
-    def run(self, work: Path, model_file: Path | None, log: IO[bytes]) -> int:
-        """Run `legacy/record.py` on the folder `work`, and return the exit status."""
+    def run(self, work: Path, code: Path | None, log: IO[bytes]) -> int:
+        """Run `legacy/record.py` on the folders `work` and `code`, and return the exit status."""
 
 
 @dataclass(frozen=True)
@@ -75,9 +75,9 @@ class Interpreter:
     def __str__(self) -> str:
         return self.name
 
-    def run(self, work: Path, model_file: Path | None, log: IO[bytes]) -> int:
+    def run(self, work: Path, code: Path | None, log: IO[bytes]) -> int:
         command = [self.python, str(recipe_root() / "legacy" / "record.py"), str(work)]
-        command += [str(model_file)] if model_file else []
+        command += [str(code)] if code else []
         if (in_namespace := isolated(command)) is None:
             message = f"This system gives no network namespace, so {self} can reach the network."
             warnings.warn(RayviveWarning(message), stacklevel=2)
@@ -120,7 +120,7 @@ class Image:
     def __str__(self) -> str:
         return f"the image {self.tag}"
 
-    def run(self, work: Path, model_file: Path | None, log: IO[bytes]) -> int:
+    def run(self, work: Path, code: Path | None, log: IO[bytes]) -> int:
         name = f"rayvive-record-{uuid.uuid4().hex[:12]}"
         # A copy, since Docker Desktop shares the temporary folder but not every place that pip installs to.
         shutil.copytree(
@@ -130,9 +130,9 @@ class Image:
         options += ["--cap-drop=ALL", "--cap-add=DAC_OVERRIDE", "--entrypoint=python", "--workdir=/job"]
         options += [_mount(work, "/job"), *(f"--env={key}={value}" for key, value in _ENVIRONMENT.items())]
         arguments = ["/job/legacy/record.py", "/job"]
-        if model_file:
-            options.append(_mount(model_file.parent, "/model", "readonly"))
-            arguments.append(f"/model/{model_file.name}")
+        if code:
+            options.append(_mount(code, "/code", "readonly"))
+            arguments.append("/code")
         command = ["docker", "run", *options, "--", self.tag, *arguments]
         try:
             return subprocess.run(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log).returncode
