@@ -102,8 +102,9 @@ def _print_table(report: Report) -> None:
     count = (
         len(report.finished) if report.is_complete else f"{len(report.finished)} of {report.episodes_asked}"
     )
+    noun = "episode" if report.episodes_asked == 1 else "episodes"
     how = "sampled" if report.explore else "greedy"
-    click.echo(printable(f"{report.env}: {count} episodes, {how} actions, seed {report.seed}"))
+    click.echo(printable(f"{report.env}: {count} {noun}, {how} actions, seed {report.seed}"))
     table = Table("", box=box.SIMPLE_HEAD, show_edge=False)
     for heading in ("mean", "95% interval", "s.d.", "min", "max"):
         table.add_column(heading, justify="right", overflow="fold")
