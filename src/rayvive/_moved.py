@@ -11,6 +11,7 @@ MOVED = {
     "rayvive.checkpoint.releases": "rayvive.releases.behaviour",
     "rayvive.compat.base_policy": "rayvive.compat.policy",
     "rayvive.compat.network_policy": "rayvive.compat.policy",
+    "rayvive.compat.session": "rayvive.compat.training",
     "rayvive.oldapi": "rayvive.standins",
     "rayvive.rllib.cluster": "rayvive.cluster",
     "rayvive.rllib.evaluation": "rayvive.evaluation",

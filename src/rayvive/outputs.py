@@ -53,7 +53,7 @@ def user_path(path: PathLike) -> Path:
 
 
 def check_writable(
-    target: PathLike, replaces: Replaces = anything, inputs: Iterable[PathLike] = (), is_folder: bool = False
+    target: PathLike, replaces: Replaces = nothing, inputs: Iterable[PathLike] = (), is_folder: bool = False
 ) -> None:
     """Raise now what `staged` would raise later, for a command that has long work to do first."""
     with _scratch_for(user_path(target), replaces, inputs, is_folder):
@@ -62,7 +62,7 @@ def check_writable(
 
 @contextmanager
 def staged(
-    target: PathLike, replaces: Replaces = anything, inputs: Iterable[PathLike] = (), is_folder: bool = False
+    target: PathLike, replaces: Replaces = nothing, inputs: Iterable[PathLike] = (), is_folder: bool = False
 ) -> Iterator[Path]:
     """Yield a path at which to make a file, or with `is_folder` a folder. It becomes `target` on success.
 
@@ -72,17 +72,17 @@ def staged(
     target = user_path(target)
     with _scratch_for(target, replaces, inputs, is_folder) as (place, scratch):
         yield (new := scratch / "new")
-        if new.is_dir() and place.is_dir():
+        if is_folder and place.is_dir():
             _exchange_entries(new, place, scratch / "old", replaces)
             return
-        _check_replaceable(target, replaces, new.is_dir())  # something may have been saved there meanwhile
+        _check_replaceable(target, replaces, is_folder)  # something may have been saved there meanwhile
         place.parent.mkdir(parents=True, exist_ok=True)
         _inherit_permissions(new, place)
         new.replace(place)
 
 
 def write_whole(
-    target: PathLike, content: bytes | str, replaces: Replaces = anything, inputs: Iterable[PathLike] = ()
+    target: PathLike, content: bytes | str, replaces: Replaces = nothing, inputs: Iterable[PathLike] = ()
 ) -> None:
     with staged(target, replaces, inputs) as path:
         path.write_bytes(content.encode() if isinstance(content, str) else content)
@@ -132,7 +132,7 @@ def _check_replaceable(target: Path, replaces: Replaces, is_folder: bool) -> Non
     except FileNotFoundError:
         return
     if stat.S_ISDIR(status.st_mode):
-        if not is_folder and replaces is not anything:
+        if not is_folder:
             raise RayviveError(f"{target}: this is a folder, and the output is a file. Choose another name.")
         for entry in sorted(target.iterdir()):
             if not (is_litter(entry.name) or replaces(entry)):

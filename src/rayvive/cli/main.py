@@ -16,6 +16,7 @@ COMMANDS = (
     "convert",
     "export",
     "run",
+    "rollout",
     "evaluate",
     "cluster",
     "stack",
