@@ -2,26 +2,47 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+import json
+import re
+import shlex
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, replace
+from typing import Any
 
+from rayvive.checkpoint import SavedPolicy, acting_settings
 from rayvive.errors import MissingInformation, RayviveError
+from rayvive.graph.custom_model import ModelNotFound
 from rayvive.graph.policy_spec import Origin
 from rayvive.loading import OpenedAgent
+from rayvive.networks.assemble import build_policy, describe
+from rayvive.networks.implied import implied
+from rayvive.networks.weights import WeightMismatch
 from rayvive.runtime.policy import Policy
-
-if TYPE_CHECKING:
-    from rayvive.checkpoint import SavedPolicy
+from rayvive.spaces import Box, Discrete, Space
 
 REPORT_VERSION = 1
+_LATER_QUESTION = re.compile(r"\(--(algorithm|release) ")
 
 
-def report(opened: OpenedAgent, path: str) -> dict[str, Any]:
+def report(opened: OpenedAgent, path: str, hints: Mapping[str, Any]) -> dict[str, Any]:
+    """`hints` are those that the agent was opened with, as the command line gave them."""
     saved = opened.saved
-    policies = {
-        policy_id: _policy_report(policy, saved.policies[policy_id] if saved else None)
-        for policy_id, policy in opened.agent.policies.items()
-    }
+    policies = {}
+    blanks: dict[str, dict[str, str]] = {}
+    for policy_id, policy in opened.agent.policies.items():
+        source = saved.policies[policy_id] if saved else None
+        entry = policies[policy_id] = _policy_report(policy, source)
+        if saved and policy_id in opened.consulted:
+            settings = acting_settings(saved, policy_id, opened.consulted[policy_id])
+            entry["settings"] = {
+                name: {"value": _plain(value), "source": origin} for name, (value, origin) in settings.items()
+            }
+        if source and isinstance(policy, MissingInformation):
+            entry["missing"] = "\n".join([str(policy), *_later_questions(source)])
+            for name, blank in _blanks(source, policy, entry):
+                blanks.setdefault(name, {})[policy_id] = blank
+    can_go_on = any(entry["can_act"] or entry["missing"] for entry in policies.values())
     return {
         "format_version": REPORT_VERSION,
         "path": str(saved.path) if saved else path,
@@ -33,6 +54,7 @@ def report(opened: OpenedAgent, path: str) -> dict[str, Any]:
         "policies": policies,
         "missing": [entry["missing"] for entry in policies.values() if entry["missing"]],
         "notes": list(opened.notes),
+        "command": _command(opened, path, hints, blanks) if can_go_on else None,
     }
 
 
@@ -41,8 +63,6 @@ def _first_known(policies: dict[str, dict[str, Any]], key: str) -> Any:
 
 
 def _policy_report(policy: Policy | RayviveError, saved: SavedPolicy | None) -> dict[str, Any]:
-    from rayvive.networks.assemble import describe
-
     spec = policy.spec if isinstance(policy, Policy) else None
     source = spec or saved
     origin = spec.origin if spec else describe(saved) if saved else Origin()
@@ -58,6 +78,7 @@ def _policy_report(policy: Policy | RayviveError, saved: SavedPolicy | None) -> 
         "filter": "MeanStdFilter" if source and source.filter else None,
         "action_scaling": spec and spec.action_rule.scaling,
         "parameters": sum(array.size for array in weights.values()),
+        "settings": {},
         "missing": str(policy) if is_missing else None,
         "problem": None if spec or is_missing else str(policy),
     }
@@ -65,3 +86,92 @@ def _policy_report(policy: Policy | RayviveError, saved: SavedPolicy | None) -> 
 
 def _text(value: object) -> str | None:
     return None if value is None else str(value)
+
+
+def _plain(value: Any) -> Any:
+    """`value` as JSON has it."""
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    is_number = isinstance(value, int | float) and abs(value) < 2**64
+    return value if value is None or is_number else "a huge number" if isinstance(value, int) else str(value)
+
+
+def _later_questions(saved: SavedPolicy) -> list[str]:
+    """What would be asked next, found by building the policy with the spaces that its weights imply."""
+    if saved.has_config and saved.observation_space and saved.action_space:
+        return []
+    sizes, questions = implied(saved), {}
+    observations = saved.observation_space or (Box((sizes.inputs,)) if sizes.inputs else None)
+    choices: list[Space] = [
+        Discrete(n) if kind == "Discrete" else Box((n,), -1, 1) for kind, n in sizes.actions
+    ]
+    for actions in [saved.action_space] if saved.action_space else choices:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                build_policy(
+                    replace(saved, has_config=True, observation_space=observations, action_space=actions),
+                    None,
+                )
+        except RayviveError as error:
+            if _LATER_QUESTION.search(str(error)):
+                questions[type(actions).__name__] = str(error)
+    if len(questions) == 1 and len(choices) > 1 and not saved.action_space:
+        return [f"If its actions are a {kind}: {question}" for kind, question in questions.items()]
+    return list(questions.values())[:1]
+
+
+def _blanks(saved: SavedPolicy, error: RayviveError, entry: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """The hints that this policy needs. What only the user can know is in angle brackets."""
+    sizes = implied(saved)
+    if "has no config" in str(error) or isinstance(error, WeightMismatch):
+        yield "config", "<FILE, or {} for the defaults>" if not saved.has_config else "<FILE>"
+    if isinstance(error, ModelNotFound) or "whose code is not in the checkpoint" in str(error):
+        yield "model_file", "<FILE.py>"
+    if saved.observation_space is None:
+        image = f"Box(<HEIGHT>,<WIDTH>,{sizes.channels})" if sizes.channels else "<SPACE>"
+        yield "observation_space", f"Box({sizes.inputs})" if sizes.inputs else image
+    if saved.action_space is None:
+        forms = [
+            f"Discrete({n})" if kind == "Discrete" else f"Box(<LOW>,<HIGH>,({n},))"
+            for kind, n in sizes.actions
+        ]
+        is_settled = len(forms) == 1 and (sizes.is_q_network or "Box" in forms[0])
+        choices = " or ".join(forms).replace("<", "").replace(">", "")
+        yield "action_space", forms[0] if is_settled else f"<{choices or 'SPACE'}>"
+    elif "--action-space" in str(error) and "--observation-space" not in str(error):
+        box = saved.action_space
+        yield "action_space", f"Box(<LOW>,<HIGH>,{box.shape})" if isinstance(box, Box) else "<SPACE>"
+    for line in entry["missing"].splitlines():
+        for name in [] if line.startswith("If its") else _LATER_QUESTION.findall(line):
+            yield name, "<NAME>" if name == "algorithm" else "<VERSION>"
+
+
+def _command(
+    opened: OpenedAgent, path: str, hints: Mapping[str, Any], blanks: Mapping[str, Mapping[str, str]]
+) -> str:
+    path = f"./{path}" if path.startswith("-") else path
+    if opened.saved is None:
+        return shlex.join(["rayvive", "evaluate", path, "--env", "<ENV>"])
+    acting = [policy_id for policy_id, policy in opened.saved.policies.items() if policy.weights]
+    words = ["rayvive", "convert", path, "-o", "converted"]
+    for name in dict.fromkeys([*hints, *blanks]):
+        given, needed = hints.get(name), blanks.get(name, {})
+        if name.endswith("_space"):
+            by_policy = {
+                **(given if isinstance(given, dict) else dict.fromkeys(acting if given else (), given)),
+                **needed,
+            }
+            is_shared = by_policy.keys() >= set(acting) and len(set(by_policy.values())) == 1
+            values = (
+                [*by_policy.values()][:1]
+                if is_shared
+                else [f"{key}={text}" for key, text in by_policy.items()]
+            )
+        elif needed:
+            values = list(needed.values())[:1]
+        else:
+            values = [] if given is None else [given if isinstance(given, str) else json.dumps(given)]
+        words += [word for value in values for word in (f"--{name.replace('_', '-')}", value)]
+    return shlex.join(words)

@@ -6,11 +6,12 @@ import os
 import warnings
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rayvive.errors import MissingDependency, MissingInformation, RayviveError, RayviveWarning
+from rayvive.outputs import user_path
 from rayvive.runtime.agent import Agent
 from rayvive.runtime.policy import Policy
 from rayvive.runtime.stored.finding import converted_folder
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from rayvive.graph.custom_model import ModelSource
 
 PathLike = str | os.PathLike[str]
+Consulted = dict[str, dict[str, tuple[Any, bool]]]
+"""By policy id, the settings that its network looked up: the value, and whether a config stated it."""
 
 
 def load(
@@ -67,6 +70,7 @@ class OpenedAgent:
     agent: Agent
     saved: SavedAgent | None
     notes: tuple[str, ...]
+    consulted: Consulted = field(default_factory=dict)
 
 
 def read_saved(path: PathLike, **hints: Any) -> SavedAgent | None:
@@ -81,36 +85,41 @@ def read_saved(path: PathLike, **hints: Any) -> SavedAgent | None:
 def open_agent(
     path: PathLike, model_file: PathLike | None = None, model_class: str | None = None, **hints: Any
 ) -> OpenedAgent:
-    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
-        raise RayviveError(f"{path!r} is not a path. Pass a checkpoint file, or a folder above it.")
-    path = Path(os.path.expanduser(path))
+    """The one way in for every command and call, so that each hint is used, refused or warned of."""
+    path = user_path(path)
     if folder := converted_folder(path):
         return _open_converted(folder, model_file=model_file, model_class=model_class, **hints)
 
-    from rayvive.checkpoint import Hints, opened, read_checkpoint
+    from rayvive.checkpoint import Hints, opened, read_checkpoint, unused_settings
 
     with opened(path) as unpacked:
         if unpacked != path and (folder := converted_folder(unpacked)):
             return _open_converted(folder, model_file=model_file, model_class=model_class, **hints)
         saved = read_checkpoint(unpacked, Hints(**hints))
-    with _model_source(model_file, model_class) as models:
-        return OpenedAgent(build_agent(saved, models), saved, saved.notes)
+    consulted: Consulted = {}
+    with _model_file(model_file, model_class) as models:
+        agent = build_agent(saved, models, consulted)
+    notes = [*saved.notes, *unused_settings(saved, consulted)]
+    is_built = len(consulted) == sum(bool(policy.weights) for policy in saved.policies.values())
+    if model_file and is_built and not any("model.*" in settings for settings in consulted.values()):
+        notes.append(
+            f"{model_file} has no effect: the config names no model that needs it. If the agent had one, "
+            'pass config={"model": {"custom_model": NAME}}.'
+        )
+    return OpenedAgent(agent, saved, tuple(notes), consulted)
 
 
-def _open_converted(folder: Path, **hints: Any) -> OpenedAgent:
-    from rayvive.runtime.stored.reading import read_agent
+def _open_converted(folder: Path, env: Any = None, **hints: Any) -> OpenedAgent:
+    """An environment is often named for another purpose, such as to be played, so it gets no warning."""
+    from rayvive.runtime.stored.reading import read_converted
 
-    agent = Agent(read_agent(folder))
-    # An environment is often named for another purpose, such as to be played.
-    unused = [name for name, hint in hints.items() if hint not in (None, {}) and name != "env"]
-    note = f"{folder} is already converted, so these have no effect: {', '.join(unused)}."
-    return OpenedAgent(agent, None, (note,) if unused else ())
+    unused = ", ".join(name for name, hint in hints.items() if hint not in (None, {}))
+    note = f"{folder} is already converted, so these have no effect: {unused}. Give them with its checkpoint."
+    return OpenedAgent(Agent(*read_converted(folder)), None, (note,) if unused else ())
 
 
-def _model_source(
-    model_file: PathLike | None, model_class: str | None
-) -> AbstractContextManager[ModelSource | None]:
-    if model_file is None:
+def _model_file(path: PathLike | None, model_class: str | None) -> AbstractContextManager[ModelSource | None]:
+    if path is None:
         if model_class is not None:
             raise RayviveError(
                 "model_class names a class in a model file. Pass model_file (--model-file) too."
@@ -118,19 +127,33 @@ def _model_source(
         return nullcontext()
     from rayvive.capture.sources import ModelFile
 
-    return ModelFile(Path(os.path.expanduser(model_file)), model_class)
+    return ModelFile(user_path(path), model_class)
 
 
-def build_agent(saved: SavedAgent, models: ModelSource | None) -> Agent:
+def build_agent(saved: SavedAgent, models: ModelSource | None, consulted: Consulted | None = None) -> Agent:
     """A policy that cannot be built keeps its reason, and does not block the others."""
-    return Agent({policy_id: _build(policy, models) for policy_id, policy in saved.policies.items()})
+    policies = {}
+    for policy_id, policy in saved.policies.items():
+        settings: dict[str, tuple[Any, bool]] = {}
+        policies[policy_id] = _build(policy, models, settings)
+        if consulted is not None and isinstance(policies[policy_id], Policy):
+            consulted[policy_id] = settings
+    return Agent(policies, next(iter(saved.policies.values())).config)
 
 
-def _build(saved: SavedPolicy, models: ModelSource | None) -> Policy | RayviveError:
+def _build(
+    saved: SavedPolicy, models: ModelSource | None, consulted: dict[str, tuple[Any, bool]]
+) -> Policy | RayviveError:
     from rayvive.networks.assemble import build_policy
 
     try:
-        spec = build_policy(saved, models)
+        spec = build_policy(saved, models, consulted)
+    except MissingInformation as error:
+        from rayvive.networks.implied import implied
+
+        if (saved.observation_space is None or saved.action_space is None) and (sizes := str(implied(saved))):
+            error.args = (f"{error}\nIts weights imply {sizes}.",)
+        return error
     except RayviveError as error:
         return error
     try:

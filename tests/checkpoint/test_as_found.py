@@ -334,3 +334,35 @@ def test_a_config_for_other_policies_is_not_taken(trial):
 def test_a_trial_keeps_its_own_config_under_a_folder_with_another(trial, clean):
     (flatten(trial).parent / "params.json").write_text(json.dumps({"model": {"use_lstm": True}}))
     assert essence(read(trial)) == clean
+
+
+@pytest.mark.parametrize(
+    "remains",
+    [
+        "checkpoint_10/.is_checkpoint",
+        "checkpoint_10/checkpoint-10.tune_metadata",
+        "checkpoint_10/checkpoint-10.crdownload",
+        "checkpoint_000010/rllib_checkpoint.json",
+        "checkpoint_1/checkpoint-10.tune_metadata",
+        "checkpoint_10.zip",
+        "checkpoint_tmp3fa9/.is_checkpoint",
+        "best/rllib_checkpoint.json",
+        "other_trial/checkpoint_1/.is_checkpoint",
+    ],
+)
+def test_what_is_left_of_a_later_checkpoint_is_named(trial, remains):
+    (trial / remains).parent.mkdir(parents=True, exist_ok=True)
+    (trial / remains).touch()
+    assert any(f"passed over {trial / remains.split('/')[0]}" in note for note in read(trial).notes)
+
+
+def test_what_is_left_of_an_earlier_checkpoint_is_not(trial):
+    (trial / "checkpoint_0").mkdir()
+    (trial / "checkpoint_0" / "checkpoint-0.tune_metadata").touch()
+    assert read(trial).notes == ()
+
+
+@pytest.mark.parametrize("name", ["checkpoint_1/checkpoint-10.tune_metadata", ".is_checkpoint"])
+def test_a_file_of_a_missing_checkpoint_does_not_open_its_neighbour(trial, name):
+    shutil.copy(trial / METADATA, trial / name)
+    assert "the checkpoint that it belongs to is missing" in refusal(trial / name)

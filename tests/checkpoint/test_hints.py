@@ -59,10 +59,10 @@ def test_an_experiment_file_also_gives_the_algorithm_and_the_environment(tmp_pat
         ("- 1", "does not hold a config"),
         ("model: lstm", "`model` must be a mapping"),
         ("model:\nfcnet_activation: relu", "`model` must be a mapping"),
-        ("fcnet_activation: relu", 'Nest it: {"model": {"fcnet_activation": ...}}'),
-        ("config/model/use_lstm: true", 'Nest it: {"model": {"use_lstm": ...}}'),
-        ("model: {fcnet_activaton: relu}", "Write `fcnet_activation`"),
-        ("model: {use_LSTM: true}", "Write `use_lstm`"),
+        ("fcnet_activation: relu", 'Write {"model": {"fcnet_activation": "relu"}}'),
+        ("config/model/use_lstm: true", 'Write {"model": {"use_lstm": true}}'),
+        ("model: {fcnet_activaton: relu}", '{"fcnet_activation": "relu"}'),
+        ("model: {use_LSTM: true}", '{"use_lstm": true}'),
         ("", "empty"),
     ],
 )
@@ -75,7 +75,10 @@ def test_a_config_file_that_cannot_be_used_is_named(tmp_path, text, cause):
 @pytest.mark.parametrize("key", ["policies", "policy_graphs", "env", "observation_filter", "run", "class"])
 def test_an_array_in_a_setting_s_place_is_not_asked_for_its_truth(key):
     odd = {key: np.zeros(2)}
-    for config in (odd, {"multiagent": odd}, {"run": "PPO", "config": {}, **odd}):
+    misplaced = (
+        [] if key == "observation_filter" else [{"multiagent": odd}, {"run": "PPO", "config": {}, **odd}]
+    )
+    for config in (odd, *misplaced):
         assert only_policy(FILTERED, config=config).filter is not None
 
 

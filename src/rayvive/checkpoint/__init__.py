@@ -1,11 +1,12 @@
 """Reading a checkpoint as data. What lies above `loading` imports from here, not from a module inside."""
 
 from rayvive.checkpoint.archives import opened
+from rayvive.checkpoint.config_effects import acting_settings, unused_settings
 from rayvive.checkpoint.config_shapes import laid_over
-from rayvive.checkpoint.configs import read_given_config
+from rayvive.checkpoint.configs import config_from_json
 from rayvive.checkpoint.files import on_disk
 from rayvive.checkpoint.finding import POLICY_STATE
-from rayvive.checkpoint.hints import Hints
+from rayvive.checkpoint.hints import Hints, read_given_config
 from rayvive.checkpoint.limits import Unreadable
 from rayvive.checkpoint.reader import read_checkpoint
 from rayvive.checkpoint.saved import FLAT_VECTOR, Named, SavedAgent, SavedPolicy, WeightLayout, listed_name
@@ -21,6 +22,8 @@ __all__ = [
     "SavedPolicy",
     "Unreadable",
     "WeightLayout",
+    "acting_settings",
+    "config_from_json",
     "laid_over",
     "listed_name",
     "on_disk",
@@ -28,4 +31,5 @@ __all__ = [
     "read_checkpoint",
     "read_given_config",
     "refuse_non_finite",
+    "unused_settings",
 ]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from rayvive.checkpoint.files import blaming, is_litter, open_archives, shown
 from rayvive.errors import RayviveError
+from rayvive.outputs import user_path
 
 __all__ = ["is_litter", "opened", "shown"]
 
@@ -23,7 +24,7 @@ def _is_archive(head: bytes) -> bool:
 @contextmanager
 def opened(path: str | os.PathLike[str]) -> Iterator[Path]:
     """The path itself or, where it is or leads into a zip or tar archive, a temporary copy of the content."""
-    given = Path(os.path.expanduser(path))
+    given = user_path(path)
     path = next((place for place in (given, *given.parents) if os.path.lexists(place)), given)
     head, inside = _head(path), given.relative_to(path)
     if not _is_archive(head) or ".." in inside.parts:

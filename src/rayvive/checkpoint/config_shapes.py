@@ -11,6 +11,9 @@ from rayvive.checkpoint.pickles.values import SPEC_FIELDS
 from rayvive.checkpoint.saved import Named
 
 Config = dict[str, Any]
+Place = tuple[str, ...]
+"""The keys that lead to a setting."""
+ABSENT = object()
 
 # An AlgorithmConfig's attributes, and the keys that they have in a config dict.
 _KEYS_OF_ATTRIBUTES = {
@@ -94,6 +97,17 @@ def as_config(value: Any) -> Config:
         if attribute in config:
             config.setdefault(key, config.pop(attribute))
     return config
+
+
+def at(config: Any, place: Place) -> Any:
+    for key in place:
+        config = config.get(key, ABSENT) if isinstance(config, dict) else ABSENT
+    return config
+
+
+def policy_config(config: Config, policy_id: str) -> Config:
+    """A trainer's config with one policy's overrides."""
+    return laid_over(config, policy_entries(config).get(policy_id, PolicyEntry()).config)
 
 
 def laid_over(base: Config, top: Config, allowance: Allowance | None = None) -> Config:

@@ -1,24 +1,23 @@
-"""Reads the config files of a trial, and the config that a caller gives."""
+"""Reads config files: pickles, and JSON and YAML as Tune writes them and as editors save them."""
 
 from __future__ import annotations
 
 import json
 import os
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from rayvive.checkpoint import damage, limits
-from rayvive.checkpoint.config_mistakes import model_differences, refuse_mistakes
+from rayvive.checkpoint.config_effects import model_differences
+from rayvive.checkpoint.config_mistakes import is_lost
 from rayvive.checkpoint.config_shapes import (
     Config,
     as_config,
     is_rllib_config,
     laid_over,
     policy_entries,
-    wraps_config,
 )
 from rayvive.checkpoint.files import blaming, read_bytes, read_head, read_pickle, shown
 from rayvive.checkpoint.limits import Allowance, OverLimit, Unreadable
@@ -26,14 +25,16 @@ from rayvive.checkpoint.pickles.values import ValueReader
 from rayvive.checkpoint.saved import Named
 from rayvive.errors import RayviveError
 
-# The values of these go to the user's own code, which may need the objects themselves.
-_USER_SECTIONS = ("env_config", "custom_options", "custom_model_config")
 # Given a config object, Ray 2 wrote only this into params.json. Its checkpoints hold the config anyway.
 _CONFIG_REPR = re.compile(rb'"<[\w.]+ object at 0x')
-_MEND_IT = "Mend the file, or give another config."
+_MEND_IT = "Mend it, or give another config."
 _CLASS_REPR = re.compile(r"<class '(?:([\w.<>]{1,200})\.)?(\w{1,200})'>")
 _FUNCTION_REPR = re.compile(r"<function (?:[\w.<>]{1,200}\.)?([\w<>]{1,200}) at 0x[0-9a-fA-F]+>")
 _GIVE_A_CONFIG = "Give a file with the trainer's config, such as params.json."
+
+
+class _NotJson(Unreadable):
+    pass
 
 
 @dataclass
@@ -42,15 +43,8 @@ class TrialConfig:
 
     config: Config | None = None
     user_settings: Config = field(default_factory=dict)
-    files: list[Path] = field(default_factory=list)
+    layers: dict[Path, Config] = field(default_factory=dict)
     failures: list[RayviveError] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class GivenConfig:
-    config: Config | None = None
-    user_settings: Config = field(default_factory=dict)
-    algorithm: str | None = None
 
 
 def read_trial_config(files: list[Path], policy_ids: set[str], notes: list[str]) -> TrialConfig:
@@ -68,7 +62,7 @@ def read_trial_config(files: list[Path], policy_ids: set[str], notes: list[str])
         if named and policy_ids.isdisjoint(named) and named != {"default_policy"}:
             notes.append(f"{shown(path)} was left out: it names other policies than the checkpoint holds.")
             continue
-        trial.files.append(path)
+        trial.layers[path] = config
         if (path.stem == "config" and not is_rllib_config(config)) or not isinstance(
             config.get("model", {}), dict
         ):
@@ -102,22 +96,9 @@ def read_config_file(path: Path, is_pickle: bool | None = None) -> Config:
     return as_config(config)
 
 
-def read_given_config(given: Any) -> GivenConfig:
-    if given is None:
-        return GivenConfig()
-    if isinstance(given, str | os.PathLike):
-        path = Path(os.path.expanduser(given))
-        config, source = read_config_file(path), str(path)
-    elif isinstance(given, Mapping) or hasattr(given, "to_dict"):
-        live = given if isinstance(given, Mapping) else given.to_dict()
-        config, source = as_config(_from_live(live, depth=0)), "config"
-    else:
-        raise RayviveError(f"config must be a dict or the path of a file, not a {type(given).__name__}.")
-    config, algorithm = _out_of_experiment(_out_of_wandb(config), source)
-    if wraps_config(config) and not is_rllib_config(config):
-        return GivenConfig(user_settings=config)
-    refuse_mistakes(config, source)
-    return GivenConfig(config, algorithm=algorithm)
+def config_from_json(text: str, source: str) -> Any:
+    with blaming(Path(source)):
+        return _parse_json(os.fsencode(text))
 
 
 def _parse_text(path: Path, content: bytes) -> Any:
@@ -125,63 +106,27 @@ def _parse_text(path: Path, content: bytes) -> Any:
         return _parse_json(content)
     try:  # JSON is all but a part of YAML: tabs and Infinity are the exceptions
         return _parse_json(content)
-    except Unreadable:
+    except _NotJson:
         return _parse_yaml(content)
-
-
-def _out_of_wandb(config: Config) -> Config:
-    """The config.yaml of Weights & Biases wraps each setting: {lr: {desc: null, value: 0.1}}."""
-    settings = {key: entry for key, entry in config.items() if key != "wandb_version"}
-    if all(isinstance(entry, dict) and entry.keys() - {"desc"} == {"value"} for entry in settings.values()):
-        return {key: entry["value"] for key, entry in settings.items()}
-    return config
-
-
-def _out_of_experiment(config: Config, source: str) -> tuple[Config, str | None]:
-    """The files of `rllib train` wrap the config: {name: {run: PPO, env: CartPole-v0, config: {...}}}."""
-    if config and all(map(_is_experiment, config.values())):
-        if len(config) > 1:
-            names = ", ".join(list(config)[:10])
-            raise RayviveError(
-                f"{source}: it describes several experiments ({names}). Keep only this agent's."
-            )
-        (config,) = config.values()
-    if not _is_experiment(config):
-        return config, None
-    inner, run = as_config(config.get("config")), config.get("run")
-    environment = {"env": config["env"]} if config.get("env") is not None else {}
-    return {**inner, **environment}, run if isinstance(run, str) else None
-
-
-def _is_experiment(value: Any) -> bool:
-    if not isinstance(value, dict) or "model" in value:
-        return False
-    has_config = isinstance(value.get("config"), dict)
-    is_bare = value.keys() <= {"run", "env", "stop", "config"} and ("env" in value or "stop" in value)
-    return (has_config and ("run" in value or is_bare)) or ("run" in value and is_bare)
-
-
-def _from_live(value: Any, depth: int) -> Any:
-    """A copy of the caller's containers, with classes known by their names as they are in a file."""
-    if depth > limits.MAX_NESTING:
-        raise RayviveError(f"config nests more than {limits.MAX_NESTING} deep, or contains itself.")
-    if type(value) is dict or (isinstance(value, Mapping) and not hasattr(value, "spaces")):
-        return {
-            key: item if key in _USER_SECTIONS else _from_live(item, depth + 1) for key, item in value.items()
-        }
-    if isinstance(value, list | tuple):
-        items = [_from_live(item, depth + 1) for item in value]
-        return items if isinstance(value, list) else tuple(items)
-    return Named(value.__module__, value.__name__) if isinstance(value, type) else value
 
 
 def _parse_json(content: bytes) -> Any:
     try:
-        return json.loads(_text(content))
+        return json.loads(_text(content), object_pairs_hook=_without_repeats)
     except RecursionError:
         raise OverLimit(f"it nests more than {limits.MAX_NESTING} deep") from None
     except ValueError as error:
-        raise Unreadable(f"it is not valid JSON, or is cut short ({error})", _MEND_IT) from None
+        advice = "Write its quotes straight, not curly." if "\u201c" in _text(content) else _MEND_IT
+        raise _NotJson(f"it is not valid JSON, or is cut short ({error})", advice) from None
+
+
+def _without_repeats(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    """Both formats let the last of two equal keys win, without a word."""
+    last = dict(pairs)
+    for key, value in pairs if len(last) < len(pairs) else ():
+        if value is not last[key] and is_lost(key, value, last[key]):
+            raise Unreadable(f"it gives `{str(key)[:100]}` twice, differently", "Join the two, or keep one.")
+    return last
 
 
 def _parse_yaml(content: bytes) -> Any:
@@ -191,6 +136,12 @@ def _parse_yaml(content: bytes) -> Any:
 
     class Loader(yaml.SafeLoader):
         """Also reads `1e-4` as a number, and Python's tags as inert values."""
+
+        def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+            own = [pair for pair in node.value if pair[0].tag == "tag:yaml.org,2002:str"]
+            if len({key.value for key, _ in own}) < len(own):
+                _without_repeats([(key.value, self.construct_object(item, deep=True)) for key, item in own])
+            return super().construct_mapping(node, deep)
 
     Loader.add_implicit_resolver(
         "tag:yaml.org,2002:float",

@@ -13,6 +13,7 @@ from rayvive.checkpoint import damage
 from rayvive.checkpoint.limits import MIB, Allowance, OverLimit, Unreadable
 from rayvive.checkpoint.pickles.machine import parse
 from rayvive.errors import RayviveError
+from rayvive.outputs import is_litter as is_litter
 
 # The temporary folder of each archive that is open, and the archive.
 open_archives: dict[Path, Path] = {}
@@ -32,11 +33,6 @@ def on_disk(path: Path) -> Path:
         if path.is_relative_to(shown(archive)):
             return folder / path.relative_to(shown(archive))
     return path
-
-
-def is_litter(name: str) -> bool:
-    """What macOS and Windows leave beside a user's files."""
-    return name.startswith("._") or name in ("__MACOSX", ".DS_Store", "Thumbs.db", "desktop.ini")
 
 
 @contextmanager

@@ -38,34 +38,26 @@ _TRAINER_KEY = re.compile(
 _WEAKER_KEY = re.compile(rb"weights|filters?|episodes_so_far|optimizer")
 
 
-def find_checkpoints(path: Path, notes: list[str]) -> list[Path]:
-    """Each is a file, or a folder in the layout of Ray 2.1 onward. There is at least one."""
+def find_checkpoints(path: Path, notes: list[str]) -> tuple[list[Path], list[Path]]:
+    """The checkpoints, and all files and folders that were seen beside them.
+
+    Each is a file, or a folder in the layout of Ray 2.1 onward. There is at least one.
+    """
     if not path.is_dir():
-        read_head(path)
-        real = path.resolve()
-        if path.is_symlink() and (_is_companion(real) or real.name in (ALGORITHM_STATE, POLICY_STATE)):
-            path = real
-        if path.name in (ALGORITHM_STATE, POLICY_STATE) or _is_renamed_state(path):
-            return [path.parent]
-        if not _is_companion(path):
-            return [path]
-        named = path.parent / path.name.removesuffix(metadata.SUFFIX)
-        if named != path and is_file(named):
-            return [named]
-        path = path.parent
-    elif path.resolve().name == POLICIES and _has_policies(path.resolve().parent):
-        return [path.parent if path.name == POLICIES else path.resolve().parent]
+        return _of_file(path, notes)
+    if path.resolve().name == POLICIES and _has_policies(path.resolve().parent):
+        return [path.parent if path.name == POLICIES else path.resolve().parent], []
 
     certain: dict[str, Path] = {}
     doubtful: dict[str, Path] = {}
     seen: list[Path] = []
     closed: list[Path] = []
     for folder, names, subfolders in _walk(path, closed):
-        seen += (folder / name for name in names)
         if _is_checkpoint_folder(folder, names, subfolders):
             subfolders.clear()
             certain.setdefault(os.path.realpath(folder), folder)
             continue
+        seen += (folder / name for name in (*names, *subfolders))
         for name in names:
             if (sure := _is_checkpoint_file(folder / name, names)) is not None:
                 (certain if sure else doubtful).setdefault(os.path.realpath(folder / name), folder / name)
@@ -74,7 +66,38 @@ def find_checkpoints(path: Path, notes: list[str]) -> list[Path]:
         if not (certain or doubtful):
             raise Unreadable(cause, "Check its permissions; in Docker, pass --user with its owner's id.")
         notes.append(f"Not all of {shown(path)} was searched: {cause}.")
-    return list((certain or doubtful).values()) or [_damaged_checkpoint(seen)]
+    found = list((certain or doubtful).values())
+    return found or [_damaged_checkpoint([path for path in seen if not os.path.isdir(path)])], seen
+
+
+def _of_file(path: Path, notes: list[str]) -> tuple[list[Path], list[Path]]:
+    """A file stands for the folder around it only if it is a part of the agent there."""
+    read_head(path)
+    real = path.resolve()
+    if path.is_symlink() and (_is_companion(real) or real.name in (ALGORITHM_STATE, POLICY_STATE)):
+        path = real
+    if path.name == POLICY_STATE and policy_folders(path.parent):
+        return [path], []
+    if path.name in (ALGORITHM_STATE, POLICY_STATE) or _is_renamed_state(path):
+        return [path.parent], []
+    if not _is_companion(path):
+        return [path], []
+    named = path.parent / path.name.removesuffix(metadata.SUFFIX)
+    if named != path and is_file(named):
+        return [named], []
+    found, seen = find_checkpoints(path.parent, notes)
+    if path.name in CONFIG_FILES:
+        return found, seen
+    own = [each for each in found if path.parent in (each, each.parent if is_file(each) else None)]
+    if named not in (path, path.parent):  # its checkpoint can only have been renamed
+        own = [
+            each
+            for each in own
+            if metadata.metadata_file(each) == path and not TUNE_FILE.fullmatch(each.name)
+        ]
+    if not own:
+        raise Unreadable("the checkpoint that it belongs to is missing")
+    return own, []
 
 
 def refuse_other_formats(folder: Path) -> None:

@@ -4,10 +4,33 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
+from rayvive.checkpoint import limits
+from rayvive.checkpoint.config_effects import model_differences
+from rayvive.checkpoint.config_shapes import (
+    Config,
+    Place,
+    as_config,
+    at,
+    is_rllib_config,
+    laid_over,
+    wraps_config,
+)
+from rayvive.checkpoint.configs import read_config_file
+from rayvive.checkpoint.files import shown
+from rayvive.checkpoint.saved import Named
+from rayvive.errors import RayviveError
+from rayvive.outputs import user_path
+from rayvive.releases.history import MODEL_DEFAULTS
 from rayvive.releases.versions import Release
+
+_OF_EXPERIMENT = {"run", "env", "stop"}
+# The values of these go to the user's own code, which may need the objects themselves.
+_USER_SECTIONS = ("env_config", "custom_options", "custom_model_config")
 
 
 @dataclass(frozen=True)
@@ -24,3 +47,117 @@ class Hints:
     env: Any = None
     release: str | Release | None = None
     algorithm: str | None = None
+
+
+@dataclass(frozen=True)
+class GivenConfig:
+    """`written` is all that `source` holds, and `root` the keys that lead to the trainer's config in it."""
+
+    config: Config | None = None
+    user_settings: Config = field(default_factory=dict)
+    algorithm: str | None = None
+    source: str = "config"
+    written: Config = field(default_factory=dict)
+    root: Place = ()
+
+
+def read_given_config(given: Any) -> GivenConfig:
+    if given is None:
+        return GivenConfig()
+    if isinstance(given, str | os.PathLike):
+        path = user_path(given)
+        written, source = read_config_file(path), str(path)
+    elif isinstance(given, Mapping) or (hasattr(given, "to_dict") and not isinstance(given, type)):
+        live = given if isinstance(given, Mapping) else given.to_dict()
+        written, source = as_config(_from_live(live, depth=0)), "config"
+    else:
+        raise RayviveError(f"config must be a dict or the path of a file, not a {type(given).__name__}.")
+    written = _out_of_wandb(written)
+    root = _root(written, source)
+    experiment = at(written, root[:-1]) if root else {}
+    config = as_config(at(written, root))
+    if experiment.get("env") is not None:
+        config["env"] = experiment["env"]
+    if wraps_config(config) and not is_rllib_config(config):
+        return GivenConfig(None, config, None, source, written, root)
+    if not isinstance(config.get("model", {}), dict):
+        raise RayviveError(f"{source}: `model` must be a mapping of settings, such as {{'use_lstm': true}}.")
+    run = experiment.get("run")
+    return GivenConfig(config, {}, run if isinstance(run, str) else None, source, written, root)
+
+
+def config_beside(near: list[Path], far: list[Path], given: GivenConfig, notes: list[str]) -> GivenConfig:
+    """The config to use where the trial has none of Tune's: the caller's, or else an author's config.yaml.
+
+    Only one that is `near`, in the checkpoint's own trial, is ever taken. The other candidates are named.
+    """
+    files, configs = near + far, {}
+    for path in files:
+        with suppress(RayviveError):
+            if is_rllib_config((found := read_given_config(path)).config or {}):
+                configs[path] = replace(found, source=str(shown(path)))
+    if given.config is not None or given.user_settings:
+        chosen = laid_over({"model": dict(MODEL_DEFAULTS)}, given.config or {})
+        for found in [] if os.path.lexists(given.source) else configs.values():
+            if differences := ", ".join(model_differences(found.config or {}, chosen)):
+                notes.append(
+                    f"{found.source} was not read, as a config was given. It differs in {differences}."
+                )
+        return given
+    own = [path for path in near if path in configs]
+    if len(own) == 1 and (path := own[0]).stem in ("config", "params"):
+        notes.append(f"Took the settings from {shown(path)}, since Tune's params.json is not there.")
+        return configs[path]
+    for path in files:
+        if path in configs or path.stem in ("config", "params"):
+            notes.append(
+                f"{shown(path)} may be this agent's config. If so, pass it as config= (--config FILE)."
+            )
+    return given
+
+
+def _out_of_wandb(config: Config) -> Config:
+    """The config.yaml of Weights & Biases wraps each setting: {lr: {desc: null, value: 0.1}}."""
+    settings = {key: entry for key, entry in config.items() if key != "wandb_version"}
+    if all(isinstance(entry, dict) and entry.keys() - {"desc"} == {"value"} for entry in settings.values()):
+        return {key: entry["value"] for key, entry in settings.items()}
+    return config
+
+
+def _root(written: Config, source: str) -> Place:
+    """`rllib train` wraps the config, {name: {run: PPO, config: {...}}}, as does a line of result.json."""
+    if _is_experiment(written):
+        return ("config",)
+    # With nothing but a config under it, a name could as well be a policy's.
+    names = [
+        name for name, value in written.items() if _is_experiment(value) and value.keys() & _OF_EXPERIMENT
+    ]
+    if len(names) < len(written) or "env_config" in names:
+        return ()
+    if len(names) > 1:
+        raise RayviveError(
+            f"{source}: it describes several experiments ({', '.join(names[:10])}). Keep only this agent's."
+        )
+    return (names[0], "config") if names else ()
+
+
+def _is_experiment(value: Any) -> bool:
+    if not isinstance(value, dict) or "model" in value:
+        return False
+    if isinstance(value.get("config"), dict):
+        return "run" in value or not is_rllib_config({k: v for k, v in value.items() if k != "env"})
+    return "run" in value and value.keys() <= {*_OF_EXPERIMENT, "config"} and len(value) > 1
+
+
+def _from_live(value: Any, depth: int) -> Any:
+    """A copy of the caller's containers, with classes known by their names as they are in a file."""
+    if depth > limits.MAX_NESTING:
+        raise RayviveError(f"config nests more than {limits.MAX_NESTING} deep, or contains itself.")
+    if type(value) is dict or (isinstance(value, Mapping) and not hasattr(value, "spaces")):
+        return {
+            key: item if key in _USER_SECTIONS else _from_live(item, depth + 1) for key, item in value.items()
+        }
+    if isinstance(value, list | tuple):
+        items = [_from_live(item, depth + 1) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return Named(value.__module__, value.__name__) if isinstance(value, type) else value

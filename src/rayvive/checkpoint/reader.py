@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from rayvive.checkpoint import algorithm_names, dating, limits, metadata, trials
+from rayvive.checkpoint import algorithm_names, limits, metadata, trials
 from rayvive.checkpoint.archives import opened
-from rayvive.checkpoint.config_shapes import Config, as_config, laid_over
-from rayvive.checkpoint.configs import read_given_config, read_trial_config
+from rayvive.checkpoint.config_mistakes import check_given
+from rayvive.checkpoint.config_shapes import as_config, laid_over
+from rayvive.checkpoint.configs import read_trial_config
 from rayvive.checkpoint.files import blaming, is_file, shown
-from rayvive.checkpoint.finding import find_checkpoints
-from rayvive.checkpoint.hints import Hints
+from rayvive.checkpoint.hints import Hints, config_beside, read_given_config
 from rayvive.checkpoint.layouts import REPLAY_BUFFER, Stored, algorithm_folder, read_stored
 from rayvive.checkpoint.limits import Allowance
 from rayvive.checkpoint.metadata import Metadata
@@ -19,17 +19,16 @@ from rayvive.checkpoint.pickles.tree import entries, mapping
 from rayvive.checkpoint.pickles.values import ValueReader
 from rayvive.checkpoint.policies import PolicyReader
 from rayvive.checkpoint.saved import SavedAgent, SavedPolicy
-from rayvive.checkpoint.space_sources import read_given_spaces
+from rayvive.checkpoint.space_sources import doubts, read_given_spaces
 from rayvive.errors import MissingInformation, RayviveError
+from rayvive.releases import dating
+from rayvive.releases.algorithms import canonical
+from rayvive.releases.history import given_release, parse_release
 from rayvive.releases.versions import Release
-
-_UNDATED = Release(dating.RELEASES[0], dating.RELEASES[-1])
 
 
 def read_checkpoint(path: str | os.PathLike[str], hints: Hints | None = None) -> SavedAgent:
     """`path` is a checkpoint, its metadata file, any folder above it, or an archive of one."""
-    if not os.fspath(path) or "\0" in os.fspath(path):
-        raise RayviveError(f"{os.fspath(path)!r} is not a path. Give a checkpoint, or a folder above one.")
     with opened(path) as root, blaming(root):
         try:
             root.stat()
@@ -37,13 +36,12 @@ def read_checkpoint(path: str | os.PathLike[str], hints: Hints | None = None) ->
             cause = "it is a link to nothing" if os.path.islink(root) else "no such file or folder"
             raise RayviveError(f"{shown(root)}: {cause}. Give a checkpoint, or a folder above one.") from None
         notes: list[str] = []
-        checkpoint = trials.choose(root, find_checkpoints(root, notes), notes)
-        return _read(checkpoint, hints or Hints(), notes)
+        return _read(trials.choose(root, notes), hints or Hints(), notes)
 
 
 def _read(checkpoint: Path, hints: Hints, notes: list[str]) -> SavedAgent:
-    release, given = dating.given_release(hints.release), read_given_config(hints.config)
-    algorithm = _given_algorithm(hints.algorithm) or algorithm_names.canonical(given.algorithm or "")
+    hinted_release, given = given_release(hints.release), read_given_config(hints.config)
+    hinted_algorithm = _given_algorithm(hints.algorithm)
     values = ValueReader(Allowance())
     stored = read_stored(checkpoint, values.allowance)
     home = algorithm_folder(checkpoint) if stored.is_folder else checkpoint
@@ -54,22 +52,30 @@ def _read(checkpoint: Path, hints: Hints, notes: list[str]) -> SavedAgent:
         own_config = as_config(values.read(stored.trainer.get("config", stored.worker.get("policy_config"))))
         algorithm_class = values.read(stored.trainer.get("algorithm_class"))
 
-    layers = [
-        layer for layer in (trial.config, record and record.config, own_config or None) if layer is not None
-    ]
-    found: Config = {}
-    for layer in layers:
-        found = laid_over(found, as_config(layer))
-    has_config = bool(layers) or given.config is not None
-    if trial.failures and not (has_config or trial.user_settings or given.user_settings or stored.is_folder):
-        raise MissingInformation(f"{trial.failures[0]} Or pass config; {{}} accepts the release's defaults.")
+    layers = {str(shown(path)): config for path, config in trial.layers.items()}
+    found = trial.config
+    for path, layer in ((record and record.path, record and record.config), (stored.file, own_config)):
+        if path and layer:
+            layers[str(shown(path))] = as_config(layer)
+            found = laid_over(found or {}, as_config(layer))
+    files = [stored.file, *(policy.file for policy in stored.policies.values()), *trial.layers]
+    files += [*stored.files, record.path] if record else stored.files
+    if found is None and not (trial.user_settings or stored.is_folder):
+        if trial.failures and given.config is None and not given.user_settings:
+            raise MissingInformation(
+                f"{trial.failures[0]} Or pass config; {{}} accepts the release's defaults."
+            )
+        near, far = trials.other_config_files(checkpoint)
+        given = config_beside(near, far, given, notes)
+        files += [path for path in near if hints.config is None and str(shown(path)) == given.source]
     notes += (f"Left out {failure}" for failure in trial.failures)
+    has_config, found = found is not None or given.config is not None, found or {}
 
     reader = PolicyReader(
         values,
         found,
         given.config or {},
-        read_given_spaces(hints, stored.policies.keys()),
+        spaces := read_given_spaces(hints, stored.policies.keys()),
         algorithm_names.of_trainer(algorithm_class, laid_over(found, given.config or {})),
         notes,
     )
@@ -78,36 +84,53 @@ def _read(checkpoint: Path, hints: Hints, notes: list[str]) -> SavedAgent:
         policies[name] = SavedPolicy(
             name,
             shown(checkpoint),
-            _UNDATED,
+            dating.UNDATED,
             weights={},
             has_config=has_config,
             user_settings=given.user_settings or trial.user_settings,
-            algorithm=algorithm,
+            algorithm=hinted_algorithm or canonical(given.algorithm or ""),
             folder_algorithm=algorithm_names.of_folder(shown(checkpoint)),
             traces=_traces(stored, name),
         )
         reader.fill(policies[name], stored_policy)
 
-    stated = release or _stated_release(checkpoint, stored, record, notes)
-    release = dating.narrow(_marks(stored, record, reader.marks), found, within=stated)
+    stated = _stated_release(checkpoint, stored, record, notes)
+    marks = _marks(stored, record, reader.marks)
+    release = dating.narrow(marks, found, within=_overruled(stated, hinted_release, notes))
     for policy in policies.values():
         policy.release = release
-    files = [stored.file, *(policy.file for policy in stored.policies.values()), *trial.files]
-    files += [record.path] if record else []
-    return SavedAgent(
+    for other in {reader.trainer_algorithm, canonical(given.algorithm or "")} - {None, hinted_algorithm}:
+        if hinted_algorithm:
+            notes.append(f"The files say that {other} trained this agent. Took {hinted_algorithm}, as asked.")
+    saved = SavedAgent(
         shown(checkpoint),
         release,
         policies,
         _iteration(checkpoint, stored, record),
         files=tuple(shown(file) for file in dict.fromkeys(files) if is_file(file)),
-        notes=tuple(notes),
+        config=found,
+        layers=(*layers.items(), (given.source, given.config or given.user_settings)),
     )
+    if given.written and "ray_params" not in given.user_settings:  # Overcooked's own, which networks reads
+        notes += check_given(given.written, given.root, given.source, saved)
+    saved.notes = (*notes, *doubts(hints, spaces, policies))
+    return saved
+
+
+def _overruled(stated: Release | None, given: Release | None, notes: list[str]) -> Release | None:
+    """The caller's release, unless the files name one within it."""
+    if stated is None or given is None:
+        return given or stated
+    if given.earliest <= stated.earliest <= given.latest:
+        return stated if stated.latest <= given.latest else given
+    notes.append(f"The files say that Ray {stated} saved this agent. Took {given}, as asked.")
+    return given
 
 
 def _given_algorithm(name: object) -> str | None:
     if name is None:
         return None
-    if not isinstance(name, str) or (algorithm := algorithm_names.canonical(name)) is None:
+    if not isinstance(name, str) or (algorithm := canonical(name)) is None:
         raise RayviveError(f"{name!r} is not one of RLlib's algorithms. Give a name such as PPO, DQN or SAC.")
     return algorithm
 
@@ -135,7 +158,7 @@ def _stated_release(
             version = version or (is_file(marker) and metadata.read_marker(marker).get("ray_version"))
         except RayviveError as error:
             notes.append(f"Left out {error}")
-    return dating.parse_release(version[:50]) if isinstance(version, str) else None
+    return parse_release(version[:50]) if isinstance(version, str) else None
 
 
 def _marks(stored: Stored, record: Metadata | None, of_policies: set[str]) -> set[str]:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from rayvive.checkpoint.gym_ids import standard_spaces
 from rayvive.checkpoint.hints import Hints
 from rayvive.checkpoint.limits import Allowance, Unreadable
-from rayvive.checkpoint.saved import Named, UnusableSpace
+from rayvive.checkpoint.saved import Named, SavedPolicy, UnusableSpace
 from rayvive.errors import MissingInformation, RayviveError
 from rayvive.spaces import (
     Box,
@@ -42,9 +42,38 @@ class GivenSpaces:
 def read_given_spaces(hints: Hints, policy_ids: Collection[str]) -> GivenSpaces:
     passed = {role: _by_policy(getattr(hints, role), role, policy_ids) for role in ROLES}
     is_complete = all(len(spaces) == len(policy_ids) for spaces in passed.values())
-    if hints.env is None or is_complete:
+    # An id that is not needed is not made: its simulator may be missing.
+    if hints.env is None or (is_complete and not (isinstance(hints.env, str) and standard_spaces(hints.env))):
         return GivenSpaces(passed, {role: {} for role in ROLES})
     return GivenSpaces(passed, _of_environment(hints.env, policy_ids))
+
+
+def doubts(hints: Hints, given: GivenSpaces, policies: Mapping[str, SavedPolicy]) -> Iterator[str]:
+    """Warnings of an environment that was passed over, and of keys that may be typed in the wrong order."""
+    pairs = [(s, getattr(policies[i], role)) for role in ROLES for i, s in given.of_env[role].items()]
+    if pairs and not any(ours is None or _outline(ours) == _outline(theirs) for theirs, ours in pairs):
+        yield "env has no effect: its spaces are not this agent's. To use them even so, pass them as spaces."
+    typed = hints.observation_space
+    for space in typed.values() if _is_plain_mapping(typed) else [typed]:
+        if isinstance(space, str) and (keys := _unsorted_keys(parse_space(space))):
+            yield (
+                f"observation_space is read in the order {keys}. Gym sorted the keys of a plain dict: unless "
+                "the environment built its space from an OrderedDict or from pairs, write them sorted."
+            )
+
+
+def _unsorted_keys(space: Space) -> list[str | int]:
+    """Those of the first Dict in `space` that does not have them in order."""
+    if isinstance(space, Dict):
+        keys = [key for key, _ in space.items]
+        if keys != sorted(keys, key=lambda key: (isinstance(key, str), key)):
+            return keys
+        space = Tuple(tuple(member for _, member in space.items))
+    return next(filter(None, map(_unsorted_keys, space.spaces)), []) if isinstance(space, Tuple) else []
+
+
+def _outline(space: Space) -> list[tuple[type, int]]:
+    return [(type(leaf), one_hot_size(leaf)) for _, leaf in leaves(space)]
 
 
 def spaces_in_config(role: str, values: Iterable[Any], env_id: Any, allowance: Allowance) -> list[Found]:

@@ -3,21 +3,60 @@
 from __future__ import annotations
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
 from rayvive.checkpoint import limits
 from rayvive.checkpoint.files import is_file, shown
-from rayvive.checkpoint.finding import CONFIG_FILES, TUNE_FILE, TUNE_FOLDER
+from rayvive.checkpoint.finding import CONFIG_FILES, TUNE_FILE, TUNE_FOLDER, find_checkpoints
 from rayvive.checkpoint.limits import Allowance
-from rayvive.checkpoint.metadata import SUFFIX, Metadata, metadata_file, read_metadata
+from rayvive.checkpoint.metadata import MARKER, SUFFIX, Metadata, metadata_file, read_metadata
 from rayvive.errors import MissingInformation, RayviveError
 
 _MOST_LISTED = 20
 _MOST_NEIGHBOURS = 50
+_MOST_CONFIGS = 5
+_MAY_BE_CONFIG = re.compile(r"(?i)(?!\.)(.*\.ya?ml|.*(config|params).*\.(json|pkl|pickle))")
+_NUMBERED = re.compile(r"checkpoint[-_](\d{1,18})(?!\w)")
 
 
-def choose(root: Path, found: list[Path], notes: list[str]) -> Path:
+def choose(root: Path, notes: list[str]) -> Path:
+    """The checkpoint that `root` means. Whatever else it might have meant is named."""
+    found, seen = find_checkpoints(root, notes)
+    chosen = _latest(root, found, notes)
+    if others := _passed_over(chosen, found, seen):
+        notes.append(
+            f"Took {shown(chosen)}, and passed over {shown(others[-1])}, which may be later or of another "
+            "run, but is not a whole checkpoint. If that one was meant, copy or unpack it again."
+        )
+    return chosen
+
+
+def _passed_over(chosen: Path, found: list[Path], seen: list[Path]) -> list[Path]:
+    """What is left of other checkpoints: their folders, metadata and markers, or unfinished data."""
+    whole = {*found, *(path.with_name(path.name + SUFFIX) for path in found if path.name)}
+    whole |= {_folder(path) for path in found}
+    trial, iteration = _trial(chosen), iteration_in_name(chosen)
+    if iteration is None and seen:
+        iteration = (record := _metadata(metadata_file(chosen), Allowance())) and record.iteration
+        whole |= {record.path} if record else set()
+    remains = []
+    for path in seen:
+        number = _NUMBERED.match(path.name)
+        if path.name.startswith("checkpoint_tmp") and path != _folder(chosen):
+            remains.append(path)
+        elif number and path not in whole and not chosen.is_relative_to(path):
+            home = path.parent.parent if TUNE_FOLDER.fullmatch(path.parent.name) else path.parent
+            is_later = iteration is None or int(number[1]) > iteration
+            remains += [path] if is_later or home not in (trial, _folder(chosen)) else []
+        elif path.name in (MARKER, ".is_checkpoint", SUFFIX) and path.parent not in whole:
+            is_part = TUNE_FOLDER.fullmatch(path.parent.name) or chosen.is_relative_to(path.parent)
+            remains += [] if is_part else [path.parent]
+    return sorted(remains, key=lambda path: int(match[1]) if (match := _NUMBERED.match(path.name)) else 0)
+
+
+def _latest(root: Path, found: list[Path], notes: list[str]) -> Path:
     """The highest iteration of the only trial."""
     finished = [
         path for path in found if not _folder(path).name.startswith(("checkpoint_tmp", "checkpoint_-"))
@@ -29,7 +68,11 @@ def choose(root: Path, found: list[Path], notes: list[str]) -> Path:
     for path in found:
         trials.setdefault(_trial(path), []).append(path)
     if len(trials) > 1:
-        places = [paths[0] if len(paths) == 1 and trial == root else trial for trial, paths in trials.items()]
+        # The folder of a trial that has others inside it would only raise this question again.
+        outer = {parent for trial in trials for parent in trial.parents}
+        places = [
+            place for trial, paths in trials.items() for place in (paths if trial in outer else [trial])
+        ]
         raise _ask(root, f"{len(trials)} trials", sorted(places))
 
     iterations = [iteration_in_name(path) for path in found]
@@ -86,6 +129,22 @@ def config_files(checkpoint: Path, experiment_id: str | None, notes: list[str]) 
                 os.path.realpath(given): given for given in (_folder(checkpoint), _folder(checkpoint).parent)
             }
             return [spelled.get(str(path.parent), path.parent) / path.name for path in files]
+    return []
+
+
+def other_config_files(checkpoint: Path) -> tuple[list[Path], list[Path]]:
+    """Files that an author may have kept the config in: those of the trial itself, and others nearby."""
+    folder = _folder(checkpoint)
+    above = _above(folder if folder.name not in ("", "..") else folder.resolve())
+    own, others = _may_be_configs(folder), _may_be_configs(above) if above != folder else []
+    return (own + others, []) if TUNE_FOLDER.fullmatch(folder.resolve().name) else (own, others)
+
+
+def _may_be_configs(folder: Path) -> list[Path]:
+    with suppress(OSError):
+        names = [name for name in sorted(os.listdir(folder)) if _MAY_BE_CONFIG.fullmatch(name)]
+        names.sort(key=lambda name: not name.startswith(("config", "params")))
+        return [folder / name for name in names if name not in CONFIG_FILES][:_MOST_CONFIGS]
     return []
 
 

@@ -20,8 +20,8 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "help": "Settings laid over those found: a JSON, YAML or pickle file, or JSON itself. "
         "'{}' accepts the release's defaults.",
     },
-    "observation_space": {"metavar": "SPACE", "multiple": True, "help": f"A space, {_SPACE_HELP}"},
-    "action_space": {"metavar": "SPACE", "multiple": True, "help": "A space, in the same form."},
+    "observation_space": {"metavar": "SPACE", "help": f"A space, {_SPACE_HELP}"},
+    "action_space": {"metavar": "SPACE", "help": "A space, in the same form."},
     "env": {"metavar": "ID", "help": "A Gym id to take the spaces from, such as CartPole-v0."},
     "release": {"metavar": "VERSION", "help": "The Ray that saved the agent, such as 0.8.5."},
     "algorithm": {"metavar": "NAME", "help": "The algorithm that trained it, such as PPO."},
@@ -48,34 +48,37 @@ def load_options_except(*own_flags: str) -> Callable[[Command], Command]:
 
         decorated: Command = with_hints
         for name, settings in reversed(flags.items()):
-            decorated = click.option(f"--{name.replace('_', '-')}", **settings)(decorated)
+            decorated = click.option(f"--{name.replace('_', '-')}", multiple=True, **settings)(decorated)
         return decorated
 
     return decorate
 
 
-def _hint(name: str, value: Any) -> Any:
-    if name.endswith("_space"):
-        return _spaces(f"--{name.replace('_', '-')}", value)
-    if name == "config" and value is not None and value.lstrip().startswith("{"):
-        import json
-
-        try:
-            return json.loads(value)
-        except (ValueError, RecursionError) as error:
-            raise RayviveError(f"--config: not valid JSON ({error}). Mend it, or name a file.") from error
-    return value
-
-
-def _spaces(flag: str, texts: tuple[str, ...]) -> Any:
+def _hint(name: str, texts: tuple[str, ...]) -> Any:
+    flag, texts = f"--{name.replace('_', '-')}", tuple(dict.fromkeys(texts))
     if not texts:
         return None
+    if name.endswith("_space"):
+        return _spaces(flag, texts)
+    if len(texts) > 1:
+        raise RayviveError(
+            f"{flag} is given more than once, and only one could have an effect. Give it once."
+        )
+    if name == "config" and texts[0].lstrip().startswith("{"):
+        from rayvive.checkpoint import config_from_json
+
+        return config_from_json(texts[0], flag)
+    return texts[0]
+
+
+def _spaces(flag: str, texts: tuple[str, ...]) -> str | dict[str, str]:
+    """They stay text, and are parsed here only so that a mistake is named before any work."""
     from rayvive.spaces.text_form import parse_space
 
     matches = [_FOR_ONE_POLICY.fullmatch(text) for text in texts]
-    if matches == [None]:
-        return parse_space(texts[0])
-    by_policy = {match[1].strip(): parse_space(match[2]) for match in matches if match}
-    if len(by_policy) != len(texts):
+    by_policy = {match[1].strip(): match[2] for match in matches if match}
+    if matches != [None] and len(by_policy) != len(texts):
         raise RayviveError(f"{flag}: give one space for all policies, or ID=SPACE once for each policy.")
-    return by_policy
+    for text in by_policy.values() or texts:
+        parse_space(text)
+    return by_policy or texts[0]

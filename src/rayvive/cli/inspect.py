@@ -26,7 +26,7 @@ def command(path: str, as_json: bool, hints: dict[str, Any]) -> None:
     from rayvive.loading import open_agent, require_acting_policy
 
     opened = open_agent(path, **hints)
-    facts = report(opened, path)
+    facts = report(opened, path, hints)
     click.echo(json.dumps(facts, indent=2) if as_json else _as_text(facts))
     try:
         require_acting_policy(opened.agent)
@@ -54,11 +54,20 @@ def _as_text(facts: dict[str, Any]) -> str:
             ("actions", policy["action_space"] or "unknown"),
             ("state", None if shapes is None else ", ".join(map(str, shapes)) or "none"),
             ("filter", policy["filter"] or "none"),
+            ("settings", _settings(policy["settings"])),
             ("missing", policy["missing"]),
             ("problem", policy["problem"]),
         )
         lines += [f"  {row}" for row in rows]
+    if facts["command"]:
+        blanks = ", with what is in <angle brackets> filled in" if "<" in facts["command"] else ""
+        lines += ["", f"Next, run this{blanks}:", f"  {printable(facts['command'])}"]
     return "\n".join(lines)
+
+
+def _settings(settings: dict[str, dict[str, Any]]) -> str | None:
+    shown = {f"{name} = {json.dumps(each['value'])[:200]}": each["source"] for name, each in settings.items()}
+    return "\n".join(f"{setting:<44} ({source})" for setting, source in shown.items()) or None
 
 
 def _rows(*pairs: tuple[str, object]) -> list[str]:
