@@ -1,1 +1,1 @@
-"""Makes Ray 0.8.5 restore its checkpoints correctly on TensorFlow 2.10. `hooks` applies the patches."""
+"""What runs inside an old Ray: `hooks` makes its restores exact, and `portable` adapts a later core to it."""

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from typing import Any, Dict, Iterable, List, Mapping
+from typing import Any, Collection, Dict, Iterable, List, Mapping
 
 # Scopes that depend on the Keras version: 2.0's `lstm/kernel` is `lstm/lstm_cell_1/kernel` on 2.10, and
 # a layer in a Sequential has that model's name before its own on one version but not on the other.
@@ -16,8 +16,13 @@ class UnmatchedVariables(ValueError):
 
 def rename(weights: Mapping[str, Any], variables: Iterable[str], *, complete: bool) -> Dict[str, Any]:
     """`weights` under the names in `variables`. With `complete`, every variable must get one."""
+    return {name: weights[saved] for name, saved in match(weights, variables, complete=complete).items()}
+
+
+def match(weights: Collection[str], variables: Iterable[str], *, complete: bool) -> Dict[str, str]:
+    """The name of the weight for each variable that has one."""
     variables = list(variables)
-    renamed = {name: weights[name] for name in variables if name in weights}
+    renamed = {name: name for name in variables if name in weights}
     spare_weights = _by_stable_name(name for name in weights if name not in renamed)
     spare_variables = _by_stable_name(name for name in variables if name not in renamed)
 
@@ -25,7 +30,7 @@ def rename(weights: Mapping[str, Any], variables: Iterable[str], *, complete: bo
     for stable_name, names in spare_weights.items():
         targets = spare_variables[stable_name]
         if len(names) == len(targets) == 1:
-            renamed[targets[0]] = weights[names[0]]
+            renamed[targets[0]] = names[0]
         else:
             unused += names
     unset = [name for name in variables if name not in renamed]

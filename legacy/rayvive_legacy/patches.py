@@ -1,10 +1,15 @@
 """The changes to Ray. Each takes the module that it changes, once that has been imported."""
 
 import functools
+import resource
+import sys
 from types import ModuleType
-from typing import Any
+from typing import Any, Dict, List
 
-from rayvive_legacy.names import UnmatchedVariables, rename
+from rayvive_legacy.names import UnmatchedVariables, match, rename
+
+_OPTIMIZER = "_optimizer_variables"
+_MOST_OPEN_FILES = 65536
 
 
 def map_names(tf_utils: ModuleType) -> None:
@@ -20,24 +25,45 @@ def map_names(tf_utils: ModuleType) -> None:
 
 
 def restore_completely(tf_policy: ModuleType) -> None:
-    """A restore must leave no variable random."""
-    set_state = tf_policy.TFPolicy.set_state
+    """A restore must leave no variable random, and a later save keeps the names that were restored.
+
+    The stack that wrote the first checkpoint would skip a weight under this TensorFlow's name for it.
+    """
+    policy_class = tf_policy.TFPolicy
+    get_state, set_state = policy_class.get_state, policy_class.set_state
 
     @functools.wraps(set_state)
     def set_complete_state(self: Any, state: Any) -> None:
         # A subclass that saves its weights in a form of its own is left to read them.
-        if type(self).set_weights is tf_policy.TFPolicy.set_weights:
-            state = named_weights(self, state)
+        if type(self).set_weights is policy_class.set_weights:
+            state = named_weights(self, state) if isinstance(state, list) else state
+            self._restored_names = _restored_names(self, state)
         set_state(self, state)
 
-    tf_policy.TFPolicy.set_state = set_complete_state
+    @functools.wraps(get_state)
+    def get_state_as_restored(self: Any) -> Any:
+        return _with_keys(get_state(self), getattr(self, "_restored_names", {}))
+
+    policy_class.get_state, policy_class.set_state = get_state_as_restored, set_complete_state
 
 
-def named_weights(policy: Any, weights: Any) -> Any:
-    """All of a graph-mode policy's weights, under its own names."""
-    if not isinstance(weights, list):
-        return rename(weights, policy._variables.variables, complete=True)
-    # Saved by a script that ran eagerly, if only because it imported TensorFlow first.
+def _restored_names(policy: Any, state: Dict[str, Any]) -> Dict[str, str]:
+    """The optimizer's variables are in the state from Ray 0.8.6, and the weights have a key from 1.5."""
+    weights = [name for name in state.get("weights", state) if name != _OPTIMIZER]
+    names = match(weights, policy._variables.variables, complete=True)
+    if state.get(_OPTIMIZER):
+        names.update(match(state[_OPTIMIZER], policy._optimizer_variables.variables, complete=False))
+    return names
+
+
+def _with_keys(state: Any, names: Dict[str, str]) -> Any:
+    if not (names and isinstance(state, dict)):
+        return state
+    return type(state)((names.get(key, key), _with_keys(value, names)) for key, value in state.items())
+
+
+def named_weights(policy: Any, weights: List[Any]) -> Dict[str, Any]:
+    """These were saved by a script that ran eagerly, if only because it imported TensorFlow first."""
     variables = policy.model.variables()
     if [tuple(variable.shape.as_list()) for variable in variables] != [weight.shape for weight in weights]:
         raise UnmatchedVariables(
@@ -48,6 +74,16 @@ def named_weights(policy: Any, weights: Any) -> Any:
 
 
 def use_graph_mode(framework: ModuleType) -> None:
-    """RLlib turns TensorFlow 2's behaviour off only if it is the first to import TensorFlow."""
-    if framework.tf is not None and framework.tf.executing_eagerly():
+    """RLlib turns TensorFlow 2's behaviour off only if it is the first to import TensorFlow.
+
+    From Ray 0.8.7 running eagerly is a choice, which stays the script's.
+    """
+    if sys.modules["ray"].__version__ < "0.8.7" and framework.tf and framework.tf.executing_eagerly():
         framework.tf.disable_v2_behavior()
+
+
+def limit_open_files(ray: ModuleType) -> None:
+    """Ray asks Redis for as many clients as there may be open files. Docker allows more than Redis takes."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if _MOST_OPEN_FILES < soft != resource.RLIM_INFINITY:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (_MOST_OPEN_FILES, hard))

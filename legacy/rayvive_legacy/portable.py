@@ -7,8 +7,9 @@ import functools
 import importlib
 import os
 import sys
-from types import ModuleType
-from typing import Any, Callable, Dict, Optional, Tuple
+from importlib.util import find_spec
+from types import CodeType, ModuleType
+from typing import Any, Callable, Dict, List, Optional
 
 _MOVED_MODULES = [
     "function_manager",
@@ -89,13 +90,17 @@ _REFUSED_IN_INIT = [
     "_internal_config",
 ]
 _RENAMED_OPTIONS = {"num_return_vals": "num_returns", "max_reconstructions": "max_restarts"}
+_POSITIONS = {
+    "get": ["timeout"],
+    "wait": ["num_returns", "timeout"],
+    "put": ["weakref"],
+    "kill": ["no_restart"],
+    "cancel": ["force"],
+}
 
 
 class NeedsRebuild(NotImplementedError):
     """The script uses a part of the old core that the portable one lacks."""
-
-    def __init__(self, what: str) -> None:
-        super().__init__(what)
 
     def __str__(self) -> str:
         return (
@@ -118,6 +123,7 @@ def adapt(release: str) -> None:
     _restore_names(ray)
     _translate_calls(ray)
     _refuse_the_rest(ray)
+    _keep_pickles_readable()
 
 
 def _restore_names(ray: ModuleType) -> None:
@@ -130,6 +136,9 @@ def _restore_names(ray: ModuleType) -> None:
     ray.get_resource_ids = ray.worker.get_resource_ids
     ray.show_in_webui = ray.worker.show_in_dashboard
     ray.services.get_node_ip_address = ray.util.get_node_ip_address
+    if find_spec("ray.util.named_actors"):
+        named = importlib.import_module("ray.util.named_actors")
+        ray.util.get_actor, ray.util.register_actor = named.get_actor, named.register_actor
     # This core counts memory in bytes, where the old one had units of 50 MiB.
     ray.ray_constants.to_memory_units = lambda memory_bytes, round_up: memory_bytes
     ray.ray_constants.from_memory_units = lambda memory_units: memory_units
@@ -137,8 +146,12 @@ def _restore_names(ray: ModuleType) -> None:
 
 def _translate_calls(ray: ModuleType) -> None:
     ray.init = ray.worker.init = _old_init(ray.init)
-    ray.remote = _with_old_options(ray.remote)
-    ray.method = _with_old_options(ray.method)
+    # In their own module too, where pickle looks a function up.
+    for name, positions in _POSITIONS.items():
+        setattr(ray.worker, name, _with_positions(getattr(ray, name), positions))
+        setattr(ray, name, getattr(ray.worker, name))
+    ray.remote = ray.worker.remote = _with_old_options(ray.remote)
+    ray.method = ray.actor.method = _with_old_options(ray.method)
     for remote in (ray.actor.ActorClass, ray.actor.ActorMethod, ray.remote_function.RemoteFunction):
         remote.options = _with_old_options(remote.options)
         remote._remote = _with_old_options(remote._remote)
@@ -163,6 +176,16 @@ def _old_init(init: Callable[..., Any]) -> Callable[..., Any]:
     return old_init
 
 
+def _with_positions(function: Callable[..., Any], names: List[str]) -> Callable[..., Any]:
+    """The arguments after the first can now be given only by name."""
+
+    @functools.wraps(function)
+    def translated(*arguments: Any, **given: Any) -> Any:
+        return function(*arguments[:1], **_new_options({**dict(zip(names, arguments[1:])), **given}))
+
+    return translated
+
+
 def _with_old_options(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def translated(*arguments: Any, **given: Any) -> Any:
@@ -174,6 +197,7 @@ def _with_old_options(function: Callable[..., Any]) -> Callable[..., Any]:
 def _new_options(given: Dict[str, Any]) -> Dict[str, Any]:
     options = {_RENAMED_OPTIONS.get(name, name): value for name, value in given.items()}
     options.pop("is_direct_call", None)  # every call is
+    options.pop("weakref", None)  # every object is freed once nothing refers to it
     if options.pop("detached", False):
         options["lifetime"] = "detached"
     return options
@@ -183,7 +207,7 @@ class _GoneModules:
     """A finder, which answers for the modules of the old core that this one lacks."""
 
     @staticmethod
-    def find_spec(name: str, *search: Tuple[Any, ...]) -> None:
+    def find_spec(name: str, *search: Any) -> None:
         if name in _GONE_MODULES:
             raise _MissingModule(name)
 
@@ -199,3 +223,33 @@ def _refuse_the_rest(ray: ModuleType) -> None:
         setattr(ray, name, refusal(f"ray.{name}()"))
     ray.worker.Worker.redis_client = property(refusal("Ray's Redis"))
     sys.meta_path.insert(0, _GoneModules)
+
+
+def _keep_pickles_readable() -> None:
+    """Between this Python and the 3.7 of most old stacks, since scripts read their config from params.pkl."""
+    cloudpickle, fast = (
+        sys.modules[f"ray.cloudpickle.{name}"] for name in ("cloudpickle", "cloudpickle_fast")
+    )
+    fast.DEFAULT_PROTOCOL = 4  # the core names its own protocol for objects
+    builtin_type = cloudpickle._builtin_type
+
+    @functools.wraps(builtin_type)
+    def builtin_type_of_any_python(name: str) -> Any:
+        return _code if name == "CodeType" else builtin_type(name)
+
+    if sys.version_info >= (3, 8):
+        cloudpickle._builtin_type = fast._builtin_type = builtin_type_of_any_python
+
+
+def _code(*fields: Any) -> CodeType:
+    """Byte code of Python 3.7 or older means something else here, so it loads as code that refuses to run."""
+    if len(fields) != 15:
+        return CodeType(*fields)
+    return _pickled_by_an_older_python.__code__.replace(co_name=fields[10], co_freevars=fields[13])
+
+
+def _pickled_by_an_older_python(*arguments: Any, **options: Any) -> None:
+    raise RuntimeError(
+        "This function was pickled by Python 3.7 or older, and cannot run on a later one. Put its source "
+        "into the config in its place, or make the stack with `rayvive stack --python 3.7`."
+    )

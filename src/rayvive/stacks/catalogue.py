@@ -33,6 +33,8 @@ class Plan:
 
     `ray` is the wheel that is installed. With the portable core, `graft` gives RLlib and Tune.
     `cpu_torch` is a version of torch to be had from a source of builds without CUDA.
+    `patched` stacks restore checkpoints through `legacy/rayvive_legacy`.
+    `overrides` hold whatever another package asks for.
     """
 
     release: str
@@ -43,6 +45,8 @@ class Plan:
     ray: Wheel
     graft: Wheel | None
     cpu_torch: str | None
+    patched: bool
+    overrides: tuple[str, ...] = ()
 
     @property
     def core(self) -> str:
@@ -153,7 +157,13 @@ def plan_stack(
     if metal:
         packages += _metal_packages(period, installed, machine)
     cpu_torch = period.get("cpu_torch") if "torch" in installed else None
-    return Plan(release, installed, machine, tuple(period["pythons"]), tuple(packages), ray, graft, cpu_torch)
+    # On the original core too, which would silently skip weights that were saved on the portable one.
+    patched = release in pins["portable"]
+    packages += ["wrapt"] if patched else []
+    pythons, overrides = tuple(period["pythons"]), tuple(period.get("overrides", ()))
+    return Plan(
+        release, installed, machine, pythons, tuple(packages), ray, graft, cpu_torch, patched, overrides
+    )
 
 
 def _metal_packages(period: dict[str, Any], frameworks: tuple[str, ...], machine: str) -> list[str]:

@@ -75,7 +75,7 @@ def cached_stack(
 
 def _fingerprint(plan: Plan) -> str:
     """Changes with the pins and with our patches, so that no outdated stack is used."""
-    patches = sorted(recipe_root().glob("legacy/rayvive_legacy/*.py")) if plan.graft else []
+    patches = sorted(recipe_root().glob("legacy/rayvive_legacy/*.py")) if plan.patched else []
     return hashlib.sha256(repr(plan).encode() + b"".join(map(Path.read_bytes, patches))).hexdigest()[:8]
 
 

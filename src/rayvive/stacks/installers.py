@@ -36,7 +36,12 @@ _CAUSES = (
         r"|couldn't resolve host|download error",
         MissingDependency,
         "a download failed. Check the network, or name a mirror in UV_DEFAULT_INDEX. "
-        "If Python itself cannot be had, name one with --python",
+        "If it is Python that cannot be had, install micromamba or name an interpreter with --python",
+    ),
+    (
+        r"no download found|no interpreter found",
+        MissingDependency,
+        "uv has no such Python for this machine. Install micromamba, or name an interpreter with --python",
     ),
     (r"no solution found", MissingDependency, "some package has no build for this machine and Python"),
     (r"", MissingDependency, "a step failed"),

@@ -18,14 +18,21 @@ from rayvive.stacks.installers import Progress, run, silent, uv
 _GRAFTED = (
     "rllib",
     "tune",
+    "data",
+    "ml",
+    # A pickled function, as in params.pkl, is read by the cloudpickle that wrote it.
+    "cloudpickle/__init__.py",
+    "cloudpickle/cloudpickle.py",
+    "cloudpickle/cloudpickle_fast.py",
     "experimental/tf_utils.py",
     "util/iter.py",
     "util/iter_metrics.py",
+    "util/ml_utils",
     "util/named_actors.py",
     "util/timer.py",
 )
 # The core's own libraries, which are not the old release's and do not work with its Tune.
-_DROPPED = ("air", "data", "serve", "train", "workflow", "util/sgd")
+_DROPPED = ("air", "serve", "train", "workflow", "util/sgd")
 # So that no compiler is needed. These releases of gym are pure Python, and were published without a wheel.
 _WHEELS_ONLY = ("--only-binary=:all:", "--no-binary=gym")
 
@@ -45,11 +52,14 @@ def install_packages(plan: Plan, site: Path, target: Sequence[str], progress: Pr
     if plan.cpu_torch:
         requirements.append(f"torch=={plan.cpu_torch}")
         options.append("--torch-backend=cpu")
-    _install(requirements, options, progress)
+    with tempfile.NamedTemporaryFile("w", suffix=".txt") as overrides:
+        print(*plan.overrides, sep="\n", file=overrides, flush=True)
+        _install(requirements, [*options, f"--overrides={overrides.name}"], progress)
     if plan.graft:
         progress(f"Putting RLlib and Tune {plan.release} on the core of Ray {plan.ray.release}")
         with tempfile.TemporaryDirectory(dir=site) as scratch:
             _graft(plan.graft, site, Path(scratch), progress)
+    if plan.patched:
         _add_patches(site)
 
 
