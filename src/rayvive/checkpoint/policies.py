@@ -39,6 +39,8 @@ class PolicyReader:
     def fill(self, policy: SavedPolicy, stored: StoredPolicy) -> None:
         """Whatever is wrong becomes the policy's `problem`, and so does not stop the others."""
         policy.problem = stored.problem
+        if policy.policy_id == "default_policy":
+            self.marks.add("policy called default_policy")
         parts = [self._fill_config, self._fill_weights, self._fill_filter]
         if stored.module:
             parts = [*parts[: 3 if stored.module.is_in_policy else 1], self._fill_module]

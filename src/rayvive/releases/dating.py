@@ -16,6 +16,7 @@ _MARKS: dict[str, tuple[str | None, str | None]] = {
     "policy_spec": ("2.1", None),
     "worker is a pickle": (None, "2.1"),
     "evaluator": (None, "0.7.2"),
+    "policy called default_policy": ("0.6.6", None),
     "worker": ("0.7.2", None),
     "policy_config": ("2.0", None),
     "policy_specs": ("1.6", None),
@@ -55,7 +56,12 @@ _MARKS: dict[str, tuple[str | None, str | None]] = {
 }
 
 # Nobody sets these by hand, so a config with all of them is a full one, which also tells by what it lacks.
-_KEYS_OF_FULL_CONFIG = ("tf_session_args", "output_max_file_size", "postprocess_inputs", "preprocessor_pref")
+_KEYS_OF_FULL_CONFIG = (
+    "tf_session_args",
+    "output_max_file_size",
+    "output_compress_columns",
+    "preprocessor_pref",
+)
 
 
 def narrow(marks: set[str], config: Mapping[str, Any], within: Release | None = None) -> Release:

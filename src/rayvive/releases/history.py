@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from rayvive.errors import RayviveError
-from rayvive.releases.versions import Release, Version, as_version
+from rayvive.releases.versions import Release, Version, as_version, dotted
 
 UNSET = -1  # RLlib's value for a deprecated key that the user left alone
 
@@ -25,10 +25,17 @@ class Row(NamedTuple):
     drops: str = ""
 
 
+_INITIALIZERS = [
+    f"{layer}_{part}_initializer{end}"
+    for layer in ("fcnet", "post_fcnet", "lstm", "conv", "conv_transpose")
+    for part in ("kernel" if "conv" in layer else "weights", "bias")
+    for end in ("", "_config")
+]
+
 HISTORY = (
     Row(
-        "0.7.0",
-        "local_evaluator_tf_session_args sample_batch_size",
+        "0.6.1",
+        "local_evaluator_tf_session_args sample_batch_size clip_actions",
         {
             "fcnet_hiddens": [256, 256],
             "fcnet_activation": "tanh",
@@ -42,6 +49,7 @@ HISTORY = (
             "lstm_use_prev_action_reward": False,
             "framestack": True,
             "dim": 84,
+            "channel_major": False,
             "grayscale": False,
             "zero_mean": True,
             "custom_model": None,
@@ -49,6 +57,11 @@ HISTORY = (
             "custom_preprocessor": None,
         },
     ),
+    Row("0.6.2", "postprocess_inputs", drops="model.channel_major"),
+    Row("0.6.4", "remote_worker_envs"),
+    Row("0.6.5", "ignore_worker_failures"),
+    Row("0.6.6", "remote_env_batch_wait_ms"),
+    Row("0.7.0", "evaluation_interval"),
     Row("0.7.2", "local_tf_session_args", drops="local_evaluator_tf_session_args"),
     Row(
         "0.7.3",
@@ -121,7 +134,7 @@ HISTORY = (
     Row("2.3.0", "policy_states_are_swappable"),
     Row("2.3.1"),
     Row("2.4.0", "local_gpu_idx", {"encoder_latent_dim": None}),
-    Row("2.5.0", "grad_clip_by"),
+    Row("2.5.0", "grad_clip_by", {"always_check_shapes": False}),
     Row("2.5.1"),
     Row("2.6.0", "action_mask_key"),
     Row("2.6.3"),
@@ -129,7 +142,10 @@ HISTORY = (
     Row("2.8.1"),
     Row("2.9.0", "_rl_module_spec"),
     Row("2.9.3"),
-    Row("2.10.0", "_learner_connector"),
+    Row("2.10.0", "_learner_connector", dict.fromkeys(_INITIALIZERS)),
+    Row("2.20.0", drops="recreate_failed_workers"),
+    Row("2.38.0", model={"log_std_clip_param": 20.0}),
+    Row("2.55.0", drops="logger_config"),
     Row("2.61.0"),
 )
 
@@ -139,8 +155,9 @@ OLDEST, NEWEST = min(_ROWS), max(_ROWS)
 RELEASES: tuple[Version, ...] = tuple(
     (major, minor, patch)
     for major, last_minor in {version[0]: version[1] for version in _ROWS}.items()
-    for minor in range(OLDEST[1] if major == OLDEST[0] else 0, last_minor + 1)
+    for minor in range(last_minor + 1)
     for patch in range(_LAST_PATCHES.get((major, minor), 0) + 1)
+    if (major, minor, patch) >= OLDEST
 )
 
 
@@ -182,8 +199,8 @@ def given_release(hint: object) -> Release | None:
     if hint is None or isinstance(hint, Release):
         return hint
     release = parse_release(hint) if isinstance(hint, str) else None
-    if release is None or (*release.earliest[:2], 0) not in RELEASES:
+    if release is None or release.latest < OLDEST or release.latest[:2] not in {v[:2] for v in RELEASES}:
         raise RayviveError(
-            f"{hint!r} is not a Ray release from {OLDEST[0]}.{OLDEST[1]} onward. Give text such as '0.8.5'."
+            f"{hint!r} is not a Ray release from {dotted(OLDEST)} to {dotted(NEWEST)}. Give text such as '0.8.5'."
         )
-    return release
+    return Release(max(release.earliest, OLDEST), release.latest)
