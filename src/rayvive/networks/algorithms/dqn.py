@@ -37,8 +37,7 @@ def build(context: Context) -> Network:
         q_values = _dueling(context, advantages, state_value, may_be_masked=advantages is model.output)
     else:
         q_values = advantages
-    if context.framework == "torch" and (temperature := exploration.temperature(context)) != 1:
-        q_values = Tensor(context.builder.op("Div", q_values.name, float(temperature)), q_values.shape)
+    q_values = exploration.tempered(context, q_values)
     if heads.is_noisy:
         context.notes.append(
             f"{context.where} has noisy layers. Ray drew fresh noise for them at every step, even with "

@@ -13,6 +13,7 @@ import numpy as np
 from rayvive.graph.policy_spec import ActionRule
 from rayvive.networks.algorithms.identify import likeliest
 from rayvive.networks.context import Context
+from rayvive.networks.layers import Tensor
 from rayvive.networks.settings import Settings
 from rayvive.releases.behaviour import Behaviour
 from rayvive.releases.history import UNSET
@@ -43,8 +44,15 @@ def has_parameter_noise(context: Context) -> bool:
     return _kind(context, "") == "ParameterNoise"
 
 
+def tempered(context: Context, q_values: Tensor) -> Tensor:
+    """torch divided the Q-values in place, and so returned them divided."""
+    if context.framework != "torch" or temperature(context) == 1:
+        return q_values
+    return Tensor(context.builder.op("Div", q_values.name, float(temperature(context))), q_values.shape)
+
+
 def temperature(context: Context) -> float:
-    """What Q-values were divided by before sampling. torch did so in place, and so returned them divided."""
+    """What Q-values were divided by before sampling."""
     factors = (
         [] if context.algorithm == "R2D2" else [(context.config, "categorical_distribution_temperature")]
     )
