@@ -10,7 +10,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
-Family = Literal["policy_gradient", "dqn", "ddpg", "sac", "evolution"]
+Family = Literal["policy_gradient", "dqn", "simple_q", "ddpg", "sac", "evolution"]
 
 
 class Algorithm(NamedTuple):
@@ -122,6 +122,16 @@ _REPRODUCED = (
         policies="",
         settings=f"{_DQN.settings} zero_init_states burn_in use_h_function",
     ),
+    Algorithm(
+        "SimpleQ",
+        "simple_q",
+        "0.7.3",
+        "simple_q simple_q.simple_q dqn.simple_q",
+        policies="SimpleQ:dqn.simple_q",
+        weights=r"^default_policy/q_out_1/kernel$",
+        traces="mean_q",
+        settings=_REPLAY,
+    ),
     _DDPG,
     _DDPG._replace(name="TD3", modules="td3 td3.td3 ddpg.td3", policies="DDPG"),
     _DDPG._replace(
@@ -156,7 +166,7 @@ _REPRODUCED = (
         settings="noise_stdev noise_size num_rollouts rollouts_used sgd_stepsize",
     ),
 )
-_REFUSED = "AlphaStar AlphaZero CQL CRR Dreamer DreamerV3 DT MADDPG MAML MBMPO QMIX RNNSAC SimpleQ SlateQ"
+_REFUSED = "AlphaStar AlphaZero CQL CRR Dreamer DreamerV3 DT MADDPG MAML MBMPO QMIX RNNSAC SlateQ"
 
 REPRODUCED: Mapping[str, Algorithm] = {algorithm.name: algorithm for algorithm in _REPRODUCED}
 ALGORITHMS: Mapping[str, Algorithm] = {**REPRODUCED, **{name: Algorithm(name) for name in _REFUSED.split()}}
