@@ -76,7 +76,7 @@ def _resize_bilinearly(builder: GraphBuilder, image: str, side: int, target: int
 def _resize_by_area(builder: GraphBuilder, image: str, side: int, target: int) -> str:
     factor, remainder = divmod(side, target)
     if remainder:
-        taps = _area_taps(side, target)
+        taps = area_taps(side, target)
     else:
         taps = [(np.arange(step, side, factor), np.ones(target, np.float32)) for step in range(factor)]
     for axis in (2, 1):
@@ -88,7 +88,7 @@ def _resize_by_area(builder: GraphBuilder, image: str, side: int, target: int) -
     return builder.op("Floor", builder.op("Add", mean, 0.5)) if factor == 2 else builder.op("Round", mean)
 
 
-def _area_taps(side: int, target: int) -> Taps:
+def area_taps(side: int, target: int) -> Taps:
     """The share of each result that every source pixel covers. Slivers are left out, as OpenCV does."""
     scale = 1 / (target / side)
     starts = np.arange(target) * scale

@@ -141,6 +141,8 @@ def _framework(saved: SavedPolicy, release: Behaviour) -> Framework:
 
 
 def _build_as(context: Context) -> PolicySpec:
+    if context.framework == "torch" and not context.release.has_torch_catalog:
+        raise context.refuse("torch under Ray 0.6")
     context.custom_preprocessor = custom.capture_part(context, "custom_preprocessor")
     family = importlib.import_module(f"rayvive.networks.algorithms.{REPRODUCED[context.algorithm].family}")
     network: Network = family.build(context)

@@ -116,6 +116,8 @@ class Context:
                 "uint8 only. If they were that, pass observation_space=gymnasium.spaces.Box(0, 255, "
                 f"{ATARI_SCREEN}, 'uint8') (--observation-space 'Box(0, 255, {ATARI_SCREEN}, uint8)')."
             )
+        if model.flag("channel_major"):
+            raise self.refuse(model.show("channel_major"))
         if model.integer("dim") > CROPPED_SIDE:
             raise self.refuse(f"{model.show('dim')} to enlarge its screen")
         if self.release.area_resize:

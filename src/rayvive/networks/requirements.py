@@ -8,6 +8,9 @@ from rayvive.graph.custom_model import ModelSource
 from rayvive.networks import custom, overcooked
 from rayvive.networks.context import is_wrapped_atari, not_reproduced, required_spaces, where
 from rayvive.networks.settings import Settings
+from rayvive.releases.dating import is_too_old
+from rayvive.releases.history import OLDEST
+from rayvive.releases.versions import dotted
 
 _KNOWN_FILTERS = ("NoFilter", "MeanStdFilter", "ConcurrentMeanStdFilter")
 
@@ -21,6 +24,11 @@ def check(saved: SavedPolicy, models: ModelSource | None) -> None:
         raise RayviveError(
             f"{where(saved)} {kind}has no weights in the checkpoint: it was scripted, or kept its network "
             "elsewhere. Use another policy of this agent."
+        )
+    if is_too_old(saved.release, saved.config):
+        raise RayviveError(
+            f"{where(saved)} was saved by a Ray older than {dotted(OLDEST)}, which rayvive does not "
+            "reproduce. Run it on that release."
         )
     config = Settings(saved.config, where(saved))
     model = config.section("model")

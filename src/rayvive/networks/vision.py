@@ -10,7 +10,7 @@ from rayvive.networks.activations import Activation
 from rayvive.networks.context import Context, Model
 from rayvive.networks.layers import Tensor, keras_order
 from rayvive.networks.settings import Settings
-from rayvive.releases.behaviour import DEFAULT_FILTERS
+from rayvive.releases.behaviour import DEFAULT_FILTERS, SMALLER_64X64_FILTERS
 
 DESCRIPTION = "vision"
 
@@ -41,6 +41,8 @@ def build(context: Context, image: Tensor, settings: Settings, num_outputs: int 
 def _filters(context: Context, settings: Settings, image: Tensor) -> list[Filter]:
     key = "conv_filters"
     entries = settings.as_list(key, settings.get(key)) or DEFAULT_FILTERS.get(image.shape[1:])
+    if entries is DEFAULT_FILTERS[64, 64] and context.release.smaller_64x64_filters:
+        entries = SMALLER_64X64_FILTERS
     if not entries:
         raise context.weights.mismatch(f"images of {image.shape[1:]} have no default `conv_filters`")
 

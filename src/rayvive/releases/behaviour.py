@@ -52,7 +52,7 @@ def during(first: str, end: str, meaning: str) -> Fact[bool]:
     return Fact(meaning, False, {first: True, end: False})
 
 
-# By an image's height and width: (filters, kernel, stride) for each layer. No release changed an entry.
+# By an image's height and width: (filters, kernel, stride) for each layer.
 DEFAULT_FILTERS: Mapping[tuple[int, ...], list[Any]] = {
     (84, 84): [(16, 8, 4), (32, 4, 2), (256, 11, 1)],
     (42, 42): [(16, 4, 2), (32, 4, 2), (256, 11, 1)],
@@ -62,6 +62,8 @@ DEFAULT_FILTERS: Mapping[tuple[int, ...], list[Any]] = {
     (96, 96): [(16, 8, 4), (32, 4, 2), (256, 11, 2)],
     (64, 64): [(32, 4, 2), (64, 4, 2), (128, 4, 2), (256, 4, 2)],
 }
+
+SMALLER_64X64_FILTERS = [(16, 4, 2), (32, 4, 2), (64, 4, 2), (128, 4, 2)]
 
 RAM_SCALING = (128.0, 128.0)  # (offset, divisor), for every observation of shape (128,)
 
@@ -98,9 +100,7 @@ class Behaviour:
     no_preference_skips_preprocessor = Fact(
         "`preprocessor_pref=None` turns preprocessing off", False, {"1.7": True, "1.8": False, "2.1": True}
     )
-    sorts_dict_members = since(
-        "1.11", "A network takes a Dict's members, and gives its actions, by sorted key"
-    )
+    sorts_dict_members = since("1.12", "A network takes a Dict's members, and gives actions, by sorted key")
 
     # Actions
 
@@ -122,6 +122,7 @@ class Behaviour:
 
     # Which network is built
 
+    has_torch_catalog = since("0.7.0", "torch's networks are those that later releases kept")
     default_framework = Fact("The default `framework`", "tf", {"2.4": "torch"})
     always_model_v1 = before("0.7.4", "Every built-in TensorFlow network is a ModelV1")
     images_get_dense_layers = during("0.7.5", "0.7.7", "A TensorFlow ModelV2 reads an image as a flat vector")
@@ -158,6 +159,7 @@ class Behaviour:
         {"1.3": "output", "1.7": "last hidden layer"},
     )
     complex_input_has_towers = since("1.10", "Each flat part of a complex input gets dense layers of its own")
+    smaller_64x64_filters = since("2.43", "The default convolutions of a 64x64 image have half the filters")
     torch_saves_towers = since("2.1", "torch saves the weights of those dense layers")
 
     # Recurrent networks
@@ -213,12 +215,13 @@ class Behaviour:
     )
     ddpg_actor = Fact(
         "How TensorFlow's DDPG actor is built",
-        "scopes",
-        {"0.7.3": "ModelV2", "0.7.4": "scopes", "0.8.5": "Keras"},
+        "first form",
+        {"0.7.0": "scopes", "0.7.3": "ModelV2", "0.7.4": "scopes", "0.8.5": "Keras"},
     )
     ddpg_allows_unbounded = since("0.8.6", "DDPG leaves the actions of an unbounded Box unsquashed")
     ddpg_final_noise_scale = Fact("DDPG's default final noise scale", 0.02, {"0.8.3": 1.0, "1.7": 0.02})
     td3_final_noise_scale = Fact("TD3's default final noise scale", 1.0, {})
+    simple_q_has_hiddens = before("0.8.5", "SimpleQ has a head of `hiddens`")
     sac_actor = Fact(
         "What SAC's actor is", "none", {"0.7.4": "triangular", "0.8.1": "dense layers", "1.3": "catalog"}
     )

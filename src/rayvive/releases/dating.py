@@ -91,3 +91,10 @@ def narrow_by_model(release: Release, config: Mapping[str, Any]) -> Release:
     for span in spans:
         possible = [version for version in possible if span.holds(version)]
     return Release(possible[0], possible[-1]) if possible else release
+
+
+def is_too_old(release: Release, config: Mapping[str, Any]) -> bool:
+    """Earlier releases wrote files of the same form, but their full config lacks `clip_actions`."""
+    has_first_form = release.latest < (0, 7, 2)
+    is_full = all(key in config for key in ("tf_session_args", "preprocessor_pref", "synchronize_filters"))
+    return release.latest < RELEASES[0] or (has_first_form and is_full and "clip_actions" not in config)

@@ -201,6 +201,7 @@ def given_release(hint: object) -> Release | None:
     release = parse_release(hint) if isinstance(hint, str) else None
     if release is None or release.latest < OLDEST or release.latest[:2] not in {v[:2] for v in RELEASES}:
         raise RayviveError(
-            f"{hint!r} is not a Ray release from {dotted(OLDEST)} to {dotted(NEWEST)}. Give text such as '0.8.5'."
+            f"{hint!r} is not a Ray release from {dotted(OLDEST)} to {dotted(NEWEST)}. "
+            "Give text such as '0.8.5'."
         )
     return Release(max(release.earliest, OLDEST), release.latest)

@@ -24,6 +24,8 @@ _SCOPES_BESIDE_ACTOR = r"(target_policy|(twin_)?(target_)?critic)/.*"
 
 def build(context: Context) -> Network:
     box, config = parts.action_vector(context), context.config
+    if context.release.ddpg_actor == "first form":
+        raise context.refuse("the DDPG of Ray 0.6")
     if context.framework == "tf" and context.release.ddpg_actor == "scopes":
         encoder, output = _scoped_actor(context, config, box)
     else:
