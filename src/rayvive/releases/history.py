@@ -59,8 +59,8 @@ HISTORY = (
     ),
     Row("0.6.2", "postprocess_inputs", drops="model.channel_major"),
     Row("0.6.4", "remote_worker_envs"),
-    Row("0.6.5", "ignore_worker_failures"),
-    Row("0.6.6", "remote_env_batch_wait_ms"),
+    Row("0.6.5", "async_remote_worker_envs"),
+    Row("0.6.6", "remote_env_batch_wait_ms", drops="async_remote_worker_envs"),
     Row("0.7.0", "evaluation_interval"),
     Row("0.7.2", "local_tf_session_args", drops="local_evaluator_tf_session_args"),
     Row(
