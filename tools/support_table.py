@@ -59,22 +59,27 @@ class Recorded:
         return not compute_the_same(self.spec, other)
 
 
-def recorded_policies():
-    """Those with a built-in network."""
-    for marker in sorted(path for folder in CASE_FOLDERS for path in folder.glob("*/case.json")):
+def saved_policies(folders=CASE_FOLDERS):
+    """Each case of the old API stack with a built-in network, and each of its policies."""
+    for marker in sorted(path for folder in folders for path in folder.glob("*/case.json")):
         case = read_case(marker.parent)
-        if case.model_file or case.lacks_model_file:
+        if case.model_file or case.lacks_model_file or case.details.get("api_stack") == "new":
             continue
-        release, algorithm, framework = (case.details[key] for key in ("ray", "algorithm", "framework"))
         spaces = {
             name: {policy_id: getattr(recording, name) for policy_id, recording in case.recordings.items()}
             for name in ("observation_space", "action_space")
         }
-        hints = Hints(case.details.get("config_hint", {}), release=release, algorithm=algorithm, **spaces)
-        policies = read_checkpoint(case.agent_path, hints).policies
-        for saved in map(policies.get, case.recordings):
-            column = framework if framework in COLUMNS else "eager"
-            yield Recorded(release, column, algorithm, saved, build_policy(saved, None))
+        known = {"release": case.details["ray"], "algorithm": case.details["algorithm"], **spaces}
+        policies = read_checkpoint(
+            case.agent_path, Hints(case.details.get("config_hint", {}), **known)
+        ).policies
+        yield from ((case.details, policies[policy_id]) for policy_id in case.recordings)
+
+
+def recorded_policies():
+    for details, saved in saved_policies():
+        column = details["framework"] if details["framework"] in COLUMNS else "eager"
+        yield Recorded(details["ray"], column, details["algorithm"], saved, build_policy(saved, None))
 
 
 def algorithms(policy):
