@@ -8,7 +8,7 @@ from typing import Any
 
 from rayvive.checkpoint.saved import Named
 from rayvive.releases import algorithms
-from rayvive.releases.algorithms import canonical as canonical
+from rayvive.releases.algorithms import canonical
 
 
 def of_trainer(algorithm_class: Any, config: dict[str, Any]) -> str | None:

@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any, Generic, Self, TypeVar, overload
 
-from rayvive.releases.history import MODEL_KEYS as MODEL_KEYS
 from rayvive.releases.history import OLDEST
 from rayvive.releases.versions import Release, Version, as_version, dotted
 
@@ -220,7 +219,6 @@ class Behaviour:
     )
     ddpg_allows_unbounded = since("0.8.6", "DDPG leaves the actions of an unbounded Box unsquashed")
     ddpg_final_noise_scale = Fact("DDPG's default final noise scale", 0.02, {"0.8.3": 1.0, "1.7": 0.02})
-    td3_final_noise_scale = Fact("TD3's default final noise scale", 1.0, {})
     simple_q_has_hiddens = before("0.8.5", "SimpleQ has a head of `hiddens`")
     sac_actor = Fact(
         "What SAC's actor is", "none", {"0.7.4": "triangular", "0.8.1": "dense layers", "1.3": "catalog"}

@@ -112,6 +112,7 @@ CASES = [
     ),
     case("0.8.4", "simple_q", {**Q_HEADS, "model": {"fcnet_hiddens": [3]}}, "SimpleQ", "tf"),
     case("0.8.5", "simple_q", {"model": SMALL}, "SimpleQ", "tf"),
+    case("0.8.5", "lstm_ignored", {"model": LSTM}, framework="tf"),
     case("1.13.0", "simple_q", {"model": SMALL}, "SimpleQ"),
     case("1.13.0", "sampled", {"clip_rewards": True}, policies=UNCONNECTED),
     case(
@@ -123,6 +124,7 @@ CASES = [
     case("2.0.0", "connectors", {**EARLY_CONNECTORS, **FILTER}, action_space=SYMMETRIC),
     case("2.0.0", "connectors_clipped", {**EARLY_CONNECTORS, **CLIPPED}, action_space=NARROW),
     case("2.2.0", "connectors", {**EARLY_CONNECTORS, **FILTER}, action_space=NARROW),
+    case("2.2.0", "no_preference", {"model": SMALL, "preprocessor_pref": None}, observation_space=UNEVEN),
     case("2.5.1", "unconnected", {"enable_connectors": False, "clip_rewards": 0.5}, policies=UNCONNECTED),
     case("2.6.3", "connectors", {}, policies=CONNECTED),
     case("2.6.3", "ddpg", {"actor_hiddens": [6], "critic_hiddens": [3]}, "DDPG", action_space=NARROW),

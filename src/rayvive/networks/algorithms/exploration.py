@@ -83,7 +83,7 @@ def action_noise(context: Context, box: Box) -> float:
     algorithm = likeliest(context.saved, "ddpg").name
     usual = {"DDPG": "OrnsteinUhlenbeckNoise", "TD3": "GaussianNoise", "APEX_DDPG": "PerWorker"}[algorithm]
     kind, release = _kind(context, usual), latest_release(context)
-    final_scale = release.td3_final_noise_scale if algorithm == "TD3" else release.ddpg_final_noise_scale
+    final_scale = 1.0 if algorithm == "TD3" else release.ddpg_final_noise_scale
     settings = _settings(context).with_defaults({**_NOISE, "final_scale": final_scale})
     if kind == "GaussianNoise":
         return abs(settings.number("final_scale") * settings.number("stddev"))
