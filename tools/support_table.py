@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rayvive import RayviveError, RayviveWarning
+from rayvive.cases import read_case
 from rayvive.checkpoint.hints import Hints
 from rayvive.checkpoint.reader import read_checkpoint
 from rayvive.checkpoint.saved import SavedPolicy
@@ -15,7 +16,6 @@ from rayvive.networks.assemble import build_policy
 from rayvive.networks.fingerprint import compute_the_same
 from rayvive.releases.algorithms import REPRODUCED
 from rayvive.releases.history import MODEL_DEFAULTS
-from rayvive.runtime.recording import read_case
 from rayvive.spaces import Discrete
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -63,7 +63,7 @@ def saved_policies(folders=CASE_FOLDERS):
     """Each case of the old API stack with a built-in network, and each of its policies."""
     for marker in sorted(path for folder in folders for path in folder.glob("*/case.json")):
         case = read_case(marker.parent)
-        if case.model_file or case.lacks_model_file or case.details.get("api_stack") == "new":
+        if case.model_file or case.details.get("api_stack") == "new":
             continue
         spaces = {
             name: {policy_id: getattr(recording, name) for policy_id, recording in case.recordings.items()}

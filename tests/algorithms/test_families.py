@@ -11,14 +11,12 @@ from places import RECORDED
 
 import rayvive
 from rayvive import MissingInformation, RayviveError, RayviveWarning
+from rayvive.cases import TOLERANCE, load_case_agent, read_case, relative_error, replay
 from rayvive.checkpoint.hints import Hints
 from rayvive.checkpoint.reader import read_checkpoint
 from rayvive.checkpoint.saved import FLAT_VECTOR
 from rayvive.networks.assemble import build_policy
 from rayvive.networks.fingerprint import compute_the_same
-from rayvive.runtime.recording import read_case
-from rayvive.runtime.replay import TOLERANCE, relative_error, replay
-from rayvive.smoke import load_case_agent
 from rayvive.spaces import Discrete
 
 pytestmark = pytest.mark.filterwarnings("ignore::rayvive.RayviveWarning")
