@@ -52,3 +52,15 @@ def test_a_filter_that_cannot_be_applied_stops_its_policy(tmp_path, node, cause)
 def test_lost_statistics_are_not_taken_for_no_filter(tmp_path):
     policy = only_policy(saved_with(tmp_path, Raw(b"N")), config={"observation_filter": "MeanStdFilter"})
     assert "statistics are not in these files" in str(policy.problem)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"running_stats": {"num_pushes": 3, "mean_array": np.ones(3), "renamed": np.ones(3)}},
+        {"renamed": {"num_pushes": 3, "mean_array": np.ones(3), "std_array": np.ones(3)}},
+    ],
+)
+def test_a_field_of_a_later_release_is_not_called_damage(tmp_path, fields):
+    problem = str(only_policy(saved_with(tmp_path, call("ray.MeanStdFilter", **fields))).problem)
+    assert "the field 'renamed'" in problem and "later release" in problem and "damaged" not in problem
