@@ -45,7 +45,7 @@ SCALAR = Dict(clock=Box(-2.0, 2.0, []), position=VECTOR)
 def case(ray, variant, config, algorithm="PPO", framework="torch", **fields):
     version = tuple(map(int, ray.split(".")))
     if version >= (2, 39):
-        config = {**OLD_STACK, **config}
+        config = {**OLD_STACK, "num_env_runners": 0, **config}
     elif version[:2] in ((2, 6), (2, 7)):
         config = {"_enable_rl_module_api": False, "_enable_learner_api": False, **config}
     prefix = "ray" + ("_" if version[0] else "").join(map(str, version))
@@ -65,6 +65,7 @@ CONNECTED = {
     "limit": policy(REMEMBERING, NARROW, clip_rewards=0.5, **CLIPPED),
     "whole_limit": policy(REMEMBERING, clip_rewards=1),
     "attention": policy(ATTENTION, clip_rewards=True),
+    "long_memory": policy({**ATTENTION, "attention_memory_training": 5}),
     "both_scalings": policy(SMALL, POSITIVE, clip_actions=True, normalize_actions=True),
     "one_hot": policy(SMALL, observation_space=Tuple(CHOICE, MultiDiscrete([2, 3]))),
 }
@@ -93,7 +94,13 @@ Q_HEADS = {"model": SMALL, "hiddens": [5]}
 SAC_MODELS = {"policy_model_config": SMALL, "q_model_config": SMALL}
 
 CASES = [
-    case("0.6.1", "ppo", {"model": SMALL, **FILTER}, framework="tf", action_space=NARROW),
+    case(
+        "0.6.1",
+        "ppo",
+        {"model": SMALL, **FILTER, "simple_optimizer": True},
+        framework="tf",
+        action_space=NARROW,
+    ),
     case("0.6.1", "ppo_lstm", {"model": OLD_REMEMBERING, "simple_optimizer": True}, framework="tf"),
     case("0.6.1", "a2c", {"model": CONVOLUTIONS}, "A2C", "tf", observation_space=Box(0, 1, [4, 4, 1])),
     case("0.6.1", "pg", {"model": SMALL}, "PG", "tf"),
@@ -120,8 +127,8 @@ CASES = [
         {},
         policies={key: DICTS[key] for key in ("swappable", "unsorted_action", "odd_boxes")},
     ),
-    case("2.0.0", "connectors", {**EARLY_CONNECTORS, **FILTER}, action_space=SYMMETRIC),
-    case("2.0.0", "connectors_clipped", {**EARLY_CONNECTORS, **CLIPPED}, action_space=NARROW),
+    case("2.0.0", "connectors", {**EARLY_CONNECTORS, **FILTER}, framework="tf", action_space=SYMMETRIC),
+    case("2.0.0", "connectors_clipped", {**EARLY_CONNECTORS, **CLIPPED}, framework="tf", action_space=NARROW),
     case("2.2.0", "connectors", {**EARLY_CONNECTORS, **FILTER}, action_space=NARROW),
     case("2.2.0", "no_preference", {"model": SMALL, "preprocessor_pref": None}, observation_space=UNEVEN),
     case("2.5.1", "unconnected", {"enable_connectors": False, "clip_rewards": 0.5}, policies=UNCONNECTED),
