@@ -55,7 +55,7 @@ def test_each_form_of_a_policy_s_state(tmp_path, state, layout, release):
 
 def test_the_first_releases_called_the_worker_evaluator(tmp_path):
     (tmp_path / "a").write_bytes(dumps({"evaluator": Nested({"filters": {}, "state": {"p": VECTOR}})}))
-    assert str(read(tmp_path).release) == "0.7.0 to 0.7.1"
+    assert str(read(tmp_path).release) == "0.6.1 to 0.7.1"
 
 
 def test_evolution_strategies_have_no_worker(tmp_path):

@@ -22,6 +22,8 @@ def wrap(context: Context, inner: Model, settings: Settings, num_outputs: int, p
     layers, is_torch = context.layers, context.framework == "torch"
     if context.weights.layout != "named":
         raise context.refuse("attention under eager TensorFlow, where RLlib saved only some of its weights")
+    if context.uses_connectors and not context.release.connectors_keep_memory:
+        raise context.refuse(f"attention behind the connectors of Ray {context.release}")
     units, size = settings.integer("attention_num_transformer_units"), settings.integer("attention_dim")
     if units > MAX_LAYERS:
         raise settings.invalid("attention_num_transformer_units", f"at most {MAX_LAYERS}")
@@ -55,18 +57,19 @@ def _previous_steps(context: Context, settings: Settings) -> tuple[list[Tensor],
     actions, rewards = (
         settings.integer(f"attention_use_n_prev_{what}", least=0) for what in ("actions", "rewards")
     )
+    kept = max(actions, rewards, settings.integer("attention_memory_inference"))
     layers, parts, states = context.layers, [], tuple[str, ...]()
     if actions:
         is_flattened = not context.config.flag("_disable_action_flattening")
         if is_flattened and not isinstance(context.action_space, Discrete | Box):
             raise context.refuse(f"attention_use_n_prev_actions with {context.action_space}")
-        rows, states = last_steps(context, context.prev_action, actions)
+        rows, states = last_steps(context, context.prev_action, actions, kept)
         # Encode each step's action as a row of the batch, so that the zeros at the start mean action 0.
         each = Tensor(context.builder.reshape(rows.name, [-1, rows.shape[1]]), rows.shape[1:])
         encoded = encoded_previous_action(context, each)
         parts.append(layers.reshape(Tensor(encoded.name, (actions, encoded.size)), (actions * encoded.size,)))
     if rewards:
-        rows, reward_states = last_steps(context, context.prev_reward, rewards)
+        rows, reward_states = last_steps(context, context.prev_reward, rewards, kept)
         parts.append(layers.reshape(rows, (rewards,)))
         states += reward_states
     return parts, states

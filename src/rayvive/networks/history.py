@@ -36,9 +36,15 @@ def slide(context: Context, window: Tensor, newest: Tensor) -> tuple[Tensor, str
     return Tensor(rows, (window.shape[0] + 1, newest.size)), context.builder.slice(rows, 1)
 
 
-def last_steps(context: Context, newest: Tensor, steps: int) -> tuple[Tensor, tuple[str, ...]]:
-    """This input over the last `steps` steps, a row for each, and the state that keeps them, if any."""
-    if steps == 1:
+def last_steps(context: Context, newest: Tensor, steps: int, kept: int) -> tuple[Tensor, tuple[str, ...]]:
+    """This input over the last `steps` steps, a row for each, and the state that holds them, if any.
+
+    Connectors read their buffer of `kept` steps one place too far back, so that its oldest was the newest.
+    """
+    ages = np.arange(steps, 0, -1) % kept if context.uses_connectors else np.arange(steps)[::-1]
+    if not (oldest := int(ages.max())):
         return context.layers.reshape(newest, (1, newest.size)), ()
-    rows, next_window = slide(context, declare_window(context, steps - 1, newest.size), newest)
+    rows, next_window = slide(context, declare_window(context, oldest, newest.size), newest)
+    if context.uses_connectors:
+        rows = Tensor(context.builder.op("Gather", rows.name, oldest - ages, axis=1), (steps, newest.size))
     return rows, (next_window,)
