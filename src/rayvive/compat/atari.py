@@ -10,7 +10,7 @@ import numpy as np
 
 from rayvive.compat.old_gym import Wrapper
 from rayvive.errors import RayviveError
-from rayvive.graph.pixels import _area_taps
+from rayvive.graph.pixels import area_taps
 from rayvive.releases import chosen
 from rayvive.standins.preprocessors import gym_spaces
 
@@ -187,7 +187,7 @@ class WarpFrame(_Observing):
         super().__init__(env)
         if dim > min(env.observation_space.shape[:2]):
             raise RayviveError(f"A screen is not enlarged, and dim={dim} would. Wrap the game yourself.")
-        self._taps = [_area_taps(side, dim) for side in env.observation_space.shape[:2]]
+        self._taps = [area_taps(side, dim) for side in env.observation_space.shape[:2]]
         self.observation_space = gym_spaces().Box(0, 255, (dim, dim, 1), np.uint8)
 
     def observation(self, frame: Any) -> Any:

@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any, Generic, Self, TypeVar, overload
 
-from rayvive.releases.history import MODEL_KEYS as MODEL_KEYS
 from rayvive.releases.history import OLDEST
 from rayvive.releases.versions import Release, Version, as_version, dotted
 
