@@ -63,7 +63,7 @@ def saved_policies(folders=CASE_FOLDERS):
     """Each case of the old API stack with a built-in network, and each of its policies."""
     for marker in sorted(path for folder in folders for path in folder.glob("*/case.json")):
         case = read_case(marker.parent)
-        if case.model_file or case.details.get("api_stack") == "new":
+        if case.model_file or "_new_" in marker.parent.name:
             continue
         spaces = {
             name: {policy_id: getattr(recording, name) for policy_id, recording in case.recordings.items()}

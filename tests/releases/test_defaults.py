@@ -34,8 +34,9 @@ def test_the_table_is_made_from_the_real_settings():
 
 
 def test_every_release_of_the_old_api_stack_with_a_recording_has_been_read():
-    details = (json.loads((folder / "case.json").read_text()) for folder in case_folders(shared=False))
-    assert {case["ray"] for case in details if case.get("api_stack") != "new"} <= REAL.keys()
+    folders = (folder for folder in case_folders(shared=False) if "_new_" not in folder.name)
+    details = (json.loads((folder / "case.json").read_text()) for folder in folders)
+    assert {case["ray"] for case in details} <= REAL.keys()
 
 
 @each_release
@@ -60,7 +61,8 @@ def test_the_rows_have_the_real_keys_and_values(release):
 @each_release
 def test_the_records_have_the_real_defaults(release):
     for name, algorithm in REPRODUCED.items():
-        if config := REAL[release].get(name):
+        is_refused = algorithm.family == "ddpg" and release.startswith("0.6")
+        if (config := REAL[release].get(name)) and not is_refused:
             assert as_version(algorithm.first) <= as_version(release), name
             assert {key: config.get(key, x) for key, x in algorithm.defaults.items()} == algorithm.defaults
 

@@ -71,7 +71,7 @@ def caveats(saved: SavedPolicy) -> list[str]:
         )
     if is_wrapped_atari(Settings(saved.config, where(saved))):
         notes.append(
-            f"{where(saved)} saw its Atari game through RLlib's DeepMind wrappers. Give it stacks of grey "
-            "frames as those made them (docs/releases.md)."
+            f"{where(saved)} saw its Atari game through RLlib's DeepMind wrappers. `rayvive evaluate` "
+            "applies them; elsewhere, give it frames as they made them (docs/releases.md)."
         )
     return notes

@@ -61,7 +61,7 @@ HISTORY = (
     Row("0.6.4", "remote_worker_envs"),
     Row("0.6.5", "async_remote_worker_envs"),
     Row("0.6.6", "remote_env_batch_wait_ms", drops="async_remote_worker_envs"),
-    Row("0.7.0", "evaluation_interval"),
+    Row("0.7.0", "evaluation_config"),
     Row("0.7.2", "local_tf_session_args", drops="local_evaluator_tf_session_args"),
     Row(
         "0.7.3",
