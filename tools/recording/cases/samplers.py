@@ -1,4 +1,4 @@
-"""What the sampler did between environment and network, with connectors and without, from Ray 0.6 to today."""
+"""What the sampler did between environment and network, with connectors and without, from Ray 0.6 on."""
 
 from definitions import Box, Case, Dict, Discrete, MultiDiscrete, Policy, Tuple
 
