@@ -92,6 +92,11 @@ def test_a_hint_that_is_accepted_and_changes_a_setting_changes_the_network(chang
         ({"model_config": {"activation": "relu"}}, '"fcnet_activation": "relu"'),
         ({"model": {"activation_fn": "relu"}}, '"fcnet_activation": "relu"'),
         ({"model": {"clip_actions": False}}, 'Write {"clip_actions": false}'),
+        ({"policy_model": {"fcnet_activaton": "elu"}}, '{"policy_model": {"fcnet_activation": "elu"}}'),
+        (
+            {"multiagent": {"polices": {"a": {"model": RELU}}}},
+            "`multiagent.polices.a.model.fcnet_activation`",
+        ),
         ({"clip_action": False}, 'Write {"clip_actions": false}'),
         ({"run": "PPO", "config": {}, **RELU}, "`fcnet_activation` has no effect"),
         ({"multiagent": {"policies": {"main": (None, None, None, {"model": RELU})}}}, "are 'default_policy'"),
@@ -164,6 +169,11 @@ def test_a_whole_config_from_elsewhere_passes_in_silence(tmp_path):
 def test_a_hint_that_may_be_harmless_gets_a_warning(hints, words):
     agent, said = told(**hints)
     assert agent and words in said
+
+
+def test_bounds_that_were_typed_into_a_config_are_kept():
+    prey = read(MULTI_AGENT, config={"action_space": "Box(-5,5,(2,))"}).policies["prey"]
+    assert prey.action_space.high == 5
 
 
 def test_a_filter_that_was_not_saved_cannot_be_switched_on():

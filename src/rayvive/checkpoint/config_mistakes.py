@@ -41,7 +41,7 @@ _PLACES: dict[str, Place] = {name.replace("_", ""): ("model", name) for name in 
 _PLACES |= {name.replace("_", ""): (name,) for name in TRAINER_SETTINGS}
 # Other programs have settings of these names too.
 _COMMON_WORDS = ("dim", "hiddens", "noisy", "grayscale", "framestack")
-_OF_MULTIAGENT = ("replay_mode", "policy_graphs")
+_OF_SAC = ("hidden_activation", "hidden_layer_sizes")
 _MOST_CHECKED, _DEEPEST = 500, 8
 _KEYS_OF_REAL_CONFIG = 5
 
@@ -63,7 +63,7 @@ def check_given(written: Config, root: Place, source: str, saved: SavedAgent) ->
     """
     from rayvive.releases.defaults import top_level_keys
 
-    config, known = as_config(at(written, root)), top_level_keys()
+    config, known = as_config(at(written, root)), top_level_keys() | {"replay_mode", "policy_graphs"}
     count = len(config.keys() & known)
     if any(policy.module for policy in saved.policies.values()):  # `unused_settings` checks a module's keys
         config = {
@@ -108,21 +108,23 @@ def _strays(
     for key, value in list(config.items())[: 2 * _MOST_CHECKED]:
         here = (*place, key)
         if key in MODEL_SECTIONS and isinstance(value, dict):
-            for name in [name for name in value if name not in MODEL_DEFAULTS][:_MOST_CHECKED]:
-                found = _unknown_key((*here, name), value[name]) if key == "model" else []
-                # A custom model is handed the whole section, and may read anything there.
-                yield from (stray for stray in found if not value.get("custom_model") or stray.odds == "sure")
+            for name in [name for name in value if name not in (*MODEL_DEFAULTS, *_OF_SAC)][:_MOST_CHECKED]:
+                for stray in _unknown_key((*here, name), value[name]):
+                    # A custom model is handed the whole section, and may read anything there.
+                    if not value.get("custom_model") or (stray.meant and stray.odds == "sure"):
+                        meant = stray.meant
+                        yield replace(stray, meant=(key, meant[1])) if meant and meant[1:] else stray
         elif key == "policies" and isinstance(value, dict):
             yield from _of_policies(value, here, known, policy_ids)
         elif key == "multiagent" and isinstance(value, dict):
             for name, member in list(value.items())[:_MOST_CHECKED]:
                 if name in ("policies", "policy_graphs") and isinstance(member, dict):
                     yield from _of_policies(member, (*here, name), known, policy_ids)
-                elif name in TRAINER_SETTINGS or name == "model" or name not in (*known, *_OF_MULTIAGENT):
+                elif isinstance(member, dict) or name in TRAINER_SETTINGS or name not in known:
                     yield from _unknown_key((*here, name), member)
-        elif key not in known:
+        elif key not in known or (key == "_model_config" and isinstance(value, dict) and value):
             yield from _unknown_key(here, value)
-        elif key in ("env_config", "evaluation_config"):  # one indent too many
+        elif "model" not in key.lower() and key != "exploration_config":  # one indent too many
             yield from (replace(s, odds="possible") for s in _hidden(value, here) if len(s.meant or ()) > 1)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -140,7 +141,8 @@ def _from_config(value: Any) -> Found:
         return value
     if isinstance(value, str):
         try:
-            return parse_space(value, printed_by_gym=True)
+            # With bounds, gym always printed a dtype too. Without one, a person typed them.
+            return parse_space(value, printed_by_gym=bool(re.search(r"(float|int)\d|bool", value)))
         except RayviveError:
             return None  # some gyms printed only an address
     if isinstance(value, Named):
