@@ -5,9 +5,8 @@ from __future__ import annotations
 import json
 import re
 import shlex
-import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 from rayvive.checkpoint import SavedPolicy, acting_settings
@@ -15,14 +14,15 @@ from rayvive.errors import MissingInformation, RayviveError
 from rayvive.graph.custom_model import ModelNotFound
 from rayvive.graph.policy_spec import Origin
 from rayvive.loading import OpenedAgent
-from rayvive.networks.assemble import build_policy, describe
-from rayvive.networks.implied import implied
+from rayvive.networks.algorithms.identify import candidate_algorithms
+from rayvive.networks.assemble import describe
+from rayvive.networks.implied import LATER_QUESTION, Implied
 from rayvive.networks.weights import WeightMismatch
+from rayvive.releases.algorithms import family_of
 from rayvive.runtime.policy import Policy
-from rayvive.spaces import Box, Discrete, Space
+from rayvive.spaces import Box
 
 REPORT_VERSION = 1
-_LATER_QUESTION = re.compile(r"\(--(algorithm|release) ")
 
 
 def report(opened: OpenedAgent, path: str, hints: Mapping[str, Any]) -> dict[str, Any]:
@@ -39,8 +39,7 @@ def report(opened: OpenedAgent, path: str, hints: Mapping[str, Any]) -> dict[str
                 name: {"value": _plain(value), "source": origin} for name, (value, origin) in settings.items()
             }
         if source and isinstance(policy, MissingInformation):
-            entry["missing"] = "\n".join([str(policy), *_later_questions(source)])
-            for name, blank in _blanks(source, policy, entry):
+            for name, blank in _blanks(source, policy, opened.implied.get(policy_id, Implied())):
                 blanks.setdefault(name, {})[policy_id] = blank
     can_go_on = any(entry["can_act"] or entry["missing"] for entry in policies.values())
     return {
@@ -98,53 +97,28 @@ def _plain(value: Any) -> Any:
     return value if value is None or is_number else "a huge number" if isinstance(value, int) else str(value)
 
 
-def _later_questions(saved: SavedPolicy) -> list[str]:
-    """What would be asked next, found by building the policy with the spaces that its weights imply."""
-    if saved.has_config and saved.observation_space and saved.action_space:
-        return []
-    sizes, questions = implied(saved), {}
-    observations = saved.observation_space or (Box((sizes.inputs,)) if sizes.inputs else None)
-    choices: list[Space] = [
-        Discrete(n) if kind == "Discrete" else Box((n,), -1, 1) for kind, n in sizes.actions
-    ]
-    for actions in [saved.action_space] if saved.action_space else choices:
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                build_policy(
-                    replace(saved, has_config=True, observation_space=observations, action_space=actions),
-                    None,
-                )
-        except RayviveError as error:
-            if _LATER_QUESTION.search(str(error)):
-                questions[type(actions).__name__] = str(error)
-    if len(questions) == 1 and len(choices) > 1 and not saved.action_space:
-        return [f"If its actions are a {kind}: {question}" for kind, question in questions.items()]
-    return list(questions.values())[:1]
-
-
-def _blanks(saved: SavedPolicy, error: RayviveError, entry: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _blanks(saved: SavedPolicy, error: RayviveError, sizes: Implied) -> Iterator[tuple[str, str]]:
     """The hints that this policy needs. What only the user can know is in angle brackets."""
-    sizes = implied(saved)
     if "has no config" in str(error) or isinstance(error, WeightMismatch):
-        yield "config", "<FILE, or {} for the defaults>" if not saved.has_config else "<FILE>"
+        yield "config", "<FILE>" if saved.has_config else "<FILE, or {} for the defaults>"
     if isinstance(error, ModelNotFound) or "whose code is not in the checkpoint" in str(error):
         yield "model_file", "<FILE.py>"
     if saved.observation_space is None:
         image = f"Box(<HEIGHT>,<WIDTH>,{sizes.channels})" if sizes.channels else "<SPACE>"
         yield "observation_space", f"Box({sizes.inputs})" if sizes.inputs else image
-    if saved.action_space is None:
-        forms = [
-            f"Discrete({n})" if kind == "Discrete" else f"Box(<LOW>,<HIGH>,({n},))"
-            for kind, n in sizes.actions
-        ]
-        is_settled = len(forms) == 1 and (sizes.is_q_network or "Box" in forms[0])
-        choices = " or ".join(forms).replace("<", "").replace(">", "")
-        yield "action_space", forms[0] if is_settled else f"<{choices or 'SPACE'}>"
-    elif "--action-space" in str(error) and "--observation-space" not in str(error):
-        box = saved.action_space
-        yield "action_space", f"Box(<LOW>,<HIGH>,{box.shape})" if isinstance(box, Box) else "<SPACE>"
-    for line in entry["missing"].splitlines():
-        for name in [] if line.startswith("If its") else _LATER_QUESTION.findall(line):
+    lacks_bounds = saved.action_space and "depend on the bounds" in str(error)
+    if saved.action_space is None or lacks_bounds:
+        choices = [saved.action_space] if lacks_bounds else list(sizes.actions)
+        forms = [f"Box(<LOW>,<HIGH>,{a.shape})" if isinstance(a, Box) else str(a) for a in choices]
+        # The outputs of a Discrete could as well be those of a MultiDiscrete, but for a Q network.
+        is_q = {family_of(algorithm) for algorithm in candidate_algorithms(saved)} == {"dqn"}
+        is_settled = len(choices) == 1 and (is_q or isinstance(choices[0], Box))
+        yield (
+            "action_space",
+            forms[0] if is_settled else f"<{re.sub('[<>]', '', ' or '.join(forms)) or 'SPACE'}>",
+        )
+    for line in str(error).splitlines():
+        for name in [] if line.startswith("If its") else LATER_QUESTION.findall(line):
             yield name, "<NAME>" if name == "algorithm" else "<VERSION>"
 
 

@@ -19,8 +19,10 @@ from rayvive.runtime.stored.finding import converted_folder
 if TYPE_CHECKING:
     from rayvive.checkpoint import SavedAgent, SavedPolicy
     from rayvive.graph.custom_model import ModelSource
+    from rayvive.networks.implied import Implied
 
 PathLike = str | os.PathLike[str]
+_MOST_EXPLAINED = 4
 Consulted = dict[str, dict[str, tuple[Any, bool]]]
 """By policy id, the settings that its network looked up: the value, and whether a config stated it."""
 
@@ -71,6 +73,7 @@ class OpenedAgent:
     saved: SavedAgent | None
     notes: tuple[str, ...]
     consulted: Consulted = field(default_factory=dict)
+    implied: dict[str, Implied] = field(default_factory=dict)
 
 
 def read_saved(path: PathLike, **hints: Any) -> SavedAgent | None:
@@ -106,7 +109,30 @@ def open_agent(
             f"{model_file} has no effect: the config names no model that needs it. If the agent had one, "
             'pass config={"model": {"custom_model": NAME}}.'
         )
-    return OpenedAgent(agent, saved, tuple(notes), consulted)
+    return OpenedAgent(agent, saved, tuple(notes), consulted, _explain_questions(agent, saved))
+
+
+def _explain_questions(agent: Agent, saved: SavedAgent) -> dict[str, Implied]:
+    """Adds to a question what the weights imply, and what would be asked next."""
+    asking = [
+        (policy, error)
+        for policy in saved.policies.values()
+        if isinstance(error := agent.policies[policy.policy_id], MissingInformation)
+        and not (policy.has_config and policy.observation_space and policy.action_space)
+    ]
+    found = {}
+    for policy, error in asking[:_MOST_EXPLAINED]:
+        from rayvive.networks.implied import implied
+
+        sizes = found[policy.policy_id] = implied(policy)
+        lines = [str(error), f"Its weights imply {sizes}."] if str(sizes) else [str(error)]
+        for actions, question in list(sizes.questions.items())[:1]:
+            is_sure = len(sizes.questions) >= len(sizes.actions)
+            lines.append(
+                question if is_sure else f"If its actions are a {type(actions).__name__}: {question}"
+            )
+        error.args = ("\n".join(lines),)
+    return found
 
 
 def _open_converted(folder: Path, env: Any = None, **hints: Any) -> OpenedAgent:
@@ -148,12 +174,6 @@ def _build(
 
     try:
         spec = build_policy(saved, models, consulted)
-    except MissingInformation as error:
-        from rayvive.networks.implied import implied
-
-        if (saved.observation_space is None or saved.action_space is None) and (sizes := str(implied(saved))):
-            error.args = (f"{error}\nIts weights imply {sizes}.",)
-        return error
     except RayviveError as error:
         return error
     try:

@@ -3,16 +3,17 @@
 import json
 import shlex
 import shutil
+from dataclasses import replace
 
 import pytest
 from checkpoint.samples import CHECKPOINT, FILTERED, METADATA, MULTI_AGENT, only_policy, read
 from click.testing import CliRunner
-from places import AGENTS
+from places import RECORDED
 
 import rayvive
 from rayvive.cli.main import cli
 from rayvive.networks.implied import implied
-from rayvive.spaces import Box, Discrete, from_json, one_hot_size
+from rayvive.spaces import from_json, one_hot_size
 
 YAML = "num_workers: 2\nmodel:\n  fcnet_activation: relu\n"
 
@@ -60,16 +61,19 @@ def test_a_question_about_spaces_says_what_the_weights_imply():
         rayvive.load(FILTERED)
 
 
-@pytest.mark.parametrize("case", sorted(AGENTS.glob("ray08*/case.json")), ids=lambda path: path.parent.name)
-def test_what_is_implied_agrees_with_the_recorded_spaces(case):
-    policies = read(case.parent / "agent").policies
-    for policy_id, entry in json.loads(case.read_text())["policies"].items():
-        sizes = implied(policies[policy_id])
-        observations, actions = from_json(entry["observation_space"]), from_json(entry["action_space"])
-        if isinstance(observations, Box | Discrete):
-            assert sizes.inputs in (None, one_hot_size(observations))
-        if isinstance(actions, Box | Discrete) and sizes.actions:
-            assert (type(actions).__name__, one_hot_size(actions)) in sizes.actions
+@pytest.mark.parametrize(
+    "name",
+    ["ray085_dqn_dueling", "ray084_td3", "ray1_13_0_r2d2", "ray085_ppo_custom_eager"],
+)
+def test_what_is_implied_agrees_with_the_recorded_spaces(name):
+    (entry,) = json.loads((RECORDED / name / "case.json").read_text())["policies"].values()
+    observations, actions = from_json(entry["observation_space"]), from_json(entry["action_space"])
+    sizes = implied(
+        replace(only_policy(RECORDED / name / "agent"), observation_space=None, action_space=None)
+    )
+    expected = (one_hot_size(observations), [(type(actions), one_hot_size(actions))])
+    found = (sizes.inputs, [(type(space), one_hot_size(space)) for space in sizes.actions])
+    assert found == ((None, []) if "custom" in name else expected)
 
 
 def test_inspect_ends_with_a_command_that_works_once_filled_in(bare, monkeypatch):

@@ -1,76 +1,102 @@
-"""What the shapes of the weights say of the spaces, so that a question about them can say it too."""
+"""What the weights say of the spaces, so that a question about them can say it too."""
 
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, field, replace
 
 from rayvive.checkpoint.saved import SavedPolicy
+from rayvive.errors import MissingInformation, RayviveError
+from rayvive.networks.algorithms.identify import candidate_algorithms
+from rayvive.networks.assemble import build_policy
+from rayvive.releases.algorithms import family_of
+from rayvive.spaces import Box, Discrete, Space
 
-_MATRIX = r"(/kernel|/weights|/w|\._model\.\d\.weight)"
-_FIRST_DENSE = (
-    rf"(fc_?1|hidden0|actor_hidden_0|sequential/action_1|action_0|_hidden_layers\.0){_MATRIX}|weight_0"
-)
-_FIRST_CONV = rf"(conv1|conv_initial|_convs\.0){_MATRIX}|weight_0"
-# A recurrent network or a Q head lies on top of a network that has an output layer too.
-_Q_HEAD = rf"(action_value/\w+|advantage_module\.A){_MATRIX}"
-_ACTOR_HEAD = rf"(actor_out|action_out){_MATRIX}"
-_LOGITS = (rf"(logits|_logits_branch|action){_MATRIX}", rf"(fc_out|conv_out|_logits){_MATRIX}")
+LATER_QUESTION = re.compile(r"\(--(algorithm|release) ")
+_MOST_SIZES = 8
+# RLlib's own first and last layers, and Overcooked's, with no model of the user's around them.
+_OWN = r"(?:[^/]+/(?:default_model/)?)?(?:{})(?:/kernel|/weights|/w|\._model\.\d\.weight)"
+_FIRST = re.compile(_OWN.format(r"fc_?1|_hidden_layers\.0|conv1|_convs\.0|conv_initial"))
+_LAST = [
+    re.compile(_OWN.format(names)) for names in ("logits|_logits_branch|action", "fc_out|conv_out|_logits")
+]
 
 
 @dataclass(frozen=True)
 class Implied:
-    """`actions` are the simplest action spaces that fit: ("Discrete", n), or ("Box", n) for a vector."""
+    """`actions` are the simplest action spaces that fit. `questions` are what each would lead to next."""
 
     inputs: int | None = None
     channels: int | None = None
-    outputs: int | None = None
-    actions: tuple[tuple[str, int], ...] = ()
-    is_q_network: bool = False
+    actions: tuple[Box | Discrete, ...] = ()
+    questions: dict[Space, str] = field(default_factory=dict)
 
     def __str__(self) -> str:
         parts = [f"{self.inputs} inputs"] if self.inputs else []
         parts += [f"an image of {self.channels} channels"] if self.channels else []
-        if self.outputs:
-            choices = [
-                f"Discrete({n})" if kind == "Discrete" else f"a Box of {n}" for kind, n in self.actions
-            ]
-            parts.append(f"{self.outputs} outputs, so {' or '.join(choices)}")
-        return "; ".join(parts)
+        choices = " or ".join(f"a Box of {a.size}" if isinstance(a, Box) else str(a) for a in self.actions)
+        outputs = [f"{a.n} outputs, so " for a in self.actions if isinstance(a, Discrete)]
+        return "; ".join([*parts, f"{''.join(outputs[:1]) or 'as actions, '}{choices}"] if choices else parts)
 
 
 def implied(saved: SavedPolicy) -> Implied:
-    """Only layers that RLlib named are trusted: a custom model's first layer may see a part of the input."""
-    if saved.module:  # its files have the spaces
-        return Implied()
+    """Found by building the policy for each size that its matrices have, or else from the layers' names."""
     sizes = {
         name: array.shape[1::-1] if name.endswith(".weight") else array.shape[-2:]
         for name, array in saved.weights.items()
-        if array.ndim in (2, 4) and array.size and "target" not in name
+        if array.ndim in (2, 4) and array.size and not saved.module
     }
-
-    def layers(pattern: str, axes: tuple[int, ...] = (2, 4)) -> list[tuple[int, ...]]:
-        names = filter(re.compile(rf"(?:^|[./])(?:{pattern})$").search, sizes)
-        return [sizes[name] for name in names if saved.weights[name].ndim in axes]
-
-    images, vectors = layers(_FIRST_CONV, (4,)), layers(_FIRST_DENSE, (2,))
-    reads = (None, images[0][0]) if images else (vectors[0][0] if vectors else None, None)
-    if heads := layers(_Q_HEAD):
-        atoms = saved.config.get("num_atoms")
-        actions = max(heads[-1][1] // (atoms if type(atoms) is int and atoms > 0 else 1), 1)
-        return Implied(*reads, heads[-1][1], (("Discrete", actions),), is_q_network=True)
-    is_sac = any(name.endswith("log_alpha") for name in saved.weights)
-    if (heads := layers(_ACTOR_HEAD)) and not is_sac:
-        return Implied(*reads, heads[0][1], (("Box", heads[0][1]),))
-    heads = heads or layers(_LOGITS[0]) or layers(_LOGITS[1]) or _beside_value_head(list(sizes.values()))
-    if not heads:
-        return Implied(*reads)
-    outputs = heads[0][1]
-    if any("log_std" in name for name in saved.weights):
-        return Implied(*reads, outputs, (("Box", outputs),))
-    return Implied(*reads, outputs, (("Discrete", outputs), ("Box", outputs // 2))[: 2 - outputs % 2])
+    has_images = any(saved.weights[name].ndim == 4 for name in sizes)
+    widths = [] if has_images else list(dict.fromkeys(size[0] for size in sizes.values()))[:_MOST_SIZES]
+    choices = [saved.action_space] if saved.action_space else _action_spaces(saved, sizes)
+    for observations in [saved.observation_space] if saved.observation_space else [Box((n,)) for n in widths]:
+        outcomes = {actions: _outcome(saved, observations, actions) for actions in choices}
+        if fits := {actions: question for actions, question in outcomes.items() if question is not None}:
+            return Implied(
+                None if saved.observation_space or not isinstance(observations, Box) else observations.size,
+                actions=tuple(a for a in fits if isinstance(a, Box | Discrete) and not saved.action_space),
+                questions={actions: question for actions, question in fits.items() if question},
+            )
+    return _by_names(saved, sizes)
 
 
-def _beside_value_head(sizes: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
-    """The layer before the last, where the last makes one number of as many features."""
-    return [sizes[-2]] if len(sizes) > 1 and sizes[-1] == (sizes[-2][0], 1) else []
+def _action_spaces(saved: SavedPolicy, sizes: dict[str, tuple[int, ...]]) -> list[Space]:
+    """An output stands for a choice, for an atom of one, for a number, or for a mean or its spread."""
+    outputs = sorted({size[1] for size in sizes.values()})[:_MOST_SIZES]
+    atoms = saved.config.get("num_atoms")
+    atoms = atoms if type(atoms) is int and atoms > 0 else 1
+    counts = sorted({n // atoms for n in outputs if n % atoms == 0} - {1})
+    lengths = sorted({*outputs, *(n // 2 for n in outputs if n % 2 == 0)})
+    return [*map(Discrete, counts), *(Box((n,), -1, 1) for n in lengths)]
+
+
+def _outcome(saved: SavedPolicy, observations: Space, actions: Space) -> str | None:
+    """None if the weights do not fit these spaces. If they do, what is still to be asked, if anything."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            build_policy(
+                replace(saved, has_config=True, observation_space=observations, action_space=actions), None
+            )
+    except RayviveError as error:
+        is_question = type(error) is MissingInformation and LATER_QUESTION.search(str(error))
+        return str(error) if is_question else None
+    return ""
+
+
+def _by_names(saved: SavedPolicy, sizes: dict[str, tuple[int, ...]]) -> Implied:
+    """For images, whose size no weight tells, and where the config is missing or wrong."""
+    model = saved.config.get("model")
+    is_custom = isinstance(model, dict) and model.get("custom_model") is not None
+    firsts = [name for name in sizes if _FIRST.fullmatch(name) and (not is_custom or "conv_initial" in name)]
+    if len(firsts) != 1 or any(name.endswith("_1_1/kernel") for name in sizes):
+        return Implied()
+    width = None if saved.observation_space else sizes[firsts[0]][0]
+    reads = Implied(channels=width) if saved.weights[firsts[0]].ndim == 4 else Implied(inputs=width)
+    heads = [sizes[name][1] for pattern in _LAST for name in sizes if pattern.fullmatch(name)]
+    is_plain = not any(re.search("log_std|post_fcnet", name) for name in saved.weights)
+    families = {family_of(algorithm) for algorithm in candidate_algorithms(saved)}
+    if saved.action_space or not (heads and is_plain and families == {"policy_gradient"}):
+        return reads
+    actions = (Discrete(heads[0]),) if heads[0] % 2 else (Discrete(heads[0]), Box((heads[0] // 2,)))
+    return replace(reads, actions=actions)
