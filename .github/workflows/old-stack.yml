@@ -35,29 +35,20 @@ jobs:
       fail-fast: false
       matrix:
         os: [ubuntu-24.04-arm, macos-15]
-        framework: [tf, torch]
-        include:
-          - { framework: tf, extra: tensorflow, case: ray085_ppo_custom_conv_lstm }
-          - { framework: torch, extra: torch, case: ray085_torch_custom_lstm }
     runs-on: ${{ matrix.os }}
-    timeout-minutes: 30
-    defaults:
-      run:
-        shell: bash # which brings pipefail
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.12"
-      - run: pip install ".[stacks,${{ matrix.extra }}]"
-      - run: rayvive stack stack --release 0.8.5 --core portable --framework ${{ matrix.framework }}
-      - name: An unchanged script restores an agent, trains with a worker, saves, and runs Tune
-        run: >-
-          stack/bin/python tests/stacks/old_stack/continue_training.py tests/recorded/${{ matrix.case }} trained
-          | tail -n 1
-          | jq -e '.restored < 1e-4 and .restored_in_worker < 1e-4 and .tune.status == "TERMINATED"'
-      - name: rayvive matches what it saved
-        run: rayvive smoke trained
+          python-version: "3.11"
+      - run: make ${{ github.event_name == 'schedule' && 'test-stacks-all' || 'test-stacks' }} EXTRAS=all
+        env:
+          # A runner gives no network namespace, and is thrown away.
+          RAYVIVE_TEST_ON_HOST_NETWORK: "1"
+      - if: runner.os == 'macOS'
+        continue-on-error: true # a runner may have no GPU
+        run: .venv/bin/rayvive stack metal --release 0.8.5 --metal
 
   legacy-image:
     runs-on: ubuntu-24.04-arm

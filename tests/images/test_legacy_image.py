@@ -43,7 +43,7 @@ def test_without_the_name_mapping_the_lstm_stays_random():
 @pytest.mark.needs("tensorflow")
 def test_verify_passes_on_a_custom_recurrent_model():
     result = call(*RAYVIVE, "verify", CUSTOM_LSTM / "agent", "--model-file", CUSTOM_LSTM / "models.py")
-    assert "ok    ppo: largest error" in result.stdout
+    assert "ok    ppo: against Ray 0.8.5" in result.stdout
 
 
 def test_verify_passes_with_a_trainer_that_expects_a_cluster():

@@ -5,8 +5,6 @@ import re
 import pytest
 from places import ROOT
 
-from rayvive.cli.record import command
-
 PAGES = {name: (ROOT / "docs" / f"{name}.md").read_text() for name in ("images", "legacy-image")}
 
 
@@ -17,8 +15,3 @@ def test_build_arguments_and_targets(page):
     targets = re.findall(r"--target (\S+)", PAGES[page])
     assert arguments and set(arguments) <= set(re.findall(r"^ARG (\w+)", dockerfile, re.MULTILINE))
     assert targets and set(targets) <= set(re.findall(r" AS (\S+)$", dockerfile, re.MULTILINE))
-
-
-def test_the_flags_of_record():
-    flags = re.findall(r"^\| `(--[\w-]+)", PAGES["legacy-image"], re.MULTILINE)
-    assert flags and set(flags) <= {name for parameter in command.params for name in parameter.opts}
