@@ -24,9 +24,9 @@ from rayvive.networks import custom, overcooked, requirements
 from rayvive.networks.algorithms.identify import candidate_algorithms
 from rayvive.networks.context import Context, Network, where
 from rayvive.networks.fingerprint import compute_the_same
+from rayvive.networks.history import with_sampler
 from rayvive.networks.layers import Framework
 from rayvive.networks.new_stack import assemble as new_stack
-from rayvive.networks.sampler import with_sampler
 from rayvive.networks.settings import Consulted, Settings
 from rayvive.networks.weights import WeightMismatch
 from rayvive.releases.algorithms import REPRODUCED

@@ -183,13 +183,13 @@ def canonical(name: str) -> str | None:
 
 
 def family_of(name: str | None) -> Family | None:
-    return ALGORITHMS[name].family if name in ALGORITHMS else None
+    return ALGORITHMS[name].family if name and name in ALGORITHMS else None
 
 
 def users_of_policy(class_name: str) -> list[str]:
     """The algorithms that ran one of RLlib's policy classes."""
     match = re.fullmatch(r"(\w+?)(?:TF[12]?|Torch)?Policy(?:Graph)?(?:_eager|_traced)*", class_name[:100])
-    start = _bare(match[1]) if match else None
+    start = _bare(match[1]) if match else ""
     return [each.name for each in ALGORITHMS.values() if start in map(_bare, each.policy_modules)]
 
 

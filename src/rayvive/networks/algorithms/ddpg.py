@@ -10,10 +10,12 @@ from rayvive.graph.model import Array
 from rayvive.networks import activations
 from rayvive.networks.action_rules import action_rule
 from rayvive.networks.algorithms import companions, exploration, parts
+from rayvive.networks.algorithms.identify import candidate_algorithms
 from rayvive.networks.catalog import build_model
 from rayvive.networks.context import Context, Model, Network
 from rayvive.networks.layers import Tensor
 from rayvive.networks.settings import Settings
+from rayvive.releases.algorithms import family_of
 from rayvive.spaces import Box
 
 _ACTIVATION = "actor_hidden_activation"
@@ -25,7 +27,8 @@ _SCOPES_BESIDE_ACTOR = r"(target_policy|(twin_)?(target_)?critic)/.*"
 def build(context: Context) -> Network:
     box, config = parts.action_vector(context), context.config
     if context.release.ddpg_actor == "first form":
-        raise context.refuse("the DDPG of Ray 0.6")
+        is_likely = family_of(candidate_algorithms(context.saved)[0]) == "ddpg"
+        raise (context.refuse if is_likely else context.weights.mismatch)("the DDPG of Ray 0.6")
     if context.framework == "tf" and context.release.ddpg_actor == "scopes":
         encoder, output = _scoped_actor(context, config, box)
     else:
