@@ -2,37 +2,45 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import click
 
+_COUNT = click.IntRange(min=0)
 
-@click.command(
-    "rollout",
-    context_settings={"ignore_unknown_options": True, "allow_extra_args": True},
-    add_help_option=True,
+
+@click.command("rollout")
+@click.argument("checkpoint")
+@click.option("--run", "--algo", "run", metavar="NAME", help="The algorithm, where the files do not tell it.")
+@click.option(
+    "--env", metavar="ID", help="A Gym id, a registered name or a class's dotted path.  [default: as saved]"
 )
+@click.option("--config", default="{}", metavar="JSON", help="Settings to lay over the saved ones.")
+@click.option(
+    "--steps", type=_COUNT, default=10000, show_default=True, help="Stop after so many; 0 for no limit."
+)
+@click.option("--episodes", type=_COUNT, default=0, help="Stop after so many.")
+@click.option("--out", metavar="FILE", help="Write the steps of each episode to this pickle.")
+@click.option("--save-info", is_flag=True, help="Keep each step's info too.")
+@click.option("--use-shelve", is_flag=True, help="Write a shelf, an episode at a time.")
+@click.option("--track-progress", is_flag=True, help="Keep a progress file beside --out.")
+@click.option("--render", is_flag=True, help="Show the environment, which is the default before Ray 1.7.")
+@click.option("--no-render", is_flag=True, help="Do not show it.")
+@click.option("--video-dir", hidden=True)
+@click.option("--monitor", is_flag=True, hidden=True)
+@click.option("--local-mode", is_flag=True, hidden=True)
 @click.option(
     "--release", metavar="VERSION", help="The Ray that saved the agent, where the files leave it open."
 )
 @click.option(
     "--import",
     "modules",
-    metavar="MODULE",
+    metavar="FILE.py",
     multiple=True,
-    help="A module or .py file to run first, which registers the environment or the model.",
+    help="A file or module to run first, which registers the environment or the model.",
 )
-@click.argument("arguments", metavar="CHECKPOINT [FLAGS]...", nargs=-1, type=click.UNPROCESSED)
-def command(release: str | None, modules: tuple[str, ...], arguments: tuple[str, ...]) -> None:
+def command(checkpoint: str, release: str | None, modules: tuple[str, ...], **flags: Any) -> None:
     """Play a checkpoint as `rllib rollout` and `rllib evaluate` did, with their flags.
-
-    \b
-    Flags:
-      --run NAME, --algo NAME   the algorithm, where the files do not name it
-      --env ID                  in place of the saved environment
-      --config JSON             settings to lay over the saved ones
-      --steps N, --episodes N   when to stop [default: 10000 steps]
-      --out FILE                a pickle of each episode's steps; also --save-info,
-                                --use-shelve and --track-progress
-      --render, --no-render     whether to show the environment
 
     \b
     Example:
@@ -40,4 +48,4 @@ def command(release: str | None, modules: tuple[str, ...], arguments: tuple[str,
     """
     from rayvive.compat.script import run_rollout
 
-    run_rollout(arguments, release, modules)
+    run_rollout(checkpoint, release, modules, flags)

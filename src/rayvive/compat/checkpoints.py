@@ -43,6 +43,10 @@ class Checkpoint:
             return first.algorithm or first.folder_algorithm
         return first.spec.origin.algorithm if isinstance(first, Policy) else None
 
+    @property
+    def is_converted(self) -> bool:
+        return not any(isinstance(found, SavedPolicy) for found in self.policies.values())
+
     def config_of(self, policy_id: str) -> Config:
         found = self.policies[policy_id]
         own = shown(found.config, self.pickled) if isinstance(found, SavedPolicy) else {}

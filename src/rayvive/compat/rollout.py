@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import dbm
 import json
 import os
 import pickle
@@ -15,13 +16,38 @@ from typing import Any, Self
 from rayvive.compat.algorithms import get_agent_class
 from rayvive.compat.checkpoints import open_checkpoint
 from rayvive.compat.defaults import merge_dicts
-from rayvive.compat.rollout_flags import create_parser
 from rayvive.compat.sampling import Episode
 from rayvive.compat.setups import DEFAULT_POLICY_ID
-from rayvive.compat.trainer import saved_env
+from rayvive.compat.trainer import Trainer, saved_env
 from rayvive.errors import MissingInformation, RayviveError
-from rayvive.outputs import anything, check_writable, write_whole
+from rayvive.outputs import check_writable, signed, write_whole
 from rayvive.releases import chosen
+
+# Ends the pickle, where no reader looks, so that a later run knows the file for one that it may replace.
+_SIGNATURE = b"\nthe steps of a rollout\n"
+
+
+def create_parser(
+    parser_creator: Callable[..., argparse.ArgumentParser] | None = None,
+) -> argparse.ArgumentParser:
+    """The flags of every release."""
+    parser = (parser_creator or argparse.ArgumentParser)(
+        description="`rayvive rollout --help` explains these."
+    )
+    parser.add_argument("checkpoint")
+    parser.add_argument("--run", "--algo")
+    parser.add_argument("--config", type=json.loads, default={})
+    parser.add_argument("--steps", type=int, default=10000)
+    parser.add_argument("--episodes", type=int, default=0)
+    for name in ("env", "out", "video-dir"):
+        parser.add_argument(f"--{name}")
+    for name in ("save-info", "use-shelve", "track-progress", "render", "no-render", "monitor", "local-mode"):
+        parser.add_argument(f"--{name}", action="store_true")
+    return parser
+
+
+def _is_earlier_output(path: Path) -> bool:
+    return signed(_SIGNATURE)(path) or bool(dbm.whichdb(os.fspath(path)))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -53,12 +79,15 @@ def _check(flags: argparse.Namespace) -> None:
 
 
 def _restored_trainer(flags: argparse.Namespace) -> Any:
-    settings = json.loads(flags.config) if isinstance(flags.config, str) else flags.config or {}
+    try:
+        settings = json.loads(flags.config) if isinstance(flags.config, str) else flags.config or {}
+    except ValueError:
+        settings = flags.config
     if not isinstance(settings, Mapping):
         raise RayviveError(f'--config is {settings!r:.80}. Give a JSON object, such as {{"explore": false}}.')
     opened = open_checkpoint(flags.checkpoint, {})
     if flags.out:
-        check_writable(flags.out, anything, inputs=opened.files)
+        check_writable(flags.out, _is_earlier_output, inputs=opened.files)
     saved = opened.config
     for_evaluation = settings.get("evaluation_config", saved.get("evaluation_config")) or {}
     config = merge_dicts(merge_dicts(saved, for_evaluation), settings)
@@ -66,14 +95,18 @@ def _restored_trainer(flags: argparse.Namespace) -> Any:
         getattr(flags, "algo", None) or flags.run or opened.algorithm,
         flags.env or settings.get("env"),
     )
-    if not algorithm:
-        raise MissingInformation(f"{opened.path} does not name its algorithm. Pass it, as in --run PPO.")
+    if not (saved or settings or opened.is_converted):
+        raise MissingInformation(
+            f"{opened.path} has no config beside it. Pass its settings, as --config JSON."
+        )
     if not (env := env or saved_env(saved)):
         raise MissingInformation(
             f"{opened.path}: its environment, {saved.get('env')}, is neither a Gym id nor registered. "
             "Pass --env with an id or the dotted path of a class, or --import with a file that registers it."
         )
-    trainer = get_agent_class(algorithm)(config=config, env=env, pickled=opened.pickled)
+    trainer = (get_agent_class(algorithm) if algorithm else Trainer)(
+        config=config, env=env, pickled=opened.pickled
+    )
     trainer.restore(flags.checkpoint)
     return trainer
 
@@ -133,7 +166,7 @@ class RolloutSaver:
 
     def __enter__(self) -> Self:
         if self.outfile:
-            check_writable(self.outfile, anything)
+            check_writable(self.outfile, _is_earlier_output)
             self._progress = Path(self.outfile).with_name(f"__progress_{Path(self.outfile).name}")
             if self._tracks:
                 self._closing.callback(self._progress.unlink, missing_ok=True)
@@ -147,7 +180,11 @@ class RolloutSaver:
             if self.outfile and self._use_shelve:
                 self._episodes["num_episodes"] = self._episode_count
             elif self.outfile and self._episodes:
-                write_whole(self.outfile, pickle.dumps(list(self._episodes.values()), 4), replaces=anything)
+                write_whole(
+                    self.outfile,
+                    pickle.dumps(list(self._episodes.values()), 4) + _SIGNATURE,
+                    replaces=_is_earlier_output,
+                )
 
     def begin_rollout(self) -> None:
         self._current = []

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import argparse
-import functools
 import importlib.util
 import os
 import signal
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import CodeType, ModuleType
+from typing import Any
 
 from rayvive.compat import install
 from rayvive.errors import RayviveError, missing_extra
@@ -56,13 +55,13 @@ def run_script(
         sys.exit(128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1)
 
 
-def run_rollout(arguments: Sequence[str], release: str | None, modules: Sequence[str]) -> None:
+def run_rollout(
+    checkpoint: str, release: str | None, modules: Sequence[str], flags: Mapping[str, Any]
+) -> None:
     """The old API is installed as the release that saved the checkpoint."""
-    from rayvive.compat.rollout_flags import create_parser
     from rayvive.loading import read_saved
 
-    flags = create_parser(functools.partial(argparse.ArgumentParser, "rayvive rollout")).parse_args(arguments)
-    saved = read_saved(flags.checkpoint, release=release)
+    saved = read_saved(checkpoint, release=release)
     install(saved.release if saved else release)  # type: ignore[arg-type]
     sys.path.append(os.getcwd())
     for module in modules:
@@ -73,7 +72,7 @@ def run_rollout(arguments: Sequence[str], release: str | None, modules: Sequence
             importlib.import_module(os.path.basename(module).removesuffix(".py"))
         except ImportError as error:
             raise _as_refusal(error) or RayviveError(f"--import {module} failed: {error}.") from error
-    importlib.import_module("rayvive.compat.rollout").run(flags)
+    importlib.import_module("rayvive.compat.rollout").run(checkpoint, **flags)
 
 
 def _find_module(name: str, main: ModuleType) -> CodeType:

@@ -53,8 +53,9 @@ def install_successors(extra_table: Table | None = None) -> None:
     """Only NumPy's old aliases and the stand-in for `gym`: a real Ray can run beside these."""
     if _finder not in sys.meta_path:
         old_python.restore_aliases()
-        if importlib.util.find_spec("gym") is None:
-            _finder.successors["gym"] = "gymnasium"
+        for package, successor in {"gym": "gymnasium", "pickle5": "pickle"}.items():
+            if importlib.util.find_spec(package) is None:
+                _finder.successors[package] = successor
         sys.meta_path.insert(0, _finder)
     _finder.table = merged(_finder.table, extra_table or {})
 
