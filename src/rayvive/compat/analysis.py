@@ -27,7 +27,7 @@ Row = dict[str, Any]
 
 class Checkpoint(os.PathLike[str]):
     def __init__(self, path: Any = None, filesystem: Any = None, *, local_path: Any = None) -> None:
-        text = os.fspath(path or local_path)
+        text: str = os.fspath(path or local_path)
         if re.match(r"(?!file:)\w+://", text):
             raise RayviveError(f"{text} is not on this machine. Download it, and pass the folder.")
         self.path = self.local_path = self._local_path = os.path.expanduser(text.removeprefix("file://"))
@@ -127,7 +127,7 @@ class Trial:
     def checkpoint(self) -> Checkpoint | None:
         return next((checkpoint for checkpoint, _ in reversed(self.best_checkpoints)), None)
 
-    def get_best_checkpoint(self, metric: str, mode: str) -> Checkpoint | None:
+    def get_best_checkpoint(self, metric: str, mode: str) -> Any:
         return _best({checkpoint: row.get(metric) for checkpoint, row in self.best_checkpoints}, mode)
 
     def score(self, metric: str, mode: str, scope: str) -> Any:

@@ -188,7 +188,7 @@ def evaluate(worker: RolloutWorker, config: Mapping[str, Any], wants_more: Any =
 
 def summary(episodes: Sequence[Episode]) -> dict[str, Any]:
     rewards, lengths = [each.total_reward for each in episodes], [each.length for each in episodes]
-    by_policy, custom, histograms = defaultdict(list), defaultdict(list), defaultdict(list)
+    by_policy, custom, histograms = (defaultdict[str, list[Any]](list) for _ in range(3))
     for episode in episodes:
         for (_, policy_id), reward in episode.agent_rewards.items():
             by_policy[policy_id].append(reward)
@@ -207,7 +207,8 @@ def summary(episodes: Sequence[Episode]) -> dict[str, Any]:
         "episode_media": {},
         "sampler_perf": {},
     }
-    for name, reduce in {"min": np.nanmin, "max": np.nanmax, "mean": np.nanmean}.items():
+    for name in ("min", "max", "mean"):
+        reduce = getattr(np, f"nan{name}")
         result[f"episode_reward_{name}"] = result[f"episode_return_{name}"] = float(reduce(rewards))
         result[f"policy_reward_{name}"] = {key: float(reduce(own)) for key, own in by_policy.items()}
         result["custom_metrics"].update({f"{key}_{name}": reduce(own) for key, own in custom.items()})

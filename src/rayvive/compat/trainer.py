@@ -453,7 +453,7 @@ def _with_policies(opened: Checkpoint, policy_mapping_fn: Any) -> Config:
         described = found.spec if isinstance(found, runtime.Policy) else found
         spaces = (getattr(described, role, None) for role in ("observation_space", "action_space"))
         own = changed_from(opened.config, opened.config_of(name))
-        policies[name] = PolicySpec(None, *(space and to_gymnasium(space) for space in spaces), own)  # type: ignore[call-arg]
+        policies[name] = PolicySpec(None, *(space and to_gymnasium(space) for space in spaces), own)  # type: ignore[arg-type, call-arg]
     if list(policies) != [DEFAULT_POLICY_ID] and policy_mapping_fn is None:
         policy_mapping_fn = SavedFunction(opened.pickled, "policy_mapping_fn")
     roles = {

@@ -78,7 +78,7 @@ def _is_current(env: Any, spaces: Mapping[str, Spaces]) -> bool:
 def _seats(env: Any, config: Any, spaces: Mapping[str, Spaces]) -> dict[Any, Spaces]:
     """By agent. A single one has the id None."""
     if not env_api.is_multi_agent(env):
-        saved = spaces.get(DEFAULT_MODULE_ID) or next(iter(spaces.values()))
+        saved: Any = spaces.get(DEFAULT_MODULE_ID) or next(iter(spaces.values()))
         env = atari.wrapped_for(env, getattr(saved[0], "shape", None))
         return {None: (from_gym(env.observation_space), from_gym(env.action_space))}
     agents = {*(getattr(env, "possible_agents", None) or getattr(env, "_agent_ids", None) or ())}
@@ -155,7 +155,7 @@ class _Single(_Adapter, gymnasium.Env[Any, Any]):
         return _fitted(observation, self._space), float(reward), terminated, truncated, info or {}
 
 
-class _Several(_Adapter, MultiAgentEnv):
+class _Several(_Adapter, MultiAgentEnv):  # type: ignore[misc]
     def __init__(self, env: Any, seats: dict[Any, Spaces]) -> None:
         self.env, self._seats = env, seats
         self.agents, self.possible_agents = list(seats), list(seats)
