@@ -153,7 +153,12 @@ def _model_file(path: PathLike | None, model_class: str | None) -> AbstractConte
         return nullcontext()
     from rayvive.capture.sources import ModelFile
 
-    return ModelFile(user_path(path), model_class)
+    try:
+        return ModelFile(user_path(path), model_class)
+    except OSError as error:
+        raise RayviveError(
+            f"{path}: cannot be read ({error.strerror}). Check the model file's path."
+        ) from None
 
 
 def build_agent(saved: SavedAgent, models: ModelSource | None, consulted: Consulted | None = None) -> Agent:

@@ -176,6 +176,11 @@ def test_bounds_that_were_typed_into_a_config_are_kept():
     assert prey.action_space.high == 5
 
 
+@pytest.mark.parametrize("hint", ["config", "model_file"])
+def test_a_path_that_the_system_refuses_is_one_line(hint):
+    assert "cannot be read (File name too long)" in told(**{hint: "x" * 300 + "/a.py"})[1]
+
+
 def test_a_filter_that_was_not_saved_cannot_be_switched_on():
     assert (
         "`observation_filter` has no" in told(MULTI_AGENT, config={"observation_filter": "MeanStdFilter"})[1]

@@ -9,7 +9,15 @@ from rayvive.checkpoint.finding import POLICY_STATE
 from rayvive.checkpoint.hints import Hints, read_given_config
 from rayvive.checkpoint.limits import Unreadable
 from rayvive.checkpoint.reader import read_checkpoint
-from rayvive.checkpoint.saved import FLAT_VECTOR, Named, SavedAgent, SavedPolicy, WeightLayout, listed_name
+from rayvive.checkpoint.saved import (
+    FLAT_VECTOR,
+    Named,
+    SavedAgent,
+    SavedFilter,
+    SavedPolicy,
+    WeightLayout,
+    listed_name,
+)
 from rayvive.checkpoint.weights import OPTIMIZER_KEY, refuse_non_finite
 
 __all__ = [
@@ -19,6 +27,7 @@ __all__ = [
     "Hints",
     "Named",
     "SavedAgent",
+    "SavedFilter",
     "SavedPolicy",
     "Unreadable",
     "WeightLayout",

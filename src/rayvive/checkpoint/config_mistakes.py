@@ -6,8 +6,8 @@ that only repeats the value in force does no harm, and neither does one that the
 
 from __future__ import annotations
 
+import json
 import re
-import reprlib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -195,7 +195,11 @@ def _remedy(stray: _Stray, named: list[str], saved: SavedAgent) -> str:
         return "Put a space after the colon."
     if re.search("[\u2018-\u201f]", "".join(map(str, stray.place))):
         return "Write its quotes straight, not curly."
-    text = reprlib.repr(stray.value).replace("'", '"').replace("True", "true").replace("False", "false")
+    try:
+        text = json.dumps(stray.value)
+    except (TypeError, ValueError):
+        text = "..."
+    text = text if len(text) < 200 else "..."
     for key in reversed(stray.meant or ()):
         text = f'{{"{key}": {text}}}'
     if named:
