@@ -1,10 +1,9 @@
 import pytest
 
+from rayvive.cases import read_case, replay
 from rayvive.checkpoint.hints import Hints
 from rayvive.checkpoint.reader import read_checkpoint
 from rayvive.loading import build_agent
-from rayvive.runtime.recording import read_case
-from rayvive.runtime.replay import replay
 
 
 class Bench:

@@ -10,8 +10,7 @@ import pytest
 from places import RECORDED, ROOT
 
 import rayvive
-from rayvive.runtime.recording import read_case
-from rayvive.runtime.replay import replay
+from rayvive.cases import read_case, replay
 
 PAGE = ROOT / "docs" / "custom-models.md"
 CASE = RECORDED / "ray085_ppo_custom_conv_lstm"

@@ -10,9 +10,8 @@ from click.testing import CliRunner
 from places import AGENTS, RECORDED
 
 import rayvive
+from rayvive.cases import read_case, replay
 from rayvive.cli.main import cli
-from rayvive.runtime.recording import read_case
-from rayvive.runtime.replay import replay
 
 KERAS_CASE = RECORDED / "ray085_ppo_custom_conv_lstm"
 TORCH_CASE = Path(__file__).with_name("recorded") / "ray085_ppo_custom_torch"
@@ -52,7 +51,7 @@ def marks(folder):
         ),
         ("from ray.rllib.models import Absent\n", ", line 1", "Absent"),
         ("import argparse\nargparse.ArgumentParser().error('no')\n", ", line 2", "__main__"),
-        ("class Helper:\n    pass\n", ":", "It has no model class. Name the class with model_class="),
+        ("class Helper:\n    pass\n", ":", "It has no class of that kind. Name the class with model_class="),
         ("import os\nos._exit(7)\n", ":", "died with status 7"),
     ],
     ids=["syntax", "import", "old module", "old name", "exit", "no class", "crash"],
@@ -75,7 +74,7 @@ def test_a_dict_space_made_of_keywords_is_sorted_as_gym_sorted_it(tmp_path):
 
 @needs_tensorflow
 def test_a_fault_in_a_sibling_is_placed_there(tmp_path):
-    write(tmp_path, {"model.py": "import helper\n", "helper.py": "\n1 / 0\n"})
+    write(tmp_path, {"model.py": "from helper import SIZE\n", "helper.py": "\nSIZE = 1 / 0\n"})
     assert f"{tmp_path / 'helper.py'}, line 2" in convert(tmp_path, tmp_path / "model.py")[1]
 
 
@@ -115,7 +114,7 @@ def test_a_missing_extra_gives_the_install_command_and_status_3(tmp_path, monkey
 def test_a_file_imports_its_siblings_and_leaves_no_cache(tmp_path, statement, helper, others):
     write(tmp_path, {"project/nets/model.py": statement, f"{helper}.py": LEAVES_A_MARK})
     write(tmp_path, {f"{package}/__init__.py": "" for package in others})
-    assert "It has no model class" in convert(tmp_path, tmp_path / "project/nets/model.py")[1]
+    assert "It has no class of that kind" in convert(tmp_path, tmp_path / "project/nets/model.py")[1]
     assert marks(tmp_path) == {helper}
     assert not list(tmp_path.rglob("__pycache__"))
 
@@ -127,7 +126,7 @@ def test_a_file_that_is_also_a_training_script_trains_nothing(tmp_path):
         "from ray.rllib.utils.spaces.repeated import Repeated\nray.init()\ntune.run(PPOTrainer)\nprint(1)\n"
     )
     write(tmp_path, {"train.py": script + LEAVES_A_MARK})
-    assert "It has no model class" in convert(tmp_path, tmp_path / "train.py")[1]
+    assert "It has no class of that kind" in convert(tmp_path, tmp_path / "train.py")[1]
     assert marks(tmp_path) == {"train"}
 
 
@@ -153,7 +152,7 @@ def test_nor_is_one_beside_the_named_file(tmp_path, monkeypatch):
         {"model.py": "import numpy, ray, yaml\n" + LEAVES_A_MARK, **dict.fromkeys(decoys, LEAVES_A_MARK)},
     )
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(rayvive.MissingInformation, match="no model class"):
+    with pytest.raises(rayvive.MissingInformation, match="no class of that kind"):
         rayvive.load(KERAS_CASE / "agent", "model.py", config={"model": {"custom_model": "other.Model"}})
     assert marks(tmp_path) == {"model"}
 

@@ -4,7 +4,7 @@ import warnings
 from pathlib import Path
 
 import pytest
-from places import AGENTS, shared_case
+from places import AGENTS, RECORDED, shared_case
 
 from rayvive import MissingInformation, RayviveError, RayviveWarning
 from rayvive.capture.sources import ModelFile
@@ -101,7 +101,7 @@ def test_several_candidates_are_listed_and_none_is_picked(bench):
 
 
 def test_an_lstm_on_or_in_a_custom_model_matches_with_unnamed_weights(bench_type):
-    case = shared_case("generated/ray200_ppo_tf2_lstm")
+    case = RECORDED / "ray2_0_0_ppo_tf2_lstm"
     with ModelFile(FILE.with_name("keras_under_lstm.py")) as models:
         bench = bench_type(case, "default_policy", models)
         assert bench.difference(bench.policy("Encoder")) is None

@@ -6,12 +6,11 @@ import sys
 from pathlib import Path
 
 from rayvive.capture.sources import RegisteredModels
+from rayvive.cases import read_case, replay
 from rayvive.checkpoint.hints import Hints
 from rayvive.checkpoint.reader import read_checkpoint
 from rayvive.loading import build_agent
 from rayvive.releases import chosen
-from rayvive.runtime.recording import read_case
-from rayvive.runtime.replay import replay
 from rayvive.standins import hook
 from rayvive.standins.inert import Inert
 from rayvive.standins.table import TABLE

@@ -20,10 +20,11 @@ from rayvive.graph.custom_model import ModelRequest
 from rayvive.graph.preprocessing import input_shape
 from rayvive.releases import chosen
 from rayvive.releases.defaults import model_defaults
+from rayvive.spaces.repeated import Repeated
 from rayvive.standins.catalog import construct, registered_models
 from rayvive.standins.inert import Inert
 from rayvive.standins.modelv2 import ModelV2
-from rayvive.standins.preprocessors import categories, gym_spaces, unpack_obs
+from rayvive.standins.preprocessors import RepeatedValues, categories, gym_spaces, unpack_obs
 from rayvive.standins.sample_batch import SampleBatch
 
 TENSORFLOW_VERSION = "tensorflow_version"  # ours, not Ray's: the user's answer where the files have none
@@ -40,6 +41,8 @@ def gym_space(space: spaces.Space) -> Any:
         return gym.Tuple([gym_space(member) for member in space.spaces])
     if isinstance(space, spaces.Dict):
         return gym.Dict(OrderedDict((key, gym_space(member)) for key, member in space.items))
+    if isinstance(space, spaces.Repeated):
+        return Repeated(gym_space(space.child), space.max_len)
     leaf: Any = spaces.to_gymnasium(space)
     if isinstance(space, spaces.Box):
         return gym.Box(leaf.low, leaf.high, space.shape, space.dtype.type)
@@ -55,10 +58,12 @@ def gym_space(space: spaces.Space) -> Any:
 def model_observation_space(request: ModelRequest) -> Any:
     space, original = request.observation_space, gym_space(request.observation_space)
     shape = input_shape(space, request.preprocessing)
-    is_nested = isinstance(space, spaces.Tuple | spaces.Dict)
+    is_nested = isinstance(space, spaces.Tuple | spaces.Dict | spaces.Repeated)
+    flat = gym_spaces().Box(-1.0, 1.0, shape, np.float32)
+    if request.preprocessing.traced:
+        return flat
     if request.model_config.get("_disable_preprocessor_api") or (not is_nested and shape == original.shape):
         return original
-    flat = gym_spaces().Box(-1.0, 1.0, shape, np.float32)
     if is_nested or chosen.current().one_hot_multi_discrete:
         flat.original_space = original
     return flat
@@ -69,7 +74,7 @@ def model_config(cls: type, request: ModelRequest) -> dict[str, Any]:
     given = {key: value for key, value in request.model_config.items() if key != TENSORFLOW_VERSION}
     candidates = [given.pop(key, None) for key in ("custom_model_config", "custom_options")]
     options = next((found for found in candidates if found and isinstance(found, Mapping)), {})
-    config: dict[str, Any] = _revived(
+    config: dict[str, Any] = revived(
         {**model_defaults(chosen.current().version), **given, chosen.current().options_key: options}, cls
     )
     if isinstance(request.model_config.get("custom_model"), Named):
@@ -77,15 +82,15 @@ def model_config(cls: type, request: ModelRequest) -> dict[str, Any]:
     return config
 
 
-def _revived(value: Any, cls: type) -> Any:
+def revived(value: Any, cls: type) -> Any:
     if isinstance(value, spaces.Space):
         return gym_space(value)
     if isinstance(value, Named):
         return _named_object(value, cls)
     if isinstance(value, Mapping):
-        return {key: _revived(member, cls) for key, member in value.items()}
+        return {key: revived(member, cls) for key, member in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(_revived(member, cls) for member in value)
+        return type(value)(revived(member, cls) for member in value)
     return copy.copy(value) if isinstance(value, np.ndarray) else value
 
 
@@ -161,6 +166,8 @@ def _unprocessed(obs: Any, space: Any, library: Any) -> Any:
     """Indices again, in place of one-hot vectors."""
     if isinstance(obs, Mapping):
         return {key: _unprocessed(part, space[key], library) for key, part in obs.items()}
+    if isinstance(obs, RepeatedValues):
+        raise ModelFault("it reads a Repeated observation with the preprocessor turned off")
     if isinstance(obs, list):
         return tuple(_unprocessed(part, space[index], library) for index, part in enumerate(obs))
     ends = np.cumsum(categories(space)).tolist()

@@ -41,6 +41,14 @@ class ModelFault(Exception):
         self.frames = list(frames)
 
 
+class LostName(Exception):
+    """A name was read that the statement which failed with `cause` would have bound."""
+
+    def __init__(self, name: str, cause: BaseException) -> None:
+        super().__init__(name)
+        self.name, self.cause = name, cause
+
+
 class WeightsDoNotFit(ModelFault):
     def __init__(self, cause: str) -> None:
         super().__init__(
@@ -71,6 +79,11 @@ def explained(path: Path, what_failed: str) -> Iterator[None]:
         raise kind(f"{_place(error, path)}: {what_failed}: {cause.rstrip('.')}. {advice}".rstrip()) from error
 
 
+def described(error: BaseException, path: Path) -> str:
+    cause, advice, _ = _diagnose(error)
+    return f"{_place(error, path)}: {cause.rstrip('.')}. {advice}".rstrip()
+
+
 def _place(error: BaseException, path: Path) -> str:
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         return f"{error.filename}, line {error.lineno}"
@@ -84,6 +97,12 @@ def _place(error: BaseException, path: Path) -> str:
 def _diagnose(error: BaseException) -> tuple[str, str, type[RayviveError]]:
     if isinstance(error, ModelFault):
         return str(error), error.advice, RayviveError if error.advice == LEGACY_IMAGE else MissingInformation
+    if isinstance(error, LostName):
+        return (
+            f"it uses {error.name}, which is missing because of {described(error.cause, Path())}",
+            "",
+            RayviveError,
+        )
     if isinstance(error, RayviveError | UnsupportedName) or "no stand-in for" in str(error):
         return str(error), "", RayviveError
     if isinstance(error, SyntaxError):
@@ -95,6 +114,8 @@ def _diagnose(error: BaseException) -> tuple[str, str, type[RayviveError]]:
     cause = f"{type(error).__name__}: {first_lines[:300]}"
     if re.search(r"tensorflow\.contrib|'tensorflow[\w.]*' has no attribute 'contrib'|'contrib' from", cause):
         return "it uses tf.contrib, which no current TensorFlow has", LEGACY_IMAGE, RayviveError
+    if found := re.search(r"cannot import name '(\w+)' from '(ray\b[\w.]*)'", cause):
+        return f"rayvive has no stand-in for {found[2]}.{found[1]}", LEGACY_IMAGE, RayviveError
     if isinstance(error, ModuleNotFoundError):
         return cause, "Install that package, or put that module beside the model file.", RayviveError
     if _UNTRACEABLE.search(cause):

@@ -6,12 +6,14 @@ import importlib.util
 import os
 import warnings
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
+from rayvive.capture.user_code import subclasses
 from rayvive.capture.worker_process import WorkerProcess
 from rayvive.errors import RayviveError, RayviveWarning, missing_extra
-from rayvive.graph.custom_model import CapturedModel, ModelNotFound, ModelRequest
-from rayvive.standins.catalog import registered_models
+from rayvive.graph.custom_model import CapturedModel, ModelNotFound, ModelRequest, ModuleRequest, Part
+from rayvive.graph.traced import Traced
+from rayvive.standins.catalog import REGISTERED, registered_models
 
 _EXTRAS = {
     "tf": ("tensorflow", ("tensorflow", "tf_keras", "tf2onnx")),
@@ -51,10 +53,19 @@ class ModelFile:
         return True
 
     def capture(self, request: ModelRequest) -> CapturedModel:
-        _require_framework(request, f"Running {self.path}")
+        return cast(CapturedModel, self._ask(request, None, request.framework))
+
+    def capture_module(self, request: ModuleRequest) -> CapturedModel:
+        return cast(CapturedModel, self._ask(request, None, "torch"))
+
+    def capture_part(self, request: ModelRequest, key: Part) -> Traced:
+        return cast(Traced, self._ask(request, key, request.framework))
+
+    def _ask(self, request: ModelRequest | ModuleRequest, part: Part | None, framework: str) -> object:
+        _require(framework, f"Running {self.path}")
         if self._worker is None or not self._worker.is_running():
             self._worker = WorkerProcess(self.path, self._model_class)
-        outcome, notes = self._worker.ask(request)
+        outcome, notes = self._worker.ask(request, part)
         if isinstance(outcome, RayviveError):
             raise outcome
         for note in notes:
@@ -63,7 +74,7 @@ class ModelFile:
 
 
 class RegisteredModels:
-    """The classes that this process has passed to `ModelCatalog.register_custom_model`."""
+    """The classes that this process has registered with `ModelCatalog`."""
 
     def provides(self, model_name: str) -> bool:
         return model_name in registered_models
@@ -71,13 +82,44 @@ class RegisteredModels:
     def capture(self, request: ModelRequest) -> CapturedModel:
         from rayvive.capture.tracing import capture_class
 
-        if request.model_name not in registered_models:
-            raise ModelNotFound(
-                f"Policy {request.policy_id!r} needs the custom model {request.model_name!r}. Pass its class "
-                "to ModelCatalog.register_custom_model before the trainer is restored."
-            )
-        _require_framework(request, f"The custom model {request.model_name!r}")
-        return capture_class(registered_models[request.model_name], request)
+        return capture_class(_registered("custom_model", request.model_name, request), request)
+
+    def capture_part(self, request: ModelRequest, key: Part) -> Traced:
+        from rayvive.capture.tracing import capture_part
+
+        cls = _registered(key, str(request.model_config[key]), request)
+        return capture_part(cls, key, registered_models.get(request.model_name), request)
+
+    def capture_module(self, request: ModuleRequest) -> CapturedModel:
+        """Its classes are those of the same names that the script has defined or imported."""
+        _require("torch", f"The module {request.module_class}")
+        from rayvive.capture.model_file import rllib_class
+        from rayvive.capture.tracing import capture_module
+        from rayvive.standins.new_stack.base import RLModule
+        from rayvive.standins.new_stack.ppo import Catalog
+
+        def find(name: str | None, base: type) -> Any:
+            if name is None or name.startswith("ray."):
+                return rllib_class(name)
+            for cls in subclasses(base):
+                if cls.__name__ == name.rpartition(".")[2]:
+                    return cls
+            raise ModelNotFound(f"Policy {request.policy_id!r} needs the class {name}. Import it first.")
+
+        return capture_module(
+            find(request.module_class, RLModule), find(request.catalog_class, Catalog), request
+        )
+
+
+def _registered(kind: str, name: str, request: ModelRequest) -> Any:
+    what = f"{kind.replace('_', ' ')} {name!r}"
+    if name not in REGISTERED[kind]:
+        raise ModelNotFound(
+            f"Policy {request.policy_id!r} needs the {what}. Pass its class to ModelCatalog.register_{kind} "
+            "before the trainer is restored."
+        )
+    _require(request.framework, f"The {what}")
+    return REGISTERED[kind][name]
 
 
 def register(model_class: Any) -> str:
@@ -87,8 +129,8 @@ def register(model_class: Any) -> str:
     return name
 
 
-def _require_framework(request: ModelRequest, purpose: str) -> None:
-    extra, modules = _EXTRAS[request.framework]
+def _require(framework: str, purpose: str) -> None:
+    extra, modules = _EXTRAS[framework]
     for module in modules:
         if importlib.util.find_spec(module) is None:
             raise missing_extra(module, extra, purpose)

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from rayvive.capture.failures import ModelFault
+from rayvive.capture.failures import LostName, ModelFault
+from rayvive.capture.probing import sample_inputs
 from rayvive.errors import RayviveError, RayviveWarning
 from rayvive.graph.custom_model import ModelRequest
 from rayvive.graph.model import (
@@ -30,7 +31,10 @@ from rayvive.graph.model import (
 )
 from rayvive.graph.onnx_io import from_onnx
 from rayvive.graph.preprocessing import input_shape
+from rayvive.graph.simplifying import simplified
 from rayvive.spaces import vector_size
+
+_RANDOM = ("Random", "Multinomial", "Bernoulli")
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +68,8 @@ def optional_value(cls: type, value_function: Callable[[], Any]) -> Any:
         return value_function()
     except NotImplementedError:
         return None
+    except LostName:
+        raise
     except Exception as error:
         cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
         message = f"{cls.__name__}.value_function fails ({cause}), so its steps have no value."
@@ -96,7 +102,14 @@ def with_weights_bound(
     )
 
 
-def as_opset_17(graph: Graph) -> Graph:
+def lean_graph(trace: Trace, request: ModelRequest) -> Graph:
+    if random := next((node.op for node in trace.graph.nodes if node.op.startswith(_RANDOM)), None):
+        raise ModelFault(f"it draws random numbers as it acts ({random}), so it has no one right output")
+    probes = [sample_inputs(request, trace.initial_state, batch) for batch in (2, 11)]
+    return _as_opset_17(simplified(trace.graph, probes))
+
+
+def _as_opset_17(graph: Graph) -> Graph:
     """torch exports nothing older than 18, and a step graph is joined with others of 17."""
     nodes = []
     for node in graph.nodes:

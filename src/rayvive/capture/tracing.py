@@ -12,44 +12,75 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import replace
 from typing import Any
 
+from rayvive.capture.distribution import trace_old_distribution
 from rayvive.capture.failures import GIVE_SETTINGS, ModelFault, explained
+from rayvive.capture.importing import mention_failed_stars, nothing_lost
 from rayvive.capture.model_file import framework_of
+from rayvive.capture.preprocessor import trace_preprocessor
 from rayvive.capture.probing import run, sample_inputs
-from rayvive.capture.trace import Trace, as_opset_17
-from rayvive.capture.user_code import source_path
+from rayvive.capture.trace import Trace, lean_graph
+from rayvive.capture.user_code import namespaces_of, source_path
 from rayvive.capture.verification import verify
 from rayvive.checkpoint.saved import FLAT_VECTOR
 from rayvive.errors import RayviveError, RayviveWarning
 from rayvive.graph.builder import GraphBuilder
-from rayvive.graph.custom_model import CapturedModel, ModelRequest
+from rayvive.graph.custom_model import CapturedModel, ModelRequest, ModuleRequest, Part
 from rayvive.graph.model import LOGITS, VALUE, StepGraph, state_in, state_out
-from rayvive.graph.simplifying import simplified
+from rayvive.graph.traced import Traced
 from rayvive.releases import chosen
 from rayvive.spaces import Box
 from rayvive.standins.inert import Inert
 
 _TRACERS = {"tf": "rayvive.capture.tf.tracing:trace", "torch": "rayvive.capture.torch.tracing:trace"}
 _Q_HEADS = ("get_q_value_distributions", "get_state_value", "get_advantages_or_q_values")
-_RANDOM = ("Random", "Multinomial", "Bernoulli")
 
 
 def capture_class(cls: Any, request: ModelRequest) -> CapturedModel:
-    if isinstance(cls, Inert):
-        raise cls.reason
-    if not isinstance(cls, type):
-        raise RayviveError(
-            f"The custom model {request.model_name!r} is {cls!r}, not a class. Register a class."
-        )
-    what_failed = f"{cls.__name__} cannot be captured for policy {request.policy_id!r}"
-    with explained(source_path(cls), what_failed), chosen.acting_as(request.release), _quietly():
+    with _capturing(cls, request):
         _check_class(cls, request)
         is_model_v1 = hasattr(cls, "_build_layers_v2")
         if request.role == "lstm_input" and not is_model_v1 and not chosen.current().wraps_custom_model_v2:
             request = replace(request, role="policy")
         trace = _trace(cls, request)
         graph = _step_graph(trace, request)
-        verify(graph, trace.reference, request)
     return CapturedModel(graph, trace.claimed, cls.__name__, is_model_v1, request.role)
+
+
+def capture_part(cls: Any, key: Part, model: Any, request: ModelRequest) -> Traced:
+    """`model` is the policy's model class, if that is the user's too."""
+    with _capturing(cls, request):
+        if key == "custom_preprocessor":
+            return trace_preprocessor(cls, request)
+        return trace_old_distribution(cls, model, request, _trace)
+
+
+def capture_module(cls: Any, catalog: Any, request: ModuleRequest) -> CapturedModel:
+    from rayvive.capture.torch import modules
+
+    with _capturing(cls, request):
+        model, as_model = modules.adapted(cls, catalog, request)
+        as_model, distribution = modules.with_distribution(model, as_model, _trace)
+        trace = _trace(model, as_model)
+        graph = _step_graph(trace, as_model)
+    graph = modules.from_raw_vector(graph, as_model)
+    return CapturedModel(graph, trace.claimed, cls.__name__, distribution=distribution)
+
+
+@contextmanager
+def _capturing(cls: Any, request: ModelRequest | ModuleRequest) -> Iterator[None]:
+    if isinstance(cls, Inert):
+        raise cls.reason
+    if not isinstance(cls, type):
+        raise RayviveError(f"Policy {request.policy_id!r} needs a class, and {cls!r} was registered.")
+    what_failed = f"{cls.__name__} cannot be captured for policy {request.policy_id!r}"
+    with (
+        explained(source_path(cls), what_failed),
+        nothing_lost(),
+        chosen.acting_as(request.release),
+        _quietly(),
+    ):
+        mention_failed_stars(namespaces_of(cls))
+        yield
 
 
 @contextmanager
@@ -105,10 +136,7 @@ def _trace(cls: type, request: ModelRequest) -> Trace:
 
 
 def _step_graph(trace: Trace, request: ModelRequest) -> StepGraph:
-    if random := next((node.op for node in trace.graph.nodes if node.op.startswith(_RANDOM)), None):
-        raise ModelFault(f"it draws random numbers as it acts ({random}), so it has no one right output")
-    lean = simplified(trace.graph, [sample_inputs(request, trace.initial_state, batch) for batch in (2, 11)])
-    lean = as_opset_17(lean)
+    lean = lean_graph(trace, request)
     shapes = {name: a.shape for name, a in run(lean, sample_inputs(request, trace.initial_state, 2)).items()}
     if len(shapes[LOGITS]) != 2 or shapes[LOGITS][0] != 2:
         raise ModelFault(f"for 2 observations its output has shape {shapes[LOGITS]}", GIVE_SETTINGS)
@@ -128,4 +156,6 @@ def _step_graph(trace: Trace, request: ModelRequest) -> StepGraph:
         value, shape = values[state_out(index)], shapes[state_out(index)]
         next_state.append(value if shape == (2, *state.shape) else builder.reshape(value, [-1, *state.shape]))
     has_value = VALUE in shapes and math.prod(shapes[VALUE]) == 2
-    return builder.step_graph(values[LOGITS], size, values[VALUE] if has_value else None, next_state)
+    graph = builder.step_graph(values[LOGITS], size, values[VALUE] if has_value else None, next_state)
+    verify(graph, trace.reference, request)
+    return graph

@@ -16,8 +16,10 @@ Namespace = dict[str, Any]
 
 
 def namespaces_of(cls: type) -> list[Namespace]:
-    """The globals of the class's own methods, then of the user's modules in the same folders."""
-    functions = (value for base in cls.__mro__ for value in vars(base).values() if inspect.isfunction(value))
+    """The globals of the class's methods, and of classes that it holds, then of the modules nearby."""
+    held = [value for base in cls.__mro__ for value in vars(base).values() if isinstance(value, type)]
+    members = (value for each in (cls, *held) for base in each.__mro__ for value in vars(base).values())
+    functions = filter(inspect.isfunction, members)
     own = [
         f.__globals__ for f in functions if f.__module__ == cls.__module__ or is_users(f.__code__.co_filename)
     ]
@@ -30,6 +32,12 @@ def namespaces_of(cls: type) -> list[Namespace]:
     )
     near = [n for n in modules if str(n.get("__file__")).startswith(folders) and is_users(n["__file__"])]
     return list({id(namespace): namespace for namespace in own + near}.values())
+
+
+def subclasses(cls: Any) -> Iterator[type]:
+    for subclass in cls.__subclasses__():
+        yield subclass
+        yield from subclasses(subclass)
 
 
 def source_path(cls: type) -> Path:

@@ -8,13 +8,13 @@ from collections.abc import Callable
 import numpy as np
 
 from rayvive.capture.failures import ModelFault
-from rayvive.capture.probing import run, sample_inputs
+from rayvive.capture.probing import first_difference, run, sample_inputs
 from rayvive.errors import RayviveWarning
-from rayvive.graph.custom_model import ModelRequest
-from rayvive.graph.model import Arrays, StepGraph
+from rayvive.graph.custom_model import CapturedModel, ModelRequest
+from rayvive.graph.model import LOGITS, Arrays, StepGraph
 from rayvive.graph.survey import run_each
+from rayvive.graph.traced import Traced
 
-TOLERANCE = 1e-4
 _BATCH = 6  # neither traced nor probed at this size
 
 
@@ -23,12 +23,12 @@ def verify(graph: StepGraph, reference: Callable[[Arrays], Arrays], request: Mod
     single = {name: array[:1] for name, array in batch.items()}
     ours = run_each(graph, [batch, single])
     for inputs, outputs in zip((batch, single), ours, strict=True):
-        if name := _first_difference(outputs, reference(inputs)):
+        if name := first_difference(outputs, reference(inputs)):
             raise ModelFault(
                 f"its trace and a second, untraced build disagree on {name!r}. It may keep state between "
                 "calls, branch on the batch size, or hold random numbers that no checkpoint saves"
             )
-    if _first_difference({name: array[:1] for name, array in ours[0].items()}, ours[1]):
+    if first_difference({name: array[:1] for name, array in ours[0].items()}, ours[1]):
         message = (
             f"The model of policy {request.policy_id!r} mixes the rows of a batch, as it did on the old Ray: "
             "step_batch will not give what step gives."
@@ -36,17 +36,14 @@ def verify(graph: StepGraph, reference: Callable[[Arrays], Arrays], request: Mod
         warnings.warn(RayviveWarning(message), stacklevel=2)
 
 
-def act_alike(first: StepGraph, second: StepGraph, request: ModelRequest) -> bool:
-    if (first.inputs, first.outputs) != (second.inputs, second.outputs):
+def act_alike(first: CapturedModel | Traced, second: CapturedModel | Traced, request: ModelRequest) -> bool:
+    graph, other = first.graph, second.graph
+    if (graph.inputs, graph.outputs) != (other.inputs, other.outputs):
         return False
-    inputs = sample_inputs(request, first.initial_state, _BATCH)
-    return _first_difference(run(first, inputs), run(second, inputs)) is None
-
-
-def _first_difference(ours: Arrays, theirs: Arrays) -> str | None:
-    for name, array in ours.items():
-        if array.size != theirs[name].size:
-            return name
-        if not np.allclose(array.ravel(), theirs[name].ravel(), TOLERANCE, TOLERANCE, equal_nan=True):
-            return name
-    return None
+    if isinstance(graph, StepGraph):
+        inputs = sample_inputs(request, graph.initial_state, _BATCH)
+    else:
+        rng = np.random.default_rng(0)
+        inputs = {name: rng.random((_BATCH, *port.shape), np.float32) for name, port in graph.inputs.items()}
+        inputs |= {LOGITS: 40 * inputs[LOGITS] - 20} if LOGITS in inputs else {}
+    return first_difference(run(graph, inputs), run(other, inputs)) is None

@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import IO
 
 from rayvive.errors import RayviveError
-from rayvive.graph.custom_model import CapturedModel, ModelRequest
+from rayvive.graph.custom_model import CapturedModel, ModelRequest, ModuleRequest, Part
+from rayvive.graph.traced import Traced
 
-Answer = tuple[CapturedModel | RayviveError, list[str]]
+Answer = tuple[CapturedModel | Traced | RayviveError, list[str]]
 """The outcome, and the text of each warning for the user."""
 
 _START = (
@@ -43,10 +44,10 @@ class WorkerProcess:
     def is_running(self) -> bool:
         return self._process.poll() is None
 
-    def ask(self, request: ModelRequest) -> Answer:
+    def ask(self, request: ModelRequest | ModuleRequest, part: Part | None) -> Answer:
         assert self._process.stdin and self._process.stdout
         try:
-            pickle.dump(request, self._process.stdin, pickle.HIGHEST_PROTOCOL)
+            pickle.dump((request, part), self._process.stdin, pickle.HIGHEST_PROTOCOL)
             self._process.stdin.flush()
             answer: Answer = pickle.load(self._process.stdout)  # written by our own worker
         except (EOFError, OSError, pickle.UnpicklingError):

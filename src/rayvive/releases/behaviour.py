@@ -253,6 +253,8 @@ class Behaviour:
     restores_nested_observations = since("1.3", "`restore_original_dimensions` takes a nested space itself")
     dotted_model_gets_options = since("2.0", "A `custom_model` named by its path gets only its options")
     torch_saves_towers_twice = since("2.3", "torch's complex-input network saves each part's layers twice")
+    modules_take_keywords = since("2.38", "An `RLModule` takes keywords, and its heads clip the log std")
+    modules_act_in_eval_mode = since("2.54", "An `RLModule` acts in eval mode; its layers may be normalised")
 
     # The new API stack
 

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
-import math
 import pkgutil
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from rayvive.errors import RayviveError
 from rayvive.releases import chosen
+from rayvive.standins.action_distribution import MultiActionDistribution
 from rayvive.standins.preprocessors import Preprocessor, categories, flatten_space, kind_of
 
 registered_models: dict[str, Any] = {}
+REGISTERED: dict[str, dict[str, Any]] = {
+    "custom_model": registered_models,
+    "custom_action_dist": {},
+    "custom_preprocessor": {},
+}
 
 
 class ModelCatalog:
@@ -20,25 +28,37 @@ class ModelCatalog:
 
     @staticmethod
     def register_custom_action_dist(action_dist_name: str, action_dist_class: type) -> None:
-        """Does nothing: a policy whose config names one is refused when it is loaded."""
+        REGISTERED["custom_action_dist"][action_dist_name] = action_dist_class
 
     @staticmethod
     def register_custom_preprocessor(preprocessor_name: str, preprocessor_class: type) -> None:
-        """Does nothing: a policy whose config names one is refused when it is loaded."""
+        REGISTERED["custom_preprocessor"][preprocessor_name] = preprocessor_class
 
     @staticmethod
     def get_preprocessor_for_space(observation_space: Any, options: Any = None) -> Preprocessor:
-        return Preprocessor(observation_space, options)
+        custom = (options or {}).get("custom_preprocessor")
+        cls: type[Preprocessor] = REGISTERED["custom_preprocessor"][custom] if custom else Preprocessor
+        return cls(observation_space, options)
 
     @staticmethod
     def get_preprocessor(env: Any, options: Any = None) -> Preprocessor:
-        return Preprocessor(env.observation_space, options)
+        return ModelCatalog.get_preprocessor_for_space(env.observation_space, options)
 
     @staticmethod
-    def get_action_dist(action_space: Any, config: Any = None, *args: Any, **kwargs: Any) -> tuple[None, int]:
-        """Only the number of logits, which is what models ask this for."""
-        leaves = flatten_space(action_space)
-        return None, sum(sum(categories(leaf)) or 2 * math.prod(leaf.shape) for leaf in leaves)
+    def get_action_dist(
+        action_space: Any, config: Any = None, dist_type: Any = None, framework: str = "tf", **kwargs: Any
+    ) -> tuple[Any, int]:
+        """What makes the distribution of the logits and the model, and the number of logits."""
+        custom, kind = (config or {}).get("custom_action_dist"), kind_of(action_space)
+        if custom or isinstance(dist_type, type):
+            cls = REGISTERED["custom_action_dist"][custom] if custom else dist_type
+            return sized(cls, action_space, config, framework)
+        if kind in ("Dict", "Tuple"):
+            return sized(MultiActionDistribution, action_space, config, framework)
+        names = {"Discrete": "Categorical", "MultiDiscrete": "MultiCategorical"}
+        name = names.get(kind, "Deterministic" if dist_type == "deterministic" else "DiagGaussian")
+        make, size = sized(_distribution(name, framework), action_space, config, framework)
+        return partial(make, input_lens=categories(action_space)) if kind == "MultiDiscrete" else make, size
 
     @staticmethod
     def get_model_v2(
@@ -95,6 +115,20 @@ def construct(cls: Any, arguments: tuple[Any, ...], options: dict[str, Any], alw
         if not options or "__init__() got an unexpected " not in str(error):
             raise
     return cls(*arguments, **always)
+
+
+def sized(cls: Any, space: Any, config: Any, framework: str) -> tuple[Any, int]:
+    if not issubclass(cls, MultiActionDistribution):
+        return cls, int(np.prod(cls.required_model_output_shape(space, config)))
+    leaves = (ModelCatalog.get_action_dist(leaf, framework=framework) for leaf in flatten_space(space))
+    children, sizes = map(list, zip(*leaves, strict=True))
+    return partial(cls, action_space=space, child_distributions=children, input_lens=sizes), sum(sizes)
+
+
+def _distribution(name: str, framework: str) -> Any:
+    return pkgutil.resolve_name(
+        f"{_package(framework)}.distributions:{'Torch' * (framework == 'torch')}{name}"
+    )
 
 
 def _package(framework: str) -> str:

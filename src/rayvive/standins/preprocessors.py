@@ -5,7 +5,8 @@ from __future__ import annotations
 import importlib
 import math
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ def gym_spaces() -> Any:
 
 def kind_of(space: Any) -> str:
     """By name, since the space may be gym's or gymnasium's."""
-    kinds = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Tuple", "Dict")
+    kinds = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Tuple", "Dict", "Repeated")
     return next((cls.__name__ for cls in type(space).__mro__ if cls.__name__ in kinds), "")
 
 
@@ -45,6 +46,15 @@ def flatten_structure(value: Any) -> list[Any]:
     return [value]
 
 
+def shaped_as(structure: Any, leaves: Iterator[Any]) -> Any:
+    """The way back from `flatten_structure`."""
+    if isinstance(structure, dict):
+        return {key: shaped_as(structure[key], leaves) for key in sorted(structure)}
+    if isinstance(structure, list | tuple):
+        return type(structure)(shaped_as(member, leaves) for member in structure)
+    return next(leaves)
+
+
 def flatten_space(space: Any) -> list[Any]:
     return flatten_structure(get_base_struct_from_space(space))
 
@@ -57,24 +67,33 @@ def categories(space: Any) -> list[int]:
 
 
 class Preprocessor:
-    """One class for every space; `get_preprocessor` picked among several."""
+    """One class for every space; `get_preprocessor` picked among several. A custom one has its own shape."""
 
     def __init__(self, obs_space: Any, options: Any = None) -> None:
-        self._obs_space = obs_space
-        members = getattr(obs_space, "spaces", {})
+        self._obs_space, self._options = obs_space, options
+        self._is_repeated = kind_of(obs_space) == "Repeated"
+        members = (
+            [obs_space.child_space] * obs_space.max_len
+            if self._is_repeated
+            else getattr(obs_space, "spaces", {})
+        )
         self._members = dict(members) if isinstance(members, Mapping) else dict(enumerate(members))
         self.preprocessors = [Preprocessor(member) for member in self._members.values()]
         is_kept = kind_of(obs_space) == "MultiDiscrete" and not chosen.current().one_hot_multi_discrete
         self._categories = [] if is_kept else categories(obs_space)
         self.shape = tuple(self._init_shape(obs_space, options))
-        self.size = math.prod(self.shape)
+        self.size = self._size = math.prod(self.shape)
 
     def _init_shape(self, obs_space: Any, options: Any) -> Any:
         if self._members:
-            return (sum(member.size for member in self.preprocessors),)
+            return (self._is_repeated + sum(member.size for member in self.preprocessors),)
         return (sum(self._categories),) if self._categories else obs_space.shape
 
     def transform(self, observation: Any) -> Any:
+        if self._is_repeated:
+            entries = (np.ravel(self.preprocessors[0].transform(entry)) for entry in observation)
+            written = np.concatenate([[len(observation)], *entries])
+            return np.pad(written, (0, self.size - len(written)))
         if self._members:
             pairs = zip(self._members, self.preprocessors, strict=True)
             return np.concatenate([np.ravel(member.transform(observation[key])) for key, member in pairs])
@@ -88,14 +107,47 @@ class Preprocessor:
             return np.concatenate([np.arange(n) == index for n, index in indices]).astype(np.float32)
         return observation
 
+    def check_shape(self, observation: Any) -> None:
+        pass
+
+    def write(self, observation: Any, array: Any, offset: int) -> None:
+        array[offset : offset + self.size] = np.ravel(self.transform(observation))
+
     @property
     def observation_space(self) -> Any:
+        flat = gym_spaces().Box(-1.0, 1.0, self.shape, np.float32)
+        if type(self)._init_shape is not Preprocessor._init_shape:
+            return flat
         if not self._members and not self._categories:
             return self._obs_space
-        flat = gym_spaces().Box(-1.0, 1.0, self.shape, np.float32)
         if self._members or chosen.current().one_hot_multi_discrete:
             flat.original_space = self._obs_space
         return flat
+
+
+@dataclass
+class RepeatedValues:
+    """A batch of lists, each padded to `max_len` along the axis that follows the batch."""
+
+    values: Any
+    lengths: Any
+    max_len: int
+
+    def unbatch_repeat_dim(self) -> Any:
+        def unbatched(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: unbatched(member) for key, member in value.items()}
+            if isinstance(value, RepeatedValues):
+                entries = enumerate(unbatched(value.values))
+                return [RepeatedValues(entry, value.lengths[:, i], value.max_len) for i, entry in entries]
+            return [value[:, index] for index in range(self.max_len)]
+
+        return unbatched(self.values)
+
+    def unbatch_all(self) -> Any:
+        raise RayviveError(
+            "RepeatedValues.unbatch_all makes lists whose length is data, which cannot be traced."
+        )
 
 
 def get_preprocessor(space: Any, include_multi_binary: bool = False) -> type[Preprocessor]:
@@ -114,13 +166,16 @@ def restore_original_dimensions(obs: Any, obs_space: Any, tensorlib: Any = "tf")
 
 
 def unpack_obs(obs: Any, space: Any, tensorlib: Any = "tf") -> Any:
-    """Cut the last axis of `obs` into the members of a Dict or Tuple space."""
-    if kind_of(space) not in ("Dict", "Tuple") or isinstance(obs, Mapping | tuple | list):
+    """Cut the last axis of `obs` into the members of a nested space."""
+    if kind_of(space) not in ("Dict", "Tuple", "Repeated") or isinstance(obs, Mapping | tuple | list):
         return obs
     library, whole = tensor_library(tensorlib), Preprocessor(space)
     if obs.shape[-1] != whole.size:
         raise ValueError(f"{space} flattens to {whole.size} numbers, but the observation has {obs.shape[-1]}")
     leading = [-1, *(int(n) for n in obs.shape[1:-1])]
+    if kind_of(space) == "Repeated":  # a Box among the entries stays flat
+        entries = library.reshape(obs[..., 1:], [*leading, space.max_len, whole.preprocessors[0].size])
+        return RepeatedValues(unpack_obs(entries, space.child_space, library), obs[..., 0], space.max_len)
     parts, start = [], 0
     for member in whole.preprocessors:
         part = library.reshape(obs[..., start : start + member.size], [*leading, *member.shape])

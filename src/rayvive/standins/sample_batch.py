@@ -7,7 +7,7 @@ from typing import Any
 DEFAULT_POLICY_ID = "default_policy"
 
 
-class SampleBatch(dict[str, Any]):
+class Columns:
     OBS = CUR_OBS = "obs"
     NEXT_OBS = "new_obs"
     ACTIONS = "actions"
@@ -26,7 +26,13 @@ class SampleBatch(dict[str, Any]):
     ACTION_PROB = "action_prob"
     ACTION_LOGP = "action_logp"
     VF_PREDS = "vf_preds"
+    ACTIONS_FOR_ENV = "actions_for_env"
+    EMBEDDINGS = "embeddings"
+    STATE_IN = "state_in"
+    STATE_OUT = "state_out"
 
+
+class SampleBatch(dict[str, Any], Columns):
     is_training = False
 
     def copy(self, shallow: bool = False) -> SampleBatch:

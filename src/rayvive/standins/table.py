@@ -45,6 +45,7 @@ _TYPE_NAMES = _aliases(
     "SpaceStruct TensorShape TensorStructType TensorType TrainerConfigDict ViewRequirementsDict",
 )
 _IMPORTERS = "try_import_tf try_import_tfp try_import_torch try_import_jax"
+_TF_DIST, _TORCH_DIST = "models.tf.tf_action_dist", "models.torch.torch_action_dist"
 _TF_RECURRENT = "models.tf.recurrent_tf_modelv2 models.tf.recurrent_net"
 _TORCH_RECURRENT = "models.torch.recurrent_torch_model models.torch.recurrent_net"
 
@@ -85,13 +86,32 @@ TABLE = merged(
     _rllib("frameworks", "get_initializer", "models.utils"),
     _rllib("sample_batch", "SampleBatch DEFAULT_POLICY_ID", "policy.sample_batch evaluation.sample_batch"),
     served("rayvive.standins.sample_batch", "SampleBatch", "ray.rllib", "ray.rllib.evaluation"),
+    served("rayvive.standins.annotations", "PublicAPI=marker DeveloperAPI=marker", "ray.util.annotations"),
     _rllib("sample_batch", "ViewRequirement", "policy.view_requirement"),
     _rllib("annotations", f"override {_MARKERS}", "utils utils.annotations"),
     _rllib("annotations", "deprecation_warning Deprecated=marker", "utils.deprecation"),
     _rllib("annotations", _TYPE_NAMES, "utils.typing utils.types"),
     _rllib("annotations", _aliases("TypeName", "TensorType TensorStructType"), "utils.framework"),
     _rllib("typing", "Any Callable Dict List Optional Tuple Type Union", "utils.typing utils.types"),
+    _rllib("preprocessors", "RepeatedValues", "models.repeated_values models.modelv2"),
+    served(
+        "rayvive.spaces.repeated",
+        "Repeated",
+        "ray.rllib.utils.spaces.repeated",
+        "ray.rllib.models.extra_spaces",
+    ),
+    _rllib(
+        "action_distribution", "ActionDistribution", f"models models.action_dist {_TF_DIST} {_TORCH_DIST}"
+    ),
+    _rllib("action_distribution", "MultiActionDistribution", f"models.action_dist {_TF_DIST}"),
+    _rllib("action_distribution", "TorchMultiActionDistribution=MultiActionDistribution", _TORCH_DIST),
+    _rllib("action_distribution", "TupleActions", "utils.tuple_actions policy.policy"),
     # TensorFlow
+    _rllib(
+        "tf.distributions",
+        "TFActionDistribution Categorical MultiCategorical DiagGaussian Deterministic",
+        _TF_DIST,
+    ),
     _rllib("tf.models", "TFModelV2", f"models.tf models.tf.tf_modelv2 {_TF_RECURRENT}"),
     _rllib("tf.models", "RecurrentNetwork RecurrentTFModelV2=RecurrentNetwork", f"models.tf {_TF_RECURRENT}"),
     _rllib(
@@ -127,6 +147,58 @@ TABLE = merged(
         "utils.torch_ops utils.torch_utils",
     ),
     _rllib("torch.lstm_wrapper", "LSTMWrapper", "models.torch.recurrent_net"),
+    _rllib(
+        "torch.distributions",
+        "TorchDistributionWrapper TorchCategorical TorchMultiCategorical TorchDiagGaussian "
+        "TorchSquashedGaussian TorchBeta TorchDirichlet TorchDeterministic",
+        _TORCH_DIST,
+    ),
+    # The new API stack
+    _rllib("sample_batch", "Columns", "core core.columns"),
+    _rllib("sample_batch", "DEFAULT_MODULE_ID=DEFAULT_POLICY_ID", "core"),
+    _rllib("new_stack.base", "RLModule RLModuleConfig", "core.rl_module core.rl_module.rl_module"),
+    _rllib("new_stack.base", "TorchRLModule", "core.rl_module.torch core.rl_module.torch.torch_rl_module"),
+    _rllib(
+        "new_stack.base",
+        "ValueFunctionAPI InferenceOnlyAPI TargetNetworkAPI SelfSupervisedLossAPI",
+        "core.rl_module.apis core.rl_module.apis.value_function_api core.rl_module.apis.inference_only_api "
+        "core.rl_module.apis.target_network_api",
+    ),
+    _rllib("new_stack.models", "ENCODER_OUT ACTOR CRITIC Encoder Model", "core.models.base"),
+    _rllib("new_stack.models", "TorchModel", "core.models.torch.base"),
+    _rllib("new_stack.models", "TorchMLP TorchCNN", "core.models.torch.primitives"),
+    _rllib("new_stack.models", "TorchActorCriticEncoder", "core.models.torch.encoder"),
+    _rllib(
+        "new_stack.models",
+        "ModelConfig MLPEncoderConfig CNNEncoderConfig RecurrentEncoderConfig ActorCriticEncoderConfig "
+        "MLPHeadConfig FreeLogStdMLPHeadConfig",
+        "core.models.configs",
+    ),
+    _rllib("new_stack.ppo", "Catalog", "core.models.catalog"),
+    _rllib("new_stack.ppo", "PPOCatalog", "algorithms.ppo.ppo_catalog"),
+    _rllib(
+        "new_stack.ppo",
+        _aliases("PPORLModule", "PPORLModule DefaultPPORLModule"),
+        "algorithms.ppo.ppo_rl_module algorithms.ppo.default_ppo_rl_module",
+    ),
+    _rllib(
+        "new_stack.ppo",
+        _aliases("PPOTorchRLModule", "PPOTorchRLModule DefaultPPOTorchRLModule"),
+        "algorithms.ppo.torch.ppo_torch_rl_module algorithms.ppo.torch.default_ppo_torch_rl_module",
+    ),
+    _rllib(
+        "new_stack.ppo",
+        _aliases("PPOTorchRLModule", "APPOTorchRLModule DefaultAPPOTorchRLModule"),
+        "algorithms.appo.torch.appo_torch_rl_module algorithms.appo.torch.default_appo_torch_rl_module",
+    ),
+    _rllib("new_stack.ppo", "ActionMaskingTorchRLModule", "examples.rl_modules.classes.action_masking_rlm"),
+    _rllib("new_stack.distributions", "Distribution", "models.distributions core.distribution.distribution"),
+    _rllib(
+        "new_stack.distributions",
+        "TorchDistribution TorchCategorical TorchMultiCategorical TorchDiagGaussian TorchDeterministic "
+        "TorchMultiDistribution",
+        "models.torch.torch_distributions core.distribution.torch.torch_distribution",
+    ),
 )
 
 _TRAINING_IN_RAY = """

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import tensorflow as tf
@@ -12,6 +12,7 @@ from rayvive.capture.failures import WeightsDoNotFit
 from rayvive.capture.tf.building import SCOPE, Build
 from rayvive.capture.tf.internals import layer_name
 from rayvive.capture.tf.weight_names import match_names
+from rayvive.capture.user_code import subclasses
 from rayvive.errors import RayviveWarning
 from rayvive.graph.custom_model import ModelRequest
 from rayvive.graph.model import VALUE
@@ -23,7 +24,7 @@ def load_weights(build: Build, request: ModelRequest) -> tuple[dict[str, str], f
     shapes = {name: tuple(variable.shape.as_list()) for name, variable in variables.items()}
     if request.weights_are_named:
         saved_shapes = {name: array.shape for name, array in request.weights.items()}
-        kinds = {layer_name(cls.__name__) for cls in _subclasses(tf.Module)}
+        kinds = {layer_name(cls.__name__) for cls in subclasses(tf.Module)}
         pairs = list(match_names(shapes, saved_shapes, request.policy_id, kinds).items())
     elif len(build.variables) > len(request.weights):
         raise WeightsDoNotFit(
@@ -79,12 +80,6 @@ def operations_behind(tensors: Iterable[Any]) -> list[Any]:
                 found[tensor.op] = None
                 waiting.append(tensor.op)
     return list(found)
-
-
-def _subclasses(cls: Any) -> Iterator[type]:
-    for subclass in cls.__subclasses__():
-        yield subclass
-        yield from _subclasses(subclass)
 
 
 def _short(name: str) -> str:
