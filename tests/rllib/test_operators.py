@@ -22,13 +22,6 @@ def example(op, *inputs, outputs=1, opset=17, **attributes):
     return pytest.param(op, inputs, outputs, opset, attributes, id=op)
 
 
-def recurrent(op, gates, sides=1, **attributes):
-    weights = floats(sides, gates * 4, 3), floats(sides, gates * 4, 4), floats(sides, gates * 8)
-    state = [floats(sides, 2, 4) for _ in range(2 if op == "LSTM" else 1)]
-    inputs = floats(5, 2, 3), *weights, np.array([5, 3], np.int32), *state
-    return example(op, *inputs, outputs=1 + len(state), hidden_size=4, **attributes)
-
-
 X, Y, IMAGE, ROW = floats(2, 3, 4), floats(3, 4), floats(2, 4, 7, 6), floats(4)
 POSITIVE, UNIT = floats(3, 4, low=1.1), floats(3, 4, low=-0.9, high=0.9)
 TIES = np.array([[1, 3, 3, 0], [2, 2, 1, 2]], np.float32)
@@ -126,13 +119,6 @@ EXAMPLES = [
         *(IMAGE, None, None, ints(2, 4, 14, 9)),
         coordinate_transformation_mode="tf_half_pixel_for_nn",
         nearest_mode="floor",
-    ),
-    recurrent("RNN", 1, direction="reverse"),
-    recurrent("GRU", 3),
-    recurrent("GRU", 3, linear_before_reset=1),
-    recurrent("LSTM", 4, sides=2, direction="bidirectional"),
-    recurrent(
-        "LSTM", 4, activations=["HardSigmoid", "Tanh", "Relu"], activation_alpha=[0.3], activation_beta=[0.4]
     ),
 ]
 

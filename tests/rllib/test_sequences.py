@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from rayvive.graph.builder import GraphBuilder, int64s
+from rayvive.graph.builder import GraphBuilder
 from rayvive.graph.model import OBS, state_in, state_out
 
 pytestmark = pytest.mark.needs("torch")
@@ -93,20 +93,29 @@ def masked_by_data(net):
     return masked(net, by_data=True)
 
 
-def onnx_layer(net, op="LSTM", gates=4):
-    state = [net.op("Unsqueeze", s, int64s([0])) for s in net.states(2 if op == "LSTM" else 1)]
-    x = net.op("Transpose", net.reshape(net.x, [-1, 1, SIZE]), perm=[1, 0, 2])
-    weights = (
-        net.random(1, gates * SIZE, SIZE),
-        net.random(1, gates * SIZE, SIZE),
-        net.random(1, 2 * gates * SIZE),
+def hard_sigmoid_as_keras_writes_it(net):
+    h, c = net.states()
+    z = net.op("Add", net.dense(net.x, SIZE, 4 * SIZE), net.op("MatMul", h, net.random(SIZE, 4 * SIZE)))
+    i, f, g, o = net.split(z, [SIZE] * 4)
+    i, f, o = (
+        net.op("Max", net.op("Min", net.op("Add", net.op("Mul", x, 0.6), 0.4), 1.0), 0.0) for x in (i, f, o)
     )
-    y, *state = net.multi_op(op, 1 + len(state), x, *weights, "", *state, hidden_size=SIZE)
-    return net.finish(*(net.reshape(value, [-1, SIZE]) for value in (y, *state)))
+    h, c = net.cell(i, f, g, o, c, "Identity")
+    return net.finish(h, h, c)
 
 
-def onnx_gru(net):
-    return onnx_layer(net, "GRU", 3)
+def two_kinds_of_gate(net):
+    h, c = net.states()
+    i, f, g, o = net.split(net.op("Add", *(net.dense(x, SIZE, 4 * SIZE) for x in (net.x, h))), [SIZE] * 4)
+    h, c = net.cell(
+        net.op("HardSigmoid", i),
+        net.op("HardSigmoid", f, alpha=0.5),
+        g,
+        net.op("HardSigmoid", o),
+        c,
+        "Identity",
+    )
+    return net.finish(h, h, c)
 
 
 def head_reads_the_cell(net):
@@ -146,8 +155,8 @@ def delay(net):
 
 
 FUSED = [keras, one_kernel_and_forget_bias, a_matrix_for_each_gate, split_after_the_sigmoid]
-FUSED += [stacked, masked, onnx_layer]
-LOOPED = [hard_sigmoid, masked_by_data, onnx_gru, head_reads_the_cell, head_reads_the_old_state]
+FUSED += [stacked, masked, hard_sigmoid, hard_sigmoid_as_keras_writes_it]
+LOOPED = [two_kinds_of_gate, masked_by_data, head_reads_the_cell, head_reads_the_old_state]
 LOOPED += [input_reads_the_state, states_swapped, indices_by_row, delay]
 
 

@@ -31,7 +31,7 @@ def simplified(graph: AnyGraph, probes: Sequence[Arrays] = ()) -> AnyGraph:
     graph = graph.pruned()
     survey = Survey(graph, probes)  # every value keeps its name, so one survey serves all passes
     graph = _fold_constants(graph, survey)
-    for rewrite in (_pick_as_slice, _view_as_reshape, _expand_to_fixed_shape):
+    for rewrite in (_pick_as_slice, _clip_as_hard_sigmoid, _view_as_reshape, _expand_to_fixed_shape):
         graph = _rewritten(graph, survey, rewrite)
     return _join_reshapes(graph, survey).pruned()
 
@@ -42,7 +42,7 @@ def _fold_constants(graph: AnyGraph, survey: Survey) -> AnyGraph:
     for node in graph.nodes:
         outputs = {name: survey.values(name) for name in node.outputs if name}
         is_free = survey.is_data_free(*outputs) and node.op != "SplitToSequence"
-        if is_free and all(np.array_equal(*pair) for pair in outputs.values()):
+        if is_free and all(np.array_equal(a, b) for a, b in outputs.values()):
             constants.update((name, pair[0]) for name, pair in outputs.items())
         else:
             nodes.append(node)
@@ -76,6 +76,23 @@ def _pick_as_slice(node: Node, survey: Survey, constant: Constant) -> Node | Non
     start = sum(piece.shape[axis] for piece in pieces[: index.item()])
     bounds = (start, start + pieces[index.item()].shape[axis], axis)
     return Node("Slice", (whole, *(constant(int64s([bound])) for bound in bounds)), node.outputs)
+
+
+def _clip_as_hard_sigmoid(node: Node, survey: Survey, constant: Constant) -> Node | None:
+    """Keras writes one as `clip(x * slope + offset, 0, 1)`."""
+    numbers: list[float] = []
+    source, kinds = node.outputs[0], ("Clip",) if node.op == "Clip" else ("Max", "Min")
+    for kind in (*kinds, "Add", "Mul"):
+        step = survey.producers.get(source)
+        if step is None or step.op != kind or not all(step.inputs):
+            return None
+        source, *others = step.inputs
+        if any(survey.shape(x) or not survey.is_static(x) or not survey.is_data_free(x) for x in others):
+            return None
+        numbers += [survey.values(other)[0].item() for other in others]
+    if numbers[:-2] != [0, 1] or survey.values(source)[0].dtype != np.float32:
+        return None
+    return Node("HardSigmoid", (source,), node.outputs, {"alpha": numbers[3], "beta": numbers[2]})
 
 
 def _view_as_reshape(node: Node, survey: Survey, constant: Constant) -> Node | None:

@@ -71,8 +71,10 @@ def _fused(cell: Cell, survey: Survey, finder: CellFinder, add: GraphBuilder) ->
     indices = (cell.h_index, cell.c_index)
     first = [add.op("Reshape", first_state(index), int64s([-1, cell.size])) for index in indices]
     parameters = (add.concat(weights, 1), recurrent_weight, add.concat(biases, 0))
-    steps, *last = add.multi_op(SEQUENCE_LSTM, 3, add.concat(inputs, 1), *first, *parameters)
-    results = {**dict.fromkeys(cell.outputs, steps), **dict(zip(map(state_out, indices), last, strict=True))}
+    steps, *last = add.multi_op(
+        SEQUENCE_LSTM, 3, add.concat(inputs, 1), *first, *parameters, hard_gates=cell.hard_gates
+    )
+    results = {cell.output: steps, **dict(zip(map(state_out, indices), last, strict=True))}
     shaped = {name: add.op("Reshape", value, int64s(survey.shape(name))) for name, value in results.items()}
     return [Node("Identity", (value,), (name,)) for name, value in shaped.items()]
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-
-import numpy as np
 
 from rayvive.graph.builder import GraphBuilder, int64s
 from rayvive.graph.model import Node, StepGraph, state_in, state_out
@@ -30,6 +29,9 @@ class Term:
 
 
 Sum = list[Term]
+GateKind = tuple[str, tuple[float, ...]]  # an operator, and a hard sigmoid's slope and offset
+
+_GATES = ("Sigmoid", "HardSigmoid")
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,8 @@ class Cell:
     c_index: int
     size: int
     gates: tuple[Sum, ...]
-    outputs: tuple[str, ...]
+    output: str
+    hard_gates: tuple[float, ...]
 
 
 class CellFinder:
@@ -51,50 +54,22 @@ class CellFinder:
         self._sums: dict[str, Sum] = {}
 
     def cells(self) -> Iterator[Cell]:
-        shapes = self._shapes
-        for h, c in itertools.permutations(range(len(shapes)), 2):
-            for match in (self._written_out, self._onnx_layer) if shapes[h] == shapes[c] else ():
-                with contextlib.suppress(NoMatch):
-                    yield match(h, c, int(np.prod(shapes[h])))
+        kinds = {_gate_kind(node) for node in self._survey.producers.values() if node.op in _GATES}
+        for (h, c), kind in itertools.product(itertools.permutations(range(len(self._shapes)), 2), kinds):
+            with contextlib.suppress(NoMatch):
+                yield self._cell(h, c, kind)
 
-    def _written_out(self, h: int, c: int, size: int) -> Cell:
+    def _cell(self, h: int, c: int, kind: GateKind) -> Cell:
         origin = self._survey.origin
-        emit, squashed = self._gated(state_out(h))
-        if self._operands(squashed, "Tanh") != [origin(state_out(c))]:
+        emit, squashed = self._gated(state_out(h), kind)
+        if self._shapes[h] != self._shapes[c] or self._operands(squashed, "Tanh") != [origin(state_out(c))]:
             raise NoMatch
-        terms = [self._gated(term) for term in self._operands(state_out(c), "Add")]
+        terms = [self._gated(term, kind) for term in self._operands(state_out(c), "Add")]
         for (keep, old), (admit, candidate) in itertools.permutations(terms):
             if old == state_in(c):
-                gates = (admit, keep, self._activated(candidate, "Tanh"), emit)
-                return Cell(h, c, size, gates, (origin(state_out(h)),))
+                gates = (admit, keep, self._activated(candidate, ("Tanh", ())), emit)
+                return Cell(h, c, math.prod(self._shapes[h]), gates, origin(state_out(h)), kind[1])
         raise NoMatch
-
-    def _onnx_layer(self, h: int, c: int, size: int) -> Cell:
-        survey, add = self._survey, self._add
-        node = self._producer(state_out(c), "LSTM")
-        if len(node.inputs) != 7 or len(node.outputs) != 3 or not all(node.inputs[5:]):
-            raise NoMatch
-        x, w, r, bias, lengths, first_h, first_c = node.inputs
-        if not (
-            (survey.origin(first_h), survey.origin(first_c)) == (state_in(h), state_in(c))
-            and survey.origin(state_out(h)) in node.outputs[:2]
-            and survey.origin(state_out(c)) == node.outputs[2]
-            and survey.shape(x)[:2] == (1, -1)
-            and survey.shape(r) == (1, 4 * size, size)
-            and all(map(survey.is_static, (w, r, bias)))
-            and (not lengths or survey.is_always(lengths, 1))
-            and list(node.attributes.get("activations", ())) in ([], ["Sigmoid", "Tanh", "Tanh"])
-        ):
-            raise NoMatch
-        parts: list[tuple[str | None, str]] = [
-            (source, add.op("Squeeze", weight, int64s([0]))) for source, weight in ((x, w), (first_h, r))
-        ]
-        if bias:
-            halves = add.split(add.op("Squeeze", bias, int64s([0])), [4 * size] * 2, axis=0)
-            parts += [(None, half) for half in halves]
-        total = [Term(source, weight, 4 * size, 0, 4 * size) for source, weight in parts]
-        gates = tuple(_columns(total, place * size, (place + 1) * size) for place in (0, 2, 3, 1))
-        return Cell(h, c, size, gates, tuple(filter(None, node.outputs[:2])))
 
     def _producer(self, name: str, *kinds: str) -> Node:
         node = self._survey.producers.get(self._survey.origin(name))
@@ -109,17 +84,19 @@ class CellFinder:
             raise NoMatch
         return [self._survey.origin(value) for value in node.inputs]
 
-    def _gated(self, name: str) -> tuple[Sum, str]:
-        """`z` and `y`, where `name` is `sigmoid(z) * y`."""
+    def _gated(self, name: str, kind: GateKind) -> tuple[Sum, str]:
+        """`z` and `y`, where `name` is `gate(z) * y`."""
         for gate, other in itertools.permutations(self._operands(name, "Mul")):
             with contextlib.suppress(NoMatch):
-                return self._activated(gate, "Sigmoid"), other
+                return self._activated(gate, kind), other
         raise NoMatch
 
-    def _activated(self, name: str, activation: str) -> Sum:
+    def _activated(self, name: str, activation: GateKind) -> Sum:
         """`z`, where `name` is `activation(z)`. Columns may be picked before or after it."""
-        name, node = self._survey.origin(name), self._producer(name, activation, "Split", "Slice")
-        if node.op == activation:
+        name, node = self._survey.origin(name), self._producer(name, activation[0], "Split", "Slice")
+        if node.op == activation[0]:
+            if _gate_kind(node) != activation:
+                raise NoMatch
             return self._sum(node.inputs[0])
         start = self._first_column(node, name)
         return _columns(self._activated(node.inputs[0], activation), start, start + self.width(name))
@@ -190,3 +167,8 @@ class CellFinder:
 
 def _columns(total: Sum, start: int, stop: int) -> Sum:
     return [replace(term, start=term.start + start, stop=term.start + stop) for term in total]
+
+
+def _gate_kind(node: Node) -> GateKind:
+    line = node.attributes.get("alpha", 0.2), node.attributes.get("beta", 0.5)
+    return node.op, line if node.op == "HardSigmoid" else ()

@@ -1,122 +1,81 @@
-"""ONNX's recurrent layers, and one of our own that runs an LSTM over whole sequences."""
+"""An operator of our own, which runs an LSTM over whole sequences."""
 
 from __future__ import annotations
 
-import functools
-import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from rayvive.torch_graph.operators.registry import OPERATORS, operator
+from rayvive.torch_graph.operators.registry import operator
 
 SEQUENCE_LSTM = "rayvive.SequenceLSTM"
 
-Activation = Callable[[Tensor], Tensor]
-State = tuple[Tensor, ...]
-
-_DEFAULT_ACTIVATIONS = {"RNN": ("Tanh",), "GRU": ("Sigmoid", "Tanh"), "LSTM": ("Sigmoid", "Tanh", "Tanh")}
-
 
 @operator(SEQUENCE_LSTM)
-def sequence_lstm(x: Tensor, h: Tensor, c: Tensor, w: Tensor, r: Tensor, bias: Tensor) -> State:
-    """`x` and the first result have the rows of each sequence together. The weights are in torch's layout."""
+def sequence_lstm(
+    x: Tensor, h: Tensor, c: Tensor, w: Tensor, r: Tensor, bias: Tensor, *, hard_gates: Sequence[float] = ()
+) -> tuple[Tensor, ...]:
+    """`x` and the first result have the rows of each sequence together. The weights are in torch's layout.
+
+    `hard_gates` are the slope and offset of a hard sigmoid, where that takes the sigmoid's place.
+    """
+    sequences = torch.unflatten(x, 0, (len(h), -1))
+    if hard_gates:
+        # With these in the weights, a gate is only a clamp.
+        slope, offset = (_per_gate(x, h.shape[1], *pair) for pair in zip(hard_gates, (1, 0), strict=True))
+        sums = torch.nn.functional.linear(
+            sequences.transpose(0, 1), w * slope[:, None], bias * slope + offset
+        )
+        y, c = _ClampedLSTM.apply(sums, h, c, r * slope[:, None])  # type: ignore[no-untyped-call]
+        return y.transpose(0, 1).flatten(0, 1), y[-1], c
     weights = [w.contiguous(), r.contiguous(), bias.contiguous(), torch.zeros_like(bias)]
-    sequences, state = torch.unflatten(x, 0, (len(h), -1)), [h[None].contiguous(), c[None].contiguous()]
+    state = [h[None].contiguous(), c[None].contiguous()]
     y, h, c = torch.lstm(sequences, state, weights, True, 1, 0.0, torch.is_grad_enabled(), False, True)
     return y.flatten(0, 1), h[0], c[0]
 
 
-def _rnn_cell(x: Tensor, state: State, r: Tensor, bias: Tensor, functions: Sequence[Activation]) -> State:
-    return (functions[0](x + functional.linear(state[0], r, bias)),)
+def _per_gate(like: Tensor, size: int, for_gates: float, for_candidate: float) -> Tensor:
+    return like.new_tensor([for_gates, for_gates, for_candidate, for_gates]).repeat_interleave(size)
 
 
-def _gru_cell(
-    x: Tensor, state: State, r: Tensor, bias: Tensor, functions: Sequence[Activation], reset_after: bool
-) -> State:
-    (h,), (gate, squash), size = state, functions, 2 * r.shape[1]
-    update, reset = gate(x[:, :size] + functional.linear(h, r[:size], bias[:size])).chunk(2, 1)
-    recalled = functional.linear(h if reset_after else reset * h, r[size:], bias[size:])
-    candidate = squash(x[:, size:] + (reset * recalled if reset_after else recalled))
-    return (torch.lerp(candidate, h, update),)
+class _ClampedLSTM(torch.autograd.Function):
+    """Time comes first. Small layers cost what their calls cost: 12 a step here, and about 50 by autograd."""
 
+    @staticmethod
+    def forward(ctx: Any, sums: Tensor, h: Tensor, c: Tensor, r: Tensor) -> tuple[Tensor, Tensor]:
+        size, gates, r_t = h.shape[1], sums.clone(memory_format=torch.contiguous_format), r.T
+        low, high = _per_gate(h, size, 0, -torch.inf), _per_gate(h, size, 1, torch.inf)
+        hs, cs, squashed = (h.new_empty(len(sums) + 1, *h.shape) for _ in range(3))
+        hs[0], cs[0] = h, c
+        steps = zip(gates, *gates.chunk(4, 2), hs[1:], cs[1:], squashed[1:], strict=True)
+        for z, admit, keep, candidate, emit, new_h, new_c, tanh_c in steps:
+            z.addmm_(h, r_t).clamp_(low, high)
+            c = torch.mul(keep, c, out=new_c).addcmul_(admit, candidate.tanh_())
+            h = torch.mul(emit, torch.tanh(c, out=tanh_c), out=new_h)
+        ctx.save_for_backward(gates, hs, cs, squashed[1:], r)
+        return hs[1:].clone(), c.clone()
 
-def _lstm_cell(x: Tensor, state: State, r: Tensor, bias: Tensor, functions: Sequence[Activation]) -> State:
-    (h, c), (gate, squash, squash_output), size = state, functions, r.shape[1]
-    gates, candidate = torch.split(x + functional.linear(h, r, bias), [3 * size, size], 1)
-    admit, emit, keep = gate(gates).chunk(3, 1)
-    c = keep * c + admit * squash(candidate)
-    return emit * squash_output(c), c
-
-
-@functools.cache
-def _activations(
-    names: tuple[str, ...], alphas: tuple[float, ...], betas: tuple[float, ...]
-) -> tuple[Activation, ...]:
-    """Each function takes the next alpha and beta, if it has such a parameter."""
-    remaining = {"alpha": list(alphas), "beta": list(betas)}
-    known = {name.lower(): entry.function for name, entry in OPERATORS.items()}
-    functions = []
-    for name in names:
-        if name.lower() not in known:
-            raise NotImplementedError(f"the activation {name}")
-        taken = inspect.signature(known[name.lower()]).parameters
-        given = {key: values.pop(0) for key, values in remaining.items() if key in taken and values}
-        functions.append(functools.partial(known[name.lower()], **given))
-    return tuple(functions)
-
-
-def _layer(
-    kind: str,
-    x: Tensor,
-    w: Tensor,
-    r: Tensor,
-    bias: Tensor | None = None,
-    lengths: Tensor | None = None,
-    h: Tensor | None = None,
-    c: Tensor | None = None,
-    *,
-    hidden_size: int = 0,
-    direction: str = "forward",
-    layout: int = 0,
-    activations: Sequence[str] = (),
-    activation_alpha: Sequence[float] = (),
-    activation_beta: Sequence[float] = (),
-    linear_before_reset: int = 0,
-    input_forget: int = 0,
-) -> State:
-    if input_forget or layout:
-        raise NotImplementedError("input_forget" if input_forget else "layout 1")
-    cells: dict[str, Callable[..., State]] = {
-        "RNN": _rnn_cell,
-        "GRU": functools.partial(_gru_cell, reset_after=bool(linear_before_reset)),
-        "LSTM": _lstm_cell,
-    }
-    count = len(_DEFAULT_ACTIVATIONS[kind])
-    names = tuple(activations) or _DEFAULT_ACTIVATIONS[kind] * len(w)
-    functions = _activations(names, tuple(activation_alpha), tuple(activation_beta))
-    bias = w.new_zeros(len(w), 2 * w.shape[1]) if bias is None else bias
-    shape = (len(w), x.shape[1], r.shape[2])
-    first = [x.new_zeros(shape) if s is None else s for s in ((h, c) if kind == "LSTM" else (h,))]
-    results = []
-    for side in range(len(w)):
-        input_bias, state_bias = bias[side].chunk(2)
-        projected = functional.linear(x, w[side], input_bias).unbind()
-        state, outputs = tuple(s[side] for s in first), {}
-        for t in range(len(x))[:: -1 if side or direction == "reverse" else 1]:
-            new = cells[kind](projected[t], state, r[side], state_bias, functions[side * count :][:count])
-            outputs[t] = new[0]
-            if lengths is not None:
-                is_live = (t < lengths)[:, None]
-                outputs[t] = new[0] * is_live
-                new = tuple(torch.where(is_live, *pair) for pair in zip(new, state, strict=True))
-            state = new
-        results.append((torch.stack([outputs[t] for t in range(len(x))]), *state))
-    sequences, *last = zip(*results, strict=True)
-    return torch.stack(sequences, 1), *map(torch.stack, last)
-
-
-for _kind in _DEFAULT_ACTIVATIONS:
-    operator(_kind)(functools.partial(_layer, _kind))
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, dy: Tensor, dc: Tensor) -> tuple[Tensor, ...]:
+        gates, hs, cs, squashed, r = ctx.saved_tensors
+        admit, keep, candidate, emit = gates.chunk(4, 2)
+        # Each sum's own factor, for all steps at once. The loop multiplies in what comes from later steps.
+        dz = torch.stack([candidate, cs[:-1], admit, squashed], 2)
+        slopes = ((gates > 0) & (gates < 1)).to(dz.dtype).view_as(dz)
+        slopes[:, :, 2] = 1 - candidate * candidate
+        dz *= slopes
+        flat, through_h = dz.flatten(2), emit * (1 - squashed * squashed)
+        later, dc = torch.zeros_like(flat[0]), dc.clone()
+        spread = dc[:, None]
+        steps = zip(dy, through_h, keep, dz[:, :, :3], dz[:, :, 3], flat, strict=True)
+        for d_output, to_c, kept, of_c, of_h, row in reversed(list(steps)):
+            dh = torch.addmm(d_output, later, r)
+            dc.addcmul_(dh, to_c)
+            of_c.mul_(spread)
+            of_h.mul_(dh)
+            dc.mul_(kept)
+            later = row
+        return flat, later @ r, dc, flat.flatten(0, 1).T @ hs[:-1].flatten(0, 1)
