@@ -65,6 +65,7 @@ class Game:
         self.observation_space, self.action_space = observation_space, action_space
         self.inputs = _choose_inputs(observation_space, action_space, env, seed)
         self._steps_left, self._columns, self._noted = steps, defaultdict(list), None
+        self._trials_left = 1000
         no_action = dict(spaces.leaves("prev_action", action_space, spaces.zeros(action_space)))
         self._show(self.inputs.reset(), 0.0, no_action)
 
@@ -80,6 +81,9 @@ class Game:
 
     def step(self, env_action: Any) -> None:
         if self._noted is None:  # RLlib is only trying the environment out
+            self._trials_left -= 1
+            if self._trials_left < 0:
+                raise RuntimeError("RLlib plays the environment by a route that the recorder does not see.")
             return
         self._row.update(spaces.leaves("action", self.action_space, env_action))
         for name, array in self._row.items():

@@ -25,6 +25,7 @@ _LOCAL_TWINS = {"A3C": "A2C", "APEX": "DQN", "APEX_DDPG": "DDPG", "DDPPO": "PPO"
 _ALONE = {
     "disable_env_checking": True,
     "eager_tracing": False,
+    "evaluation_interval": None,
     "explore": False,
     "horizon": None,
     "num_aggregation_workers": 0,
