@@ -1,5 +1,6 @@
 """What a checkpoint of the old API stack holds, read by its own Ray and not by rayvive."""
 
+import copy
 from pathlib import Path
 from typing import Any, Dict, List, NamedTuple, Optional
 
@@ -76,7 +77,7 @@ def _space(space: Any) -> Any:
     if isinstance(space, dict):
         from ray.rllib.utils.serialization import space_from_dict
 
-        space = space_from_dict(space)
+        space = space_from_dict(copy.deepcopy(space))  # Ray 2.0 empties the dict
     space = getattr(space, "original_space", space)
     # Made anew, since another gym may have pickled it.
     return spaces.to_gym(spaces.to_json(space)) if isinstance(space, spaces.gym.Space) else None

@@ -6,10 +6,10 @@ from typing import Any, Dict, Optional, Sequence, Tuple
 import numpy as np
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
-from rayvive_recorder import spaces
+from rayvive_recorder import release, spaces
 from rayvive_recorder.spaces import IS_GYMNASIUM, gym
 
-DEFAULT_POLICY = "default_policy"
+DEFAULT_POLICY = "default" if release.version() < (0, 6, 6) else "default_policy"
 
 
 class Enough(BaseException):

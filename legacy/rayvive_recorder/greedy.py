@@ -70,7 +70,8 @@ def _tf_patches() -> List[Tuple[type, str, Any]]:
         kinds.DiagGaussian: lambda self: tf.identity(self.mean),
         kinds.Deterministic: lambda self: tf.identity(self.inputs),
     }
-    return [(cls, "_build_sample_op", noting(pick)) for cls, pick in picks.items()]
+    method = "_build_sample_op" if hasattr(kinds.Categorical, "_build_sample_op") else "sample"
+    return [(cls, method, noting(pick)) for cls, pick in picks.items()]
 
 
 def _logits_tensor(sampler: Any) -> Any:

@@ -80,7 +80,7 @@ def build(
         else:
             policies = {
                 policy_id: (
-                    None,
+                    getattr(trainer_class, "_policy_graph", None),  # Ray 0.6 has no default
                     game.observation_space,
                     game.action_space,
                     {k: v for k, v in overrides[policy_id].items() if k in known and k not in _ALONE},

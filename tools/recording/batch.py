@@ -37,13 +37,16 @@ def start_ray(cases):
     }
     known = inspect.signature(ray.init).parameters
     accepted = {key for key in options if key in known or (key == "_temp_dir" and "kwargs" in known)}
+    if cases[0].version >= (2, 39):  # local mode is gone, and a trainer without workers needs no Ray
+        return
     if "include_dashboard" in accepted:
         accepted.discard("include_webui")
     ray.init(**{key: options[key] for key in accepted})
 
 
 def job_of(case, checkpoint, config_file):
-    from definitions import DEFAULT_POLICY, Policy
+    from definitions import Policy
+    from rayvive_recorder.games import DEFAULT_POLICY
     from rayvive_recorder.spaces import gym, to_json
 
     policies = case.policies or {DEFAULT_POLICY: Policy(case.observation_space, case.action_space)}

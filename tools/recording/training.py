@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import ray
-from definitions import DEFAULT_POLICY
 from environments import RandomEnv, RandomMultiAgentEnv, policy_of
 from ray.rllib.models import ModelCatalog
 from ray.tune.registry import register_env
+from rayvive_recorder.games import DEFAULT_POLICY
 from rayvive_recorder.spaces import to_gym
-from rayvive_recorder.trainer import algorithm_class, default_config
+from rayvive_recorder.trainer import algorithm_class, default_config, local_worker
 
 ENV_NAME = "random_env"
 
@@ -25,7 +25,9 @@ BRIEF = {
     "sample_batch_size": 16,
     "rollout_fragment_length": 16,
     "sgd_minibatch_size": 32,
+    "minibatch_size": 32,
     "num_sgd_iter": 1,
+    "num_epochs": 1,
     "timesteps_per_iteration": 32,
     "min_sample_timesteps_per_reporting": 32,
     "min_sample_timesteps_per_iteration": 32,
@@ -112,7 +114,7 @@ def perturbed(weights, case, rng, name=""):
 
 
 def policy_in(trainer, case, policy_id):
-    return trainer.policy if case.is_evolution else trainer.get_policy(policy_id)
+    return trainer.policy if case.is_evolution else local_worker(trainer).policy_map[policy_id]
 
 
 def unnamed_weights(policy, case):
