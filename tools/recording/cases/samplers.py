@@ -91,6 +91,7 @@ RAW_DICTS = {
 RAW = {"_disable_preprocessor_api": True}
 EARLY_CONNECTORS = {"enable_connectors": True, "clip_rewards": True, "model": REMEMBERING}
 Q_HEADS = {"model": SMALL, "hiddens": [5]}
+OLD_REPLAY = {"replay_buffer_config": {"type": "MultiAgentPrioritizedReplayBuffer", "capacity": 100}}
 SAC_MODELS = {"policy_model_config": SMALL, "q_model_config": SMALL}
 
 CASES = [
@@ -150,13 +151,8 @@ CASES = [
     case("2.40.0", "cartpole", {"model": REMEMBERING, "clip_rewards": 0.5, **FILTER}, env="CartPole-v1"),
     case("2.40.0", "appo", {"model": SMALL}, "APPO", action_space=NARROW),
     case("2.61.0", "connectors", {}, policies=CONNECTED),
-    case(
-        "2.61.0",
-        "filter",
-        {"model": SMALL, **FILTER},
-        observation_space=SWAPPABLE,
-        action_space=UNSORTED_ACTION,
-    ),
-    case("2.61.0", "dqn", Q_HEADS, "DQN"),
-    case("2.61.0", "sac", SAC_MODELS, "SAC", action_space=NARROW),
+    case("2.61.0", "filter", {"model": SMALL, **FILTER}, observation_space=ODD_BOXES),
+    case("2.61.0", "dicts", {}, policies={key: DICTS[key] for key in ("swappable", "unsorted_action")}),
+    case("2.61.0", "dqn", {**Q_HEADS, **OLD_REPLAY}, "DQN"),
+    case("2.61.0", "sac", {**SAC_MODELS, **OLD_REPLAY}, "SAC", action_space=NARROW),
 ]
