@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from rayvive.checkpoint import algorithm_names, connectors, damage, filters
-from rayvive.checkpoint.archives import shown
 from rayvive.checkpoint.config_shapes import Config, PolicyEntry, as_policy_entry, laid_over, policy_entries
+from rayvive.checkpoint.files import shown
 from rayvive.checkpoint.layouts import StoredPolicy
 from rayvive.checkpoint.limits import Unreadable
 from rayvive.checkpoint.pickles.tree import attributes, entries

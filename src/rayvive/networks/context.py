@@ -215,11 +215,9 @@ def not_reproduced(saved: SavedPolicy, what: str) -> RayviveError:
 def required_spaces(saved: SavedPolicy) -> tuple[Space, Space]:
     if saved.observation_space is not None and saved.action_space is not None:
         return saved.observation_space, saved.action_space
-    examples = {"observation": ("Box(-np.inf, np.inf, (8,))", "Box(8,)"), "action": ("Discrete(4)",) * 2}
-    missing = [kind for kind in examples if getattr(saved, f"{kind}_space") is None]
-    python = ", ".join(f"{kind}_space=gymnasium.spaces.{examples[kind][0]}" for kind in missing)
-    flags = " ".join(f"--{kind}-space '{examples[kind][1]}'" for kind in missing)
+    missing = [kind for kind in ("observation", "action") if getattr(saved, f"{kind}_space") is None]
+    hints = " and ".join(f"{kind}_space= (--{kind}-space SPACE)" for kind in missing)
     raise MissingInformation(
-        f"{where(saved)}: no file gives its {' and '.join(missing)} space. Pass what the environment has, "
-        f"in the form {python} (on the command line, {flags}), or the environment itself as env= (--env)."
+        f"{where(saved)}: no file gives its {' and '.join(missing)} space. Pass {hints}, "
+        "or the environment as env= (--env)."
     )
