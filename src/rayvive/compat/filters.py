@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rayvive.checkpoint.saved import SavedFilter
+from rayvive.checkpoint import SavedFilter
 from rayvive.compat.restoring import note
 from rayvive.graph.model import Array
 from rayvive.graph.policy_spec import ObservationFilter

@@ -71,6 +71,8 @@ class Network:
         return step.raw_action, states, fetches(self.spec, step, explored, self.release)
 
     def scaled(self, action: Any, unsquash: bool | None, clip: bool | None) -> Any:
+        if clip is None and self.restored.saved and self.restored.saved.module:  # as its connectors did
+            clip = self.spec.action_rule.scaling == "clip"
         return scaled(action, self.spec.action_space, self.restored.config, self.release, unsquash, clip)
 
     def reward_as_seen(self, reward: float) -> float:

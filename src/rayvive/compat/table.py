@@ -108,7 +108,12 @@ SCRIPT_TABLE = merged(
         "AlgorithmConfig TrainerConfig=AlgorithmConfig",
         "ray.rllib.algorithms " + _under_both("algorithm_config trainer_config"),
     ),
-    served("builtins", "TorchCompileWhatToCompile=str", "ray.rllib.algorithms.algorithm_config"),
+    served(
+        "builtins",
+        "TorchCompileWhatToCompile=str",
+        "ray.rllib.algorithms.algorithm_config",
+        "ray.rllib.core.learner.learner",
+    ),
     _ours("worker", "WorkerSet", "ray.rllib.evaluation.worker_set"),
     _ours("worker", "RolloutWorker", "ray.rllib ray.rllib.evaluation ray.rllib.evaluation.rollout_worker"),
     # Policies
@@ -159,7 +164,16 @@ SCRIPT_TABLE = merged(
     _ours("environments", "_DUMMY_AGENT_ID=DUMMY_AGENT_ID", "ray.rllib.env.base_env"),
     _ours("training", "BaseEnv", "ray.rllib ray.rllib.env ray.rllib.env.base_env"),
     _ours("training", "ExternalEnv VectorEnv", "ray.rllib ray.rllib.env"),
-    # Configs
+    # Configs, and the objects that they hold
+    *(
+        _ours("training", name, f"ray.rllib.{module}")
+        for name, module in {
+            "LearnerHPs": "core.learner.learner",
+            "PPOLearnerHPs": "algorithms.ppo.ppo_learner_config",
+            "SingleAgentRLModuleSpec": "core.rl_module.rl_module",
+            "MultiAgentRLModuleSpec": "core.rl_module.marl_module",
+        }.items()
+    ),
     _ours(
         "defaults",
         "merge_dicts deep_update",

@@ -173,6 +173,9 @@ class _OldFinder(MetaPathFinder, Loader):
             self.old_names.setdefault(value, (module, name))
             if value.__module__.startswith(_RENAMED):
                 value.__module__, value.__qualname__ = module, name
+                for key, member in vars(value).items():
+                    if isinstance(member, staticmethod):
+                        member.__func__.__module__, member.__func__.__qualname__ = module, f"{name}.{key}"
         return value
 
 
