@@ -3,8 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Optional
 
-DEFAULT_POLICY = "default_policy"
-
 
 def Box(low, high, shape, dtype="float32"):
     """A bound is a number, a nested list, "inf" or "-inf"."""

@@ -80,10 +80,6 @@ class Case:
         path = self.folder / str(self.details.get("model_file", MODEL_FILE))
         return path if path.is_file() else None
 
-    @property
-    def lacks_model_file(self) -> bool:
-        return bool(self.details.get("needs_model_file")) and self.model_file is None
-
 
 def find_cases(folders: Iterable[Path]) -> list[Path]:
     """A folder that cannot be searched is an error, so that no case is passed over."""

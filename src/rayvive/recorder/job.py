@@ -49,7 +49,7 @@ def describe_job(saved: SavedAgent, models: ModelSource | None) -> dict[str, Any
         "policies": {policy.policy_id: _describe_policy(policy, models) for policy in policies},
         "algorithm": _algorithm(policies),
         "framework": describe(policies[0]).framework,
-        "new_stack": not getattr(getattr(policies[0], "module", None), "is_in_policy", True),
+        "new_stack": policies[0].module is not None and not policies[0].module.is_in_policy,
         "earliest_release": saved.release.earliest,
         "latest_release": saved.release.latest,
     }
@@ -114,7 +114,12 @@ def _describe_policy(policy: SavedPolicy, models: ModelSource | None) -> dict[st
             f"{place}: the old stack needs the trainer's config, and none was found. Pass --config; "
             "'{}' accepts the release's defaults."
         )
-    config = _plain_config(place, policy.config)
+    config = plain_settings(policy.config)
+    if "model" in policy.config and "model" not in config:
+        raise MissingInformation(
+            f"{place}: its model settings hold a function or object, which cannot be handed to the old "
+            "stack. Replace that setting with --config."
+        )
     model = config.get("model") or {}
     if model.get("custom_model") and models is None:
         raise MissingInformation(
@@ -142,16 +147,6 @@ def _spaces(place: str, policy: SavedPolicy, models: ModelSource | None) -> tupl
             "Pass --observation-space and --action-space, or --env."
         ) from error
     return spec.observation_space, spec.action_space
-
-
-def _plain_config(place: str, config: Mapping[str, Any]) -> dict[str, Any]:
-    settings = plain_settings(config)
-    if "model" in config and "model" not in settings:
-        raise MissingInformation(
-            f"{place}: its model settings hold a function or object, which cannot be handed to the old "
-            "stack. Replace that setting with --config."
-        )
-    return settings
 
 
 def plain_settings(config: Mapping[str, Any]) -> dict[str, Any]:
