@@ -62,8 +62,10 @@ def open_checkpoint(given: Any, setups: Mapping[str, PolicySetup], env: Any = No
         str(name): (None, setup.observation_space, setup.action_space, {}) for name, setup in setups.items()
     }
     saved = read_checkpoint(path, Hints({"multiagent": {"policies": spaces}}, env=env))
-    for message in saved.notes:
-        if "compute_single_action" not in message:  # that note is for callers of `rayvive.load`
+    for message in saved.notes:  # some are only for callers of `rayvive.load`
+        if not any(
+            words in message for words in ("compute_single_action", "env has no effect")
+        ):  # for `load`
             note(message)
     release = _narrowed(saved.release)
     policies = {

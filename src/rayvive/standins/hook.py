@@ -46,6 +46,7 @@ def install(release: Version, extra_table: Table | None = None, *, inert_trainin
         chosen.choose(release)
         os.environ["TF_USE_LEGACY_KERAS"] = "1"  # Keras 3 cannot run these files
         _finder.successors["keras"] = "tf_keras"
+        after_import("tensorflow", tensorflow_one.lend_old_names)
         _finder.shadows_ray, _finder.inert_training = True, inert_training
 
 
@@ -110,8 +111,6 @@ class _OldFinder(MetaPathFinder, Loader):
     def find_spec(
         self, fullname: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if fullname == "tensorflow" and self.shadows_ray:
-            return tensorflow_one.spec_that_lends_names()
         is_ray = self.shadows_ray and fullname.partition(".")[0] == "ray"
         if is_ray and not self.serves(fullname):
             raise UnsupportedName(_lacking(fullname))

@@ -2,24 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Any
+from typing import Any, NoReturn
 
 from rayvive.errors import RayviveError
-
-_tolerated = ContextVar("tolerated", default=False)
-
-
-@contextmanager
-def tolerated() -> Iterator[None]:
-    """Within this, using a placeholder does nothing: a model file's top level starts no training."""
-    token = _tolerated.set(True)
-    try:
-        yield
-    finally:
-        _tolerated.reset(token)
 
 
 class InertBase:
@@ -44,12 +29,10 @@ class Inert:
     def __reduce__(self) -> str:
         return self._name.removeprefix(f"{self._home}.")
 
-    def _use(self, *args: Any, **kwargs: Any) -> Inert:
-        if not _tolerated.get():
-            raise self.reason
-        return self
+    def _use(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise self.reason
 
-    __call__ = __setitem__ = __add__ = __radd__ = _use
+    __call__ = __setitem__ = __add__ = __radd__ = __iter__ = _use
 
     def __getattr__(self, name: str) -> Inert:
         if name.startswith("__"):
@@ -65,13 +48,8 @@ class Inert:
 
     __ror__ = __or__
 
-    def __iter__(self) -> Iterator[Any]:
-        self._use()
-        return iter(())
-
     def __bool__(self) -> bool:
-        self._use()  # `if activation:` must not pass over one in silence
-        return False
+        raise self.reason  # `if activation:` must not pass over one in silence
 
     def __mro_entries__(self, bases: tuple[Any, ...]) -> tuple[type]:
         return (type(self._name.rpartition(".")[2], (InertBase,), {"stands_for": self}),)

@@ -2,26 +2,17 @@
 
 from __future__ import annotations
 
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
+from typing import Any
 
 _SUBMODULES = ("initializers", "losses", "math", "nn", "random", "summary", "train")
 
 
-def spec_that_lends_names() -> ModuleSpec | None:
-    spec = PathFinder.find_spec("tensorflow")
-    if spec is not None and isinstance(spec.loader, SourceFileLoader):
-        spec.loader = _LendingLoader(spec.loader.name, spec.loader.path)
-    return spec
-
-
-class _LendingLoader(SourceFileLoader):
-    def exec_module(self, module: ModuleType) -> None:
-        super().exec_module(module)
-        _lend(module, module.compat.v1)
-        for name in _SUBMODULES:
-            if type(vars(module).get(name)) is ModuleType:
-                _lend(vars(module)[name], getattr(module.compat.v1, name))
+def lend_old_names(module: Any) -> None:
+    _lend(module, module.compat.v1)
+    for name in _SUBMODULES:
+        if type(vars(module).get(name)) is ModuleType:
+            _lend(vars(module)[name], getattr(module.compat.v1, name))
 
 
 def _lend(module: ModuleType, lender: ModuleType) -> None:
