@@ -80,7 +80,12 @@ def _play_old_stack(
     games = {policy_id: _game(job, policy_id, checkpoint.spec(policy_id)) for policy_id in job["policies"]}
     shared, overrides, reader = settings.choose(job, checkpoint)
     if module:
-        user_models.register(module, job["model_class"], [shared, *overrides.values()])
+        configs = [shared, *overrides.values()]
+        user_models.register(module, job["model_class"], configs)
+        for config in configs:
+            settings.restore_printed_spaces(
+                config, [getattr(g, name) for g in games.values() for name in _SPACES]
+            )
 
     is_evolution = job["algorithm"] in trainer.EVOLUTION
     with greedy.distributions(job["framework"], is_evolution):

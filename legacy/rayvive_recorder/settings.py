@@ -47,6 +47,17 @@ def choose(job: Dict[str, Any], checkpoint: Checkpoint) -> Tuple[Config, Dict[st
     return shared, {key: _beyond(config, shared) for key, config in own.items()}, "ray"
 
 
+def restore_printed_spaces(config: Config, spaces: List[Any]) -> None:
+    """In `params.json`, a space among a custom model's options is only its printed form."""
+    printed = {repr(space): space for space in spaces}
+    for section in ("custom_model_config", "custom_options"):
+        options = config.get("model", {}).get(section)
+        if isinstance(options, dict):
+            options.update(
+                {key: printed.get(text, text) for key, text in options.items() if isinstance(text, str)}
+            )
+
+
 def _usable(config: Config, as_read: Config) -> Config:
     """Where a setting names something of the author's, such as a model's class, rayvive knows the name."""
     kept = {key: value for key, value in config.items() if not str(key).startswith(_LEFT_OUT)}

@@ -36,7 +36,7 @@ def legacy(monkeypatch):
         (None, "not installed"),
         ("echo stopped >&2; exit 1", r"does not answer \(stopped\)"),
         ('[ "$1" = version ] && echo amd64', "--target legacy --build-arg LEGACY_RAY=published --tag"),
-        ('[ "$1" = version ] && echo arm64', "--target legacy --tag rayvive:legacy-arm64"),
+        ('[ "$1" = version ] && echo arm64', "LEGACY_RAY=portable --tag rayvive:legacy-arm64"),
     ],
 )
 def test_without_the_image_the_error_says_how_to_get_it(tmp_path, monkeypatch, docker, remedy):

@@ -151,9 +151,15 @@ def _spaces(place: str, policy: SavedPolicy, models: ModelSource | None) -> tupl
 
 def plain_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that built-in types can hold. A model's class is given by its name."""
-    model = config.get("model")
-    if isinstance(model, Mapping) and isinstance(model.get("custom_model"), Named):
-        config = {**config, "model": {**model, "custom_model": model["custom_model"].name.rpartition(".")[2]}}
+    if isinstance(config.get("model"), Mapping):
+        model = dict(config["model"])
+        if isinstance(model.get("custom_model"), Named):
+            model["custom_model"] = model["custom_model"].name.rpartition(".")[2]
+        # The old side reads these for itself where they hold objects, such as spaces.
+        for key in ("custom_model_config", "custom_options"):
+            if isinstance(model.get(key), Mapping):
+                model[key] = plain_settings(model[key])
+        config = {**config, "model": model}
     settings = {}
     for key, value in config.items():
         with contextlib.suppress(_NotPlain):

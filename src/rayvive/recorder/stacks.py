@@ -173,5 +173,7 @@ def _find_image(tag: str | None) -> Image:
 
 
 def _build_command(tag: str, architecture: str) -> str:
-    published = ["--build-arg", "LEGACY_RAY=published"] if architecture == "amd64" else []
-    return shlex.join(["docker", "build", "--target", "legacy", *published, "--tag", tag, str(recipe_root())])
+    ray = "LEGACY_RAY=published" if architecture == "amd64" else "LEGACY_RAY=portable"
+    return shlex.join(
+        ["docker", "build", "--target", "legacy", "--build-arg", ray, "--tag", tag, str(recipe_root())]
+    )
