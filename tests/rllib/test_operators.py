@@ -46,8 +46,6 @@ EXAMPLES = [
     example("SpaceToDepth", floats(1, 3, 4, 6), blocksize=2),
     example("Pad", X, ints(1, -1), np.float32(3), ints(-1), opset=18),
     example("Not", X > 0),
-    example("Mish", X, opset=18),
-    example("Gelu", X, opset=20, approximate="tanh"),
     example("Pow", POSITIVE, ints(2)),
     example("Div", ints(7, -7), ints(2, 2)),
     example("Mod", ints(7, -7), ints(3, 3)),

@@ -1,20 +1,35 @@
-"""Running a graph on made-up inputs."""
+"""Made-up inputs, on which a traced graph must compute what the model itself computes."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from rayvive import spaces
+from rayvive.capture.failures import ModelFault
+from rayvive.errors import RayviveWarning
 from rayvive.graph.builder import GraphBuilder
-from rayvive.graph.custom_model import ModelRequest
-from rayvive.graph.model import OBS, PREV_ACTION, PREV_REWARD, Array, Arrays, Graph, state_in
+from rayvive.graph.custom_model import CapturedModel, ModelRequest
+from rayvive.graph.model import (
+    LOGITS,
+    OBS,
+    PREV_ACTION,
+    PREV_REWARD,
+    Array,
+    Arrays,
+    Graph,
+    StepGraph,
+    state_in,
+)
 from rayvive.graph.preprocessing import add_preprocessing
 from rayvive.graph.survey import run_each
+from rayvive.graph.traced import Traced
 
 TOLERANCE = 1e-4
+_BATCH = 6  # neither traced nor probed at this size
 
 
 def sample_inputs(request: ModelRequest, initial_state: Sequence[Array], batch: int) -> dict[str, Array]:
@@ -71,3 +86,34 @@ def first_difference(ours: Arrays, theirs: Arrays) -> str | None:
         if not np.allclose(array.ravel(), theirs[name].ravel(), TOLERANCE, TOLERANCE, equal_nan=True):
             return name
     return None
+
+
+def verify(graph: StepGraph, reference: Callable[[Arrays], Arrays], request: ModelRequest) -> None:
+    batch = sample_inputs(request, graph.initial_state, _BATCH)
+    single = {name: array[:1] for name, array in batch.items()}
+    ours = run_each(graph, [batch, single])
+    for inputs, outputs in zip((batch, single), ours, strict=True):
+        if name := first_difference(outputs, reference(inputs)):
+            raise ModelFault(
+                f"its trace and a second, untraced build disagree on {name!r}. It may keep state between "
+                "calls, branch on the batch size, or hold random numbers that no checkpoint saves"
+            )
+    if first_difference({name: array[:1] for name, array in ours[0].items()}, ours[1]):
+        message = (
+            f"The model of policy {request.policy_id!r} mixes the rows of a batch, as it did on the old Ray: "
+            "step_batch will not give what step gives."
+        )
+        warnings.warn(RayviveWarning(message), stacklevel=2)
+
+
+def act_alike(first: CapturedModel | Traced, second: CapturedModel | Traced, request: ModelRequest) -> bool:
+    graph, other = first.graph, second.graph
+    if (graph.inputs, graph.outputs) != (other.inputs, other.outputs):
+        return False
+    if isinstance(graph, StepGraph):
+        inputs = sample_inputs(request, graph.initial_state, _BATCH)
+    else:
+        rng = np.random.default_rng(0)
+        inputs = {name: rng.random((_BATCH, *port.shape), np.float32) for name, port in graph.inputs.items()}
+        inputs |= {LOGITS: 40 * inputs[LOGITS] - 20} if LOGITS in inputs else {}
+    return first_difference(run(graph, inputs), run(other, inputs)) is None

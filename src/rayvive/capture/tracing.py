@@ -17,10 +17,9 @@ from rayvive.capture.failures import GIVE_SETTINGS, ModelFault, explained
 from rayvive.capture.importing import mention_failed_stars, nothing_lost
 from rayvive.capture.model_file import framework_of
 from rayvive.capture.preprocessor import trace_preprocessor
-from rayvive.capture.probing import run, sample_inputs
+from rayvive.capture.probing import run, sample_inputs, verify
 from rayvive.capture.trace import Trace, lean_graph
 from rayvive.capture.user_code import namespaces_of, source_path
-from rayvive.capture.verification import verify
 from rayvive.checkpoint.saved import FLAT_VECTOR
 from rayvive.errors import RayviveError, RayviveWarning
 from rayvive.graph.builder import GraphBuilder

@@ -18,7 +18,7 @@ from rayvive.capture import tracing
 from rayvive.capture.failures import explained
 from rayvive.capture.importing import import_leniently
 from rayvive.capture.model_file import LoadedFile
-from rayvive.capture.verification import act_alike
+from rayvive.capture.probing import act_alike
 from rayvive.capture.worker_process import Answer
 from rayvive.errors import MissingInformation, RayviveError, RayviveWarning
 from rayvive.graph.custom_model import CapturedModel, ModelNotFound, ModelRequest, ModuleRequest, Part

@@ -6,7 +6,10 @@ import math
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+import numpy as np
+
 from rayvive.releases import chosen
+from rayvive.releases.behaviour import DEFAULT_FILTERS, SMALLER_64X64_FILTERS
 from rayvive.standins.frameworks import tensor_library
 from rayvive.standins.preprocessors import restore_original_dimensions
 from rayvive.standins.sample_batch import ViewRequirement
@@ -99,21 +102,12 @@ def add_time_dimension(
     return tensor_library(framework).expand_dims(padded_inputs, 1)
 
 
-_DEFAULT_FILTERS = {
-    (480, 640): [[16, [24, 32], [14, 18]], [32, [6, 6], 4], [256, [9, 9], 1]],
-    (240, 320): [[16, [12, 16], [7, 9]], [32, [6, 6], 4], [256, [9, 9], 1]],
-    (96, 96): [[16, [8, 8], 4], [32, [4, 4], 2], [256, [11, 11], 2]],
-    (84, 84): [[16, [8, 8], 4], [32, [4, 4], 2], [256, [11, 11], 1]],
-    (64, 64): [[32, [4, 4], 2], [64, [4, 4], 2], [128, [4, 4], 2], [256, [4, 4], 2]],
-    (42, 42): [[16, [4, 4], 2], [32, [4, 4], 2], [256, [11, 11], 1]],
-    (10, 10): [[16, [5, 5], 2], [32, [5, 5], 2]],
-}
-
-
 def get_filter_config(shape: Any) -> list[Any]:
-    for size, filters in _DEFAULT_FILTERS.items():
+    for size, filters in DEFAULT_FILTERS.items():
         if size in (tuple(shape[:2]), tuple(shape[1:])):
-            return list(filters)
+            is_smaller = size == (64, 64) and chosen.current().smaller_64x64_filters
+            layers = SMALLER_64X64_FILTERS if is_smaller else filters
+            return [[width, np.broadcast_to(kernel, 2).tolist(), stride] for width, kernel, stride in layers]
     raise ValueError(f"there are no default conv_filters for an observation of shape {tuple(shape)}")
 
 

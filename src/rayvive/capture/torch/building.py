@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from rayvive.capture import arguments
 from rayvive.capture.failures import ModelFault, WeightsDoNotFit
 from rayvive.capture.torch.old_habits import warn_of_dropout
-from rayvive.capture.torch.sizes import longest_sequence_known
+from rayvive.capture.torch.unrolling import longest_sequence_known
 from rayvive.capture.trace import named_outputs, optional_value
 from rayvive.graph.custom_model import ModelRequest
 from rayvive.releases import chosen

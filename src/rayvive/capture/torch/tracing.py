@@ -14,8 +14,7 @@ from rayvive.capture.probing import sample_inputs
 from rayvive.capture.torch.building import Step
 from rayvive.capture.torch.checks import SanityChecks
 from rayvive.capture.torch.old_habits import acting_on_cpu
-from rayvive.capture.torch.sizes import symbolic_built_ins, symbolic_int
-from rayvive.capture.torch.unrolling import unrolled
+from rayvive.capture.torch.unrolling import symbolic_int, unrolled
 from rayvive.capture.trace import Trace, read_trace, with_weights_bound
 from rayvive.capture.user_code import namespaces_of
 from rayvive.graph.custom_model import ModelRequest
@@ -39,7 +38,7 @@ def trace(cls: type, request: ModelRequest, obs_dtype: str) -> Trace:
     with checks.remembered(), _OnlySavedWeights(untraced):
         output_names = list(reference(inputs))
     traced.has_value = VALUE in output_names
-    with acting_on_cpu(), checks.remembered(), unrolled(namespaces), symbolic_built_ins(namespaces):
+    with acting_on_cpu(), checks.remembered(), unrolled(namespaces):
         try:
             graph = _export(traced, inputs, output_names)
         except _FixedBatch:

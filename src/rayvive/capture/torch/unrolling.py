@@ -1,9 +1,12 @@
-"""torch's recurrent layers, batch norm and masked writes in plain operators, for the length of a trace."""
+"""For the length of a trace: torch's recurrent layers, batch norm and masked writes in plain operators.
+
+The batch size stays a symbol, and the sequence length a number.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 from unittest.mock import patch
@@ -16,6 +19,8 @@ from torch.overrides import TorchFunctionMode
 from rayvive.capture.failures import ModelFault
 from rayvive.capture.user_code import Namespace, rebound
 
+_EXTREMES = {torch.max, torch.min, Tensor.max, Tensor.min}
+_COPIES = {Tensor.cpu, Tensor.detach, Tensor.int, Tensor.long}
 _CELLS: dict[str, Any] = {
     "LSTM": torch.lstm_cell,
     "GRU": torch.gru_cell,
@@ -29,7 +34,7 @@ def unrolled(namespaces: list[Namespace]) -> Iterator[None]:
     packing = {"pack_padded_sequence": _pack, "pad_packed_sequence": _unpack}
     swaps = {id(getattr(rnn, name)): function for name, function in packing.items()}
     with ExitStack() as stack:
-        stack.enter_context(rebound(namespaces, swaps))
+        stack.enter_context(rebound(namespaces, swaps, added={"len": _len, "max": _max}))
         for name, function in packing.items():
             stack.enter_context(patch.object(rnn, name, function))
         for layer in (nn.LSTM, nn.GRU, nn.RNN):
@@ -107,3 +112,39 @@ def _batch_norm_forward(self: Any, input: Tensor) -> Tensor:
         mean, variance = self.running_mean.reshape(shape), self.running_var.reshape(shape)
     normal: Tensor = (input - mean) / torch.sqrt(variance + self.eps)
     return normal * self.weight.reshape(shape) + self.bias.reshape(shape) if self.affine else normal
+
+
+class longest_sequence_known(TorchFunctionMode):
+    """Acting is one step, so `seq_lens.max()` is 1 and need not be read from the data."""
+
+    def __init__(self, seq_lens: Tensor) -> None:
+        super().__init__()
+        self._lengths = [seq_lens]
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_on_lengths = len(args) == 1 and not kwargs and any(args[0] is known for known in self._lengths)
+        if is_on_lengths and func in _EXTREMES:
+            return torch.tensor(1, dtype=args[0].dtype)
+        result = func(*args, **(kwargs or {}))
+        if is_on_lengths and func in _COPIES:
+            self._lengths.append(result)
+        return result
+
+
+def symbolic_int(namespaces: list[Namespace]) -> AbstractContextManager[None]:
+    """A last resort, since `int` then no longer serves as a type."""
+    return rebound(namespaces, {}, added={"int": _int})
+
+
+def _len(value: Any) -> Any:
+    """Python's own, like its `max`, would count the rows of a tensor and so fix the batch size."""
+    return value.shape[0] if isinstance(value, Tensor) else len(value)
+
+
+def _max(*values: Any, **options: Any) -> Any:
+    is_vector = len(values) == 1 and isinstance(values[0], Tensor) and values[0].dim() == 1
+    return values[0].max() if is_vector and not options else max(*values, **options)
+
+
+def _int(value: Any, *base: int) -> Any:
+    return value if isinstance(value, torch.SymInt) else int(value, *base)

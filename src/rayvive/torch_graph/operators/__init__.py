@@ -1,4 +1,4 @@
-"""ONNX's operators in torch, for opset 17 and later."""
+"""ONNX's operators in torch, at opset 17."""
 
 from rayvive.torch_graph.operators import (  # noqa: F401 (importing one registers its operators)
     elementwise,

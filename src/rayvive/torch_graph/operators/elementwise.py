@@ -35,7 +35,6 @@ _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Identity": lambda x: x,
     "Not": torch.logical_not,
     "HardSwish": functional.hardswish,
-    "Mish": functional.mish,
     "Softplus": functional.softplus,
     "Softsign": functional.softsign,
 }
@@ -86,14 +85,14 @@ def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Te
 
 
 @operator("Cast")
-def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
+def cast(x: Tensor, *, to: int) -> Tensor:
     if to not in _DTYPES:
         raise NotImplementedError(f"element type {to}")
     return x.to(_DTYPES[to])
 
 
 @operator("CastLike")
-def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
+def cast_like(x: Tensor, like: Tensor) -> Tensor:
     return x.to(like.dtype)
 
 
@@ -132,11 +131,6 @@ def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 @operator("Selu")
 def selu(x: Tensor, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323) -> Tensor:
     return gamma * functional.elu(x, alpha)
-
-
-@operator("Gelu")
-def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
-    return functional.gelu(x, approximate=approximate)
 
 
 @operator("HardSigmoid")

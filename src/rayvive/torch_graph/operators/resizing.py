@@ -35,8 +35,6 @@ def resize(
     mode: str = "nearest",
     coordinate_transformation_mode: str = "half_pixel",
     nearest_mode: str = "round_prefer_floor",
-    antialias: int = 0,
-    keep_aspect_ratio_policy: str = "stretch",
     cubic_coeff_a: float = 0.0,
     exclude_outside: int = 0,
     extrapolation_value: float = 0.0,
@@ -44,8 +42,6 @@ def resize(
     """The last three settings and `roi` matter only to modes that are refused."""
     if mode not in ("nearest", "linear") or coordinate_transformation_mode not in _POSITIONS:
         raise NotImplementedError(f"the modes {mode} and {coordinate_transformation_mode}")
-    if antialias or keep_aspect_ratio_policy != "stretch":
-        raise NotImplementedError("antialiasing or a kept aspect ratio")
     for axis, size in enumerate(x.shape):
         scale = scales[axis] if scales else sizes[axis] / size if sizes else 1.0
         if scale == 1:
