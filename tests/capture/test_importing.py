@@ -16,6 +16,8 @@ HELPER = "from absent import WIDTH\nDEPTH = 3\nTABLE = {'size': 1}\ndef fill(x):
 def answer(monkeypatch):
     """What `answer()` gives in a module of that text, which may import `helper`."""
 
+    monkeypatch.setitem(sys.modules, "ray", ModuleType("ray"))
+
     def run(text):
         for name, source in (("helper", HELPER), ("model", text)):
             monkeypatch.setitem(sys.modules, name, module := ModuleType(name))
@@ -78,3 +80,11 @@ def test_what_is_used_fails_with_the_first_cause(answer, text):
 def test_nothing_runs_after_an_exit(answer):
     with pytest.raises(SystemExit):
         answer("import sys\nif True:\n    sys.exit(1)\nanswer = lambda: 3")
+
+
+def test_the_fallback_for_a_name_of_rays_may_only_import(answer):
+    text = "try:\n    from ray.absent import n\nexcept ImportError:\n    from helper import DEPTH as n\n"
+    text += "    old = 1\n"
+    assert answer(text + "answer = lambda: n") == 3
+    with pytest.raises(LostName):
+        answer(text + "answer = lambda: old")

@@ -94,7 +94,7 @@ class Scope(dict[str, Any]):
     """One module's built-ins, which is where Python looks for a global that is not there."""
 
     def __init__(self, module: ModuleType, path: str) -> None:
-        super().__init__(vars(builtins), __lenient__=self._lenient)
+        super().__init__(vars(builtins), __lenient__=self._lenient, __reraise__=_reraise)
         self.lost: dict[str, BaseException] = {}
         self.failures: list[tuple[ast.stmt, BaseException]] = []
         self._globals, self.path = vars(module), path
@@ -138,11 +138,17 @@ class Scope(dict[str, Any]):
             bound = {step.argval for step in steps if step.opname in ("STORE_NAME", "STORE_GLOBAL")}
             if isinstance(statement, ast.If):
                 statement.body, statement.orelse = map(self._guarded, (statement.body, statement.orelse))
+            elif isinstance(statement, ast.Try) and _IMPORTS_RAY.search(
+                ast.unparse(statement.body[0]).encode()
+            ):
+                # The real Ray may have had that name, in which case the fallback never ran.
+                for handler in statement.handlers:
+                    handler.body = self._guarded([_unless_an_import(each) for each in handler.body])
             elif isinstance(statement, ast.ClassDef):
                 statement.body = self._guarded(statement.body, is_class=True)
             elif isinstance(statement, ast.FunctionDef) and not is_class:
                 self._functions[statement.name] = statement
-            guard = ast.Call(ast.Name("__lenient__", ast.Load()), [ast.Constant(len(self._statements))], [])
+            guard = _call("__lenient__", len(self._statements))
             self._statements.append((statement, bound, is_class))
             guarded.append(ast.copy_location(ast.With([ast.withitem(guard)], [statement]), statement))
         return guarded
@@ -245,6 +251,21 @@ def _lose_everywhere(scope: Scope, name: str, cause: BaseException) -> None:
         for other in filter(None, map(scope_of, list(sys.modules.values()))):
             for alias in [alias for alias, held in other._globals.items() if held is value]:
                 other.lose(alias, cause)
+
+
+def _unless_an_import(fallback: ast.stmt) -> ast.stmt:
+    """A statement that fails with the error in hand, and so loses what `fallback` would bind."""
+    if isinstance(fallback, ast.Import | ast.ImportFrom):
+        return fallback
+    return ast.copy_location(ast.With([ast.withitem(_call("__reraise__"))], [fallback]), fallback)
+
+
+def _call(name: str, *numbers: int) -> ast.expr:
+    return ast.Call(ast.Name(name, ast.Load()), [ast.Constant(number) for number in numbers], [])
+
+
+def _reraise() -> None:
+    raise
 
 
 def _is_star(statement: ast.stmt) -> bool:

@@ -121,5 +121,10 @@ def _as_opset_17(graph: Graph) -> Graph:
             inputs = inputs[:1]
         for newer in ("num_outputs", "antialias", "keep_aspect_ratio_policy"):
             attributes.pop(newer, None)
-        nodes.append(Node(node.op, inputs, node.outputs, attributes))
+        if node.op == "Mish":
+            soft, gate = (f"{node.outputs[0]}/{step}" for step in ("soft", "gate"))
+            nodes += [Node("Softplus", inputs, (soft,)), Node("Tanh", (soft,), (gate,))]
+            nodes.append(Node("Mul", (*inputs, gate), node.outputs))
+        else:
+            nodes.append(Node(node.op, inputs, node.outputs, attributes))
     return replace(graph, nodes=tuple(nodes), opset=OPSET).pruned()
