@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import IO, Any, Self, cast
 
 from rayvive.checkpoint import damage, limits
-from rayvive.checkpoint.files import is_litter
 from rayvive.checkpoint.limits import MIB, OverLimit, Unreadable
+from rayvive.outputs import is_litter
 
 _UNPACK_IT = "Unpack it yourself, and give the folder."
 _DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZ": bz2.open, b"\xfd7": lzma.open}
@@ -71,11 +71,8 @@ class _Target:
         if self.members + len(self.folders) > limits.MAX_ARCHIVE_MEMBERS:
             raise OverLimit(f"it has more than {limits.MAX_ARCHIVE_MEMBERS:,} members")
         if self.bytes > self.most_bytes:
-            raise self.too_large()
+            raise OverLimit(f"it unpacks to more than {self.most_bytes // MIB:,} MiB")
         return self.folder.joinpath(*parts) if parts and not any(map(is_litter, parts)) else None
-
-    def too_large(self) -> OverLimit:
-        return OverLimit(f"it unpacks to more than {self.most_bytes // MIB:,} MiB")
 
     @staticmethod
     def parts(name: str) -> tuple[str, ...]:

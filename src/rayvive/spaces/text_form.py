@@ -105,14 +105,9 @@ class _Parser:
 
     def key(self, match: re.Match[str]) -> str | int:
         if match[1]:
-            return re.sub(r"\\(x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8}|.)", _unescape, match[1][1:-1])
+            return match[1][1:-1].encode("latin-1", "backslashreplace").decode("unicode_escape")
         bare = match[2].strip()
         return int(bare) if re.fullmatch(r"-?\d+", bare) else bare
-
-
-def _unescape(match: re.Match[str]) -> str:
-    code = match[1]
-    return chr(int(code[1:], 16)) if len(code) > 1 else {"n": "\n", "r": "\r", "t": "\t"}.get(code, code)
 
 
 def _build(kind: str, items: list[Any], printed_by_gym: bool) -> Space:
