@@ -21,10 +21,6 @@ from rayvive.runtime.stored.vetting import vet
 from rayvive.spaces import from_json, vector_size
 
 
-def read_agent(folder: Path) -> dict[str, Policy | RayviveError]:
-    return read_converted(folder)[0]
-
-
 def read_converted(folder: Path) -> tuple[dict[str, Policy | RayviveError], dict[str, Any]]:
     """The policies, and what was kept of the config."""
     manifest = read_manifest(folder)
