@@ -7,9 +7,10 @@ import functools
 import importlib
 import os
 import sys
+import warnings
 from importlib.util import find_spec
 from types import CodeType, ModuleType
-from typing import Any, Callable, Dict, List, Optional
+from typing import Any, Callable, Dict, List, Optional, Tuple
 
 _MOVED_MODULES = [
     "function_manager",
@@ -43,7 +44,8 @@ _GONE_MODULES = [
     "ray.projects",
     "ray.serve",
     "ray.streaming",
-    "ray.util.sgd",
+    "ray.train",
+    "ray.workflow",
 ]
 _GONE_FUNCTIONS = [
     "actors",
@@ -67,6 +69,7 @@ _RENAMED_IN_INIT = {
 }
 # Limits of a Redis that is not started, and settings that change no result.
 _IGNORED_IN_INIT = [
+    "_lru_evict",
     "lru_evict",
     "num_redis_shards",
     "redirect_output",
@@ -78,7 +81,6 @@ _IGNORED_IN_INIT = [
 ]
 _REFUSED_IN_INIT = [
     "huge_pages",
-    "include_dashboard",
     "include_java",
     "job_id",
     "load_code_from_local",
@@ -121,7 +123,7 @@ def adapt(release: str) -> None:
     # The old workers ran at the driver's priority. At the new default they starve on a busy machine.
     os.environ.setdefault("RAY_worker_niceness", "0")
     _restore_names(ray)
-    _translate_calls(ray)
+    _translate_calls(ray, tuple(map(int, release.split("."))))
     _refuse_the_rest(ray)
     _keep_pickles_readable()
 
@@ -144,8 +146,8 @@ def _restore_names(ray: ModuleType) -> None:
     ray.ray_constants.from_memory_units = lambda memory_units: memory_units
 
 
-def _translate_calls(ray: ModuleType) -> None:
-    ray.init = ray.worker.init = _old_init(ray.init)
+def _translate_calls(ray: ModuleType, release: Tuple[int, ...]) -> None:
+    ray.init = ray.worker.init = _old_init(ray.init, release)
     # In their own module too, where pickle looks a function up.
     for name, positions in _POSITIONS.items():
         setattr(ray.worker, name, _with_positions(getattr(ray, name), positions))
@@ -157,7 +159,7 @@ def _translate_calls(ray: ModuleType) -> None:
         remote._remote = _with_old_options(remote._remote)
 
 
-def _old_init(init: Callable[..., Any]) -> Callable[..., Any]:
+def _old_init(init: Callable[..., Any], release: Tuple[int, ...]) -> Callable[..., Any]:
     @functools.wraps(init)
     def old_init(address: Optional[str] = None, **given: Any) -> Any:
         options = {"address": address}
@@ -169,8 +171,13 @@ def _old_init(init: Callable[..., Any]) -> Callable[..., Any]:
                 options[new_name] = value
         # Given no address, this core joins any Ray that runs on the machine. The old one started its own.
         options["address"] = options["address"] or os.environ.get("RAY_ADDRESS") or "local"
-        options.setdefault("namespace", "default")  # named actors were seen by every job
+        if release < (1, 4):  # named actors were seen by every job
+            options["namespace"] = "default"
+        if options.pop("include_dashboard", False):  # `rllib train` asks for it unprompted
+            warnings.warn(f"No dashboard is started. {NeedsRebuild('It')}", stacklevel=2)
         context = init(include_dashboard=False, **options)
+        if release >= (1, 12):
+            return context
         return {**context.address_info, "redis_address": context.address_info["address"]}
 
     return old_init

@@ -20,10 +20,14 @@ _EXTRAS = (
     ("tensorflow", "Read TensorFlow model files", "tensorflow tf-keras tf2onnx dm-tree"),
     ("torch", "Read torch model files", "torch onnxscript dm-tree"),
     ("rllib", "Fine-tune, and use Ray clusters", "ray torch dm-tree jsonschema"),
-    ("plot", "Plot and film evaluations", "matplotlib pillow"),
+    ("plot", "Plot and film evaluations", "matplotlib pillow av pygame"),
+    ("stacks", "Make environments with the old Ray", "uv"),
     ("build", "Audit and publish wheels", "cyclonedx-python-lib packaging pyelftools twine wheel"),
 )
-_OTHER_NAMES = {"tensorflow": ("tensorflow-cpu", "tensorflow-macos", "tensorflow-aarch64")}
+_OTHER_NAMES = {
+    "tensorflow": ("tensorflow-cpu", "tensorflow-macos", "tensorflow-aarch64"),
+    "pygame": ("pygame-ce",),
+}
 _DOCKER_FAULTS = {
     "absent": ("docker is not on the PATH", "Install Docker: https://docs.docker.com/get-docker/"),
     "unreachable": ("Docker's daemon does not answer", "Start Docker, and check with: docker version"),

@@ -160,7 +160,9 @@ def plan_stack(
     # On the original core too, which would silently skip weights that were saved on the portable one.
     patched = release in pins["portable"]
     packages += ["wrapt"] if patched else []
-    pythons, overrides = tuple(period["pythons"]), tuple(period.get("overrides", ()))
+    oldest = _numbers(pins["machines"][machine].get("oldest_python", "3.0"))
+    pythons = tuple(python for python in period["pythons"] if _numbers(python) >= oldest)
+    overrides = tuple(period.get("overrides", ()))
     return Plan(
         release, installed, machine, pythons, tuple(packages), ray, graft, cpu_torch, patched, overrides
     )

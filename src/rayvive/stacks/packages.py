@@ -29,10 +29,11 @@ _GRAFTED = (
     "util/iter_metrics.py",
     "util/ml_utils",
     "util/named_actors.py",
+    "util/sgd",
     "util/timer.py",
 )
 # The core's own libraries, which are not the old release's and do not work with its Tune.
-_DROPPED = ("air", "serve", "train", "workflow", "util/sgd")
+_DROPPED = ("air", "serve", "train", "workflow")
 # So that no compiler is needed. These releases of gym are pure Python, and were published without a wheel.
 _WHEELS_ONLY = ("--only-binary=:all:", "--no-binary=gym")
 

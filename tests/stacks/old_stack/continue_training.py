@@ -2,8 +2,9 @@
 
 usage: continue_training.py CASE [OUTPUT]
 
-It restores the case's agent, and compares its recurrent policy with the recording. With OUTPUT it then
-trains with a remote worker, saves the agent and a new recording as the case OUTPUT, and runs Tune.
+It restores the case's agent, and compares a policy (a recurrent one if there is any) with the recording.
+With OUTPUT it then trains with a remote worker, saves the agent and a new recording as the case OUTPUT,
+and runs Tune.
 """
 
 import json
@@ -17,13 +18,13 @@ import gym
 import numpy as np
 import ray
 from ray import tune
-from ray.rllib.agents.registry import get_agent_class
+from ray.rllib.agents import registry
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 CASE = os.path.abspath(sys.argv[1])
 with open(os.path.join(CASE, "case.json")) as file:
     DETAILS = json.load(file)
-POLICY = next(name for name, policy in DETAILS["policies"].items() if policy["recurrent"])
+POLICY = max(DETAILS["policies"], key=lambda name: DETAILS["policies"][name]["recurrent"])
 RECORDED = dict(np.load(os.path.join(CASE, "expected", POLICY + ".npz")))
 OBSERVATIONS = gym.spaces.Box(-np.inf, np.inf, RECORDED["obs"].shape[1:], np.float32)
 BRIEF = {
@@ -37,6 +38,7 @@ BRIEF = {
     "min_time_s_per_reporting": 0,
     "log_level": "ERROR",
 }
+find_algorithm = getattr(registry, "get_trainer_class", None) or registry.get_agent_class
 
 
 class Replayed(MultiAgentEnv):
@@ -59,7 +61,8 @@ def make_config(defaults, workers):
         saved = pickle.load(file)
     policies = saved.get("multiagent", {}).get("policies", {})
     if POLICY not in policies:
-        actions = gym.spaces.Discrete(DETAILS["policies"][POLICY]["action_space"]["n"])
+        space = DETAILS["policies"][POLICY]["action_space"]
+        actions = gym.spaces.Discrete(space["n"]) if "n" in space else gym.spaces.Box(-1, 1, space["shape"])
         policies = {POLICY: (None, OBSERVATIONS, actions, {})}
     kept = ("model", "use_pytorch", "framework", "vf_share_layers")
     return {
@@ -131,7 +134,7 @@ def main(output):
     old = {"include_webui": False, "redis_max_memory": 20 * 2**20} if ray.__version__ < "0.8.7" else {}
     ray.init(num_cpus=2, object_store_memory=100 * 2**20, **old)
 
-    algorithm = get_agent_class(DETAILS["algorithm"])
+    algorithm = find_algorithm(DETAILS["algorithm"])
     defaults = getattr(algorithm, "get_default_config", lambda: algorithm._default_config)()
     trainer = algorithm(config=make_config(defaults, workers=1 if output else 0))
     trainer.restore(os.path.join(CASE, DETAILS["checkpoint"]))

@@ -9,7 +9,7 @@ import time
 
 import numpy as np
 import ray
-from ray.rllib.agents.registry import get_agent_class
+from ray.rllib.agents import registry
 
 # Each release has some of these.
 BRIEF = {
@@ -30,6 +30,7 @@ BRIEF = {
 }
 # Ape-X gives each worker its own rate of exploration, which takes two.
 WORKERS = {"PPO": 1, "IMPALA": 1, "APEX": 2, "DQN": 0, "DDPG": 0}
+find_algorithm = getattr(registry, "get_trainer_class", None) or registry.get_agent_class
 
 
 def flat_weights(trainer):
@@ -38,7 +39,7 @@ def flat_weights(trainer):
 
 
 def train(name):
-    algorithm = get_agent_class(name)
+    algorithm = find_algorithm(name)
     defaults = getattr(algorithm, "get_default_config", lambda: algorithm._default_config)()
     config = {key: value for key, value in BRIEF.items() if key in defaults}
     config.update(num_workers=WORKERS[name], model={"fcnet_hiddens": [8]})

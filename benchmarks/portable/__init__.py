@@ -1,0 +1,1 @@
+"""The portable core against the original one."""

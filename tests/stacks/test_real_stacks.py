@@ -1,0 +1,156 @@
+"""Old scripts in real stacks. The tests marked `further` repeat those of 0.8.5 for the other releases."""
+
+import functools
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from places import AGENTS, RECORDED
+
+from rayvive.doctor.metal import require_agreement
+from rayvive.isolation import isolated
+from rayvive.stacks import cached_stack, releases_here
+
+pytestmark = [pytest.mark.system, pytest.mark.needs("uv")]
+
+SCRIPTS = Path(__file__).parent / "old_stack"
+ALGORITHMS = ["PPO", "IMPALA", "APEX", "DQN", "DDPG"]
+# For each release, an agent of each framework that its original core saved and recorded.
+CASES = {
+    "0.8.4": {
+        "tf": AGENTS / "ray084_ppo_lstm_prev_action_reward",
+        "torch": RECORDED / "ray084_torch_no_final",
+    },
+    "0.8.5": {"tf": RECORDED / "ray085_ppo_custom_conv_lstm", "torch": RECORDED / "ray085_torch_custom_lstm"},
+    "0.8.6": {
+        "tf": AGENTS / "ray086_ppo_lstm_prev_action_reward",
+        "torch": RECORDED / "ray086_torch_networks",
+    },
+    "0.8.7": {"tf": RECORDED / "ray087_networks", "torch": RECORDED / "ray087_torch_networks"},
+    "1.1.0": {"tf": RECORDED / "ray1_1_0_ppo_lstm", "torch": RECORDED / "ray1_1_0_torch_ppo_lstm"},
+    "1.13.0": {
+        "tf": RECORDED / "ray1_13_0_ppo_custom_keras",
+        "torch": RECORDED / "ray1_13_0_ppo_custom_torch",
+    },
+}
+
+
+def parameter(release, framework):
+    name = f"{release}-{framework}" + ("" if release == "0.8.5" else "-further")
+    return pytest.param(release, framework, id=name, marks=pytest.mark.xdist_group(name))
+
+
+RELEASES = releases_here("portable")
+on_tf = pytest.mark.parametrize(("release", "framework"), [parameter(release, "tf") for release in RELEASES])
+on_both = pytest.mark.parametrize(
+    ("release", "framework"), [parameter(release, each) for release in RELEASES for each in ("tf", "torch")]
+)
+on_085_tf = pytest.mark.xdist_group("0.8.5-tf")
+on_085_torch = pytest.mark.xdist_group("0.8.5-torch")
+has_original = pytest.mark.skipif("0.8.5" not in releases_here("original"), reason="no original core here")
+
+
+def call(*command, **environment):
+    done = subprocess.run(
+        command, env={**os.environ, **environment}, capture_output=True, text=True, timeout=900
+    )
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-6000:]
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def portable(tmp_path_factory):
+    @functools.cache
+    def make(release, framework):
+        folder = tmp_path_factory.mktemp("stack")
+        options = ["--release", release, "--framework", framework, "--core", "portable"]
+        call(sys.executable, "-m", "rayvive", "stack", folder, *options)
+        return folder / "bin" / "python"
+
+    return make
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """The JSON that a script prints."""
+
+    def run(python, script, *arguments, **environment):
+        command = [python, SCRIPTS / script, *arguments]
+        # macOS has no network namespaces. A throwaway machine can do without.
+        if not os.environ.get("RAYVIVE_TEST_ON_HOST_NETWORK"):
+            command = isolated(command)
+            assert command, "Ray is not started on this machine's own network"
+        printed = call(*command, HOME=str(tmp_path_factory.mktemp("home")), PYTHONPATH="", **environment)
+        return json.loads([line for line in printed.splitlines() if line.startswith("{")][-1])
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def continued(portable, run, tmp_path_factory):
+    """The report of training an agent on, and the case that this saved."""
+
+    @functools.cache
+    def train(release, framework):
+        saved = tmp_path_factory.mktemp("continued") / "case"
+        return run(
+            portable(release, framework), "continue_training.py", CASES[release][framework], saved
+        ), saved
+
+    return train
+
+
+@on_both
+def test_an_old_script_restores_trains_saves_and_tunes(continued, release, framework):
+    report, saved = continued(release, framework)
+    assert report["ray"] == release
+    assert max(report["restored"], report["restored_in_worker"]) < 1e-4
+    assert ("Variables with no weight" if framework == "tf" else "Missing key") in report["refusal_in_worker"]
+    assert report["trained"] > 1e-3
+    assert report["tune"] == {"status": "TERMINATED", "iterations": 2, "saved": True}
+    assert "1 of 1 cases pass" in call(sys.executable, "-m", "rayvive", "smoke", saved)
+
+
+@on_tf
+def test_each_algorithm_trains(portable, run, release, framework):
+    report = run(portable(release, framework), "train_algorithms.py", framework, *ALGORITHMS)
+    assert list(report) == ALGORITHMS
+    for name, trained in report.items():
+        assert trained["iterations"] == 2 and trained["steps"] > 0 and trained["change"] > 0, name
+
+
+@on_085_tf
+@has_original
+def test_what_the_portable_core_saves_opens_on_the_untouched_original(continued, run):
+    _, saved = continued("0.8.5", "tf")
+    original = cached_stack("0.8.5", "tf", "original")
+    assert run(original, "continue_training.py", saved, RAYVIVE_STOCK_RAY="1")["restored"] < 1e-4
+
+
+@on_085_torch
+@has_original
+def test_the_core_answers_as_the_original_does_or_names_the_rebuild(portable, run):
+    original = run(cached_stack("0.8.5", "tf", "original"), "use_core.py")
+    ours = run(portable("0.8.5", "torch"), "use_core.py")
+    assert ours["same"] == original["same"]
+    for use, message in ours["refused"].items():
+        assert original["refused"][use] is None
+        assert "use the rebuild" in message
+
+
+@on_085_torch
+def test_a_function_that_python_37_pickled_loads_and_refuses_to_run(portable):
+    config = CASES["0.8.5"]["tf"] / "agent" / "config.pkl"
+    code = "import pickle, sys; pickle.load(open(sys.argv[1], 'rb'))['multiagent']['policy_mapping_fn'](0)"
+    done = subprocess.run(
+        [portable("0.8.5", "torch"), "-I", "-c", code, config], capture_output=True, text=True
+    )
+    assert "RuntimeError: This function was pickled by Python 3.7" in done.stderr
+
+
+@on_085_tf
+def test_the_comparison_behind_metal_runs_in_a_stack(portable):
+    assert require_agreement("/CPU:0", portable("0.8.5", "tf")) < 1e-5
