@@ -1,5 +1,6 @@
 """What the fuzzer feeds the reader. An input's first byte says which file the rest of it is."""
 
+import functools
 import io
 import json
 import shutil
@@ -11,6 +12,7 @@ from zlib import compress
 import numpy as np
 from checkpoint import crafting
 from checkpoint.crafting import Call, Global, box, call, discrete, dumps
+from places import RECORDED
 
 import rayvive
 from rayvive.checkpoint.hints import Hints
@@ -29,7 +31,24 @@ KINDS = [
     "archive",
     "space",
 ]
-PICKLES = KINDS[:6]
+_MODULE, _CONNECTORS = "learner_group/learner/rl_module/", "env_runner/env_to_module_connector/"
+_DESCRIBED, _MADE = "learner/module_state/default_policy/", "class_and_ctor_args.pkl"
+# For the new API stack, the input replaces one file of a recorded agent.
+REPLACED = {
+    "module": ("ray2_61_0_new_appo_frames_lstm", f"{_MODULE}default_policy/{_MADE}"),
+    "q_module": ("ray2_40_0_new_dqn_rainbow", f"{_MODULE}default_policy/{_MADE}"),
+    "weights": ("ray2_40_0_new_ppo_nested_filter", f"{_MODULE}default_policy/module_state.pt"),
+    "connectors": ("ray2_48_0_new_impala_lstm_history", _CONNECTORS + _MADE),
+    "agents": ("ray2_61_0_new_ppo_agents", _CONNECTORS + _MADE),
+    "unlisted": ("ray2_34_0_new_ppo_history", f"{_CONNECTORS}FlattenObservations/{_MADE}"),
+    "filter": ("ray2_61_0_new_ppo_agents", f"{_CONNECTORS}MeanStdFilter/state.pkl"),
+    "function": ("ray2_24_0_new_ppo_flatten", "algorithm_state.pkl"),
+    "description": ("ray2_10_0_new_ppo_conv", f"{_DESCRIBED}rl_module_metadata.json"),
+    "torch": ("ray2_10_0_new_ppo_conv", f"{_DESCRIBED}module_state_dir/module_state.pt"),
+    "msgpack": ("ray2_61_0_new_ppo_msgpack", f"{_MODULE}default_policy/module_state.msgpack"),
+}
+PICKLES = [*KINDS[:6], *list(REPLACED)[:8]]
+KINDS += REPLACED
 
 WEIGHTS = crafting.dense_weights([2, 1, 2], "p")
 CHECKPOINT = crafting.checkpoint({"p": WEIGHTS})
@@ -60,7 +79,16 @@ def run(data, folder, build=False):
     return None
 
 
+@functools.cache
+def _recorded(case):
+    folder = RECORDED / case / "agent" / "checkpoint_000001"
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
 def _files(kind, content):
+    if kind in REPLACED:
+        case, replaced = REPLACED[kind]
+        return {f"trial/{name}": data for name, data in {**_recorded(case), replaced: content}.items()}
     if kind == "archive":
         return {"agent.zip": content}
     if kind in ("policy_state", "algorithm_state"):
@@ -161,4 +189,5 @@ def seeds():
             b"Tuple(MultiBinary([2, 3]), Box(low=0, high=255, shape=(2,), dtype=np.uint8), Box(5,4))",
         ],
     }
+    contents |= {kind: [_recorded(case)[name]] for kind, (case, name) in REPLACED.items()}
     return [bytes([KINDS.index(kind)]) + content for kind, group in contents.items() for content in group]

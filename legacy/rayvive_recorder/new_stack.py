@@ -4,10 +4,12 @@ An algorithm is not restored whole: its config holds its author's functions, whi
 of several therefore plays as a single agent, behind the connectors and the filter of the agent that it fits.
 """
 
-import importlib
 import json
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from pydoc import locate
+from types import SimpleNamespace
 from typing import Any, Dict, List, Optional, Tuple
 from unittest import mock
 
@@ -40,6 +42,7 @@ def play(job: Dict[str, Any], games: Dict[str, Game]) -> None:
     for module_id, game in games.items():
         with unpickling.guarded():
             module = _restore(_module_folder(checkpoint, module_id))
+        module.eval()  # early releases left dropout on, which no recording could match
         with suppress(Enough):
             _sample(module, checkpoint, module_id, job["policies"][module_id]["config"], game)
 
@@ -65,7 +68,10 @@ def _restore(folder: Path) -> Any:
         names = spec["module_class"], spec["module_config"]["catalog_class_path"] or "ray.rllib."
         if not all(name.startswith("ray.rllib.") for name in names):
             raise Refusal("A custom module that was saved before Ray 2.33 cannot be recorded.")
-        return rl_module.RLModule.from_checkpoint(folder)
+        # Some releases saved NumPy arrays, which torch by now refuses unless it is given an unpickler.
+        guard = SimpleNamespace(Unpickler=unpickling._Unpickler, load=unpickling.load, __name__="guard")
+        with mock.patch("torch.load", partial(torch.load, weights_only=False, pickle_module=guard)):
+            return rl_module.RLModule.from_checkpoint(folder)
     saved, text = _load(folder / _CONSTRUCTION), (folder / _CONSTRUCTION).read_bytes()
     arguments, keywords = saved["ctor_args_and_kwargs"]
     if saved["class"] is unpickling.Inert:
@@ -107,22 +113,20 @@ def _saved_connectors(folder: Optional[Path], config: Dict[str, Any]) -> Tuple[C
     listed = [(kind, settings) for kind, _, settings in keywords.get("connectors", ())]
     if unpickling.holds_inert([kind for kind, _ in listed]):
         raise Refusal("The agent has a connector of its author's own.")
-    return listed, arguments[0]
+    # From the last of these on, they are those that RLlib appends itself.
+    ends = [i for i, (kind, _) in enumerate(listed) if kind.__name__ == "AddObservationsFromEpisodesToBatch"]
+    return listed[: max(ends, default=0)], arguments[0]
 
 
 def named_connectors(listed: List[Tuple[str, Dict[str, Any]]]) -> Connectors:
-    """RLlib's own, each given as `module.Class` under its package `env_to_module`."""
-    package = "ray.rllib.connectors.env_to_module"
-    names = [(*name.split("."), settings) for name, settings in listed]
-    return [(getattr(importlib.import_module(f"{package}.{file}"), name), s) for file, name, s in names]
+    """RLlib's own, each given by its dotted name under the package `env_to_module`."""
+    return [(locate(f"ray.rllib.connectors.env_to_module.{name}"), settings) for name, settings in listed]
 
 
 def _for_agent(listed: Connectors, agent: Any) -> List[Any]:
-    """Those that the user added, as a single agent needs them. RLlib appends its own again."""
+    """As a single agent needs them."""
     connectors = []
     for kind, settings in listed:
-        if getattr(kind, "__name__", "") == "AddObservationsFromEpisodesToBatch":
-            break
         if agent in (settings.get("agent_ids") or [agent]):
             dropped = ("multi_agent", "agent_ids", "input_observation_space", "input_action_space")
             settings = {key: value for key, value in settings.items() if key not in dropped}
@@ -162,7 +166,14 @@ def _sample(module: Any, checkpoint: Path, module_id: str, given: Dict[str, Any]
             connector.get_state()  # makes its filters
             connector.set_state({None: _load(folder / _FILTER / "state.pkl")[agent]})
     _tap(runner, module, game)
-    runner.sample(num_timesteps=2**20, explore=False)
+    homes = ("core.distribution.torch.torch_distribution", "models.torch.torch_distributions")
+    home = next(filter(None, (locate(f"ray.rllib.{name}") for name in homes)))
+
+    def greedy_choices(self: Any) -> Any:  # early releases gave a list, which their own runner failed on
+        return home.TorchDeterministic(torch.stack([c.to_deterministic().sample() for c in self._cats], -1))
+
+    with mock.patch.object(home.TorchMultiCategorical, "to_deterministic", greedy_choices):
+        runner.sample(num_timesteps=2**20, explore=False)
 
 
 def new_stack_config(config: Any, connectors: Any) -> Any:

@@ -67,7 +67,18 @@ def _config(case):
         config.multi_agent(
             policies=set(case.policies), policy_mapping_fn=lambda agent, *_, **__: agents[agent]
         )
+    if any(policy.config for policy in case.policies.values()):
+        specs = {name: _own_spec(**policy.config) for name, policy in case.policies.items()}
+        from ray.rllib.core.rl_module import multi_rl_module
+
+        config.rl_module(rl_module_spec=multi_rl_module.MultiRLModuleSpec(rl_module_specs=specs))
     return config
+
+
+def _own_spec(model, **names):
+    """`names` are those of the model file's `module_class` and `catalog_class`, or None."""
+    classes = {role: name and getattr(sys.modules["models"], name) for role, name in names.items()}
+    return rl_module.RLModuleSpec(model_config=model, **classes)
 
 
 def _perturb(module, case, rng):

@@ -4,24 +4,26 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rayvive.checkpoint import damage, finding, limits
-from rayvive.checkpoint.archives import shown
-from rayvive.checkpoint.files import blaming, is_file, read_pickle
+from rayvive.checkpoint.files import blaming, is_file, read_pickle, shown
 from rayvive.checkpoint.limits import Allowance, OverLimit, Unreadable
-from rayvive.checkpoint.new_stack import modules
-from rayvive.checkpoint.new_stack.components import REPLAY_BUFFER as REPLAY_BUFFER
 from rayvive.checkpoint.pickles.arrays import as_bytes
 from rayvive.checkpoint.pickles.machine import parse
 from rayvive.checkpoint.pickles.tree import entries, mapping
 from rayvive.checkpoint.pickles.values import ValueReader
+from rayvive.checkpoint.saved import REPLAY_BUFFER as REPLAY_BUFFER
 from rayvive.checkpoint.saved import SavedModule
 from rayvive.errors import RayviveError, printable
 from rayvive.releases.versions import Release
 
+if TYPE_CHECKING:
+    from rayvive.checkpoint.new_stack.modules import StoredModules
+
 DEFAULT_POLICY = "default_policy"
 _LONGEST_ID = 1000
+_MSGPACK = ".msgpck"
 
 
 @dataclass
@@ -53,12 +55,19 @@ class Stored:
 
 
 def read_stored(checkpoint: Path, allowance: Allowance) -> Stored:
-    if modules.is_new_stack(algorithm_folder(checkpoint)):
-        return _read_new_stack(checkpoint, allowance)
-    stored = _read_folder(checkpoint, allowance) if checkpoint.is_dir() else _read_file(checkpoint, allowance)
-    for name, policy in stored.policies.items():
-        with blaming(policy.file):
-            policy.module = modules.in_policy(name, policy.spec, ValueReader(allowance))
+    if checkpoint.suffix == _MSGPACK and is_file(checkpoint):
+        checkpoint = checkpoint.parent
+    if not checkpoint.is_dir() and checkpoint.suffix not in (".pkl", ".pt", ".json", ".msgpack"):
+        stored = _read_file(checkpoint, allowance)
+    else:
+        from rayvive.checkpoint.new_stack import modules  # the oldest agents start sooner without it
+
+        if modules.is_new_stack(home := algorithm_folder(checkpoint)):
+            return _with_modules(checkpoint, modules.read_modules(home, allowance), allowance)
+        stored = (_read_folder if checkpoint.is_dir() else _read_file)(checkpoint, allowance)
+        for name, policy in stored.policies.items():
+            with blaming(policy.file):
+                policy.module = modules.in_policy(name, policy.spec, ValueReader(allowance))
     if not stored.policies:
         raise RayviveError(
             f"{shown(stored.file)}: it holds no policy. From Ray 2.1, the folder `policies` must lie beside "
@@ -67,8 +76,7 @@ def read_stored(checkpoint: Path, allowance: Allowance) -> Stored:
     return stored
 
 
-def _read_new_stack(checkpoint: Path, allowance: Allowance) -> Stored:
-    found = modules.read_modules(algorithm_folder(checkpoint), allowance)
+def _with_modules(checkpoint: Path, found: StoredModules, allowance: Allowance) -> Stored:
     if finding.policy_folders(found.home):  # up to Ray 2.37, an old Policy could hold each module
         stored = _read_folder(
             checkpoint if algorithm_folder(checkpoint) != checkpoint else found.home, allowance
@@ -93,9 +101,23 @@ def policy_id(key: object) -> str | None:
     return printable(key) if is_usable else None
 
 
+def _state_file(folder: Path, name: str) -> Path:
+    """Or what RLlib's `convert_to_msgpack_checkpoint` wrote in its place."""
+    packed = (folder / name).with_suffix(_MSGPACK)
+    return packed if is_file(packed) and not is_file(folder / name) else finding.state_file(folder, name)
+
+
+def _read_tree(path: Path, allowance: Allowance) -> Any:
+    if path.suffix != _MSGPACK:
+        return read_pickle(path, limits.MAX_CHECKPOINT_BYTES, allowance, last_key=REPLAY_BUFFER)
+    from rayvive.checkpoint.new_stack.components import read_msgpack
+
+    return read_msgpack(path, allowance)
+
+
 def _read_file(path: Path, allowance: Allowance) -> Stored:
     with blaming(path):
-        tree = read_pickle(path, limits.MAX_CHECKPOINT_BYTES, allowance, last_key=REPLAY_BUFFER)
+        tree = _read_tree(path, allowance)
         outer = mapping(tree) or {}
         if "weights" in outer and "filter" in outer:  # ES and ARS have no worker
             return Stored(
@@ -142,15 +164,12 @@ def _check_count(count: int) -> None:
 
 
 def _read_folder(folder: Path, allowance: Allowance) -> Stored:
-    is_one_policy = is_file(finding.state_file(folder, finding.POLICY_STATE)) and not finding.policy_folders(
-        folder
-    )
+    is_one_policy = is_file(_state_file(folder, finding.POLICY_STATE)) and not finding.policy_folders(folder)
     home = algorithm_folder(folder)
     with blaming(folder):
-        finding.refuse_other_formats(home)
         folders = [folder] if is_one_policy else finding.policy_folders(folder)
         _check_count(len(folders))
-    state_file = finding.state_file(home, finding.ALGORITHM_STATE)
+    state_file = _state_file(home, finding.ALGORITHM_STATE)
     stored = _read_file(state_file, allowance) if state_file.exists() else Stored(folder)
     stored.is_folder = True
     listed = stored.worker.get("policy_ids")
@@ -179,17 +198,15 @@ def algorithm_folder(checkpoint: Path) -> Path:
     parent = checkpoint.resolve().parent
     if parent.name != finding.POLICIES:
         return checkpoint
-    return (
-        parent.parent if is_file(finding.state_file(parent.parent, finding.ALGORITHM_STATE)) else checkpoint
-    )
+    return parent.parent if is_file(_state_file(parent.parent, finding.ALGORITHM_STATE)) else checkpoint
 
 
 def _read_policy_folder(folder: Path, expected: list[str], allowance: Allowance) -> tuple[str, StoredPolicy]:
     name = printable(folder.resolve().name if folder.name in ("", "..") else folder.name)
-    path = finding.state_file(folder, finding.POLICY_STATE)
+    path = _state_file(folder, finding.POLICY_STATE)
     try:
         with blaming(path):
-            tree = read_pickle(path, limits.MAX_CHECKPOINT_BYTES, allowance)
+            tree = _read_tree(path, allowance)
             state = entries(tree)
             if "weights" not in state:
                 raise damage.other_pickle(tree)

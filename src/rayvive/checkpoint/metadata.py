@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from rayvive.checkpoint import limits
-from rayvive.checkpoint.archives import is_litter
 from rayvive.checkpoint.files import blaming, is_file, read_bytes, read_pickle
 from rayvive.checkpoint.limits import Allowance, Unreadable
 from rayvive.checkpoint.pickles.tree import entries, mapping
 from rayvive.checkpoint.pickles.values import ValueReader
+from rayvive.outputs import is_litter
 
 SUFFIX = ".tune_metadata"
 MARKER = "rllib_checkpoint.json"

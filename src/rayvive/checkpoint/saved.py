@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,6 +15,8 @@ from rayvive.spaces import Space
 WeightLayout = Literal["named", "listed", "flat"]
 
 FLAT_VECTOR = "flat"
+# With `store_buffer_in_checkpoints`, millions of small arrays follow all that a policy needs.
+REPLAY_BUFFER = "local_replay_buffer"
 
 
 def listed_name(index: int) -> str:
@@ -90,7 +92,7 @@ class SavedModule:
     """An RLModule of the new API stack. Its `observation_space` is the one after the connectors.
 
     `pipeline` is None for a module that was saved alone. With `is_in_policy`, an old Policy held the module,
-    behind the old preprocessors, filter and action scaling.
+    behind the old preprocessors, filter and action scaling. Empty `weights` then stand for that Policy's.
     """
 
     module_class: Named
@@ -102,6 +104,9 @@ class SavedModule:
     inference_only: bool = False
     pipeline: SavedPipeline | None = None
     is_in_policy: bool = False
+
+    def without_connectors(self) -> SavedModule:
+        return replace(self, pipeline=SavedPipeline(), is_in_policy=False)
 
 
 @dataclass(eq=False)

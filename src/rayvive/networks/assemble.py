@@ -26,7 +26,6 @@ from rayvive.networks.context import Context, Network, where
 from rayvive.networks.fingerprint import compute_the_same
 from rayvive.networks.history import with_sampler
 from rayvive.networks.layers import Framework
-from rayvive.networks.new_stack import assemble as new_stack
 from rayvive.networks.settings import Consulted, Settings
 from rayvive.networks.weights import WeightMismatch
 from rayvive.releases.algorithms import REPRODUCED
@@ -62,6 +61,8 @@ def describe(saved: SavedPolicy) -> Origin:
     with suppress(RayviveError):
         return _build(saved, None).spec.origin
     if saved.module:
+        from rayvive.networks.new_stack import assemble as new_stack
+
         return new_stack.describe(saved, saved.module)
     network = None
     with suppress(RayviveError):
@@ -82,6 +83,8 @@ def describe(saved: SavedPolicy) -> Origin:
 
 def _build(saved: SavedPolicy, models: ModelSource | None) -> _Built:
     if saved.module:
+        from rayvive.networks.new_stack import assemble as new_stack
+
         return _Built(*new_stack.build(saved, saved.module, models))
     saved = overcooked.with_config(saved)
     requirements.check(saved, models)

@@ -258,6 +258,7 @@ class Behaviour:
 
     # The new API stack
 
+    restores_from_learner = since("2.12", "A restored Policy acts with its learner's weights, not its own")
     has_default_model_config = since("2.38", "Heads follow `head_fcnet_*`, not `post_fcnet_*`")
     clips_log_std = since("2.38", "A Gaussian's log standard deviations are clipped to `log_std_clip_param`")
     centres_atoms_over_actions = before("2.41", "A dueling, distributional DQN centres over its actions")

@@ -10,6 +10,9 @@ from rayvive.releases.versions import Release
 DESCRIBED_RELEASES = Release((2, 6, 0), (2, 32, 0))
 COMPONENT_RELEASES = Release((2, 33, 0), (2, 61, 0))
 
+# What turns it on in a config, by release.
+SWITCHES = ("_enable_rl_module_api", "_enable_new_api_stack", "enable_rl_module_and_learner")
+
 Kind = Literal["actor_critic", "cloning", "q_learning", "soft_actor"]
 
 # By class, without the `Default` that Ray 2.41 put before each: the network, and who uses it.

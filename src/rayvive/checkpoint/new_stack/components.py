@@ -17,11 +17,9 @@ from rayvive.checkpoint.pickles.arrays import is_tensor
 from rayvive.checkpoint.pickles.machine import parse
 from rayvive.checkpoint.pickles.tree import Call, Global, argument, entries, maker, mapping, name_of
 from rayvive.checkpoint.pickles.values import ValueReader
-from rayvive.checkpoint.saved import Named
+from rayvive.checkpoint.saved import REPLAY_BUFFER, Named
 
 CONSTRUCTION = "class_and_ctor_args.pkl"
-# With `store_buffer_in_checkpoints`, millions of small arrays follow all that a policy needs.
-REPLAY_BUFFER = "local_replay_buffer"
 _LONGEST_MSGPACK_LIST = 2**16  # msgpack takes the memory for a list before it has read the members
 
 

@@ -22,6 +22,7 @@ from rayvive.checkpoint.pickles.values import ValueReader
 from rayvive.checkpoint.saved import Named, SavedModule, UnusableSpace
 from rayvive.checkpoint.weights import refuse_non_finite
 from rayvive.errors import RayviveError, printable
+from rayvive.releases.behaviour import Behaviour
 from rayvive.releases.history import parse_release
 from rayvive.releases.new_stack import COMPONENT_RELEASES, DESCRIBED_RELEASES
 from rayvive.releases.versions import Release
@@ -84,6 +85,8 @@ def read_modules(path: Path, allowance: Allowance) -> StoredModules:
     for name, folder in folders.items():
         try:
             module = _read_module(folder, reader)
+            if is_in_policy and not Behaviour(stored.release.earliest).restores_from_learner:
+                module = replace(module, weights={})
             stored.modules[name] = replace(module, pipeline=pipeline, is_in_policy=is_in_policy)
         except RayviveError as problem:
             stored.modules[name] = problem

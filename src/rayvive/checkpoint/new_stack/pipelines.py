@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import replace
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +53,12 @@ def read_pipeline(checkpoint: Path, config: dict[Any, Any], reader: ComponentRea
         connectors = [_connector(each, reader) for each in listed]
         if "connectors" not in pipeline.keywords:
             connectors = _in_order(connectors, [_spaces(each, reader) for each in listed])
+        else:  # once the observation is in the batch, changing the episode's no longer reaches the module
+            rest = dropwhile(lambda each: each.name != "AddObservationsFromEpisodesToBatch", connectors)
+            if late := [each.name for each in rest if each.name not in PLUMBING]:
+                raise Unreadable(
+                    f"its connector {late[0]} comes after the module's input is taken", _RUN_IT_ON_RAY
+                )
         connectors = [each for each in connectors if each.name not in PLUMBING]
         if SCALING in (names := [each.name for each in connectors]) or len(set(names)) < len(names):
             raise Unreadable(f"its connectors {', '.join(names)} are not reproduced together", _RUN_IT_ON_RAY)

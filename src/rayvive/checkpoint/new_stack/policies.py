@@ -9,6 +9,7 @@ from rayvive.checkpoint.new_stack.agents import AGENT_HINT, for_one_agent
 from rayvive.checkpoint.saved import SavedModule, SavedPolicy
 from rayvive.checkpoint.space_sources import ROLES, GivenSpaces, settle
 from rayvive.errors import MissingInformation
+from rayvive.releases.new_stack import SWITCHES
 
 
 def fill_from_module(
@@ -16,7 +17,8 @@ def fill_from_module(
 ) -> None:
     """`policy.config` is already the algorithm's with `given` over it. Its `model` is the old stack's."""
     model = module.model_config
-    for key in ("model", "model_config"):
+    # A whole config, such as the trial's params.json, has a `model` that the module never followed.
+    for key in ("model", "model_config") if given.keys().isdisjoint(SWITCHES) else ():
         model = laid_over(model, given[key]) if isinstance(given.get(key), dict) else model
     policy.weights = module.weights or policy.weights
     policy.module = module = replace(module, weights=policy.weights)

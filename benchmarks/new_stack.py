@@ -1,0 +1,91 @@
+"""A new-stack agent on rayvive and on today's RLlib. Run it with `make benchmark-new-stack`.
+
+RLlib saves a PPO agent of its default size behind a MeanStdFilter, and both then act from that checkpoint.
+"""
+
+from __future__ import annotations
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import ray
+import torch
+from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.connectors.env_to_module import EnvToModulePipeline, MeanStdFilter
+from ray.rllib.connectors.module_to_env import ModuleToEnvPipeline
+from ray.rllib.core.rl_module import RLModule
+from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+
+import rayvive
+
+ROUNDS, STEPS, STARTS = 15, 200, 7
+OBS = np.array([0.1, -0.4, 0.05, 0.3], np.float32)
+FIRST_ACTION = "import sys, rayvive; rayvive.load(sys.argv[1]).policy().step([0.1, -0.4, 0.05, 0.3])"
+
+Step = Callable[[], Any]
+
+
+def save_agent(folder: Path) -> None:
+    ray.init(num_cpus=1, include_dashboard=False, object_store_memory=100 * 2**20)
+    config = PPOConfig().environment("CartPole-v1")
+    config.env_runners(num_env_runners=0, env_to_module_connector=lambda *_: MeanStdFilter())
+    algorithm = config.build_algo()
+    algorithm.env_runner.sample(num_timesteps=200)
+    algorithm.save_to_path(folder)
+    algorithm.stop()
+    ray.shutdown()
+
+
+def rllib_steps(folder: Path) -> dict[str, Step]:
+    module = RLModule.from_checkpoint(folder / "learner_group/learner/rl_module/default_policy")
+    to_module = EnvToModulePipeline.from_checkpoint(folder / "env_runner/env_to_module_connector")
+    to_env = ModuleToEnvPipeline.from_checkpoint(folder / "env_runner/module_to_env_connector")
+    to_module.connectors[0]._update_stats = False
+
+    def with_connectors() -> Any:
+        shared = {"rl_module": module, "episodes": [SingleAgentEpisode(observations=[OBS])], "explore": False}
+        outputs = module.forward_inference(to_module(batch={}, shared_data={}, **shared))
+        return to_env(batch=outputs, shared_data={}, **shared)["actions"][0]
+
+    def module_alone() -> Any:
+        outputs = module.forward_inference({"obs": torch.from_numpy(OBS[None])})
+        return outputs["action_dist_inputs"].numpy().argmax()
+
+    return {"RLlib, with its connectors": with_connectors, "RLlib's module alone": module_alone}
+
+
+def seconds(function: Step, repeats: int = 1) -> float:
+    start = time.perf_counter()
+    for _ in range(repeats):
+        function()
+    return (time.perf_counter() - start) / repeats
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    torch.set_grad_enabled(False)
+    with tempfile.TemporaryDirectory() as scratch:
+        save_agent(folder := Path(scratch))
+        policy = rayvive.load(folder).policy()
+        steps = {"rayvive": lambda: policy.step(OBS).action, **rllib_steps(folder)}
+        if steps["rayvive"]() != steps["RLlib, with its connectors"]():
+            sys.exit("The two do not choose the same action.")
+        rounds = [{name: seconds(step, STEPS) for name, step in steps.items()} for _ in range(ROUNDS)]
+        command = [sys.executable, "-c", FIRST_ACTION, scratch]
+        starts = [seconds(lambda: subprocess.run(command, check=True)) for _ in range(STARTS)]
+    for name in steps:
+        step = statistics.median(each[name] for each in rounds)
+        share = statistics.median(each["rayvive"] / each[name] for each in rounds)
+        print(f"{name}: {step * 1e6:.0f} µs a step; rayvive takes {share:.3f} of that")
+    print(f"First action of a new process: {statistics.median(starts):.2f} s")
+
+
+if __name__ == "__main__":
+    main()
