@@ -177,7 +177,7 @@ def forged(change):
         data = to_onnx(change(entry, graph) or graph)
         (folder / "policy_0.onnx").write_bytes(data)
         entry.update(bytes=len(data), sha256=manifest.sha256(data))
-        (folder / "manifest.json").write_text(manifest.manifest_text({ESCAPES: entry}, {}, [ESCAPES]))
+        (folder / "manifest.json").write_text(manifest.manifest_text({ESCAPES: entry}, {}, [ESCAPES], {}))
         return folder
 
     return forge
@@ -204,8 +204,10 @@ def has_terabytes_of_state(entry, graph):
 
 def as_manifest(make):
     def write(trial):
-        (trial / "policy_0.onnx").touch()
-        (trial / "manifest.json").write_bytes(make())
+        folder = trial.parent / "converted"
+        rayvive.load(trial, **SPACES).save(folder)
+        (folder / "manifest.json").write_bytes(make())
+        return folder
 
     return write
 
