@@ -20,7 +20,6 @@ with atheris.instrument_imports(include=["rayvive"]):
     from checkpoint.crafting import Call, dumps
 
     import rayvive.checkpoint.new_stack.modules
-    import rayvive.checkpoint.new_stack.policies
     import rayvive.checkpoint.unpacking
     from rayvive.checkpoint.limits import Allowance, Unreadable
     from rayvive.checkpoint.pickles.machine import parse

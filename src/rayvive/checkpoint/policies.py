@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rayvive.checkpoint import algorithm_names, connectors, damage, filters
 from rayvive.checkpoint.config_shapes import Config, PolicyEntry, as_policy_entry, laid_over, policy_entries
 from rayvive.checkpoint.files import shown
 from rayvive.checkpoint.layouts import StoredPolicy
 from rayvive.checkpoint.limits import Unreadable
+from rayvive.checkpoint.new_stack.agents import AGENT_HINT, for_one_agent
 from rayvive.checkpoint.pickles.tree import attributes, entries
 from rayvive.checkpoint.pickles.values import ValueReader
 from rayvive.checkpoint.saved import SavedPolicy
 from rayvive.checkpoint.space_sources import ROLES, GivenSpaces, settle, spaces_in_config
 from rayvive.checkpoint.weights import has_weights_key, read_weights, refuse_non_finite
-from rayvive.errors import RayviveError
+from rayvive.errors import MissingInformation, RayviveError
+from rayvive.releases.new_stack import SWITCHES
 
-_NEW_STACK_SWITCHES = ("_enable_rl_module_api", "_enable_new_api_stack", "enable_rl_module_and_learner")
 # Without connectors, the sampler took these from the trainer's config, whatever a policy's own said.
 _SAMPLER_KEYS = ("clip_actions", "normalize_actions")
 
@@ -69,7 +70,7 @@ class PolicyReader:
         )
         if stored.module and not stored.module.is_in_policy:
             return
-        is_new = any(spec.config.get(key, self.found.get(key)) is True for key in _NEW_STACK_SWITCHES)
+        is_new = any(spec.config.get(key, self.found.get(key)) is True for key in SWITCHES)
         if is_new and not stored.module:
             raise Unreadable(*damage.NO_MODULE)
         for role in ROLES:
@@ -85,12 +86,32 @@ class PolicyReader:
             setattr(policy, role, settle(role, policy.policy_id, self.spaces, spaces))
 
     def _fill_module(self, policy: SavedPolicy, stored: StoredPolicy) -> None:
-        from rayvive.checkpoint.new_stack.policies import fill_from_module
-
+        """`policy.config` is the algorithm's, with the hints over it. Its `model` is the old stack's."""
         assert stored.module is not None
         own_entry = self._given_entries.get(policy.policy_id, PolicyEntry())
         given = laid_over(self.given, own_entry.config)
-        fill_from_module(policy, stored.module, given, self.spaces, self.notes)
+        model = stored.module.model_config
+        # A whole config, such as the trial's params.json, has a `model` that the module never followed.
+        for key in ("model", "model_config") if given.keys().isdisjoint(SWITCHES) else ():
+            model = laid_over(model, given[key]) if isinstance(given.get(key), dict) else model
+        policy.weights = stored.module.weights or policy.weights
+        policy.module = module = replace(stored.module, weights=policy.weights)
+        policy.config = {**policy.config, "model": model}
+        if module.is_in_policy or policy.problem:
+            return
+        try:
+            pipeline = for_one_agent(module, policy.policy_id, given.get(AGENT_HINT), self.notes)
+        except MissingInformation as error:
+            policy.problem = MissingInformation(f"{policy.path}: policy {policy.policy_id!r}: {error}")
+            return
+        policy.module = replace(module, pipeline=pipeline)
+        for role in ROLES:
+            saved = getattr(pipeline or module, role) or (
+                module.action_space if role == "action_space" else None
+            )
+            setattr(policy, role, settle(role, policy.policy_id, self.spaces, [saved]))
+        if pipeline:
+            policy.config.update({key: value for key, value in pipeline.scaling.items() if key not in given})
 
     def _fill_weights(self, policy: SavedPolicy, stored: StoredPolicy) -> None:
         weights = read_weights(stored.state, self.values.allowance)
