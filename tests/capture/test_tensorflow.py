@@ -63,12 +63,12 @@ def test_eager_settings_all_lead_to_one_graph(bench, eager, eager_tracing, frame
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("UsesContrib", r"tf\.contrib.*legacy image"),
-        ("ImportsContrib", r"tf\.contrib.*legacy image"),
-        ("BranchesInPython", "control flow cannot be traced.*legacy image"),
-        ("Loops", "control flow that cannot be traced.*legacy image"),
-        ("CallsNumPy", "calls Python code.*legacy image"),
-        ("Noisy", "random numbers.*legacy image"),
+        ("UsesContrib", r"tf\.contrib.*rayvive stack"),
+        ("ImportsContrib", r"tf\.contrib.*rayvive stack"),
+        ("BranchesInPython", "control flow cannot be traced.*rayvive stack"),
+        ("Loops", "control flow that cannot be traced.*rayvive stack"),
+        ("CallsNumPy", "calls Python code.*rayvive stack"),
+        ("Noisy", "random numbers.*rayvive stack"),
         ("NeedsAnOption", "KeyError: 'width'.*--config"),
     ],
 )

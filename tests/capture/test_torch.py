@@ -48,8 +48,8 @@ def test_the_published_multigrid_agent_matches(bench_type, models):
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("Branches", "control flow cannot be traced.*legacy image"),
-        ("CallsNumPy", "cannot be traced.*legacy image"),
+        ("Branches", "control flow cannot be traced.*rayvive stack"),
+        ("CallsNumPy", "cannot be traced.*rayvive stack"),
         ("HiddenLayer", "not one of its submodules"),
     ],
 )

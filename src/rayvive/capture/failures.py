@@ -16,7 +16,6 @@ from rayvive.graph.custom_model import ModelNotFound
 from rayvive.releases import chosen
 from rayvive.standins.hook import UnsupportedName
 
-LEGACY_IMAGE = "Run this agent in the legacy image, on the real old Ray: see docs/custom-models.md."
 GIVE_SETTINGS = (
     "Pass the settings that it was trained with as config= (--config FILE), and its spaces as "
     "observation_space= and action_space= (--observation-space, --action-space)."
@@ -33,9 +32,12 @@ _WRONG_RELEASE = re.compile(
 
 
 class ModelFault(Exception):
-    """A fault that we found in a model. `explained` says where; `frames` are those that caused it."""
+    """A fault that we found in a model. `explained` says where; `frames` are those that caused it.
 
-    def __init__(self, cause: str, advice: str = LEGACY_IMAGE, frames: Iterable[Any] = ()) -> None:
+    Without `advice`, only the real Ray can run it.
+    """
+
+    def __init__(self, cause: str, advice: str = "", frames: Iterable[Any] = ()) -> None:
         super().__init__(cause)
         self.advice = advice
         self.frames = list(frames)
@@ -95,8 +97,9 @@ def _place(error: BaseException, path: Path) -> str:
 
 
 def _diagnose(error: BaseException) -> tuple[str, str, type[RayviveError]]:
+    real_ray = chosen.real_stack_advice()
     if isinstance(error, ModelFault):
-        return str(error), error.advice, RayviveError if error.advice == LEGACY_IMAGE else MissingInformation
+        return str(error), error.advice or real_ray, MissingInformation if error.advice else RayviveError
     if isinstance(error, LostName):
         return (
             f"it uses {error.name}, which is missing because of {described(error.cause, Path())}",
@@ -113,14 +116,14 @@ def _diagnose(error: BaseException) -> tuple[str, str, type[RayviveError]]:
     first_lines = " ".join(str(error).split("\n\n")[0].split())
     cause = f"{type(error).__name__}: {first_lines[:300]}"
     if re.search(r"tensorflow\.contrib|'tensorflow[\w.]*' has no attribute 'contrib'|'contrib' from", cause):
-        return "it uses tf.contrib, which no current TensorFlow has", LEGACY_IMAGE, RayviveError
+        return "it uses tf.contrib, which no current TensorFlow has", real_ray, RayviveError
     if found := re.search(r"cannot import name '(\w+)' from '(ray\b[\w.]*)'", cause):
-        return f"rayvive has no stand-in for {found[2]}.{found[1]}", LEGACY_IMAGE, RayviveError
+        return f"rayvive has no stand-in for {found[2]}.{found[1]}", real_ray, RayviveError
     if isinstance(error, ModuleNotFoundError):
         return cause, "Install that package, or put that module beside the model file.", RayviveError
     if _UNTRACEABLE.search(cause):
         summary = "Python code there depends on a tensor's value, and such control flow cannot be traced"
-        return f"{summary} ({type(error).__name__})", LEGACY_IMAGE, RayviveError
+        return f"{summary} ({type(error).__name__})", real_ray, RayviveError
     if _WRONG_RELEASE.search(cause):
         release = str(chosen.current())
         advice = (
@@ -130,8 +133,4 @@ def _diagnose(error: BaseException) -> tuple[str, str, type[RayviveError]]:
         return cause, advice, MissingInformation
     if isinstance(error, KeyError) or re.search(r"required \S+ argument|original_space", cause):
         return cause, GIVE_SETTINGS, MissingInformation
-    return (
-        cause,
-        f"Check the file, and the config and spaces. If they are right: {LEGACY_IMAGE}",
-        RayviveError,
-    )
+    return cause, f"Check the file, and the config and spaces. {real_ray}", RayviveError

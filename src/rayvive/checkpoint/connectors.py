@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from rayvive.checkpoint.limits import Allowance, Unreadable
+from rayvive.checkpoint.limits import USE_REAL_RAY, Allowance, Unreadable
 from rayvive.checkpoint.pickles.tree import entries
 
 Connectors = dict[str, dict[Any, Any]]
@@ -42,12 +42,13 @@ def _pair(node: Any) -> Any:
 
 
 def refuse_unknown(connectors: Connectors) -> None:
-    advice = "Run it with the Ray release that wrote it."
     for name in connectors:
         if name not in KNOWN:
-            raise Unreadable(f"it uses the connector {name!r}, whose code we do not have", advice)
+            raise Unreadable(f"it uses the connector {name!r}, whose code we do not have", USE_REAL_RAY)
     if list(connectors) != sorted(connectors, key=KNOWN.index):
-        raise Unreadable(f"its connectors run in an order of their own: {', '.join(connectors)}", advice)
+        raise Unreadable(
+            f"its connectors run in an order of their own: {', '.join(connectors)}", USE_REAL_RAY
+        )
 
 
 def as_settings(connectors: Connectors) -> dict[str, Any]:

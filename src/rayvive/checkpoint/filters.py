@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rayvive.checkpoint.limits import Allowance, Unreadable
+from rayvive.checkpoint.limits import USE_REAL_RAY, Allowance, Unreadable
 from rayvive.checkpoint.pickles.arrays import as_array, from_packed_text
 from rayvive.checkpoint.pickles.tree import attributes, mapping, name_of
 from rayvive.checkpoint.saved import SavedFilter
@@ -139,7 +139,7 @@ def _unknown_fields(fields: dict[Any, Any]) -> Unreadable:
         return _damaged()
     return Unreadable(
         f"its observation filter has the field {unknown[0]!r}, which no Ray up to {dotted(NEWEST)} wrote",
-        "It seems to come from a later release: update rayvive, or run it with the Ray that wrote it.",
+        f"It seems to come from a later release: update rayvive. {USE_REAL_RAY}",
     )
 
 

@@ -29,6 +29,8 @@ ARCHIVE_SLACK_BYTES = 256 * MIB
 MAX_FOLDER_DEPTH = 16
 MAX_FOLDER_ENTRIES = 200_000
 
+USE_REAL_RAY = "Run it on the real Ray that wrote it, which `rayvive stack` makes (docs/stacks.md)."
+
 
 class Unreadable(Exception):
     """Why some content cannot be used. `files.blaming` adds the name of the file."""

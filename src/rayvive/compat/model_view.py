@@ -14,7 +14,7 @@ from rayvive.compat.network import Network
 from rayvive.errors import RayviveError
 from rayvive.graph.model import LOGITS
 from rayvive.releases import chosen
-from rayvive.standins.hook import real_stack_advice
+from rayvive.releases.chosen import real_stack_advice
 
 
 class NotInView(RayviveError, AttributeError):

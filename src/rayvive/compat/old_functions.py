@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from rayvive.compat.old_bytecode import OldCode
 from rayvive.errors import RayviveError
-from rayvive.standins.hook import real_stack_advice
+from rayvive.releases.chosen import real_stack_advice
 
 _COMPARISONS: Sequence[Callable[[Any, Any], Any]] = (
     *(operator.lt, operator.le, operator.eq, operator.ne, operator.gt, operator.ge),

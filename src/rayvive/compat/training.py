@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from rayvive.compat.analysis import ExperimentAnalysis, ResultGrid
 from rayvive.compat.unserved import TRAINING, refusal
 from rayvive.errors import RayviveError
-from rayvive.standins.hook import real_stack_advice
+from rayvive.releases.chosen import real_stack_advice
 
 DEFAULT_RESULTS_DIR = os.path.expanduser("~/ray_results")
 _ACTING_HOOKS = ("action_", "make_model", "extra_action_")

@@ -7,7 +7,7 @@ from typing import Any, NoReturn, TypeVar
 
 from rayvive.errors import RayviveError
 from rayvive.releases import chosen
-from rayvive.standins.hook import real_stack_advice
+from rayvive.releases.chosen import real_stack_advice
 from rayvive.standins.inert import Inert
 
 Class = TypeVar("Class", bound=type)

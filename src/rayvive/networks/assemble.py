@@ -30,7 +30,9 @@ from rayvive.networks.settings import Consulted, Settings
 from rayvive.networks.weights import WeightMismatch
 from rayvive.releases.algorithms import REPRODUCED
 from rayvive.releases.behaviour import Behaviour, candidates
+from rayvive.releases.chosen import real_stack_advice
 from rayvive.releases.dating import narrow_by_model
+from rayvive.releases.versions import dotted
 from rayvive.spaces import Box, MultiBinary
 
 _CUSTOM_CODE = ("model.custom_model", "model.custom_preprocessor", "model.custom_action_dist")
@@ -115,7 +117,7 @@ def _attempts(saved: SavedPolicy, models: ModelSource | None) -> Iterator[_Built
             f"{where(saved)} was trained with "
             f"{saved.algorithm or saved.policy_class or 'an unknown algorithm'}, which rayvive does not "
             f"reproduce. It knows {', '.join(REPRODUCED)}; if the network is that of one of these, pass "
-            "algorithm= (--algorithm NAME)."
+            f"algorithm= (--algorithm NAME). {real_stack_advice(dotted(saved.release.latest))}"
         )
     for algorithm in algorithms:
         tried: list[Behaviour] = []

@@ -23,7 +23,9 @@ from rayvive.networks.settings import Settings
 from rayvive.networks.weights import WeightStore
 from rayvive.releases.algorithms import ALGORITHMS
 from rayvive.releases.behaviour import RAM_SCALING, Behaviour
+from rayvive.releases.chosen import real_stack_advice
 from rayvive.releases.history import MODEL_DEFAULTS
+from rayvive.releases.versions import dotted
 from rayvive.spaces import Box, Dict, Leaf, MultiDiscrete, Repeated, Space, Tuple, leaves, vector_size
 
 
@@ -207,8 +209,8 @@ def where(saved: SavedPolicy) -> str:
 
 def not_reproduced(saved: SavedPolicy, what: str) -> RayviveError:
     return RayviveError(
-        f"{where(saved)} uses {what}, which rayvive does not reproduce. Run this agent on the Ray release "
-        f"that saved it ({saved.release})."
+        f"{where(saved)} uses {what}, which rayvive does not reproduce. "
+        + real_stack_advice(dotted(saved.release.latest))
     )
 
 

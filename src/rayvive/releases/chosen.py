@@ -48,6 +48,14 @@ def nearest(release: Release) -> Behaviour:
     return Behaviour(min(max(script().version, release.earliest), release.latest))
 
 
+def real_stack_advice(release: object = None) -> str:
+    release = release or _current
+    return (
+        f"To run it on the real Ray {release}, make an environment with `rayvive stack DIR --release "
+        f"{release}` (docs/stacks.md)."
+    )
+
+
 def __getattr__(name: str) -> object:
     """What old code imports as constants."""
     if name == "MODEL_DEFAULTS":

@@ -87,17 +87,11 @@ def old_name_of(value: object) -> tuple[str, str] | None:
     return _finder.old_names.get(value) if isinstance(value, type | FunctionType) else None
 
 
-def real_stack_advice(release: object = None) -> str:
-    release = release or chosen.current()
-    return (
-        f"To run it on the real Ray {release}, make an environment with `rayvive stack DIR --release "
-        f"{release}` (docs/stacks.md)."
-    )
-
-
 def _lacking(name: str) -> str:
     page = "old-scripts" if _finder.inert_training else "custom-models"
-    return f"rayvive has no stand-in for {name}. docs/{page}.md says what it has. {real_stack_advice()}"
+    return (
+        f"rayvive has no stand-in for {name}. docs/{page}.md says what it has. {chosen.real_stack_advice()}"
+    )
 
 
 class _OldFinder(MetaPathFinder, Loader):

@@ -10,7 +10,7 @@ from typing import Any
 
 from rayvive.checkpoint import filters
 from rayvive.checkpoint.files import blaming, is_file
-from rayvive.checkpoint.limits import MAX_POLICIES, MAX_SPACE_MEMBERS, OverLimit, Unreadable
+from rayvive.checkpoint.limits import MAX_POLICIES, MAX_SPACE_MEMBERS, USE_REAL_RAY, OverLimit, Unreadable
 from rayvive.checkpoint.new_stack.components import (
     CONSTRUCTION,
     ComponentReader,
@@ -33,7 +33,6 @@ from rayvive.spaces import Box, Dict, Discrete, Space, leaves
 
 TO_MODULE, TO_ENV = "env_to_module_connector", "module_to_env_connector"
 _MOST_CONNECTORS = 64
-_RUN_IT_ON_RAY = "Run it with the Ray release that wrote it."
 _SPACES = ("input_observation_space", "input_action_space")
 
 
@@ -57,11 +56,11 @@ def read_pipeline(checkpoint: Path, config: dict[Any, Any], reader: ComponentRea
             rest = dropwhile(lambda each: each.name != "AddObservationsFromEpisodesToBatch", connectors)
             if late := [each.name for each in rest if each.name not in PLUMBING]:
                 raise Unreadable(
-                    f"its connector {late[0]} comes after the module's input is taken", _RUN_IT_ON_RAY
+                    f"its connector {late[0]} comes after the module's input is taken", USE_REAL_RAY
                 )
         connectors = [each for each in connectors if each.name not in PLUMBING]
         if SCALING in (names := [each.name for each in connectors]) or len(set(names)) < len(names):
-            raise Unreadable(f"its connectors {', '.join(names)} are not reproduced together", _RUN_IT_ON_RAY)
+            raise Unreadable(f"its connectors {', '.join(names)} are not reproduced together", USE_REAL_RAY)
     return SavedPipeline(
         observations,
         actions,
@@ -94,7 +93,7 @@ def _spaces(saved: Construction, reader: ComponentReader) -> list[Any]:
 def _known_name(made_by: Named) -> str:
     name = made_by.name.removeprefix("_")
     if not made_by.module.startswith("ray.rllib.connectors.") or name not in {*PLUMBING, *CONNECTOR_SETTINGS}:
-        raise Unreadable(f"it uses the connector {made_by}, whose code we do not have", _RUN_IT_ON_RAY)
+        raise Unreadable(f"it uses the connector {made_by}, whose code we do not have", USE_REAL_RAY)
     return name
 
 
@@ -117,7 +116,7 @@ def _scaling(folder: Path, reader: ComponentReader) -> dict[str, Any]:
     with blaming(folder):
         acting = [each for saved in listed if (each := _connector(saved, reader)).name not in PLUMBING]
         if (names := [each.name for each in acting]) not in ([], [SCALING]):
-            raise Unreadable(f"its connectors {', '.join(names)} are not reproduced there", _RUN_IT_ON_RAY)
+            raise Unreadable(f"its connectors {', '.join(names)} are not reproduced there", USE_REAL_RAY)
     return acting[0].settings if acting else dict.fromkeys(CONNECTOR_SETTINGS[SCALING], False)
 
 
@@ -153,7 +152,7 @@ def _in_order(connectors: list[SavedConnector], inputs: list[list[Any]]) -> list
     if given.keys() <= {*PLUMBING, FLATTEN}:
         return connectors
     if not all(isinstance(given[name], Space) for name in given.keys() - PLUMBING):
-        raise Unreadable("the order of its connectors was not saved", _RUN_IT_ON_RAY)
+        raise Unreadable("the order of its connectors was not saved", USE_REAL_RAY)
 
     def stage(connector: SavedConnector) -> tuple[int, int, bool]:
         """Each of them adds numbers, or else flattens, or else keeps the shapes."""
@@ -171,7 +170,7 @@ def _in_order(connectors: list[SavedConnector], inputs: list[list[Any]]) -> list
     }
     if PREVIOUS in given:
         if not isinstance(actions, Discrete):
-            raise Unreadable(f"the settings of its connector {PREVIOUS} were not saved", _RUN_IT_ON_RAY)
+            raise Unreadable(f"the settings of its connector {PREVIOUS} were not saved", USE_REAL_RAY)
         settings[PREVIOUS] = {
             "n_prev_actions": added.get("prev_n_actions", 0) // actions.n,
             "n_prev_rewards": added.get("prev_n_rewards", 0),
