@@ -12,6 +12,7 @@ import rayvive
 from rayvive import MissingInformation, RayviveError
 from rayvive.checkpoint.saved import FLAT_VECTOR, Named
 from rayvive.cli.main import cli
+from rayvive.networks.algorithms.identify import candidate_algorithms
 from rayvive.networks.assemble import build_policy
 from rayvive.spaces import Box, Dict, Discrete
 
@@ -174,3 +175,10 @@ def test_attention_in_eager_tensorflow_is_refused():
 )
 def test_an_action_space_that_is_not_reproduced_is_named(action_space, release, cause):
     assert cause in refusal(saved_policy(PLAIN, release=release), action_space=action_space)
+
+
+@pytest.mark.parametrize("case", ["ray085_ppo_walk_through", "ray085_torch_ppo", "ray2_5_1_torch_pg"])
+def test_simple_q_is_not_asked_about_without_a_sign_of_it(case):
+    unnamed = {"algorithm": None, "folder_algorithm": None, "policy_class": None, "traces": frozenset()}
+    candidates = candidate_algorithms(replace(saved_policy(RECORDED / case), config={}, **unnamed))
+    assert "PPO" in candidates and "SimpleQ" not in candidates

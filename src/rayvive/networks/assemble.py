@@ -211,8 +211,7 @@ def _nearest_failure(saved: SavedPolicy, errors: list[RayviveError]) -> RayviveE
     if _fits_no_built_in(saved, errors):
         return ModelNotFound(
             f"{nearest} None of its weights fit a built-in network. If it had a custom model, pass the file "
-            "that defines it as model_file= (--model-file FILE), with a config that names it under "
-            "model.custom_model."
+            "that defines it as model_file= (--model-file FILE)."
         )
     return nearest
 

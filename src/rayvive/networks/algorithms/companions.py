@@ -6,10 +6,17 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
+from rayvive.checkpoint.saved import SavedPolicy
 from rayvive.networks.context import Context
 from rayvive.networks.weights import Shape
 
 _COPY_MARKS = re.compile(r"target_|(_\d+)+(?=/|$)")
+
+
+def is_doubled(saved: SavedPolicy) -> bool:
+    """Whether the second half of the weights is shaped as the first, as a target network would be."""
+    shapes = [array.shape for array in saved.weights.values()]
+    return shapes[: len(shapes) // 2] == shapes[len(shapes) // 2 :]
 
 
 def set_target_aside(context: Context) -> None:
@@ -18,9 +25,8 @@ def set_target_aside(context: Context) -> None:
     if context.framework == "torch" or weights.layout == "flat":
         return
     if weights.layout == "listed":  # eager execution saved it in few releases
-        names, half = list(saved), len(saved) // 2
-        if [saved[name].shape for name in names[:half]] == [saved[name].shape for name in names[half:]]:
-            weights.claim(names[half:])
+        if is_doubled(context.saved):
+            weights.claim(list(saved)[len(saved) // 2 :])
         return
     # Keras told the copy's layers apart by numbers alone. Pairing them, where halving would do, leaves a
     # weight that is missing or foreign to be named as such.

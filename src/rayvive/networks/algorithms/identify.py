@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 
 from rayvive.checkpoint.saved import SavedPolicy
+from rayvive.networks.algorithms.companions import is_doubled
 from rayvive.releases.algorithms import REPRODUCED, Algorithm, Family, family_of, users_of_policy
 from rayvive.releases.history import UNSET
 from rayvive.releases.versions import as_version
@@ -21,6 +22,9 @@ def candidate_algorithms(saved: SavedPolicy) -> list[str]:
     possible = [each.name for each in _DISTINCT if (each.family == "evolution") == is_evolution]
     for allowed in _evidence(saved):  # what contradicts firmer evidence is passed over
         possible = [name for name in possible if name in allowed] or possible
+    # Its network is any policy's, so it takes a sign of Q-learning. PG is left only where there is none.
+    if "PG" in possible and not is_doubled(saved):
+        possible = [name for name in possible if name != "SimpleQ"]
     if possible[0] == "DDPG" and _looks_like_td3(saved):
         possible.sort(key=lambda name: name != "TD3")
     return possible
