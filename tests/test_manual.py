@@ -1,5 +1,6 @@
 """The manual's examples run, and its commands, flags, make targets and links exist."""
 
+import ast
 import re
 import shlex
 import subprocess
@@ -87,6 +88,14 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+
+
+def test_the_page_of_errors_quotes_real_messages():
+    sources = [ast.parse(path.read_text()) for path in (ROOT / "src").rglob("*.py")]
+    texts = [node.value for tree in sources for node in ast.walk(tree) if isinstance(node, ast.Constant)]
+    cells = re.findall(r"^\| (`.*?`) \|", (ROOT / "docs" / "errors.md").read_text(), re.MULTILINE)
+    phrases = re.findall("`(.*?)`", " ".join(cells))
+    assert phrases and [each for each in phrases if not any(each in str(text) for text in texts)] == []
 
 
 def test_the_readme_lists_every_page():

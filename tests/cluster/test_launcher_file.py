@@ -180,9 +180,6 @@ def test_any_printable_id_stays_text(text):
         ([*GCP, "--image", IMAGE, "--tpu-runtime", "v2-alpha"], "Pass --tpu"),
         ([*AWS, "--image", IMAGE, "--ray", "2.61.0"], "do not run --image"),
         ([*AWS, "--image", IMAGE, "--resource", "A=1", "--resource", "A=2"], "twice"),
-        ([*AWS, "--no-docker"], "by name"),
-        ([*AWS, "--image", IMAGE, "--worker-image", "ubuntu:24.04"], "by name"),
-        ([*AWS, "--no-docker", "--package", "rayvive[rllib]==1.0"], "by name"),
         ([*AWS, "--no-docker", *PINS, "--package", f"dist/{WHEEL}"], "no such file"),
         (["--check", "cluster.yaml"], "no other option"),
     ],
@@ -191,6 +188,13 @@ def test_bad_requests_are_refused_and_write_nothing(tmp_path, arguments, cause):
     result = run(*arguments, "-o", tmp_path / "cluster.yaml")
     assert (result.exit_code, list(tmp_path.iterdir())) == (2, [])
     assert cause in result.stderr
+
+
+@pytest.mark.parametrize("package", [[], ["--package", "rayvive[rllib]==1.0"]])
+def test_installing_rayvive_by_name_gets_a_warning(package):
+    result = run(*AWS, "--no-docker", *package)
+    assert result.exit_code == 0 and "rayvive[rllib]==" in result.stdout
+    assert "on no public one" in result.stderr
 
 
 def test_an_existing_file_is_replaced_only_on_request(tmp_path):

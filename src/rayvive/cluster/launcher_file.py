@@ -12,6 +12,7 @@ from typing import Any
 
 import yaml
 
+from rayvive._version import __version__
 from rayvive.cluster.plan import ClusterPlan
 from rayvive.cluster.providers import CLOUDS
 from rayvive.errors import MissingInformation, RayviveError, RayviveWarning
@@ -121,7 +122,7 @@ def _pin_command(plan: ClusterPlan, *more_packages: str) -> str:
 
 def _package(plan: ClusterPlan) -> tuple[str, dict[str, str]]:
     """rayvive's requirement on a pinned node, and the file_mounts that take a wheel from here to there."""
-    package, mounts = plan.package or "", {}
+    package, mounts = plan.package or f"rayvive[rllib]=={__version__}", {}
     if re.fullmatch(r"[^@:]*\.whl", package):
         wheel = user_path(package).absolute()
         if wheel.is_file():

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from rayvive.errors import MissingInformation, RayviveError
+from rayvive.errors import MissingInformation, RayviveError, RayviveWarning
 
 # The launcher pastes a cluster's name and its images into shell commands without quoting them.
 _NAME = {
@@ -86,12 +87,13 @@ class ClusterPlan:
                     "--python, --ray and --package are for nodes that do not run --image."
                     " Leave them out, or pass --worker-image or --no-docker."
                 )
-        # Anyone could publish a package under that name.
         elif not self.package or re.fullmatch(r"(?i)\s*rayvive(\s*[\[=<>~!;][^@]*)?\s*", self.package):
-            raise MissingInformation(
-                "rayvive is on no public index, so nodes cannot install it by name. Pass --package with its"
+            doubt = (
+                "The nodes will install rayvive by name, which is right only on an index of your own: it is"
+                " on no public one, where anyone could publish under that name. Pass --package with its"
                 " wheel (`pip wheel --no-deps .` in a checkout makes one), or with that wheel's URL."
             )
+            warnings.warn(RayviveWarning(doubt), stacklevel=2)
 
     def _check_text(self) -> None:
         if self.provider not in _NAME or self.arch not in ("amd64", "arm64"):
