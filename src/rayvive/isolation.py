@@ -18,8 +18,9 @@ from pathlib import Path
 
 _SET_FLAGS, _UP = 0x8914, 0x1  # Linux's SIOCSIFFLAGS and IFF_UP
 _INSIDE = "--inside-the-namespace"
-# With these, no process outlives the command. Some containers forbid mounting /proc.
-_OWN_PROCESSES = ["--pid", "--mount-proc", "--kill-child"]
+_ENDS_WITH_ITS_CALLER = ["setpriv", "--pdeathsig=KILL"]
+# With this, no process outlives the command. Some containers forbid mounting /proc.
+_OWN_PROCESSES = ["unshare", "--pid", "--mount-proc", "--kill-child"]
 _FOR_OTHERS_THAN_ROOT = ["--map-root-user"]
 
 
@@ -34,7 +35,7 @@ def _unshare() -> list[str] | None:
     program = shutil.which("unshare")
     for processes in (_OWN_PROCESSES, []) if program else ():
         for user in ([], _FOR_OTHERS_THAN_ROOT):
-            launcher = [str(program), "--net", "--uts", *processes, *user]
+            launcher = [str(program), "--net", "--uts", *user, *_ENDS_WITH_ITS_CALLER, *processes]
             if subprocess.run([*launcher, "true"], capture_output=True).returncode == 0:
                 return launcher
     return None
@@ -44,8 +45,12 @@ def _run_inside(command: list[str]) -> int:
     with socket.socket() as handle:  # the `ip` program may be absent
         fcntl.ioctl(handle, _SET_FLAGS, struct.pack("16sH22x", b"lo", _UP))
     socket.sethostname("localhost")  # Ray looks its own name up
+    return _call(command, in_place=os.getpid() != 1)  # a namespace's first process gets no default signals
+
+
+def _call(command: list[str], in_place: bool = False) -> int:
     try:
-        status = subprocess.call(command)
+        status = os.execvp(command[0], command) if in_place else subprocess.call(command)
     except OSError as error:
         print(f"{command[0]}: cannot be run ({error.strerror}).", file=sys.stderr)
         return 127
@@ -61,8 +66,8 @@ def _main(arguments: list[str]) -> None:
         sys.exit(_run_inside(arguments[1:]))
     command = isolated(arguments)
     if command is None:
-        sys.exit("This system gives no network namespace. It takes Linux, and util-linux's `unshare`.")
-    os.execv(command[0], command)
+        sys.exit("This system gives no network namespace. It takes Linux, and util-linux 2.33 or later.")
+    sys.exit(_call(command))  # not in our place, since `unshare` blocks SIGTERM
 
 
 if __name__ == "__main__":

@@ -1,3 +1,4 @@
+import signal
 import subprocess
 import sys
 
@@ -29,3 +30,13 @@ def test_a_command_has_loopback_and_no_route_and_keeps_its_status():
 def test_a_missing_program_is_named():
     result = run_isolated("no-such-program")
     assert (result.returncode, result.stderr.split(":")[0]) == (127, "no-such-program")
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+def test_stopping_it_ends_all_that_the_command_started(stop):
+    command = ["sh", "-c", "setsid sleep 60 & echo started; wait"]
+    running = subprocess.Popen([sys.executable, "-m", "rayvive.isolation", *command], stdout=subprocess.PIPE)
+    assert running.stdout.readline() == b"started\n"
+    running.send_signal(stop)
+    running.communicate(timeout=30)  # the pipe stays open while any of them lives
+    assert running.returncode == -stop

@@ -1,7 +1,10 @@
 """Finding and starting the old stack, and the parts of `legacy/` that need no Ray."""
 
 import importlib
+import os
 import pickle
+import select
+import subprocess
 import sys
 import textwrap
 
@@ -95,3 +98,17 @@ def test_an_error_in_a_model_file_is_given_with_its_line(legacy, tmp_path):
     with pytest.raises(np.exceptions.AxisError) as caught:
         exec(compile("import numpy\nnumpy.zeros(2).sum(3)", model_file, "exec"))
     assert str(legacy("failures").describe(caught.value, tmp_path)).startswith("AxisError in mine.py, line 2")
+
+
+def test_stopping_a_recording_ends_the_old_stack_and_leaves_nothing(tmp_path):
+    alive, scratch = tmp_path / "alive", tmp_path / "scratch"
+    os.mkfifo(alive)
+    scratch.mkdir()
+    python = program(tmp_path / "python", f"sleep 60 >{alive} & wait")
+    command = [sys.executable, "-m", "rayvive", "record", AGENT, "--python", python, "-o", scratch / "case"]
+    recording = subprocess.Popen(command, env={**os.environ, "TMPDIR": str(scratch)})
+    with alive.open() as held_by_the_stack:
+        recording.terminate()
+        assert recording.wait(timeout=30) == 143
+        assert select.select([held_by_the_stack], [], [], 30)[0]
+    assert not os.listdir(scratch)
