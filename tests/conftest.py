@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 from importlib.machinery import PathFinder
 
 import pytest
@@ -7,6 +8,9 @@ from hypothesis import settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+
+# A background job ignores Ctrl-C, and would pass that on to the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")

@@ -285,7 +285,7 @@ INPUTS = {
         forged(lambda entry, _: entry.update(file="../trial/params.pkl")),
         "outside",
     ),
-    "converted, computing terabytes": (forged(computes_terabytes), "cannot run"),
+    "converted, computing terabytes": (forged(computes_terabytes), "more than the limit"),
     "converted, with terabytes of state": (forged(has_terabytes_of_state), "policy_0.onnx"),
     "converted, with a deep manifest": (as_manifest(lambda: b"[" * 100_000), "manifest.json"),
     "converted, with a wide manifest": (

@@ -115,9 +115,10 @@ def exported_graph(spec: PolicySpec, sample: bool = False) -> Graph:
 
 
 def _add_inputs(builder: GraphBuilder, name: str, space: Space, dtypes: list[str], vector_dtype: str) -> str:
-    """One input for each leaf, joined into the raw vector."""
+    """One input for each leaf that holds anything, joined into the raw vector."""
     parts = []
     for (path, leaf), dtype in zip(leaves(space), dtypes, strict=True):
-        value = builder.input(leaf_name(name, path), leaf.shape, dtype)
-        parts.append(builder.reshape(builder.cast(value, vector_dtype), [-1, leaf.size]))
+        if leaf.size:
+            value = builder.input(leaf_name(name, path), leaf.shape, dtype)
+            parts.append(builder.reshape(builder.cast(value, vector_dtype), [-1, leaf.size]))
     return builder.concat(parts)
