@@ -3,19 +3,19 @@
 import ast
 import re
 import shlex
+import shutil
 import subprocess
 
 import pytest
 from click.testing import CliRunner
-from places import AGENTS, ROOT
+from places import AGENTS, RECORDED, ROOT
 
 from rayvive.cli.main import cli
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # The other pages' examples need a framework, Docker or the reader's own files; they have their own tests.
-SELF_CONTAINED = [
-    page for page in PAGES if page.stem in ("README", "checkpoints", "python-api", "stored-format")
-]
+NEED_NOTHING = ("README", "checkpoints", "python-api", "stored-format")
+SELF_CONTAINED = [page for page in PAGES if page.stem in NEED_NOTHING]
 
 
 def each(pages):
@@ -41,14 +41,7 @@ def output_of(line):
     return result.output
 
 
-def without_rounding_errors(text):
-    return re.sub(r"\d\.\de[-+]\d\d|Python 3.*", "", text).strip()
-
-
-@each(SELF_CONTAINED)
-def test_the_examples_run_in_order(page, tmp_path, monkeypatch):
-    (tmp_path / "agents").symlink_to(AGENTS)
-    monkeypatch.chdir(tmp_path)
+def run_examples(page):
     names = {}
     for language, code in blocks(page):
         if language == "python":
@@ -58,7 +51,22 @@ def test_the_examples_run_in_order(page, tmp_path, monkeypatch):
                 output_of(line)
         elif language == "console":
             for line, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n|\n)*)", code, re.MULTILINE):
-                assert without_rounding_errors(output_of(line)) == without_rounding_errors(shown)
+                pattern = ".*".join(re.escape(part.strip()) for part in shown.split("[...]"))
+                assert re.fullmatch(pattern, output := output_of(line).strip(), re.DOTALL), output
+
+
+@each(SELF_CONTAINED)
+def test_the_examples_run_in_order(page, tmp_path, monkeypatch):
+    (tmp_path / "agents").symlink_to(AGENTS)
+    monkeypatch.chdir(tmp_path)
+    run_examples(page)
+
+
+@pytest.mark.needs("tensorflow")
+def test_the_walk_through_goes_as_written(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(RECORDED / "ray085_ppo_walk_through", tmp_path / "old-project"))
+    run_examples(ROOT / "docs" / "walk-through.md")
+    assert (tmp_path / "old-project" / "playing.mp4").stat().st_size
 
 
 @each(PAGES)

@@ -127,7 +127,8 @@ def _command(
 ) -> str:
     path = f"./{path}" if path.startswith("-") else path
     if opened.saved is None:
-        return shlex.join(["rayvive", "evaluate", path, "--env", "<ENV>"])
+        has_env = opened.agent.env_config is not None
+        return shlex.join(["rayvive", "evaluate", path, *([] if has_env else ["--env", "<ENV>"])])
     acting = [policy_id for policy_id, policy in opened.saved.policies.items() if policy.weights]
     words = ["rayvive", "convert", path, "-o", "converted"]
     for name in dict.fromkeys([*hints, *blanks]):
