@@ -1,6 +1,8 @@
 """The changes to Ray. Each takes the module that it changes, once that has been imported."""
 
+import copyreg
 import functools
+import importlib
 import resource
 import sys
 from types import ModuleType
@@ -87,3 +89,10 @@ def limit_open_files(ray: ModuleType) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if _MOST_OPEN_FILES < soft != resource.RLIM_INFINITY:
         resource.setrlimit(resource.RLIMIT_NOFILE, (_MOST_OPEN_FILES, hard))
+
+
+def pickle_lazy_modules(rllib: ModuleType) -> None:
+    """On TensorFlow 2.0, a model that is defined in the script itself could not be sent to Ray."""
+    lazy_module = getattr(sys.modules.get("tensorflow"), "_LazyLoader", None)
+    if lazy_module:
+        copyreg.pickle(lazy_module, lambda module: (importlib.import_module, (module.__name__,)))

@@ -41,21 +41,24 @@ _GONE_MODULES = [
     "ray.dataframe",
     "ray.experimental.api",
     "ray.experimental.async_api",
+    "ray.experimental.async_plasma",
+    "ray.internal.internal_api",
     "ray.projects",
     "ray.serve",
     "ray.streaming",
+    "ray.test_utils",
     "ray.train",
     "ray.workflow",
 ]
-_GONE_FUNCTIONS = [
-    "actors",
-    "connect",
-    "errors",
-    "get_webui_url",
-    "jobs",
-    "objects",
-    "register_custom_serializer",
-]
+_GONE_NAMES = {
+    "ray": "actors connect disconnect errors get_webui_url jobs object_transfer_timeline objects "
+    "register_custom_serializer ActorCheckpointID",
+    "ray.actor": "get_checkpoints_for_actor Checkpointable",
+    "ray.experimental": "get wait",
+    "ray.services": "find_redis_address_or_die get_address_info_from_redis start_dashboard start_redis",
+    "ray.state": "errors objects",
+    "ray.worker": "get_webui_url register_custom_serializer",
+}
 
 _RENAMED_IN_INIT = {
     "redis_address": "address",
@@ -136,7 +139,8 @@ def _restore_names(ray: ModuleType) -> None:
         setattr(ray.exceptions, old, getattr(ray.exceptions, new))
     ray.profile = ray.profiling.profile
     ray.get_resource_ids = ray.worker.get_resource_ids
-    ray.show_in_webui = ray.worker.show_in_dashboard
+    ray.show_in_webui = ray.worker.show_in_webui = ray.worker.show_in_dashboard
+    ray.ClientID = ray.NodeID
     ray.services.get_node_ip_address = ray.util.get_node_ip_address
     if find_spec("ray.util.named_actors"):
         named = importlib.import_module("ray.util.named_actors")
@@ -224,10 +228,12 @@ def _refuse_the_rest(ray: ModuleType) -> None:
         def refuse(*arguments: Any, **options: Any) -> None:
             raise NeedsRebuild(what)
 
-        return refuse
+        # It can be imported, and neither called nor subclassed.
+        return type("Refusal", (), {"__new__": refuse, "__init_subclass__": refuse})
 
-    for name in _GONE_FUNCTIONS:
-        setattr(ray, name, refusal(f"ray.{name}()"))
+    for module, names in _GONE_NAMES.items():
+        for name in names.split():
+            setattr(importlib.import_module(module), name, refusal(f"{module}.{name}"))
     ray.worker.Worker.redis_client = property(refusal("Ray's Redis"))
     sys.meta_path.insert(0, _GoneModules)
 

@@ -15,6 +15,7 @@ from click.testing import CliRunner
 from rayvive.cli.main import cli
 from rayvive.doctor.metal import require_metal_in_stack
 from rayvive.errors import CheckFailed, MissingDependency, RayviveError
+from rayvive.isolation import isolated
 from rayvive.stacks import cached_stack, make_stack
 from rayvive.stacks.catalogue import Wheel
 from rayvive.stacks.installers import uv
@@ -105,6 +106,19 @@ def test_without_a_network_nothing_is_left(tiny_plan, tmp_path, monkeypatch):
         with pytest.raises(MissingDependency, match=r"a download failed.+Check the network"):
             make_stack(tmp_path / "deep" / "stack", tiny_plan, python=sys.executable)
     assert not os.listdir(tmp_path)
+
+
+@pytest.mark.needs_tool("unshare")
+@pytest.mark.needs_tool("micromamba")
+@pytest.mark.system
+def test_a_python_that_cannot_be_downloaded_is_named_as_that(tmp_path, monkeypatch):
+    for name in ("RAYVIVE_STACKS", "MAMBA_ROOT_PREFIX", "CONDA_PKGS_DIRS", "XDG_CACHE_HOME"):
+        monkeypatch.setenv(name, str(tmp_path / name))
+    monkeypatch.setenv("MAMBA_REMOTE_MAX_RETRIES", "0")
+    making = [sys.executable, "-m", "rayvive", "stack", tmp_path / "stack", "--release=0.8.5"]
+    done = subprocess.run(isolated(making), capture_output=True, text=True)
+    assert done.returncode == 3 and "a download failed. Check the network" in done.stderr
+    assert not [*tmp_path.glob("*stack*"), *tmp_path.glob("RAYVIVE_STACKS/python*")]
 
 
 def test_a_folder_that_is_not_empty_is_left_alone(tiny_plan, tmp_path):

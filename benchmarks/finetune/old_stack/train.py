@@ -1,6 +1,6 @@
 """Train a recurrent CartPole agent part of the way on Ray 0.8.5, and measure its return there.
 
-Usage, with the Python of `tools/recording/make_stack.py 0.8.5`, in a network namespace: train.py FOLDER
+Usage, with the Python of `rayvive stack DIR --release 0.8.5`, in a network namespace: train.py FOLDER
 """
 
 import json

@@ -105,7 +105,8 @@ def _published(release: str) -> str:
     later = [known for known in published if _numbers(known) >= _numbers(release)]
     if later and later[0] != release:
         nearest = published[max(0, published.index(later[0]) - 1) : published.index(later[0]) + 1]
-        raise RayviveError(f"There is no stack of Ray {release}. The nearest are {' and '.join(nearest)}.")
+        verb = "are" if nearest[1:] else "is"
+        raise RayviveError(f"There is no stack of Ray {release}. The nearest {verb} {' and '.join(nearest)}.")
     return release
 
 

@@ -135,7 +135,8 @@ def _conda_python(version: str, torch: str | None, progress: Progress) -> Path:
             shutil.rmtree(folder, ignore_errors=True)
             try:
                 channel = ["--override-channels", "--channel=conda-forge"]
-                run("micromamba", "create", "--yes", "--quiet", f"--prefix={folder}", *channel, *packages)
+                # Not --quiet, which hides its errors too.
+                run("micromamba", "create", "--yes", f"--prefix={folder}", *channel, *packages)
                 (folder / "READY").touch()
             except BaseException:
                 shutil.rmtree(folder, ignore_errors=True)

@@ -82,6 +82,8 @@ same = {
 refused = {
     "redis": refusal(lambda: ray.worker.global_worker.redis_client.ping()),
     "table": refusal(lambda: ray.jobs()),
+    "base class": refusal(lambda: type("Saved", (ray.actor.Checkpointable,), {})),
+    "helper": refusal(lambda: ray.experimental.get((stored,))),
     "module": refusal(lambda: __import__("ray.projects")),
     "init": refusal(lambda: ray.init(ignore_reinit_error=True, object_id_seed=1)),
 }
