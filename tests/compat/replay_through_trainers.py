@@ -52,9 +52,13 @@ def restored_trainer(case):
 
 def errors(trainer, name, recording):
     policy = trainer.get_policy(name)
+    rewards = [policy.network.reward_as_seen(recording.prev_reward(t)) for t in range(recording.steps)]
+    module = policy.restored.saved.module
+    if not module or module.is_in_policy:  # or this call would skip the filter that the recording has
+        policy.restored.config["enable_connectors"] = False
     state, rule = policy.get_initial_state(), policy.restored.policy.spec.action_rule
     for t in range(recording.steps):
-        previous = recording.prev_action(t), recording.prev_reward(t)
+        previous = recording.prev_action(t), rewards[t]
         action, new_state, info = trainer.compute_action(
             recording.obs(t), state, *previous, None, name, True, False
         )

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from cases import load_case
 from compat.running import EXPECTED, OLD_STACK, rayvive_run
-from places import AGENTS
+from places import AGENTS, RECORDED
 
 import rayvive
 
@@ -92,3 +92,17 @@ function()
     done = run(tmp_path, source)
     assert (done.stdout, done.returncode) == ("made\n", 2)
     assert "line 6: <function f" in done.stderr and "rayvive stack DIR --release 0.8.5" in done.stderr
+
+
+@pytest.mark.parametrize("release", ["0.8.5", "2.5.1"])
+def test_a_trainer_s_config_is_saved_under_old_names(tmp_path, release):
+    (tmp_path / "save.py").write_text("""
+import pickle, sys
+from ray.tune.registry import get_trainable_cls
+PPO = get_trainable_cls("PPO")
+for trainer in (PPO(env="CartPole-v0"), PPO.from_checkpoint(sys.argv[1])):
+    print(b"rayvive" in pickle.dumps(trainer.config))
+""")
+    case = AGENTS / "ray085_ppo_default" if release == "0.8.5" else RECORDED / "ray2_5_1_torch_ppo_directory"
+    done = rayvive_run("--release", release, tmp_path / "save.py", case / "agent")
+    assert done.stdout.split() == ["False", "False"], done.stderr

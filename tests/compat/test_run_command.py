@@ -73,6 +73,22 @@ def test_a_name_that_is_lacking_is_named(script, source, name):
     assert_refused(rayvive_run(script(source)), "play.py, line", f"no stand-in for {name}")
 
 
+def test_what_a_training_script_sets_up_raises_only_when_it_is_started(script):
+    path = script("""
+        import ray
+        from gym.wrappers import Monitor
+        from ray import air, tune
+        space, settings = {"lr": tune.loguniform(1e-5, 1e-3)}, air.RunConfig(name="first")
+        @ray.remote(num_cpus=1)
+        class Player: pass
+        print(settings.name, ray.get(ray.put(7)))
+        Player.remote()
+    """)
+    done = rayvive_run(path)
+    assert done.stdout == "first 7\n"
+    assert_refused(done, "line 9: ray.remote", "rayvive stack")
+
+
 def test_a_missing_extra(script):
     path = script("import sys\nsys.modules['tensorflow'] = None\nimport tensorflow")
     assert_refused(rayvive_run(path), "line 3", "pip install 'rayvive[tensorflow]'", status=3)
@@ -132,4 +148,5 @@ def test_every_name_of_the_table_can_be_imported(script):
         print(json.dumps([len(found), [pair for pair, value in found.items() if isinstance(value, Inert)]]))
     """)
     count, placeholders = printed_json(rayvive_run(path))
-    assert count > 0 and placeholders == []
+    assert count > 0
+    assert {name for _, name in placeholders} == {"Monitor", "RecordVideo", "VideoRecorder", "rendering"}

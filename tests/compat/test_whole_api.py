@@ -51,6 +51,11 @@ def test_the_atari_and_pettingzoo_wrappers(release):
     check("wrapped_games", release)
 
 
+@pytest.mark.parametrize("release", releases_of("gym_wrappers"))
+def test_the_wrappers_of_gym_and_of_early_gymnasium(release):
+    check("gym_wrappers", release)
+
+
 @pytest.mark.needs("pandas")
 @pytest.mark.parametrize("release", releases_of("find_checkpoints"))
 def test_tune_s_analysis(release):
@@ -177,6 +182,12 @@ def test_rollout_writes_its_episodes(tmp_path, command):
     assert len(episodes) == 2 and all(step[1] == policy.step(step[0]).action for step in episodes[1])
 
 
+def test_rollout_as_a_child_s_module(tmp_path):
+    child = ["-m", "ray.rllib.rollout", str(PLAIN / "agent"), "--steps", "3", "--no-render"]
+    (tmp_path / "parent.py").write_text(f"import subprocess, sys; subprocess.run([sys.executable, *{child}])")
+    assert rayvive_run(tmp_path / "parent.py").stdout == "Episode #0: reward: 3.0\n"
+
+
 def test_rollout_to_a_shelf(tmp_path):
     python(
         *ROLLOUT, "--steps", 3, "--use-shelve", "--track-progress", "--save-info", "--out", tmp_path / "shelf"
@@ -188,6 +199,22 @@ def test_rollout_to_a_shelf(tmp_path):
             [6] * 3,
         )
     assert not list(tmp_path.glob("__progress*"))
+
+
+def test_rollout_replaces_only_its_own_output(tmp_path):
+    with shelve.open(tmp_path / "theirs") as shelf:
+        shelf["num_episodes"] = 7
+    (tmp_path / "__progress_new").write_text("notes")
+    (tmp_path / "theirs.pkl").write_bytes(pickle.dumps([[]]))
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    for flags in (["theirs", "--use-shelve"], ["theirs.pkl"], ["new", "--track-progress"]):
+        done = python(*ROLLOUT, "--steps", 2, "--out", *flags, cwd=tmp_path)
+        assert done.returncode == 2 and "no earlier output" in done.stderr, done.stderr
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    for episodes in (2, 1):
+        python(*ROLLOUT, "--episodes", episodes, "--use-shelve", "--out", tmp_path / "ours")
+    with shelve.open(tmp_path / "ours") as shelf:
+        assert sorted(shelf) == ["0", "num_episodes"]
 
 
 @pytest.mark.parametrize(

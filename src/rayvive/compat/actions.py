@@ -103,6 +103,18 @@ def scaled(
     return unsquash_action(action, space) if unsquash else clip_action(action, space) if clip else action
 
 
+def map_nested(function: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: map_nested(function, member) for key, member in value.items()}
+    return (
+        tuple(map_nested(function, each) for each in value) if isinstance(value, tuple) else function(value)
+    )
+
+
+def convert_to_numpy(value: Any, reduce_type: bool = True) -> Any:
+    return map_nested(lambda x: np.asarray(x.detach().cpu() if hasattr(x, "detach") else x), value)
+
+
 def softmax(x: Any, axis: int = -1, epsilon: float | None = None) -> Array:
     """RLlib's never gave less than `epsilon`."""
     weights = np.exp(x - np.max(x, axis, keepdims=True))

@@ -31,6 +31,7 @@ class Checkpoint(os.PathLike[str]):
         if re.match(r"(?!file:)\w+://", text):
             raise RayviveError(f"{text} is not on this machine. Download it, and pass the folder.")
         self.path = self.local_path = self._local_path = os.path.expanduser(text.removeprefix("file://"))
+        self.value = self.dir_or_data = self.path  # as a trial's own record of it had the path
         self.uri = Path(self.path).absolute().as_uri()
 
     def __fspath__(self) -> str:
@@ -254,6 +255,21 @@ class ResultGrid(Sequence[Trial]):
 
     def __len__(self) -> int:
         return len(self._experiment_analysis.trials)
+
+
+class TrainableUtil:
+    @staticmethod
+    def find_checkpoint_dir(checkpoint_path: Any) -> str:
+        path = Path(checkpoint_path)
+        for folder in (path, *path.parents) if path.exists() else ():
+            if (folder / ".is_checkpoint").exists():
+                return str(folder)
+        raise FileNotFoundError(f"{path} is in no checkpoint's folder.")
+
+    @staticmethod
+    def get_checkpoints_paths(logdir: Any) -> Any:
+        found = Trial(logdir).best_checkpoints
+        return _frame([{ITERATION: row.get(ITERATION), "chkpt_path": each.path} for each, row in found])
 
 
 def _as_trial(trial: Any) -> Trial:

@@ -18,6 +18,10 @@ _NOOP, _FIRE, _AFTER_FIRE = 0, 1, 2
 _GREY_SHARES, _GREY_BITS = np.array([9798, 19235, 3735]), 15  # OpenCV's fixed point
 
 
+def grey(frame: Any) -> Any:
+    return ((frame @ _GREY_SHARES + (1 << _GREY_BITS - 1)) >> _GREY_BITS).astype(np.uint8)
+
+
 def is_atari(env: Any) -> bool:
     if isinstance(env, str):
         return env.startswith("ALE/")
@@ -191,8 +195,8 @@ class WarpFrame(_Observing):
         self.observation_space = gym_spaces().Box(0, 255, (dim, dim, 1), np.uint8)
 
     def observation(self, frame: Any) -> Any:
-        grey = ((frame @ _GREY_SHARES + (1 << _GREY_BITS - 1)) >> _GREY_BITS).astype(np.float32)
-        narrow: Any = sum(grey[:, sources] * shares for sources, shares in self._taps[1])
+        shades = grey(frame).astype(np.float32)
+        narrow: Any = sum(shades[:, sources] * shares for sources, shares in self._taps[1])
         small = sum(narrow[sources] * shares[:, None] for sources, shares in self._taps[0])
         return np.rint(small).astype(np.uint8)[..., None]
 

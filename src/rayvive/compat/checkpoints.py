@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from rayvive.checkpoint import Hints, SavedPolicy, read_checkpoint
+from rayvive.checkpoint import POLICY_STATE, Hints, SavedPolicy, read_checkpoint
 from rayvive.compat.defaults import Config
 from rayvive.compat.restoring import Restored, is_scripts_release, note, restore_converted, restore_policy
 from rayvive.compat.saved_settings import PickledSettings, shown
@@ -81,6 +81,12 @@ def open_checkpoint(given: Any, setups: Mapping[str, PolicySetup], env: Any = No
     return Checkpoint(
         saved.path, policies, saved.iteration or 0, shown(config, pickled), saved.files, pickled
     )
+
+
+def get_checkpoint_info(checkpoint: Any) -> dict[str, Any]:
+    opened = open_checkpoint(checkpoint, {})
+    kind = "Policy" if (opened.path / POLICY_STATE).is_file() else "Algorithm"
+    return {"type": kind, "checkpoint_dir": str(opened.path), "policy_ids": set(opened.policies)}
 
 
 def restore_found(found: Found, settings: Config, is_declared: bool) -> Restored | RayviveError:

@@ -6,7 +6,7 @@ from typing import Any
 
 from gymnasium.envs import classic_control
 
-from rayvive.compat.old_gym import np_random
+from rayvive.compat.old_gym import four_values, np_random
 
 
 class _FourValues:
@@ -18,8 +18,7 @@ class _FourValues:
         return super().reset(**kwargs)[0]  # type: ignore[misc]
 
     def step(self, action: Any) -> Any:
-        observation, reward, terminated, truncated, info = super().step(action)  # type: ignore[misc]
-        return observation, reward, bool(terminated or truncated), info
+        return four_values(*super().step(action))  # type: ignore[misc]
 
 
 def __getattr__(name: str) -> type:

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from rayvive.compat.actions import clip_action, flatten_to_single_ndarray, row_of, unsquash_action
+from rayvive.compat.actions import clip_action, flatten_to_single_ndarray, map_nested, row_of, unsquash_action
 from rayvive.compat.filters import old_filter
+from rayvive.compat.restoring import note
 from rayvive.standins.sample_batch import SampleBatch
 
 
@@ -35,7 +36,7 @@ class AgentConnectorsOutput:
 
 
 class _Connector:
-    """Nothing here learns, so the two modes are one."""
+    """Nothing here learns, in either mode."""
 
     def __init__(self, policy: Any) -> None:
         self._policy = policy
@@ -89,6 +90,17 @@ class AgentConnectorPipeline(_Connector):
     def __call__(self, inputs: Iterable[AgentConnectorDataType]) -> list[AgentConnectorDataType]:
         return list(map(self._batched, inputs))
 
+    def in_eval(self) -> None:
+        if not self._policy.network.release.eval_mode_forgets_state:
+            return
+        for key, (action, states) in self._remembered.items():
+            self._remembered[key] = map_nested(np.zeros_like, action), self._policy.get_initial_state()
+            if states:
+                note(
+                    "local_policy_inference starts each step from the initial state, as it did from Ray 2.3 "
+                    "to 2.5, so the agent remembers nothing. rayvive.load keeps the state."
+                )
+
     def reset(self, env_id: Any) -> None:
         self._remembered = {key: kept for key, kept in self._remembered.items() if key[0] != env_id}
 
@@ -131,6 +143,7 @@ class ActionConnectorPipeline(_Connector):
 def local_policy_inference(
     policy: Any, env_id: Any, agent_id: Any, obs: Any, reward: float | None = None, *ends: Any, **more: Any
 ) -> list[Any]:
+    policy.agent_connectors.in_eval()
     data = {"new_obs": obs, **({} if reward is None else {"rewards": reward})}
     (prepared,) = policy.agent_connectors([AgentConnectorDataType(env_id, agent_id, data)])
     actions, states, fetched = policy.compute_actions_from_input_dict(prepared.data.sample_batch)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from rayvive.compat.old_pickles import claim_old_name
 from rayvive.compat.training import DefaultCallbacks
 from rayvive.releases import chosen
 from rayvive.releases.behaviour import Behaviour
@@ -21,6 +22,7 @@ def default_config(algorithm: str | None, release: Version) -> Config:
     if "multiagent" in config:
         config["multiagent"]["policies"] = {}
     if Behaviour(release).callbacks_are_a_class:
+        claim_old_name("{home}.callbacks", "DefaultCallbacks")
         config["callbacks"] = DefaultCallbacks
     return config
 

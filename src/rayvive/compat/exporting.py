@@ -15,6 +15,10 @@ from rayvive.graph.preprocessing import input_shape
 from rayvive.outputs import signed, write_whole
 
 
+class ExportFormat:
+    CHECKPOINT, MODEL, ONNX, H5 = "checkpoint", "model", "onnx", "h5"
+
+
 def export_network(network: Network, folder: str | os.PathLike[str], asked_for_onnx: bool) -> None:
     spec, builder = network.spec, GraphBuilder(network.spec.graph.opset)
     is_torch = spec.origin.framework == "torch"

@@ -6,7 +6,6 @@ import functools
 import importlib
 import importlib.util
 import pkgutil
-import re
 import warnings
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
@@ -15,8 +14,8 @@ from typing import Any
 import gymnasium
 
 from rayvive.compat.old_gym import FourValueView, TimeLimit
-from rayvive.compat.old_gymnasium import register_atari_games
-from rayvive.errors import MissingDependency, RayviveError, RayviveWarning
+from rayvive.compat.old_gymnasium import current_id
+from rayvive.errors import MissingDependency, RayviveError
 
 _registered: dict[str, SimpleNamespace] = {}
 
@@ -54,7 +53,14 @@ def make(id: str, **kwargs: Any) -> Any:
     module, _, name = id.rpartition(":")
     if module:
         importlib.import_module(module)
-    return _make_old(name, kwargs) if name in _registered else FourValueView(_make_current(name, kwargs))
+    if name in _registered:
+        return _make_old(name, kwargs)
+    modern = _make_current(name, kwargs)
+    # Scripts reach into the time limit, or take it off as `env.env`, so it is gym's own.
+    is_limited = isinstance(modern, gymnasium.wrappers.TimeLimit)
+    view = FourValueView(modern.env if is_limited else modern)
+    view.spec = modern.spec
+    return TimeLimit(view) if is_limited else view
 
 
 def make_as_registered(name: str, kwargs: Mapping[str, Any], rendering: Mapping[str, Any]) -> Any:
@@ -99,8 +105,7 @@ def _make_old(name: str, kwargs: Mapping[str, Any]) -> Any:
 
 
 def _make_current(name: str, kwargs: Mapping[str, Any]) -> Any:
-    register_atari_games(name)
-    current = _current_id(name)
+    current = current_id(name)
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*is out of date")
@@ -112,18 +117,3 @@ def _make_current(name: str, kwargs: Mapping[str, Any]) -> Any:
             f"The environment {name!r} is unknown ({error}). Register it first, or name the module that "
             "does, as in my_package:MyEnv-v0."
         ) from error
-
-
-def _current_id(name: str) -> str:
-    """The oldest version that gymnasium still has, for an id that it has dropped."""
-    match = re.fullmatch(r"(.+)-v(\d+)", name)
-    if name in gymnasium.registry or match is None:
-        return name
-    specs = (spec for spec in gymnasium.registry.values() if spec.id == f"{match[1]}-v{spec.version}")
-    later = [spec.version for spec in specs if spec.version and spec.version > int(match[2])]
-    if not later:
-        return name
-    current = f"{match[1]}-v{min(later)}"
-    note = f"gymnasium has no {name}, so {current} is used. Its rules may differ in details."
-    warnings.warn(RayviveWarning(note), stacklevel=1)
-    return current

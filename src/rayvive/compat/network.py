@@ -12,7 +12,7 @@ import numpy as np
 
 from rayvive.compat.actions import previous_actions, row_of, scaled
 from rayvive.compat.fetches import fetches
-from rayvive.compat.restoring import Restored, note
+from rayvive.compat.restoring import Restored, note, policy_of
 from rayvive.errors import RayviveError
 from rayvive.graph.model import PREV_ACTION, PREV_REWARD
 from rayvive.runtime.policy import Policy, Step
@@ -89,6 +89,13 @@ class Network:
     def has_batched_tuples(self) -> bool:
         return isinstance(self.spec.action_space, Tuple) and self.release.tuple_actions_are_batches
 
+    @property
+    def _skips_filter(self) -> bool:
+        """As `compute_single_action` did, but for the new API stack's runners, where it never worked."""
+        module = self.restored.saved and self.restored.saved.module
+        has_connectors = self.restored.config.get("enable_connectors") and (not module or module.is_in_policy)
+        return bool(has_connectors and self.release.skips_filter_with_connectors)
+
     def _filtered(self, as_sampler: bool) -> Policy:
         config = self.restored.config
         if self.spec.filter is None:
@@ -97,13 +104,21 @@ class Network:
                     f"The config gives policy {self._policy_id!r} an observation filter, but no statistics "
                     "came with its weights. Restore the checkpoint that has them."
                 )
-        elif not as_sampler and config.get("enable_connectors") and self.release.skips_filter_with_connectors:
+        elif not as_sampler and self._skips_filter:
             if "_unfiltered" not in vars(self):
                 note(
                     f"Policy {self._policy_id!r} was trained behind an observation filter, which this call "
                     "skips, as it did from Ray 2.2. rayvive.load applies it."
                 )
             return self._unfiltered
+        return self.sampled if as_sampler else self.restored.policy
+
+    @cached_property
+    def sampled(self) -> Policy:
+        """With what the sampler's connectors did to earlier actions and rewards."""
+        saved, reads_past = self.restored.saved, self.spec.graph.inputs.keys() & {PREV_ACTION, PREV_REWARD}
+        if saved and not saved.module and reads_past and self.restored.config.get("enable_connectors"):
+            return policy_of(replace(saved, config={**saved.config, "enable_connectors": True}))
         return self.restored.policy
 
     @cached_property

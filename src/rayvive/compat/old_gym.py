@@ -30,11 +30,20 @@ class RandomNumberGenerator(np.random.Generator):
         return RandomNumberGenerator(getattr(np.random, bit_generator_name)())
 
 
+def create_seed(a: int | None = None, max_bytes: int = 8) -> int:
+    return secrets.randbits(8 * max_bytes) if a is None else int(a) % (1 << 8 * max_bytes)
+
+
+def hash_seed(seed: int | None = None, max_bytes: int = 8) -> int:
+    digest = hashlib.sha512(str(create_seed() if seed is None else seed).encode()).digest()
+    return int.from_bytes(digest[:max_bytes], "little")
+
+
 def np_random(seed: int | None = None) -> tuple[np.random.RandomState, int]:
     """Draws the numbers that gym up to 0.21 drew for this seed."""
-    seed = secrets.randbits(64) if seed is None else int(seed) % 2**64
-    words = np.frombuffer(hashlib.sha512(str(seed).encode()).digest()[:8], "<u4")
-    return _RandomState(words), seed
+    seed = create_seed(seed)
+    high, low = divmod(hash_seed(seed), 2**32)
+    return _RandomState([low, high]), seed
 
 
 def ignore(*args: Any) -> None:
@@ -124,32 +133,44 @@ class TimeLimit(Wrapper):
         return observation, reward, done, info
 
 
-class FourValueView(Wrapper):
-    """One of gymnasium's own environments, as `gym.make` returned it."""
+def four_values(observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> tuple[Any, ...]:
+    if truncated:
+        info = {**info, "TimeLimit.truncated": not terminated}
+    return observation, reward, bool(terminated or truncated), info
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") or name == "env":
-            raise AttributeError(name)
-        return self.env.get_wrapper_attr(name)
+
+class FourValueView(Env):
+    """One of gymnasium's own environments as gym's was. Scripts read and assign its fields, as `state`."""
+
+    def __init__(self, env: Any) -> None:
+        vars(self)["_modern"] = env
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._modern,)
+
+    def __getattribute__(self, name: str) -> Any:
+        """Not `__getattr__`, which the defaults of the base class would outrank."""
+        if name.startswith("__") or name in ("_modern", "unwrapped", "seed", "reset", "step", "render"):
+            return super().__getattribute__(name)
+        return getattr(self._modern.unwrapped, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._modern.unwrapped, name, value)
 
     def seed(self, seed: int | None = None) -> list[int]:
-        self.unwrapped.np_random, seed = np_random(seed)
+        self.np_random, seed = np_random(seed)
         return [seed]
 
     def reset(self, *, seed: int | None = None, return_info: bool = False, options: Any = None) -> Any:  # type: ignore[override]
-        observation, info = self.env.reset(seed=seed, options=options)
+        observation, info = self._modern.reset(seed=seed, options=options)
         return (observation, info) if return_info else observation
 
     def step(self, action: Any) -> Any:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        if truncated:
-            info = {**info, "TimeLimit.truncated": not terminated}
-        return observation, reward, bool(terminated or truncated), info
+        return four_values(*self._modern.step(action))
 
     def render(self, mode: str = "human", **kwargs: Any) -> Any:
-        inner = self.unwrapped
-        chosen, inner.render_mode = inner.render_mode, mode
+        chosen, self.render_mode = self.render_mode, mode  # type: ignore[has-type]
         try:
-            return inner.render()
+            return self._modern.unwrapped.render()
         finally:
-            inner.render_mode = chosen
+            self.render_mode = chosen

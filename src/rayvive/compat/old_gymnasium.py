@@ -6,11 +6,15 @@ import copyreg
 import functools
 import importlib.util
 import itertools
+import re
+import warnings
 from typing import Any
 
 import gymnasium
 
+from rayvive.compat.atari import grey
 from rayvive.compat.env_api import reset, step
+from rayvive.errors import RayviveWarning
 from rayvive.releases import chosen
 from rayvive.standins import hook, old_spaces
 
@@ -23,6 +27,8 @@ def adjust() -> None:
     make, register = _with_old_options(module.make), _registering(module.register)
     for home in (module, module.envs, module.envs.registration):
         home.make, home.register = make, register
+    for wrapper in (ResizeObservation, TransformObservation, TransformReward):
+        setattr(module.wrappers, wrapper.__name__, wrapper)
     if hook.is_installed() and hook.stands_in_for("gym") and not chosen.script().uses_gymnasium:
         for kind, home in itertools.product(old_spaces.MODULE_OF_KIND, (module.spaces, old_spaces)):
             copyreg.pickle(getattr(home, kind), old_spaces.reduce_as_gym)
@@ -49,8 +55,7 @@ def _with_old_options(make: Any) -> Any:
     @functools.wraps(make)
     def make_as_before(id: Any, *args: Any, autoreset: Any = None, **options: Any) -> Any:
         options.pop("apply_api_compatibility", None)
-        register_atari_games(id)
-        env = make(id, *args, **options)
+        env = make(current_id(id) if isinstance(id, str) else id, *args, **options)
         return gymnasium.wrappers.Autoreset(env) if autoreset else env
 
     return make_as_before
@@ -73,10 +78,21 @@ def _registering(register: Any) -> Any:
     return register_as_before
 
 
-def register_atari_games(env_id: Any) -> None:
-    """Their package once did that as a plugin, and now does when it is imported."""
-    if isinstance(env_id, str) and env_id not in gymnasium.registry and importlib.util.find_spec("ale_py"):
-        importlib.import_module("ale_py")
+def current_id(name: str) -> str:
+    """The oldest version that gymnasium still has, for an id that it has dropped."""
+    if name not in gymnasium.registry and importlib.util.find_spec("ale_py"):
+        importlib.import_module("ale_py")  # it once registered its games as a plugin
+    match = re.fullmatch(r"(.+)-v(\d+)", name)
+    if name in gymnasium.registry or match is None:
+        return name
+    specs = (spec for spec in gymnasium.registry.values() if spec.id == f"{match[1]}-v{spec.version}")
+    later = [spec.version for spec in specs if spec.version and spec.version > int(match[2])]
+    if not later:
+        return name
+    current = f"{match[1]}-v{min(later)}"
+    note = f"gymnasium has no {name}, so {current} is used. Its rules may differ in details."
+    warnings.warn(RayviveWarning(note), stacklevel=1)
+    return current
 
 
 class EnvCompatibility(gymnasium.Env[Any, Any]):
@@ -103,3 +119,28 @@ class EnvCompatibility(gymnasium.Env[Any, Any]):
 class FrameStack(gymnasium.wrappers.FrameStackObservation[Any, Any, Any]):
     def __init__(self, env: Any, num_stack: int, lz4_compress: bool = False) -> None:
         super().__init__(env, num_stack)
+
+
+class GrayScaleObservation(gymnasium.wrappers.GrayscaleObservation[Any, Any, Any]):
+    """With OpenCV's shares of the colours. Those of 1.0 are others."""
+
+    def observation(self, observation: Any) -> Any:
+        return grey(observation).reshape(self.observation_space.shape)
+
+
+# These three kept their names, and take their earlier arguments too.
+
+
+class ResizeObservation(gymnasium.wrappers.ResizeObservation[Any, Any, Any]):
+    def __init__(self, env: Any, shape: Any) -> None:
+        super().__init__(env, (shape, shape) if isinstance(shape, int) else tuple(shape))
+
+
+class TransformObservation(gymnasium.wrappers.TransformObservation[Any, Any, Any]):
+    def __init__(self, env: Any, func: Any = None, observation_space: Any = None, f: Any = None) -> None:
+        super().__init__(env, func or f, observation_space)
+
+
+class TransformReward(gymnasium.wrappers.TransformReward[Any, Any]):
+    def __init__(self, env: Any, func: Any = None, f: Any = None) -> None:
+        super().__init__(env, func or f)

@@ -23,6 +23,7 @@ import numpy as np
 
 from rayvive.compat.old_bytecode import OldCode
 from rayvive.compat.old_functions import OldFunction
+from rayvive.releases import chosen
 from rayvive.standins import hook
 
 DILL, RAY, CLOUDPICKLE = "dill._dill", "ray.cloudpickle.cloudpickle", "cloudpickle.cloudpickle"
@@ -282,6 +283,13 @@ def keep_old_names() -> None:
         function.__module__ = "numpy.core.multiarray"
 
 
+def claim_old_name(module: str, name: str) -> None:
+    """A stand-in gets its old name when a script imports it. A config may hold one that no script has."""
+    if hook.is_installed():
+        home = "algorithms" if chosen.script().has_config_classes else "agents"
+        getattr(importlib.import_module(f"ray.rllib.{module.format(home=home)}"), name)
+
+
 def _replace(module: types.ModuleType, name: str, function: Callable[..., Any]) -> None:
     """A pickler writes these by name, and checks that the name leads to the same object."""
 
@@ -314,6 +322,7 @@ def adjust_dill(dill: Any) -> None:
 
 def adjust_cloudpickle(cloudpickle: Any) -> None:
     internals = importlib.import_module(CLOUDPICKLE)
+    internals.DEFAULT_PROTOCOL = _LAST_PROTOCOL_OF_37  # type: ignore[attr-defined]
     set_state = internals._function_setstate
     replacements: dict[str, Callable[..., Any]] = {
         "_builtin_type": functools.partial(_type_named, CLOUDPICKLE),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import platform
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,6 +14,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from rayvive.checkpoint import POLICY_STATE, SavedPolicy
+from rayvive.compat import old_pickles
 from rayvive.compat.actions import clip_action, normalize_action, previous_actions, row_of, states_in
 from rayvive.compat.checkpoints import open_checkpoint, require_any, restore_found
 from rayvive.compat.connectors import ActionConnectorPipeline, AgentConnectorPipeline
@@ -88,6 +90,10 @@ class Policy:
     @staticmethod
     def from_state(state: Mapping[str, Any]) -> Any:
         spec = state["policy_spec"]
+        if isinstance(spec["policy_class"], str):  # a checkpoint's own state, which the script has unpickled
+            with tempfile.TemporaryDirectory() as folder:
+                Path(folder, POLICY_STATE).write_bytes(old_pickles.dumps(state))
+                return Policy.from_checkpoint(folder)
         policy = spec["policy_class"](spec["observation_space"], spec["action_space"], spec["config"])
         policy.set_state(state)
         return policy
@@ -316,7 +322,10 @@ class NetworkPolicy(Policy):
             with chosen.acting_as(self.saved_by.version):
                 self.preprocessor = Preprocessor(self.raw_observation_space)
                 self.observation_space = self.preprocessor.observation_space
-        self.model = ModelView(self, self._described, lambda: self.network)
+        self.model = ModelView(self, self._described, self._acting)
+
+    def _acting(self) -> Network:
+        return self.network
 
     def _described(self) -> Network:
         """Before a restore, one with random weights. It shows its form, and never acts."""

@@ -106,14 +106,18 @@ def build(found: SavedPolicy, config: Config) -> Restored:
     saved = replace(found, config={**config, "enable_connectors": False}, has_config=True)
     if config.get("observation_filter") == "NoFilter":
         saved = _unfiltered(saved)
-    agent = build_agent(SavedAgent(saved.path, saved.release, {saved.policy_id: saved}), RegisteredModels())
-    policy = agent.policy(saved.policy_id)
+    policy = policy_of(saved)
     saved = replace(saved, config=config, algorithm=saved.algorithm or policy.spec.origin.algorithm)
     in_effect = _with_defaults(saved, config)
     in_effect["normalize_actions"] = policy.spec.action_rule.scaling == "unsquash"
     if family_of(saved.algorithm) == "evolution":  # no rollout workers, whatever the config said
         in_effect.update(clip_actions=False, enable_connectors=False)
     return Restored(policy, saved, in_effect, chosen.nearest(saved.release))
+
+
+def policy_of(saved: SavedPolicy) -> Policy:
+    agent = build_agent(SavedAgent(saved.path, saved.release, {saved.policy_id: saved}), RegisteredModels())
+    return agent.policy(saved.policy_id)
 
 
 def _unfiltered(saved: SavedPolicy) -> SavedPolicy:

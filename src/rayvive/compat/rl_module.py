@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,30 +10,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from rayvive.capture.sources import RegisteredModels
-from rayvive.checkpoint import SavedAgent, SavedPolicy
+from rayvive.checkpoint import SavedPolicy
+from rayvive.compat.actions import convert_to_numpy, map_nested
+from rayvive.compat.restoring import policy_of
 from rayvive.errors import RayviveError
-from rayvive.loading import build_agent, read_saved
+from rayvive.loading import read_saved
 from rayvive.runtime.policy import Policy, Step
 from rayvive.standins.new_stack.base import RLModule, TorchRLModule
 from rayvive.standins.new_stack.distributions import TorchDiagGaussian
 from rayvive.standins.new_stack.ppo import PPOTorchRLModule
 
-__all__ = ["MultiRLModule", "PPOTorchRLModule", "RLModule", "TorchRLModule", "convert_to_numpy", "module_of"]
-
-
-def _each(function: Callable[[Any], Any], value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _each(function, member) for key, member in value.items()}
-    return tuple(_each(function, member) for member in value) if isinstance(value, tuple) else function(value)
-
-
-def _numbers(value: Any) -> Any:
-    return value.detach().cpu().numpy() if isinstance(value, torch.Tensor) else np.asarray(value)
-
-
-def convert_to_numpy(value: Any, reduce_type: bool = True) -> Any:
-    return _each(_numbers, value)
+__all__ = ["MultiRLModule", "PPOTorchRLModule", "RLModule", "TorchRLModule", "module_of"]
 
 
 class _SquashedGaussian(TorchDiagGaussian):
@@ -105,10 +91,10 @@ class SavedRLModule(TorchRLModule):
             self._state(batch, place, row)
             for place, row in zip(self._places, self._policy.initial_state(), strict=True)
         ]
-        _each(lambda array: lengths.append(array.shape[1]), obs)
+        map_nested(lambda array: lengths.append(array.shape[1]), obs)
         steps: list[Step] = []
         for t in range(lengths[0]):
-            at_t = _each(lambda array, t=t: array[:, t], obs)  # type: ignore[misc]
+            at_t = map_nested(lambda array, t=t: array[:, t], obs)  # type: ignore[misc]
             steps.append(self._policy.step_batch(at_t, steps[-1].state if steps else state, explore=explore))
         return steps
 
@@ -116,7 +102,7 @@ class SavedRLModule(TorchRLModule):
     def _state(batch: Any, place: tuple[str, ...], row: Any) -> Any:
         for key in ("state_in", *place):
             batch = batch[key]
-        return _numbers(batch).reshape(-1, *row.shape)
+        return convert_to_numpy(batch).reshape(-1, *row.shape)
 
     def _column(self, rows: list[Any]) -> torch.Tensor:
         return torch.as_tensor(np.stack(rows, 1) if self._places else rows[0])
@@ -159,8 +145,7 @@ def module_of(saved: SavedPolicy) -> SavedRLModule:
         action_space=module.action_space,
         problem=saved.problem if module.is_in_policy else None,  # any other is the connectors'
     )
-    agent = build_agent(SavedAgent(saved.path, saved.release, {saved.policy_id: bare}), RegisteredModels())
-    return SavedRLModule(agent.policy(saved.policy_id), bare)
+    return SavedRLModule(policy_of(bare), bare)
 
 
 def _from_checkpoint(path: Any, *args: Any, **kwargs: Any) -> SavedRLModule | MultiRLModule:

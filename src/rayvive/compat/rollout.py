@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import argparse
 import dbm
+import functools
 import json
-import os
 import pickle
+import re
 import shelve
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
-from pathlib import Path
+from contextlib import ExitStack, suppress
 from typing import Any, Self
 
 from rayvive.compat.algorithms import get_agent_class
@@ -20,20 +20,21 @@ from rayvive.compat.sampling import Episode
 from rayvive.compat.setups import DEFAULT_POLICY_ID
 from rayvive.compat.trainer import Trainer, saved_env
 from rayvive.errors import MissingInformation, RayviveError
-from rayvive.outputs import check_writable, signed, write_whole
+from rayvive.outputs import anything, check_writable, signed, user_path, write_whole
 from rayvive.releases import chosen
 
-# Ends the pickle, where no reader looks, so that a later run knows the file for one that it may replace.
+# Ends a pickle, where no reader looks, so that a later run knows the file for one that it may replace.
 _SIGNATURE = b"\nthe steps of a rollout\n"
+_SHELF_SUFFIXES = ("", ".db", ".dat", ".dir", ".bak", ".pag")  # each kind of dbm has its own
+_PARSER = functools.partial(argparse.ArgumentParser, "rllib rollout")  # a served module has no file name
+_PROGRESS = rb"\d+ / \w+ \w+ completed\n"
 
 
 def create_parser(
     parser_creator: Callable[..., argparse.ArgumentParser] | None = None,
 ) -> argparse.ArgumentParser:
     """The flags of every release."""
-    parser = (parser_creator or argparse.ArgumentParser)(
-        description="`rayvive rollout --help` explains these."
-    )
+    parser = (parser_creator or _PARSER)(description="`rayvive rollout --help` explains these.")
     parser.add_argument("checkpoint")
     parser.add_argument("--run", "--algo")
     parser.add_argument("--config", type=json.loads, default={})
@@ -46,8 +47,10 @@ def create_parser(
     return parser
 
 
-def _is_earlier_output(path: Path) -> bool:
-    return signed(_SIGNATURE)(path) or bool(dbm.whichdb(os.fspath(path)))
+def _is_our_shelf(name: str) -> bool:
+    with suppress(*dbm.error, KeyError, ValueError, SyntaxError), dbm.open(name) as shelf:
+        return shelf["num_episodes"].endswith(_SIGNATURE)
+    return False
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -69,11 +72,15 @@ def run(args: Any = None, parser: Any = None, **options: Any) -> None:
     trainer.stop()
 
 
-def _check(flags: argparse.Namespace) -> None:
-    if flags.video_dir or flags.monitor:
+def _refuse_video(is_wanted: Any) -> None:
+    if is_wanted:
         raise RayviveError(
             "--video-dir and --monitor needed gym's Monitor. `rayvive evaluate` makes pictures."
         )
+
+
+def _check(flags: argparse.Namespace) -> None:
+    _refuse_video(flags.video_dir or flags.monitor)
     if (flags.use_shelve or flags.track_progress) and not flags.out:
         raise RayviveError("--use-shelve and --track-progress need a file to write. Pass --out FILE.")
 
@@ -87,7 +94,7 @@ def _restored_trainer(flags: argparse.Namespace) -> Any:
         raise RayviveError(f'--config is {settings!r:.80}. Give a JSON object, such as {{"explore": false}}.')
     opened = open_checkpoint(flags.checkpoint, {})
     if flags.out:
-        check_writable(flags.out, _is_earlier_output, inputs=opened.files)
+        check_writable(flags.out, anything, inputs=opened.files)
     saved = opened.config
     for_evaluation = settings.get("evaluation_config", saved.get("evaluation_config")) or {}
     config = merge_dicts(merge_dicts(saved, for_evaluation), settings)
@@ -125,7 +132,9 @@ def rollout(
     saver: Any = None,
     no_render: bool = True,
     video_dir: Any = None,
+    monitor: bool = False,
 ) -> None:
+    _refuse_video(video_dir or monitor)
     worker, saver = agent.workers.local_worker(), saver or RolloutSaver()
     steps = episodes = 0
     while keep_going(steps, num_steps, episodes, num_episodes):
@@ -165,26 +174,32 @@ class RolloutSaver:
         self._closing = ExitStack()
 
     def __enter__(self) -> Self:
-        if self.outfile:
-            check_writable(self.outfile, _is_earlier_output)
-            self._progress = Path(self.outfile).with_name(f"__progress_{Path(self.outfile).name}")
-            if self._tracks:
-                self._closing.callback(self._progress.unlink, missing_ok=True)
-            if self._use_shelve:
-                self._episodes = self._closing.enter_context(shelve.open(os.fspath(self.outfile)))
+        if not self.outfile:
+            return self
+        out = user_path(self.outfile)
+        if self._tracks:
+            self._progress = out.with_name(f"__progress_{out.name}")
+            check_writable(self._progress, lambda path: bool(re.fullmatch(_PROGRESS, path.read_bytes())))
+            self._closing.callback(self._progress.unlink, missing_ok=True)
+        if self._use_shelve:
+            for suffix in _SHELF_SUFFIXES:
+                check_writable(f"{out}{suffix}", lambda _: _is_our_shelf(str(out)))
+            out.parent.mkdir(parents=True, exist_ok=True)
+            self._episodes = self._closing.enter_context(shelve.open(str(out), "n"))
+            self._count_on_shelf()
+        else:
+            check_writable(out, signed(_SIGNATURE))
         return self
 
     def __exit__(self, *failure: object) -> None:
         """What was played before a failure or an interrupt is kept."""
         with self._closing:
-            if self.outfile and self._use_shelve:
-                self._episodes["num_episodes"] = self._episode_count
-            elif self.outfile and self._episodes:
-                write_whole(
-                    self.outfile,
-                    pickle.dumps(list(self._episodes.values()), 4) + _SIGNATURE,
-                    replaces=_is_earlier_output,
-                )
+            if self.outfile and self._episodes and not self._use_shelve:
+                content = pickle.dumps(list(self._episodes.values()), 4) + _SIGNATURE
+                write_whole(self.outfile, content, signed(_SIGNATURE))
+
+    def _count_on_shelf(self) -> None:
+        self._episodes.dict[b"num_episodes"] = pickle.dumps(self._episode_count, 4) + _SIGNATURE
 
     def begin_rollout(self) -> None:
         self._current = []
@@ -199,6 +214,8 @@ class RolloutSaver:
         if self.outfile:
             self._episodes[str(self._episode_count)] = self._current
         self._episode_count += 1
+        if self.outfile and self._use_shelve:
+            self._count_on_shelf()
         if self._tracks:
             episodes, steps = self._targets
             done = (
@@ -206,7 +223,7 @@ class RolloutSaver:
                 if episodes
                 else f"{self._step_count} / {steps} steps"
             )
-            self._progress.write_text(f"{done} completed\n")
+            write_whole(self._progress, f"{done} completed\n", anything)
 
 
 class DefaultMapping(dict[Any, Any]):

@@ -6,7 +6,6 @@ import inspect
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -126,8 +125,9 @@ class Episode:
                 self.total_reward += reward
 
     def _tell(self, event: str) -> None:
-        envs, callbacks = [self.worker.env], self.worker.callbacks
-        base_env = SimpleNamespace(envs=envs, get_unwrapped=envs.copy, get_sub_environments=envs.copy)
+        if "callbacks" not in self._config:  # as in `rllib rollout`
+            return
+        base_env, callbacks = self.worker.async_env, self.worker.callbacks
         if isinstance(callbacks, Mapping):
             if callbacks.get(event):
                 callbacks[event]({"env": base_env, "policy": self.policy_map, "episode": self})

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import importlib
+import operator
 import pickle
 import sys
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,10 +17,12 @@ from rayvive.compat.defaults import Config
 from rayvive.compat.restoring import note
 from rayvive.errors import RayviveError
 from rayvive.spaces import Space, to_gymnasium
+from rayvive.standins import hook
 from rayvive.standins.inert import Inert
 
 _PICKLED_CONFIGS = ("algorithm_state.pkl", "params.pkl")
 _FUNCTIONS = ("policy_mapping_fn", "custom_eval_function", "custom_evaluation_function")
+_CLASSES = ("env", "callbacks", "policy_class", "sample_collector", "algo_class")
 
 
 class PickledSettings:
@@ -87,6 +92,12 @@ class SavedFunction:
     def resolved(self) -> Any:
         return self._pickled.get(self._key)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.getitem, ([self.resolved()], 0)
+
+    def __deepcopy__(self, memo: Any) -> SavedFunction:
+        return self
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.resolved()(*args, **kwargs)
 
@@ -99,7 +110,10 @@ def shown(value: Any, pickled: PickledSettings, key: Any = None) -> Any:
         if key in _FUNCTIONS:
             return SavedFunction(pickled, key)
         found = getattr(sys.modules.get(value.module), value.name, None)
-        return found if isinstance(found, type) and key in ("env", "callbacks", "policy_class") else value
+        if key in _CLASSES and value.module.startswith("ray.") and hook.is_installed():  # a stand-in
+            with suppress(ImportError, AttributeError):
+                found = getattr(importlib.import_module(value.module), value.name)
+        return found if isinstance(found, type | Inert) and key in _CLASSES else value
     if type(value) is dict:
         return {name: shown(member, pickled, name) for name, member in value.items()}
     if type(value) in (list, tuple):

@@ -12,20 +12,28 @@ CLASSIC_ENVIRONMENTS = {
     "MountainCarEnv": "mountain_car",
     "PendulumEnv": "pendulum",
 }
-_GYMNASIUM_WRAPPERS = (
-    ("compatibility", "rayvive.compat.old_gymnasium", "EnvCompatibility", ""),
-    ("frame_stack", "rayvive.compat.old_gymnasium", "FrameStack", ""),
-    ("autoreset", "gymnasium.wrappers", "AutoResetWrapper", "Autoreset"),
-    ("clip_action", "gymnasium.wrappers", "ClipAction", ""),
-    ("flatten_observation", "gymnasium.wrappers", "FlattenObservation", ""),
-    ("gray_scale_observation", "gymnasium.wrappers", "GrayScaleObservation", "GrayscaleObservation"),
-    ("normalize", "gymnasium.wrappers", "NormalizeObservation", ""),
-    ("normalize", "gymnasium.wrappers", "NormalizeReward", ""),
-    ("record_episode_statistics", "gymnasium.wrappers", "RecordEpisodeStatistics", ""),
-    ("record_video", "gymnasium.wrappers", "RecordVideo", ""),
-    ("rescale_action", "gymnasium.wrappers", "RescaleAction", ""),
-    ("time_limit", "gymnasium.wrappers", "TimeLimit", ""),
-)
+# The wrappers of gym, and of gymnasium before 1.0, by module. "Old=New" where the name has changed.
+_REWRITTEN_WRAPPERS = {
+    "frame_stack": "FrameStack",
+    "gray_scale_observation": "GrayScaleObservation",
+    "resize_observation": "ResizeObservation",
+    "transform_observation": "TransformObservation",
+    "transform_reward": "TransformReward",
+}
+_KEPT_WRAPPERS = {
+    "clip_action": "ClipAction",
+    "filter_observation": "FilterObservation",
+    "flatten_observation": "FlattenObservation",
+    "normalize": "NormalizeObservation NormalizeReward",
+    "record_episode_statistics": "RecordEpisodeStatistics",
+    "rescale_action": "RescaleAction",
+    "time_aware_observation": "TimeAwareObservation",
+}
+_GYMNASIUM_ONLY = {
+    "autoreset": "AutoResetWrapper=Autoreset",
+    "record_video": "RecordVideo",
+    "time_limit": "TimeLimit",
+}
 
 
 def _ours(module: str, names: str, old_modules: str) -> Table:
@@ -64,9 +72,11 @@ def _policy(prefix: str, stem: str) -> Table:
 
 
 GYM_TABLE = merged(
-    _ours("old_gym", "Env Wrapper ObservationWrapper RewardWrapper ActionWrapper", "gym gym.core"),
+    _ours(
+        "old_gym", "Env GoalEnv=Env Wrapper ObservationWrapper RewardWrapper ActionWrapper", "gym gym.core"
+    ),
     _ours("old_gym", "TimeLimit", "gym.wrappers gym.wrappers.time_limit"),
-    _ours("old_gym", "np_random RandomNumberGenerator", "gym.utils.seeding"),
+    _ours("old_gym", "np_random create_seed hash_seed RandomNumberGenerator", "gym.utils.seeding"),
     _ours("old_gym", "set_level=ignore info=ignore debug=ignore", "gym.logger"),
     served("logging", "DEBUG INFO WARN ERROR DISABLED=CRITICAL", "gym.logger"),
     *(
@@ -77,10 +87,24 @@ GYM_TABLE = merged(
         served("rayvive.standins.old_spaces", kind, f"gym.spaces.{module}", f"gym.spaces.{module}_space")
         for kind, module in {"Discrete": "discrete", "MultiBinary": "multi_binary", "Tuple": "tuple"}.items()
     ),
-    # gymnasium before 1.0 had a module for each wrapper
     *(
-        served(home, f"{old}={new or old}", "gymnasium.wrappers", f"gymnasium.wrappers.{module}")
-        for module, home, old, new in _GYMNASIUM_WRAPPERS
+        _ours("old_wrappers", names, f"gym.wrappers gym.wrappers.{module}")
+        for module, names in {**_REWRITTEN_WRAPPERS, **_KEPT_WRAPPERS}.items()
+    ),
+    _ours("old_wrappers", "Monitor=recorder RecordVideo=recorder", "gym.wrappers gym.wrappers.monitor"),
+    _ours("old_wrappers", "rendering=recorder", "gym.envs.classic_control"),
+    _ours(
+        "old_wrappers",
+        "VideoRecorder=recorder",
+        "gym.wrappers.monitoring.video_recorder gymnasium.wrappers.monitoring.video_recorder",
+    ),
+    *(
+        served(home, names, "gymnasium.wrappers", f"gymnasium.wrappers.{module}")
+        for home, wrappers in (
+            ("rayvive.compat.old_gymnasium", {**_REWRITTEN_WRAPPERS, "compatibility": "EnvCompatibility"}),
+            ("gymnasium.wrappers", {**_KEPT_WRAPPERS, **_GYMNASIUM_ONLY}),
+        )
+        for module, names in wrappers.items()
     ),
     _ours("gym_registry", "registry", "gym.envs gym.envs.registration"),
     _ours("gym_registry", "make register", "gym gym.envs gym.envs.registration"),
@@ -88,10 +112,11 @@ GYM_TABLE = merged(
 
 _TRAINERS = "ray.rllib.agents ray.rllib.algorithms " + _under_both("trainer algorithm agent")
 _PICKLERS = "ray.cloudpickle ray.cloudpickle.cloudpickle ray.cloudpickle.cloudpickle_fast"
+_MODULES = "ray.rllib.core.rl_module"
 _SPACE_UTILS = "ray.rllib.utils.space_utils ray.rllib.utils.spaces.space_utils"
 
 SCRIPT_TABLE = merged(
-    _ours("training", "init is_initialized shutdown get_gpu_ids", "ray"),
+    _ours("training", "init is_initialized shutdown get_gpu_ids put=identity get=get_object remote", "ray"),
     # Trainers
     *(_trainer(algorithm) for algorithm in REPRODUCED.values()),
     _ours("trainer", f"{_aliases('Trainer', 'Trainer Algorithm Agent')}", _TRAINERS),
@@ -139,7 +164,7 @@ SCRIPT_TABLE = merged(
     _ours("actions", "clip_action unsquash_action normalize_action flatten_to_single_ndarray", _SPACE_UTILS),
     _ours("actions", "clip_action", "ray.rllib.policy.policy ray.rllib.evaluation.sampler"),
     _ours("actions", "_flatten_action=flatten_to_single_ndarray", "ray.rllib.evaluation.episode"),
-    _ours("actions", "softmax", "ray.rllib.utils ray.rllib.utils.numpy"),
+    _ours("actions", "softmax convert_to_numpy", "ray.rllib.utils ray.rllib.utils.numpy"),
     # Environments
     _ours("environments", "register_env", "ray.tune ray.tune.registry"),
     _ours(
@@ -200,6 +225,23 @@ SCRIPT_TABLE = merged(
         *_PICKLERS.split(),
     ),
     _ours("algorithm_config", "NotProvided", "ray.rllib.utils.from_config"),
+    # The new API stack. Importing any of these lends `from_checkpoint` to the base class.
+    _ours("rl_module", "RLModule", f"{_MODULES} {_MODULES}.rl_module"),
+    _ours("rl_module", "TorchRLModule", f"{_MODULES}.torch {_MODULES}.torch.torch_rl_module"),
+    _ours(
+        "rl_module",
+        "PPOTorchRLModule DefaultPPOTorchRLModule=PPOTorchRLModule",
+        "ray.rllib.algorithms.ppo.torch.ppo_torch_rl_module "
+        "ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module",
+    ),
+    _ours(
+        "rl_module",
+        "MultiRLModule MultiAgentRLModule=MultiRLModule",
+        f"{_MODULES} {_MODULES}.multi_rl_module {_MODULES}.marl_module",
+    ),
+    _ours("training", "DefaultModelConfig", f"{_MODULES}.default_model_config"),
+    _ours("training", "RLModuleSpec", f"{_MODULES} {_MODULES}.rl_module"),
+    _ours("training", "MultiRLModuleSpec", f"{_MODULES} {_MODULES}.multi_rl_module"),
     # Connectors
     _ours(
         "connectors",
@@ -226,9 +268,22 @@ SCRIPT_TABLE = merged(
     _ours("analysis", "ResultGrid", "ray.tune ray.tune.result_grid"),
     _ours("analysis", "Checkpoint", "ray.air ray.air.checkpoint ray.train ray.tune ray.ml.checkpoint"),
     _ours("analysis", "Result=Trial", "ray.air ray.air.result ray.train ray.tune"),
+    _ours("analysis", "TrainableUtil", "ray.tune.trainable ray.tune.trainable.util ray.tune.utils.trainable"),
+    _ours("checkpoints", "get_checkpoint_info", "ray.rllib.utils.checkpoints"),
+    _ours("exporting", "ExportFormat", "ray.tune.trial ray.tune.experiment.trial"),
+    # What a training script sets up as it is imported
+    _ours("training", _aliases("Described", "choice uniform quniform loguniform randint"), "ray.tune"),
+    _ours("training", "TuneConfig", "ray.tune"),
+    _ours(
+        "training", "RunConfig CheckpointConfig FailureConfig", "ray.air ray.air.config ray.train ray.tune"
+    ),
     _ours("training", "Tuner", "ray.tune ray.tune.tuner"),
     # Callbacks and logging
-    _ours("training", "DefaultCallbacks", _under_both("callbacks")),
+    _ours(
+        "training",
+        "DefaultCallbacks MultiCallbacks make_multi_callbacks=MultiCallbacks",
+        _under_both("callbacks"),
+    ),
     _ours("training", "DEFAULT_RESULTS_DIR", "ray.tune.result"),
     _ours(
         "training",

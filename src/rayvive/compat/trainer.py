@@ -21,6 +21,7 @@ from rayvive.compat.checkpoints import Checkpoint, open_checkpoint
 from rayvive.compat.defaults import Config, changed_from, default_config, merge_dicts, without_copied_defaults
 from rayvive.compat.environments import creators, is_gym_id
 from rayvive.compat.network import Outputs
+from rayvive.compat.old_pickles import claim_old_name
 from rayvive.compat.policy import NetworkPolicy, PolicySpec
 from rayvive.compat.saved_settings import SavedFunction
 from rayvive.compat.setups import DEFAULT_POLICY_ID
@@ -90,6 +91,10 @@ class Trainer:
         """Ray 2 reads its settings as attributes too."""
         if not is_built and not chosen.script().has_config_classes:
             return merged
+        if self.algorithm:
+            claim_old_name(
+                "{home}." + REPRODUCED[self.algorithm].modules.split()[0], f"{self.algorithm}Config"
+            )
         config = self.config_class()
         config.update(merged)
         return config
@@ -148,6 +153,8 @@ class Trainer:
                 f"{opened.path} holds no policy {missing.pop()!r}, only {list(opened.policies)}."
             )
         opened = replace(opened, policies=kept)
+        claim_old_name("policy.policy", "PolicySpec")
+        claim_old_name("{home}.algorithm_config", "AlgorithmConfig")
         config = cls.config_class()
         config.update(merge_dicts(config, _with_policies(opened, policy_mapping_fn)), env=None)
         trainer = cls(config, env, pickled=opened.pickled)
@@ -160,6 +167,11 @@ class Trainer:
         trainer = state["algorithm_class"](config=state["config"])
         trainer.set_state(state)
         return trainer
+
+    @staticmethod
+    def _checkpoint_info_to_algorithm_state(checkpoint_info: Any, *args: Any, **kwargs: Any) -> Any:
+        """Scripts call it to change the saved config before `from_state`."""
+        return Trainer.from_checkpoint(checkpoint_info["checkpoint_dir"], *args, **kwargs).get_state()
 
     def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         described = {

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Any, NoReturn
 
 from rayvive.compat.analysis import ExperimentAnalysis, ResultGrid
 from rayvive.compat.unserved import TRAINING, refusal
 from rayvive.errors import RayviveError
 from rayvive.releases.chosen import real_stack_advice
+from rayvive.standins.inert import Inert
 
 DEFAULT_RESULTS_DIR = os.path.expanduser("~/ray_results")
 _ACTING_HOOKS = ("action_", "make_model", "extra_action_")
@@ -55,6 +57,13 @@ def grid_search(values: Any) -> dict[str, Any]:
     return {"grid_search": values}
 
 
+class Described:
+    """A search space, or settings that only training read. A checkpoint has its own."""
+
+    def __init__(self, *args: Any, **settings: Any) -> None:
+        vars(self).update(settings)
+
+
 def pretty_print(result: Mapping[str, Any]) -> str:
     import yaml
 
@@ -72,6 +81,15 @@ class DefaultCallbacks:
         pass
 
     on_episode_start = on_episode_step = on_episode_end = _ignore
+
+
+def MultiCallbacks(classes: Iterable[type]) -> type:
+    def to_each(event: str) -> Any:
+        return lambda self, **facts: [getattr(each, event)(**facts) for each in self.members]
+
+    events = {name: to_each(name) for name in vars(DefaultCallbacks) if name.startswith("on_")}
+    members = cached_property(lambda self: [cls() for cls in classes])
+    return type("MultiCallbacks", (DefaultCallbacks,), {**events, "members": members})
 
 
 class Logger:
@@ -98,6 +116,10 @@ class Tuner:
         tuner._path = path
         return tuner
 
+    @staticmethod
+    def can_restore(path: Any, *args: Any, **kwargs: Any) -> bool:
+        return os.path.isfile(os.path.join(os.path.expanduser(path), "tuner.pkl"))
+
     def get_results(self) -> ResultGrid:
         return ResultGrid(ExperimentAnalysis(self._path))
 
@@ -106,14 +128,15 @@ class Tuner:
 
 
 def __getattr__(name: str) -> type:
-    """A class that can be named, subclassed and unpickled, but not made. The table says which there are."""
+    """A class that can be named, subclassed and unpickled, but not made unless it only holds settings."""
     if not name[0].isupper():
         raise AttributeError(name)
 
     def refuse(self: object, *args: Any, **kwargs: Any) -> None:
         refuse_training(name)
 
-    globals()[name] = cls = type(name, (), {"__init__": refuse, "__module__": __name__})
+    initialize = Described.__init__ if name.endswith(("Spec", "Config")) else refuse
+    globals()[name] = cls = type(name, (), {"__init__": initialize, "__module__": __name__})
     return cls
 
 
@@ -143,3 +166,14 @@ def shutdown(*args: Any, **kwargs: Any) -> None:
 
 def get_gpu_ids() -> list[int]:
     return []
+
+
+def get_object(reference: Any, timeout: float | None = None) -> Any:
+    """`ray.put` gave the object itself."""
+    return reference
+
+
+def remote(*args: Any, **options: Any) -> Any:
+    """A module may define tasks and actors. Starting one raises."""
+    reason = RayviveError(f"ray.remote has no stand-in: no cluster starts. {real_stack_advice()}")
+    return Inert("ray.remote", reason) if args else remote

@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any
 
 from rayvive.checkpoint import SavedPolicy
-from rayvive.compat import atari, env_api
+from rayvive.compat import atari, env_api, old_pickles
 from rayvive.compat.actions import scaled
 from rayvive.compat.algorithm_config import AlgorithmConfig
 from rayvive.compat.checkpoints import Checkpoint, Found, open_checkpoint, require_any, restore_found
@@ -31,7 +32,7 @@ from rayvive.compat.weights import in_old_form
 from rayvive.errors import RayviveError
 from rayvive.releases import chosen
 from rayvive.releases.algorithms import of_policy
-from rayvive.standins.inert import InertBase
+from rayvive.standins.inert import Inert, InertBase
 from rayvive.standins.preprocessors import Preprocessor
 
 
@@ -102,13 +103,11 @@ class RolloutWorker:
     @cached_property
     def callbacks(self) -> Any:
         given = self.config.get("callbacks")
-        return given() if isinstance(given, type) else given
+        return given() if isinstance(given, type) else None if isinstance(given, Inert) else given
 
     @cached_property
     def env(self) -> Any:
-        env = atari.wrapped_as_configured(
-            self.env_creator(EnvContext(self.config.get("env_config"))), self.config
-        )
+        env = atari.wrapped_as_configured(self.env_creator(self.env_context), self.config)
         if self.config.get("seed") is not None and hasattr(env, "seed"):
             env.seed(self.config["seed"])
         return env
@@ -211,14 +210,16 @@ class RolloutWorker:
                 f"The policy mapping chose {policy_id!r}, which is none of {list(self.policy_map)}. Give the "
                 "config a policy_mapping_fn that returns one of these."
             )
-        state = policy.get_initial_state() if state is None else state
         if isinstance(policy, NetworkPolicy) and not policy.has_own_acting():
             network, explores = policy.network, policy.explores(explore)
-            reward = network.reward_as_seen(prev_reward)
-            step = network.step_raw(obs, state, prev_action, reward, explores, as_sampler=True)
+            state = network.sampled.initial_state() if state is None else state
+            step = network.step_raw(obs, state, prev_action, prev_reward, explores, as_sampler=True)
             action = network.scaled(step.raw_action, False, None) if self._env_scales_actions else step.action
             return action, step.raw_action, step.state
-        flat = self.preprocessed(policy_id, obs)
+        flat, state = (
+            self.preprocessed(policy_id, obs),
+            policy.get_initial_state() if state is None else state,
+        )
         action, state, _ = policy.compute_single_action(
             flat, state, prev_action, prev_reward, explore=explore
         )
@@ -309,6 +310,9 @@ class RolloutWorker:
 
     restore = set_state
 
+    def save(self) -> bytes:
+        return old_pickles.dumps(self.get_state())
+
     def sync_filters(self, new_filters: Mapping[str, Any]) -> None:
         for name, old in new_filters.items():
             if isinstance(policy := self.get_policy(name), NetworkPolicy):
@@ -321,6 +325,20 @@ class RolloutWorker:
 
     def foreach_policy(self, func: Callable[..., Any]) -> list[Any]:
         return [func(policy, policy_id) for policy_id, policy in self.policy_map.items()]
+
+    def foreach_trainable_policy(self, func: Callable[..., Any]) -> list[Any]:
+        return [func(self.policy_map[policy_id], policy_id) for policy_id in self.policies_to_train]
+
+    foreach_policy_to_train = foreach_trainable_policy
+
+    @property
+    def async_env(self) -> Any:
+        envs = [self.env]
+        return SimpleNamespace(envs=envs, get_unwrapped=envs.copy, get_sub_environments=envs.copy)
+
+    @property
+    def env_context(self) -> EnvContext:
+        return EnvContext(self.config.get("env_config"))
 
     def foreach_env(self, func: Callable[[Any], Any]) -> list[Any]:
         return [] if self.env is None else [func(self.env)]
@@ -358,8 +376,16 @@ class WorkerSet:
 
     foreach_env_runner = foreach_worker
 
+    def foreach_worker_with_index(self, func: Callable[[RolloutWorker, int], Any]) -> list[Any]:
+        return [func(self._worker, 0)]
+
     def foreach_policy(self, func: Callable[..., Any]) -> list[Any]:
         return self._worker.foreach_policy(func)
+
+    def foreach_trainable_policy(self, func: Callable[..., Any]) -> list[Any]:
+        return self._worker.foreach_trainable_policy(func)
+
+    foreach_policy_to_train = foreach_trainable_policy
 
     def foreach_env(self, func: Callable[[Any], Any]) -> list[list[Any]]:
         return [self._worker.foreach_env(func)]

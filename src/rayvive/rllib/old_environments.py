@@ -10,6 +10,7 @@ import gymnasium
 import numpy as np
 from ray import cloudpickle, tune
 from ray.rllib.algorithms.algorithm import Algorithm
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
@@ -86,7 +87,7 @@ def _seats(env: Any, config: Any, spaces: Mapping[str, Spaces]) -> dict[Any, Spa
         agents.update(env_api.reset(env)[0])
     seats = {}
     for agent in sorted(agents, key=str):
-        saved = spaces.get(config.policy_mapping_fn(agent, MultiAgentEpisode())) or (None, None)
+        saved = spaces.get(_module_of(agent, config, spaces)) or (None, None)
         own = [_declared(env, role, agent) for role in ("observation_space", "action_space")]
         pair = [
             from_gym(space) if space is not None else other for space, other in zip(own, saved, strict=True)
@@ -98,6 +99,12 @@ def _seats(env: Any, config: Any, spaces: Mapping[str, Spaces]) -> dict[Any, Spa
             )
         seats[agent] = (pair[0], pair[1])
     return seats
+
+
+def _module_of(agent: Any, config: Any, spaces: Mapping[str, Spaces]) -> Any:
+    if config.policy_mapping_fn is AlgorithmConfig.DEFAULT_POLICY_MAPPING_FN:
+        return next(iter(spaces)) if len(spaces) == 1 else agent
+    return config.policy_mapping_fn(agent, MultiAgentEpisode())
 
 
 def _declared(env: Any, role: str, agent: Any) -> Any:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import importlib
 import math
+import sys
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -20,7 +22,8 @@ _ATARI_SHAPES = ((128,), (210, 160, 3))
 
 def gym_spaces() -> Any:
     """The module whose classes this release's models compare a space with."""
-    return importlib.import_module("gymnasium.spaces" if chosen.current().uses_gymnasium else "gym.spaces")
+    has_gym = not chosen.current().uses_gymnasium and ("gym" in sys.modules or find_spec("gym"))
+    return importlib.import_module("gym.spaces" if has_gym else "gymnasium.spaces")
 
 
 def kind_of(space: Any) -> str:

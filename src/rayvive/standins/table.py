@@ -217,11 +217,11 @@ _TRAINING_IN_RLLIB = """
     policy.tf_policy_template policy.torch_mixins policy.torch_policy policy.torch_policy_template
     policy.torch_policy_v2 policy.sample_batch.MultiAgentBatch
     utils.deep_update utils.error utils.explained_variance utils.exploration utils.filter utils.merge_dicts
-    utils.metrics utils.numpy.convert_to_numpy utils.schedules utils.test_utils
+    utils.metrics utils.schedules utils.test_utils
     utils.tf_ops utils.tf_utils utils.torch_ops utils.torch_utils
     utils.add_mixins utils.check utils.compression utils.debug utils.from_config utils.images utils.memory
     utils.policy utils.pre_checks utils.replay_buffers utils.seed utils.sgd utils.spaces utils.threading
-    utils.timer utils.tuple_actions
+    utils.timer utils.tuple_actions utils.check_env utils.checkpoints utils.numpy models.preprocessors
 """
 
 GYM_SPACES = merged(

@@ -22,7 +22,7 @@ callbacks = importlib.import_module(
     "ray.rllib.{}.callbacks".format("algorithms" if RELEASE[0] == 2 else "agents")
 )
 case = sys.argv[1]
-recorded = np.load(os.path.join(case, "expected/default_policy.npz"))
+recorded = dict(np.load(os.path.join(case, "expected/default_policy.npz")))
 with open(os.path.join(case, "case.json")) as file:
     actions = json.load(file)["policies"]["default_policy"]["action_space"]
 
@@ -57,6 +57,23 @@ def numbers(value):
     return np.asarray(value.detach() if hasattr(value, "detach") else value, float).tolist()
 
 
+def copies(trainer, config, checkpoint):
+    """The policy again, by each way in which scripts moved one."""
+    twins = [type(trainer)(config=config, env="replay") for _ in range(2)]
+    twins[0].set_weights(ray.get(ray.put(trainer.get_weights())))
+    if RELEASE < (2, 3):
+        twins[1].workers.local_worker().restore(trainer.workers.local_worker().save())
+        return [twin.get_policy() for twin in twins]
+    from ray.rllib.policy.policy import Policy
+    from ray.rllib.utils.checkpoints import get_checkpoint_info
+
+    twins[1] = trainer.from_state(
+        trainer._checkpoint_info_to_algorithm_state(get_checkpoint_info(checkpoint))
+    )
+    with open(os.path.join(checkpoint, "policies/default_policy/policy_state.pkl"), "rb") as file:
+        return [Policy.from_state(pickle.load(file))] + [twin.get_policy() for twin in twins]
+
+
 def survey(folder):
     register_env("replay", Replay)
     checkpoint = sorted(glob.glob(os.path.join(case, "agent/checkpoint_*")))[-1]
@@ -86,6 +103,10 @@ def survey(folder):
     found["likelihoods"] = numbers(
         policy.compute_log_likelihoods(recorded["action"][:4], recorded["obs"][:4])
     )
+    found["copies"] = [
+        numbers(twin.compute_log_likelihoods(recorded["action"][:4], recorded["obs"][:4]))
+        for twin in copies(trainer, config, checkpoint)
+    ]
     result = (trainer.evaluate if hasattr(trainer, "evaluate") else trainer._evaluate)()["evaluation"]
     found["evaluation"] = {key: numbers(result[key]) for key in ("episode_reward_mean", "episode_len_mean")}
     found["evaluation"]["time"] = numbers(result["custom_metrics"]["time_max"])
