@@ -104,7 +104,8 @@ class Game:
 
 def environment(games: Dict[str, Game]) -> Any:
     """The games as RLlib's sampler takes them. Each agent has its policy's id."""
-    return _OneAgent(games[DEFAULT_POLICY]) if set(games) == {DEFAULT_POLICY} else _Agents(games)
+    is_single = list(games) in ([DEFAULT_POLICY], ["default_policy"])  # ES saved no id, even in Ray 0.6
+    return _OneAgent(*games.values()) if is_single else _Agents(games)
 
 
 class _OneAgent(gym.Env):

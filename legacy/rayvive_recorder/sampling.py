@@ -9,7 +9,7 @@ from unittest import mock
 from ray.rllib.utils.filter import RunningStat
 
 from rayvive_recorder import greedy
-from rayvive_recorder.games import DEFAULT_POLICY, Enough, Game
+from rayvive_recorder.games import Enough, Game
 
 # The first of these that a policy returns.
 _LOGITS = ("q_values", greedy.LOGITS, "behaviour_logits")
@@ -49,7 +49,7 @@ def _tapped(evaluate: Callable[..., Any], games: Dict[str, Game]) -> Callable[..
 
 def play_evolution(trainer: Any, games: Dict[str, Game]) -> None:
     """ES and ARS have no sampler: their rollouts hand the policy's action straight to the environment."""
-    game = games[DEFAULT_POLICY]
+    (game,) = games.values()
     with _filters_held_still():
         while not game.is_over:
             action, logits = greedy.evolution_step(trainer, game.obs)

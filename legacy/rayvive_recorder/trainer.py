@@ -70,9 +70,14 @@ def build(
         del framework["use_pytorch"]
     config = {key: value for key, value in {**framework, **shared, **_ALONE}.items() if key in known}
 
-    with ExitStack() as stack:
+    if "Episode" in str(known.get("replay_buffer_config")):  # the default is the new API stack's
+        config["replay_buffer_config"] = {"type": "MultiAgentPrioritizedReplayBuffer", "capacity": 100}
+
+    with buildable(trainer_class) as stack:
         # IMPALA and APPO put their weights in the object store, for workers that there are none of.
         stack.enter_context(mock.patch("ray.put"))
+        if job["algorithm"] == "IMPALA" and release.version() < (0, 6, 6):  # it insists on workers
+            stack.enter_context(mock.patch("ray.rllib.optimizers.AsyncSamplesOptimizer._init"))
         if job["algorithm"] in EVOLUTION:
             config["num_workers"] = 1
             stack.enter_context(_without_workers(trainer_class))
@@ -93,9 +98,29 @@ def build(
             }
         _GAMES[:] = [games]
         register_env("recorded", _make_environment)
+        if hasattr(trainer_class, "_setup_logdir"):  # in the releases that take no `logger_creator`
+            stack.enter_context(mock.patch("ray.tune.trainable.trainable.DEFAULT_STORAGE_PATH", str(logs)))
+            return trainer_class(env="recorded", config=config)
         return trainer_class(
             env="recorded", config=config, logger_creator=lambda _: mock.Mock(logdir=str(logs))
         )
+
+
+def buildable(trainer_class: Any) -> ExitStack:
+    """Round two faults that keep later releases from building a trainer. Neither touches what it computes."""
+    stack, torch = ExitStack(), sys.modules.get("torch")
+    if release.version() >= (2, 38):  # DQN fails on the buffer's class, which it has just looked up itself
+        stack.enter_context(
+            mock.patch.object(trainer_class, "_create_local_replay_buffer_if_necessary", lambda *_: None)
+        )
+    if torch and release.version() >= (2, 6):  # their torch is newer than they are, and takes no int64
+        build_lstm = torch.nn.LSTM.__init__
+
+        def with_plain_size(self: Any, input_size: Any, *arguments: Any, **options: Any) -> None:
+            build_lstm(self, int(input_size), *arguments, **options)
+
+        stack.enter_context(mock.patch.object(torch.nn.LSTM, "__init__", with_plain_size))
+    return stack
 
 
 # Ray pickles the function that makes an environment, and the games must not be copied.

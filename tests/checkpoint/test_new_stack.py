@@ -20,6 +20,7 @@ from rayvive import MissingInformation, RayviveError
 from rayvive.cases import TOLERANCE, read_case, relative_error, replay_case
 from rayvive.checkpoint.pickles.tree import Global
 from rayvive.loading import build_agent
+from rayvive.releases.versions import Release
 
 pytestmark = pytest.mark.filterwarnings("ignore::rayvive.RayviveWarning")
 
@@ -142,11 +143,20 @@ def test_a_whole_config_as_the_hint_leaves_the_modules_own_settings():
     assert matches(MSGPACK, rayvive.load(RECORDED / MSGPACK / "agent", config=whole))
 
 
-def test_with_no_stated_release_it_is_asked_for_where_it_matters(copy_of):
-    for marker in (checkpoint := copy_of("ray2_40_0_new_dqn_rainbow")).rglob("*.json"):
+@pytest.mark.parametrize(
+    "case", ["ray2_34_0_new_ppo_history", "ray2_40_0_new_dqn_rainbow", "ray2_61_0_new_dqn_rainbow", FILTERED]
+)
+def test_with_no_stated_release_the_layout_dates_it(copy_of, case):
+    for marker in (checkpoint := copy_of(case)).rglob("*.json"):
         marker.unlink()
-    assert "--release" in refusal(checkpoint, MissingInformation)
-    assert matches("ray2_40_0_new_dqn_rainbow", rayvive.load(checkpoint, release="2.40.0"))
+    assert matches(case, rayvive.load(checkpoint))
+
+
+def test_the_release_is_asked_for_where_it_matters():
+    saved = read(RECORDED / "ray2_40_0_new_dqn_rainbow" / "agent")
+    saved.policies["default_policy"].release = Release((2, 40, 0), (2, 41, 0))
+    with pytest.raises(MissingInformation, match="--release"):
+        build_agent(saved, None).policy("default_policy")
 
 
 @pytest.mark.parametrize("pipeline", [TO_MODULE, TO_ENV])

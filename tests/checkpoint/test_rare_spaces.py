@@ -34,6 +34,12 @@ def test_every_form_gives_the_same_space(space):
     assert spaces.from_json(json.loads(json.dumps(spaces.to_json(space)))) == space
 
 
+def test_a_box_that_packs_a_list_stays_a_box():
+    packed = spaces.to_gymnasium(Box((6,), 0, 1))
+    packed.child_space, packed.max_len = spaces.to_gymnasium(Box((2,), 0, 1)), 2
+    assert unpickled(packed) == Box((6,), 0, 1)
+
+
 def test_ray_2_writes_repeated_as_a_dict():
     form = {"space": {"space": "repeated", "child_space": {"space": "discrete", "n": 3}, "max_len": 5}}
     assert unpickled(form) == Repeated(Discrete(3), 5)

@@ -49,7 +49,8 @@ def job_of(case, checkpoint, config_file):
     from rayvive_recorder.games import DEFAULT_POLICY
     from rayvive_recorder.spaces import gym, to_json
 
-    policies = case.policies or {DEFAULT_POLICY: Policy(case.observation_space, case.action_space)}
+    single = "default_policy" if case.is_evolution else DEFAULT_POLICY
+    policies = case.policies or {single: Policy(case.observation_space, case.action_space)}
     if case.env:
         env = gym.make(case.env)
         policies = {
@@ -100,7 +101,7 @@ def record_case(case, folder):
     if checkpoint.is_dir():
         checkpoint = next(checkpoint.glob("checkpoint-*[0-9]"), checkpoint)
     for key, order in orders.items():
-        details["policies"][key].update({"saved_order": order} if order else {})
+        details["policies"].get(key, {}).update({"saved_order": order} if order else {})
     details.update(checkpoint=str(checkpoint.relative_to(folder)), custom_model=bool(case.model_file))
     details.update(notes=case.notes, **case.extra)
     (folder / "case.json").write_text(json.dumps(details, indent=1) + "\n")

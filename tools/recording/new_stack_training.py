@@ -1,11 +1,13 @@
 """Makes an agent of the new API stack: built by its algorithm, with noise in place of training.
 
-Besides the algorithm's settings, a case's `config` may have `model`, `connectors` and `agent_of_module`.
+Besides the algorithm's settings, a case's `config` may have `model`, `connectors`, `agent_of_module`
+and the dotted name of a `module_class`.
 Its `saved_as` may be "module" (one module's folder alone) or "msgpack".
 """
 
 import shutil
 import sys
+from pydoc import locate
 
 import torch
 from environments import RandomMultiAgentEnv
@@ -51,8 +53,8 @@ def _config(case):
     else:
         config.model.update(model)
     if "module_class" in case.config:
-        own = getattr(sys.modules["models"], case.config["module_class"])
-        config.rl_module(rl_module_spec=rl_module.RLModuleSpec(own, model_config=model))
+        spec = rl_module.RLModuleSpec(locate(case.config["module_class"]), model_config=model)
+        config.rl_module(rl_module_spec=spec)
     if case.algorithm in ("DQN", "SAC") and "Episode" not in str(config.replay_buffer_config["type"]):
         config.replay_buffer_config = {
             "type": "PrioritizedEpisodeReplayBuffer",
@@ -68,16 +70,18 @@ def _config(case):
             policies=set(case.policies), policy_mapping_fn=lambda agent, *_, **__: agents[agent]
         )
     if any(policy.config for policy in case.policies.values()):
-        specs = {name: _own_spec(**policy.config) for name, policy in case.policies.items()}
+        specs = {name: _own_spec(case, **policy.config) for name, policy in case.policies.items()}
         from ray.rllib.core.rl_module import multi_rl_module
 
         config.rl_module(rl_module_spec=multi_rl_module.MultiRLModuleSpec(rl_module_specs=specs))
     return config
 
 
-def _own_spec(model, **names):
+def _own_spec(case, model, **names):
     """`names` are those of the model file's `module_class` and `catalog_class`, or None."""
     classes = {role: name and getattr(sys.modules["models"], name) for role, name in names.items()}
+    if case.version < (2, 38):
+        return rl_module.RLModuleSpec(model_config_dict={**model, "uses_new_env_runners": True}, **classes)
     return rl_module.RLModuleSpec(model_config=model, **classes)
 
 

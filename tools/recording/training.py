@@ -15,7 +15,7 @@ from ray.rllib.models import ModelCatalog
 from ray.tune.registry import register_env
 from rayvive_recorder.games import DEFAULT_POLICY
 from rayvive_recorder.spaces import to_gym
-from rayvive_recorder.trainer import algorithm_class, default_config, local_worker
+from rayvive_recorder.trainer import algorithm_class, buildable, default_config, local_worker
 
 ENV_NAME = "random_env"
 
@@ -91,7 +91,8 @@ def register(case, root):
 
 @contextmanager
 def trainer_of(case):
-    trainer = algorithm_class(case.algorithm)(config=user_config(case), env=case.env or ENV_NAME)
+    with buildable(algorithm_class(case.algorithm)):
+        trainer = algorithm_class(case.algorithm)(config=user_config(case), env=case.env or ENV_NAME)
     try:
         yield trainer
     finally:
@@ -150,8 +151,8 @@ def save(trainer, case, folder):
         target = folder / f"checkpoint_{trainer.iteration:06d}"
     result = trainer.save(str(target))
     if case.saved_as == "logdir":
-        for name in ("params.json", "params.pkl"):
-            shutil.copy(Path(trainer.logdir) / name, folder)
+        for file in Path(trainer.logdir).glob("params.*"):  # the latest releases write neither
+            shutil.copy(file, folder)
     elif case.saved_as == "save":
         (folder / "config.pkl").write_bytes(ray.cloudpickle.dumps(trainer.config))
     return Path(result if isinstance(result, str) else target)

@@ -108,7 +108,9 @@ class LoadedFile:
         from rayvive.standins.new_stack.ppo import Catalog
 
         def find(kind: str, name: str | None, base: type, given: str | None = None) -> Any:
-            if name is None or name.startswith("ray."):
+            # The file may be one of RLlib's examples, or a copy of one.
+            is_example = name and name.startswith("ray.rllib.examples.") and self._named(name, {})
+            if name is None or (name.startswith("ray.") and not is_example):
                 return rllib_class(name)
             return self._find(kind, name, request.policy_id, _derives_from(base), given)
 

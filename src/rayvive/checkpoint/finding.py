@@ -100,15 +100,6 @@ def _of_file(path: Path, notes: list[str]) -> tuple[list[Path], list[Path]]:
     return own, []
 
 
-def refuse_other_formats(folder: Path) -> None:
-    names = set(os.listdir(folder))
-    if names & _MSGPACK_FILES and not names & {ALGORITHM_STATE, POLICY_STATE}:
-        raise Unreadable(
-            "it is in RLlib's msgpack format, which is not supported",
-            "Give the checkpoint that it was converted from.",
-        )
-
-
 def _walk(root: Path, closed: list[Path]) -> Iterator[tuple[Path, dict[str, None], list[str]]]:
     """Breadth first and through links, each folder once. The caller may empty the list of subfolders.
 
@@ -177,7 +168,7 @@ def _is_companion(path: Path) -> bool:
 def _is_checkpoint_folder(folder: Path, names: dict[str, None], subfolders: list[str]) -> bool:
     if not names.keys().isdisjoint({ALGORITHM_STATE, POLICY_STATE, *_NEW_STACK_FILES, *_MSGPACK_FILES}):
         return True
-    return POLICIES in subfolders and _has_policies(folder)
+    return "env_to_module_connector" in subfolders or (POLICIES in subfolders and _has_policies(folder))
 
 
 def _has_policies(folder: Path) -> bool:

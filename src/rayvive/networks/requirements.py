@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from rayvive.checkpoint.limits import USE_REAL_RAY
 from rayvive.checkpoint.saved import SavedPolicy
 from rayvive.errors import MissingInformation, RayviveError
 from rayvive.graph.custom_model import ModelSource
@@ -28,7 +29,7 @@ def check(saved: SavedPolicy, models: ModelSource | None) -> None:
     if is_too_old(saved.release, saved.config):
         raise RayviveError(
             f"{where(saved)} was saved by a Ray older than {dotted(OLDEST)}, which rayvive does not "
-            "reproduce. Run it on that release."
+            f"reproduce. {USE_REAL_RAY}"
         )
     config = Settings(saved.config, where(saved))
     model = config.section("model")

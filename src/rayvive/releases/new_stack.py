@@ -9,6 +9,10 @@ from rayvive.releases.versions import Release
 # The two layouts, for files that do not state their release.
 DESCRIBED_RELEASES = Release((2, 6, 0), (2, 32, 0))
 COMPONENT_RELEASES = Release((2, 33, 0), (2, 61, 0))
+# Within the second: a module takes an RLModuleConfig, then keywords, and then its weights end in .pkl.
+CONFIG_RELEASES = Release((2, 33, 0), (2, 37, 0))
+KEYWORD_RELEASES = Release((2, 38, 0), (2, 40, 0))
+PICKLE_RELEASES = Release((2, 41, 0), COMPONENT_RELEASES.latest)
 
 # What turns it on in a config, by release.
 SWITCHES = ("_enable_rl_module_api", "_enable_new_api_stack", "enable_rl_module_and_learner")
@@ -25,6 +29,8 @@ MODULES: dict[str, tuple[Kind, str]] = {
     "DQNRainbowTorchRLModule": ("q_learning", "DQN"),
     "SACTorchRLModule": ("soft_actor", "SAC"),
 }
+# RLlib's example, which authors use as it is: PPO's module for Dict(action_mask, observations).
+MASKING = "ray.rllib.examples.rl_modules.classes.action_masking_rlm.ActionMaskingTorchRLModule"
 CATALOGS = frozenset(f"{name}Catalog" for name in ["PPO", "APPO", "MARWIL", "BC", "DQN", "DQNRainbow", "SAC"])
 # What only training reads: targets, SAC's critics, and noise.
 TRAINING_WEIGHTS = r"_?(old|target)_.*|[av]f_target\..*|qf.*|.*\.(weight|bias)_(sigma|epsilon)"

@@ -175,7 +175,9 @@ TABLE = merged(
         "core.models.configs",
     ),
     _rllib("new_stack.ppo", "Catalog", "core.models.catalog"),
-    _rllib("new_stack.ppo", "PPOCatalog", "algorithms.ppo.ppo_catalog"),
+    _rllib(
+        "new_stack.ppo", "PPOCatalog _check_if_diag_gaussian=is_diag_gaussian", "algorithms.ppo.ppo_catalog"
+    ),
     _rllib(
         "new_stack.ppo",
         _aliases("PPORLModule", "PPORLModule DefaultPPORLModule"),

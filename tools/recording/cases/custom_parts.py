@@ -82,20 +82,27 @@ def new_stack_case(ray, notes, **policies):
 
 CASES += [
     new_stack_case(
+        "2.37.0",
+        "A catalog with a distribution of its own, from when a module's settings were the old stack's.",
+        narrow=module(
+            VECTOR, PAIR, catalog_class="NarrowCatalog", post_fcnet_hiddens=[3], encoder_latent_dim=4
+        ),
+    ),
+    new_stack_case(
         "2.40.0",
-        "Action masking over the default module; a module with an LSTM of its own.",
+        "A module with an LSTM of its own; a subclass of the default convolutional module.",
+        memory=module(Dict(card=Discrete(3), vector=VECTOR), MultiDiscrete([2, 3]), "Memory", size=4),
+        image=module(Box(0.0, 1.0, [6, 5, 2]), Tuple(CHOICE, PAIR), "Cooled", vf_share_layers=True),
+    ),
+    new_stack_case(
+        "2.61.0",
+        "A catalog with an encoder and a distribution of its own; subclasses of two default modules.",
         masked=module(
             Dict(action_mask=Box(0.0, 1.0, [4]), observations=VECTOR),
             CHOICE,
             "Masked",
             head_fcnet_hiddens=[3],
         ),
-        memory=module(Dict(card=Discrete(3), vector=VECTOR), MultiDiscrete([2, 3]), "Memory", size=4),
-        image=module(Box(0.0, 1.0, [6, 5, 2]), Tuple(CHOICE, PAIR), "Cooled", vf_share_layers=True),
-    ),
-    new_stack_case(
-        "2.61.0",
-        "A catalog with an encoder and a distribution of its own; a subclass of the default LSTM module.",
         gated=module(VECTOR, Box(0.0, 3.0, [2]), catalog_class="GatedCatalog", free_log_std=True),
         lstm=module(
             VECTOR,

@@ -44,6 +44,7 @@ LSTM = {"use_lstm": True, "lstm_cell_size": 5}
 POST = {"post_fcnet_hiddens": [5], "post_fcnet_activation": "elu"}
 HEAD = {"head_fcnet_hiddens": [5], "head_fcnet_activation": "swish"}
 RAINBOW = {"num_atoms": 5, "v_min": -3.0, "v_max": 7.0}
+MASKING = "ray.rllib.examples.rl_modules.classes.action_masking_rlm.ActionMaskingTorchRLModule"
 DEFAULTS = {"extra": {"config_hint": {}}}
 
 CASES = [
@@ -84,6 +85,8 @@ CASES = [
          action_space=BOUNDED, connectors=[mean_std()], saved_as="msgpack"),
     case("2.61.0", "APPO", "frames_lstm", {**LSTM, "conv_filters": CONVOLUTIONS, "conv_activation": "tanh"},
          observation_space=SCREEN, connectors=[mean_std(), frames(4)]),
+    case("2.61.0", "PPO", "masked", HEAD, {"module_class": MASKING},
+         observation_space=Dict(action_mask=MultiBinary(4), observations=SMALL)),
     case("2.61.0", "DQN", "rainbow", HEAD, RAINBOW),
     case("2.61.0", "DQN", "plain", config={"dueling": False}, env="CartPole-v1"),
     case("2.61.0", "SAC", "box", {"fusionnet_hiddens": [4], "log_std_clip_param": 0.2}, env="Pendulum-v1"),

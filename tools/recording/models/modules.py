@@ -1,4 +1,4 @@
-"""Modules, a catalog and an encoder of the new API stack, in the styles that authors use. Ray 2.40 on."""
+"""Modules, a catalog and an encoder of the new API stack, in the styles that authors use. Ray 2.37 on."""
 
 from dataclasses import dataclass
 
@@ -91,10 +91,12 @@ class Narrow(TorchDiagGaussian):
         return cls(0.5 * mean.tanh(), 0.1 * log_std.sigmoid())
 
 
-class GatedCatalog(PPOCatalog):
+class NarrowCatalog(PPOCatalog):
+    def get_action_dist_cls(self, framework):
+        return Narrow
+
+
+class GatedCatalog(NarrowCatalog):
     @classmethod
     def _get_encoder_config(cls, observation_space, **kwargs):
         return GatedConfig(input_dims=observation_space.shape)
-
-    def get_action_dist_cls(self, framework):
-        return Narrow

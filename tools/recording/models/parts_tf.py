@@ -1,6 +1,7 @@
 """Action distributions, a preprocessor and a model of Repeated observations, in TensorFlow. Ray 0.8 and 1."""
 
 import numpy as np
+import ray
 import tensorflow as tf
 from ray.rllib.models import ModelCatalog
 from ray.rllib.models.action_dist import ActionDistribution
@@ -57,7 +58,8 @@ class Base(TFModelV2):
     def dense(self, name, inputs, outputs):
         x = layers.Input((inputs,))
         network = tf.keras.Model(x, layers.Dense(outputs, "tanh", name=name)(x))
-        self.register_variables(network.variables)
+        if ray.__version__.startswith("0."):  # later releases find the variables themselves
+            self.register_variables(network.variables)
         return network
 
     def value_function(self):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from ray.rllib.models import ActionDistribution, ModelCatalog
+from ray.rllib.models import ModelCatalog
 from ray.rllib.models.preprocessors import Preprocessor
 from ray.rllib.models.torch import torch_action_dist as dists
 from ray.rllib.models.torch.misc import SlimFC
@@ -38,7 +38,7 @@ class WideBeta(dists.TorchBeta):
         return super().kl(other).sum(1)
 
 
-class Mixed(ActionDistribution):
+class Mixed(dists.TorchDistributionWrapper):
     """For Tuple(MultiDiscrete([2, 3]), Box(2), Box(2), Box(3))."""
 
     def __init__(self, inputs, model):
@@ -78,7 +78,7 @@ class InTurn(Mixed):
     """For Tuple(Discrete(3), Discrete(4)): the model's heads choose the second action from the first."""
 
     def __init__(self, inputs, model):
-        ActionDistribution.__init__(self, inputs, model)
+        dists.TorchDistributionWrapper.__init__(self, inputs, model)
 
     def _choose(self, how):
         first = how(dists.TorchCategorical(self.model.first(self.inputs)))

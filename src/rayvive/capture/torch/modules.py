@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -174,11 +175,12 @@ class _ModuleAsModel(TorchNetwork):
     def compare_with_exploration(self) -> None:
         """After a step."""
         module: Any = self.rl_module
-        ours, other = (
-            x.get(Columns.ACTION_DIST_INPUTS)
-            for x in (self._outputs, module.forward_exploration(self._batch()))
-        )
-        if ours is not None and (other is None or not torch.allclose(ours, other, 1e-4, 1e-4)):
+        if (ours := self._outputs.get(Columns.ACTION_DIST_INPUTS)) is None:
+            return
+        needs_time = "t" in inspect.signature(module._forward_exploration).parameters
+        explored = module.forward_exploration(self._batch(), **{"t": 0} if needs_time else {})
+        other = explored.get(Columns.ACTION_DIST_INPUTS)
+        if other is None or not torch.allclose(ours, other, 1e-4, 1e-4):
             message = (
                 f"{type(self).__name__} explores by a forward pass of its own. With explore=True, "
                 "rayvive samples from what _forward_inference gives."

@@ -15,7 +15,7 @@ from rayvive.checkpoint import limits, metadata
 from rayvive.checkpoint.files import blaming, is_file, is_litter, read_bytes
 from rayvive.checkpoint.limits import Allowance, OverLimit, Unreadable
 from rayvive.checkpoint.new_stack.components import CONSTRUCTION, ComponentReader, state_file
-from rayvive.checkpoint.new_stack.pipelines import read_pipeline
+from rayvive.checkpoint.new_stack.pipelines import TO_MODULE, read_pipeline
 from rayvive.checkpoint.pickles.arrays import as_array
 from rayvive.checkpoint.pickles.tree import attributes, entries, mapping, name_of
 from rayvive.checkpoint.pickles.values import ValueReader
@@ -24,7 +24,13 @@ from rayvive.checkpoint.weights import refuse_non_finite
 from rayvive.errors import RayviveError, printable
 from rayvive.releases.behaviour import Behaviour
 from rayvive.releases.history import parse_release
-from rayvive.releases.new_stack import COMPONENT_RELEASES, DESCRIBED_RELEASES
+from rayvive.releases.new_stack import (
+    COMPONENT_RELEASES,
+    CONFIG_RELEASES,
+    DESCRIBED_RELEASES,
+    KEYWORD_RELEASES,
+    PICKLE_RELEASES,
+)
 from rayvive.releases.versions import Release
 from rayvive.spaces import Space
 
@@ -63,7 +69,7 @@ def is_new_stack(path: Path) -> bool:
     folder = _folder(path)
     if not (path.is_dir() or path.name in (CONSTRUCTION, *_MARKERS) or path.stem == _WEIGHTS):
         return path.name == f"{_ALGORITHM_STATE}.msgpack"
-    return _is_component(folder) or any(os.path.isdir(folder / place) for place in _PLACES[:4])
+    return _is_component(folder) or any(os.path.isdir(folder / place) for place in (*_PLACES[:4], TO_MODULE))
 
 
 def read_modules(path: Path, allowance: Allowance) -> StoredModules:
@@ -73,7 +79,7 @@ def read_modules(path: Path, allowance: Allowance) -> StoredModules:
     is_one_module = _is_module(given)
     with blaming(given):
         folders = {_module_id(given): given} if is_one_module else _module_folders(home, reader)
-    stored = StoredModules(home, _release(home, *folders.values()), files=reader.files)
+    stored = StoredModules(home, _release(reader, home, *folders.values()), files=reader.files)
     is_in_policy, pipeline = os.path.isdir(home / "policies"), None  # a Policy has its own connectors
     try:
         stored.algorithm = _algorithm(home, reader)
@@ -182,13 +188,20 @@ def _has_own_modules(folder: Path) -> bool:
     return any(map(_has_weights, _members(folder)))
 
 
-def _release(*folders: Path) -> Release:
+def _release(reader: ComponentReader, *folders: Path) -> Release:
     for marker in (folder / name for folder in folders[:2] for name in _MARKERS):
         with suppress(RayviveError):
             version = metadata.read_marker(marker).get("ray_version")
             if isinstance(version, str) and (release := parse_release(version[:50])):
                 return release
-    return DESCRIBED_RELEASES if is_file(folders[-1] / DESCRIPTION) else COMPONENT_RELEASES
+    # A nightly build calls itself 3.0.0.dev0, so only the layout dates it.
+    if is_file(folders[-1] / DESCRIPTION):
+        return DESCRIBED_RELEASES
+    if _weights_file(folders[-1]).suffix != ".pt":
+        return PICKLE_RELEASES
+    with suppress(RayviveError):
+        return KEYWORD_RELEASES if reader.construction(folders[-1]).keywords else CONFIG_RELEASES
+    return COMPONENT_RELEASES
 
 
 def _algorithm(home: Path, reader: ComponentReader) -> dict[str, Any]:

@@ -51,6 +51,10 @@ def read_pipeline(checkpoint: Path, config: dict[Any, Any], reader: ComponentRea
         observations, actions = _spaces(pipeline, reader)
         connectors = [_connector(each, reader) for each in listed]
         if "connectors" not in pipeline.keywords:
+            # Nothing lists them, so only the author's function shows that a folder is lost.
+            named = {each.name for each in _connector_classes(config.get(f"_{TO_MODULE}"), reader)}
+            if FILTER in named - {each.name for each in connectors}:
+                raise Unreadable(f"its folder {FILTER} is missing", "Copy the whole checkpoint again.")
             connectors = _in_order(connectors, [_spaces(each, reader) for each in listed])
         else:  # once the observation is in the batch, changing the episode's no longer reaches the module
             rest = dropwhile(lambda each: each.name != "AddObservationsFromEpisodesToBatch", connectors)
@@ -212,7 +216,7 @@ def _connector_classes(function: Any, reader: ComponentReader) -> set[Named]:
         elif isinstance(node, Global) and not ("pickle" in node.module or node.module == "builtins"):
             named.add(name_of(node))
         elif isinstance(node, Call):
-            waiting += (node.function, node.arguments, node.state)
+            waiting += (node.function, node.arguments, node.state, node.members)
         elif isinstance(node, dict | list | tuple):
             waiting += node.values() if isinstance(node, dict) else node
         elif isinstance(node, str) and node.startswith("ray.rllib."):

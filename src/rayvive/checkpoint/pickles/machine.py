@@ -171,6 +171,9 @@ class _Machine:
     def call(self, function: Any, arguments: Any, keywords: Any = None) -> Call:
         if type(arguments) is not tuple:
             raise TypeError
+        match function, arguments:  # cloudpickle fills a function by a call whose result it throws away
+            case Global(name="_function_setstate"), (Call() as made, contents):
+                made.members = [contents]
         return Call(function, arguments)
 
     def call_since_mark(self) -> Call:

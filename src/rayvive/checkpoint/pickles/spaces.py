@@ -61,7 +61,8 @@ class SpaceReader:
                 return self._space(fields[wrapper], depth + 1)
         kind = fields.get("space") if isinstance(node, dict) else name_of(node).name
         kind = kind[:64] if isinstance(kind, str) else "unnamed"
-        if "child_space" in fields and len(lengths := self._whole(self._numbers(fields.get("max_len")))) == 1:
+        is_list = "child_space" in fields and "low" not in fields  # authors also pack such lists into a Box
+        if is_list and len(lengths := self._whole(self._numbers(fields.get("max_len")))) == 1:
             child, count = self._space(fields["child_space"], depth + 1)
             return Repeated(child, lengths[0]), 1 + count
         if "spaces" not in fields:

@@ -22,10 +22,18 @@ from rayvive.networks.new_stack import connectors
 from rayvive.networks.new_stack.catalog import Catalog
 from rayvive.networks.new_stack.modules import BUILDERS
 from rayvive.releases.behaviour import Behaviour
-from rayvive.releases.new_stack import CATALOGS, COMPONENT_RELEASES, MODEL_SETTINGS, MODULES, TRAINING_WEIGHTS
-from rayvive.spaces import Box, leaves, one_hot_size
+from rayvive.releases.new_stack import (
+    CATALOGS,
+    COMPONENT_RELEASES,
+    MASKING,
+    MODEL_SETTINGS,
+    MODULES,
+    TRAINING_WEIGHTS,
+)
+from rayvive.spaces import Box, Dict, MultiBinary, leaves, one_hot_size
 
 _RLLIB = "ray.rllib.algorithms."
+_MASKED = -3.4e38
 
 
 def describe(saved: SavedPolicy, module: SavedModule) -> Origin:
@@ -56,7 +64,8 @@ def build(saved: SavedPolicy, module: SavedModule, models: ModelSource | None) -
         _stand_alone(context, module)
     preprocessing, obs = _input(context, module)
     context.weights.ignore(rf"{TRAINING_WEIGHTS}|.*\.log_std_clip_param_const")
-    build_network = _traced if _own_class(module) else _default
+    is_masking = str(module.module_class) == MASKING
+    build_network = _traced if _own_class(module) else _masked if is_masking else _default
     network = build_network(context, module, obs.value)
     value = network.value.name if network.value else None
     states = [*obs.next_state, *network.next_state]
@@ -85,7 +94,7 @@ def build(saved: SavedPolicy, module: SavedModule, models: ModelSource | None) -
 def _own_class(module: SavedModule) -> Named | None:
     """The user's module class, or else the user's catalog."""
     classes = (module.module_class, module.catalog_class)
-    return next((each for each in classes if each and not each.module.startswith(_RLLIB)), None)
+    return next((c for c in classes if c and not c.module.startswith(_RLLIB) and str(c) != MASKING), None)
 
 
 def _stand_alone(context: Context, module: SavedModule) -> None:
@@ -140,6 +149,23 @@ def _default(context: Context, module: SavedModule, obs: Tensor) -> Network:
     if len(shape) not in (1, 3):
         raise context.weights.mismatch(f"RLlib has no network of its own for {space}")
     return BUILDERS[MODULES[name][0]](Catalog(context, model), Tensor(obs.name, shape))
+
+
+def _masked(context: Context, module: SavedModule, obs: Tensor) -> Network:
+    space, builder = in_sorted_order(module.observation_space), context.builder
+    members = dict(space.items) if isinstance(space, Dict) else {}
+    mask_space, seen = members.get("action_mask"), members.get("observations")
+    if len(members) != 2 or not isinstance(mask_space, Box | MultiBinary) or seen is None:
+        raise context.refuse(f"RLlib's example of action masking on {space}")
+    mask, rest = builder.split(obs.name, [one_hot_size(mask_space), one_hot_size(seen)])
+    inner = replace(module, module_class=Named(_RLLIB, "PPOTorchRLModule"), observation_space=seen)
+    network = _default(context, inner, Tensor(rest, (one_hot_size(seen),)))
+    if network.logits.size != one_hot_size(mask_space):
+        raise context.weights.mismatch(f"its action_mask is not one of {network.logits.size} logits")
+    logits = builder.op("Add", network.logits.name, builder.op("Max", builder.op("Log", mask), _MASKED))
+    return replace(
+        network, logits=Tensor(logits, network.logits.shape), description=f"{network.description}, masked"
+    )
 
 
 def _traced(context: Context, module: SavedModule, obs: Tensor) -> Network:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -39,12 +40,18 @@ _DEFAULTS = {
 }
 
 
+def _with_defaults(config: Any) -> Any:
+    if dataclasses.is_dataclass(config):
+        config = vars(config)
+    return {**(_DEFAULTS if chosen.current().has_default_model_config else chosen.MODEL_DEFAULTS), **config}
+
+
 class Catalog:
-    def __init__(self, observation_space: Any, action_space: Any, model_config_dict: Any) -> None:
-        if not chosen.current().modules_take_keywords:
-            raise NotImplementedError("rayvive has no stand-in for the Catalog of Ray 2.37 or earlier")
+    def __init__(
+        self, observation_space: Any, action_space: Any, model_config_dict: Any, view_requirements: Any = None
+    ) -> None:
         self.observation_space, self.action_space = observation_space, action_space
-        self._model_config_dict = _DEFAULTS | model_config_dict
+        self._model_config_dict = _with_defaults(model_config_dict)
         self._determine_components_hook()
 
     def _determine_components_hook(self) -> None:
@@ -68,9 +75,9 @@ class Catalog:
 
     @classmethod
     def _get_encoder_config(
-        cls, observation_space: Any, model_config_dict: Any, action_space: Any = None
+        cls, observation_space: Any, model_config_dict: Any, action_space: Any = None, **views: Any
     ) -> Any:
-        config, shape = model_config_dict, observation_space.shape
+        config, shape = _with_defaults(model_config_dict), observation_space.shape
         if config["use_lstm"]:
             tokenizer = cls.get_tokenizer_config(observation_space, config)
             return models.RecurrentEncoderConfig(
@@ -83,19 +90,21 @@ class Catalog:
             return models.CNNEncoderConfig(
                 shape, cnn_filter_specifiers=filters, cnn_activation=config["conv_activation"]
             )
-        is_normed = _is_normed(config, "fcnet")
+        is_normed, sizes = _is_normed(config, "fcnet"), list(config["fcnet_hiddens"])
+        if not chosen.current().has_default_model_config and config.get("encoder_latent_dim"):
+            sizes.append(config["encoder_latent_dim"])
         return models.MLPEncoderConfig(
             shape,
-            hidden_layer_dims=config["fcnet_hiddens"][:-1],
+            hidden_layer_dims=sizes[:-1],
             hidden_layer_activation=config["fcnet_activation"],
             hidden_layer_use_layernorm=is_normed,
-            output_layer_dim=config["fcnet_hiddens"][-1],
+            output_layer_dim=sizes[-1],
             output_layer_activation=config["fcnet_activation"],
             output_layer_use_layernorm=is_normed,
         )
 
     @classmethod
-    def get_tokenizer_config(cls, observation_space: Any, model_config_dict: Any) -> Any:
+    def get_tokenizer_config(cls, observation_space: Any, model_config_dict: Any, *views: Any) -> Any:
         without_lstm = {**model_config_dict, "use_lstm": False}
         return cls._get_encoder_config(observation_space=observation_space, model_config_dict=without_lstm)
 
@@ -114,6 +123,10 @@ def _is_normed(config: Any, part: str) -> bool:
     return bool(config.get(f"{part}_use_layernorm")) and chosen.current().modules_act_in_eval_mode
 
 
+def is_diag_gaussian(action_distribution_cls: Any, framework: str, no_error: bool = False) -> bool:
+    return issubclass(action_distribution_cls, TorchDiagGaussian)
+
+
 class PPOCatalog(Catalog):
     def __init__(self, observation_space: Any, action_space: Any, model_config_dict: Any) -> None:
         super().__init__(observation_space, action_space, model_config_dict)
@@ -121,8 +134,9 @@ class PPOCatalog(Catalog):
         self.actor_critic_encoder_config = models.ActorCriticEncoderConfig(
             base_encoder_config=self._encoder_config, shared=config["vf_share_layers"]
         )
-        self.pi_and_vf_head_hiddens = config["head_fcnet_hiddens"]
-        self.pi_and_vf_head_activation = config["head_fcnet_activation"]
+        head = "head_fcnet" if chosen.current().has_default_model_config else "post_fcnet"
+        self.pi_and_vf_head_hiddens = config[f"{head}_hiddens"]
+        self.pi_and_vf_head_activation = config[f"{head}_activation"]
         self.vf_head_config = self._head(models.MLPHeadConfig, 1)
 
     def _head(self, kind: Any, size: int, **settings: Any) -> Any:
@@ -143,7 +157,7 @@ class PPOCatalog(Catalog):
         self.pi_head_config = self._head(
             models.FreeLogStdMLPHeadConfig if config["free_log_std"] else models.MLPHeadConfig,
             distribution.required_input_dim(space=self.action_space, model_config=config),
-            clip_log_std=issubclass(distribution, TorchDiagGaussian),
+            clip_log_std=issubclass(distribution, TorchDiagGaussian) and chosen.current().clips_log_std,
         )
         return self.pi_head_config.build(framework=framework)
 
