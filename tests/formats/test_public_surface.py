@@ -24,9 +24,10 @@ def resolve(dotted):
 
 
 def parameters(function):
-    """Each parameter as `name`, `name=default` or, if it is keyword-only, `*name=default`."""
+    """Each parameter as `name`, `name=default`, `**name` or, if it is keyword-only, `*name=default`."""
+    stars = {inspect.Parameter.KEYWORD_ONLY: "*", inspect.Parameter.VAR_KEYWORD: "**"}
     return [
-        "*" * (p.kind is p.KEYWORD_ONLY) + p.name + ("" if p.default is p.empty else f"={p.default!r}")
+        stars.get(p.kind, "") + p.name + ("" if p.default is p.empty else f"={p.default!r}")
         for p in inspect.signature(function).parameters.values()
         if p.name != "self"
     ]

@@ -1,4 +1,4 @@
-"""What users stored in format version 1 still opens whole. The files in v1/ are never written again."""
+"""What users stored in each format version still opens whole. The files in v*/ are never written again."""
 
 import json
 import shutil
@@ -10,33 +10,28 @@ from places import AGENTS
 import rayvive
 from rayvive.cases import load_case_agent, read_case, replay_case
 
-V1 = Path(__file__).with_name("v1")
-CONVERTED = {
-    "feed_forward": ("default_policy",),
-    "recurrent": ("default_policy",),
-    "several_policies": ("hunter", "prey"),
-}
+HERE = Path(__file__).parent
+V1 = HERE / "v1"
+CONVERTED = ["v1/feed_forward", "v1/recurrent", "v1/several_policies", "v2/dicts", "v2/squashed", "v2/traced"]
 
 
 def assert_matches(case, agent):
     comparisons = replay_case(case, agent)
-    assert tuple(comparisons) == agent.policy_ids
+    assert sorted(comparisons) == sorted(agent.policy_ids) == sorted(case.recordings)
     assert [comparison.first_difference for comparison in comparisons.values()] == [None] * len(comparisons)
 
 
 @pytest.mark.parametrize("name", CONVERTED)
 def test_a_converted_agent_computes_what_the_old_ray_did(name):
-    folder = V1 / name / "agent"
-    assert json.loads((folder / "manifest.json").read_text())["format_version"] == 1
-    agent = rayvive.load(folder)
-    assert agent.policy_ids == CONVERTED[name]
-    assert_matches(read_case(V1 / name), agent)
+    folder = HERE / name / "agent"
+    assert name.startswith(f"v{json.loads((folder / 'manifest.json').read_text())['format_version']}/")
+    assert_matches(read_case(HERE / name), rayvive.load(folder))
 
 
 @pytest.mark.parametrize("name", CONVERTED)
 def test_saving_it_again_loses_nothing(name, tmp_path):
-    rayvive.load(V1 / name / "agent").save(tmp_path / "again")
-    assert_matches(read_case(V1 / name), rayvive.load(tmp_path / "again"))
+    rayvive.load(HERE / name / "agent").save(tmp_path / "again")
+    assert_matches(read_case(HERE / name), rayvive.load(tmp_path / "again"))
 
 
 @pytest.mark.needs("ray", "torch")
