@@ -21,13 +21,13 @@ def test_what_is_read_of_a_real_agent_is_true_even_without_its_metadata(case, tm
     facts = json.loads((case / "case.json").read_text())
     unlabelled = shutil.ignore_patterns("*.tune_metadata", "rllib_checkpoint.json", ".is_checkpoint")
     bare = shutil.copytree(case / "agent", tmp_path / "agent", ignore=unlabelled)
-    truth = parse_release(facts["ray"])
+    truth, algorithm = parse_release(facts["ray"]), facts["algorithm"].upper()
     for agent in (read(case / "agent"), read(bare)):
         assert agent.release.earliest <= truth.latest and truth.earliest <= agent.release.latest
         for name, policy in agent.policies.items():
             assert policy.problem is None
             assert not [note for note in agent.notes if "differ in" in note or "Left out" in note]
-            assert policy.algorithm in (None, facts["algorithm"].upper()) or len(agent.policies) > 1
+            assert (policy.algorithm or algorithm).upper() == algorithm or len(agent.policies) > 1
             if policy.action_space is not None and getattr(policy.action_space, "has_bounds", True):
                 assert policy.action_space == from_json(facts["policies"][name]["action_space"])
 

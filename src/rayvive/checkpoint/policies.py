@@ -109,7 +109,9 @@ class PolicyReader:
             saved = getattr(pipeline or module, role) or (
                 module.action_space if role == "action_space" else None
             )
-            setattr(policy, role, settle(role, policy.policy_id, self.spaces, [saved]))
+            in_config = [getattr(own_entry, role), self.given.get(role)]
+            found = [saved] if saved else spaces_in_config(role, in_config, None, self.values.allowance)
+            setattr(policy, role, settle(role, policy.policy_id, self.spaces, found))
         if pipeline:
             policy.config.update({key: value for key, value in pipeline.scaling.items() if key not in given})
 
