@@ -38,9 +38,9 @@ def _passed_over(chosen: Path, found: list[Path], seen: list[Path]) -> list[Path
     whole = {*found, *(path.with_name(path.name + SUFFIX) for path in found if path.name)}
     whole |= {_folder(path) for path in found}
     trial, iteration = _trial(chosen), iteration_in_name(chosen)
-    if iteration is None and seen:
-        iteration = (record := _metadata(metadata_file(chosen), Allowance())) and record.iteration
-        whole |= {record.path} if record else set()
+    if iteration is None and seen and (record := _metadata(metadata_file(chosen), Allowance())):
+        iteration = record.iteration
+        whole.add(record.path)
     remains = []
     for path in seen:
         number = _NUMBERED.match(path.name)

@@ -143,7 +143,7 @@ class FourValueView(Env):
     """One of gymnasium's own environments as gym's was. Scripts read and assign its fields, as `state`."""
 
     def __init__(self, env: Any) -> None:
-        vars(self)["_modern"] = env
+        object.__setattr__(self, "_modern", env)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._modern,)
@@ -161,7 +161,7 @@ class FourValueView(Env):
         self.np_random, seed = np_random(seed)
         return [seed]
 
-    def reset(self, *, seed: int | None = None, return_info: bool = False, options: Any = None) -> Any:  # type: ignore[override]
+    def reset(self, *, seed: int | None = None, return_info: bool = False, options: Any = None) -> Any:
         observation, info = self._modern.reset(seed=seed, options=options)
         return (observation, info) if return_info else observation
 

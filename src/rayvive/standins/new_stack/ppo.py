@@ -43,7 +43,8 @@ _DEFAULTS = {
 def _with_defaults(config: Any) -> Any:
     if dataclasses.is_dataclass(config):
         config = vars(config)
-    return {**(_DEFAULTS if chosen.current().has_default_model_config else chosen.MODEL_DEFAULTS), **config}
+    defaults: Any = _DEFAULTS if chosen.current().has_default_model_config else chosen.MODEL_DEFAULTS
+    return {**defaults, **config}
 
 
 class Catalog:
