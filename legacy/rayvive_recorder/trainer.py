@@ -29,7 +29,6 @@ _ALONE = {
     "explore": False,
     "horizon": None,
     "num_aggregation_workers": 0,
-    "num_data_loader_buffers": 1,
     "num_env_runners": 0,
     "num_envs_per_env_runner": 1,
     "num_envs_per_worker": 1,
@@ -70,6 +69,8 @@ def build(
         del framework["use_pytorch"]
     config = {key: value for key, value in {**framework, **shared, **_ALONE}.items() if key in known}
 
+    if "num_data_loader_buffers" in known:  # one, until it was deprecated and any value became an error
+        config["num_data_loader_buffers"] = known["num_data_loader_buffers"]
     if "Episode" in str(known.get("replay_buffer_config")):  # the default is the new API stack's
         config["replay_buffer_config"] = {"type": "MultiAgentPrioritizedReplayBuffer", "capacity": 100}
 

@@ -7,6 +7,7 @@ another Python. All of those become `Inert`.
 import io
 import sys
 from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
 from typing import IO, Any, Iterator
 from unittest import mock
 
@@ -84,7 +85,12 @@ def loads(data: bytes, **options: Any) -> Any:
 @contextmanager
 def guarded() -> Iterator[None]:
     """Ray's own unpickling goes this way too, inside the block."""
+    from ray import cloudpickle
+
+    # Tune's registry holds only what this process put there, such as the connectors' classes up to Ray 2.2.
+    unguarded = SimpleNamespace(**vars(cloudpickle))
     with ExitStack() as stack:
+        stack.enter_context(mock.patch("ray.tune.registry.pickle", unguarded))
         for name in {"pickle", "pickle5", "ray.cloudpickle"} & set(sys.modules):
             stack.enter_context(mock.patch.multiple(sys.modules[name], load=load, loads=loads))
         yield

@@ -73,7 +73,8 @@ def _config(case):
         specs = {name: _own_spec(case, **policy.config) for name, policy in case.policies.items()}
         from ray.rllib.core.rl_module import multi_rl_module
 
-        config.rl_module(rl_module_spec=multi_rl_module.MultiRLModuleSpec(rl_module_specs=specs))
+        field = "module_specs" if case.ray == "2.37.0" else "rl_module_specs"
+        config.rl_module(rl_module_spec=multi_rl_module.MultiRLModuleSpec(**{field: specs}))
     return config
 
 

@@ -1,6 +1,7 @@
 """Each policy of a Ray 2 checkpoint through its connectors.
 
 Usage: connector_route.py CASE_FOLDER...   (expected/connector_route.json)
+The real Ray needs tools/recording and legacy on its PYTHONPATH, since the checkpoints name their environment.
 """
 
 import glob
@@ -24,7 +25,7 @@ for case in sys.argv[1:]:
         steps = found[os.path.basename(case) + "/" + name] = []
         for time in (0, 1, 2, 0, 1):
             if time == 0:
-                policy.reset_connectors("game")
+                policy.agent_connectors.reset("game")
             reward = 2.5 * time if time else None
             [(action, _, fetched)] = local_policy_inference(policy, "game", 0, recorded["obs"][time], reward)
             steps.append(

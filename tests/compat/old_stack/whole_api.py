@@ -50,7 +50,7 @@ class Replay(gym.Env):
 
 class Metrics(callbacks.DefaultCallbacks):
     def on_episode_end(self, worker, base_env, policies, episode, **kwargs):
-        episode.custom_metrics["time"] = episode.last_info_for()["time"]
+        episode.custom_metrics["time"] = episode.length
 
 
 def numbers(value):
@@ -75,7 +75,7 @@ def copies(trainer, config, checkpoint):
 
 
 def survey(folder):
-    register_env("replay", Replay)
+    register_env("replay", lambda config: Replay(config))
     checkpoint = sorted(glob.glob(os.path.join(case, "agent/checkpoint_*")))[-1]
     checkpoint = (glob.glob(checkpoint + "/checkpoint-*[0-9]") or [checkpoint])[0]
     config = {"num_workers": 0, "callbacks": Metrics, "evaluation_interval": 1}
@@ -107,14 +107,17 @@ def survey(folder):
         numbers(twin.compute_log_likelihoods(recorded["action"][:4], recorded["obs"][:4]))
         for twin in copies(trainer, config, checkpoint)
     ]
-    result = (trainer.evaluate if hasattr(trainer, "evaluate") else trainer._evaluate)()["evaluation"]
+    # Ray 2's restore also brings back the saved `explore`, and evaluation would then be random.
+    greedy = type(trainer)(config=config, env="replay")
+    greedy.set_weights(trainer.get_weights())
+    result = (greedy.evaluate if hasattr(greedy, "evaluate") else greedy._evaluate)()["evaluation"]
     found["evaluation"] = {key: numbers(result[key]) for key in ("episode_reward_mean", "episode_len_mean")}
     found["evaluation"]["time"] = numbers(result["custom_metrics"]["time_max"])
 
     if RELEASE < (1, 0):
         from ray.rllib import rollout
 
-        ray.shutdown()
+        ray.init = lambda: None  # the rollout starts Ray, which is running and has the registry
         out = os.path.join(folder, "steps.pkl")
         flags = [
             "--run",
@@ -128,7 +131,6 @@ def survey(folder):
             "--out",
             out,
         ]
-        register_env("replay", Replay)
         parser = rollout.create_parser()
         rollout.run(
             parser.parse_args([checkpoint, *flags, "--config", '{"explore": false, "num_workers": 0}']),

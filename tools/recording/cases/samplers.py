@@ -24,6 +24,7 @@ VECTOR = Box(-2.0, 2.0, [4])
 NARROW = Box([-0.25, 0.0], [0.125, 0.5], [2])  # most raw actions lie outside
 SYMMETRIC = Box([-0.25, -3.0], [0.25, 3.0], [2])
 POSITIVE = Box(0.0, "inf", [2])
+RAM = Box(-2.0, 2.0, [128])  # the preprocessor would take it for an Atari game's
 CHOICE = Discrete(3)
 FILTER = {"observation_filter": "MeanStdFilter"}
 CLIPPED = {"clip_actions": True, "normalize_actions": False}
@@ -128,10 +129,17 @@ CASES = [
         {},
         policies={key: DICTS[key] for key in ("swappable", "unsorted_action", "odd_boxes")},
     ),
-    case("2.0.0", "connectors", {**EARLY_CONNECTORS, **FILTER}, framework="tf", action_space=SYMMETRIC),
-    case("2.0.0", "connectors_clipped", {**EARLY_CONNECTORS, **CLIPPED}, framework="tf", action_space=NARROW),
+    case(
+        "2.0.0",
+        "connectors",
+        {"enable_connectors": True, "model": SMALL, **FILTER},
+        framework="tf",
+        action_space=NARROW,
+    ),
+    case("2.1.0", "connectors", {**EARLY_CONNECTORS, **FILTER}, action_space=SYMMETRIC),
+    case("2.1.0", "connectors_clipped", {**EARLY_CONNECTORS, **CLIPPED}, action_space=NARROW),
     case("2.2.0", "connectors", {**EARLY_CONNECTORS, **FILTER}, action_space=NARROW),
-    case("2.2.0", "no_preference", {"model": SMALL, "preprocessor_pref": None}, observation_space=UNEVEN),
+    case("2.2.0", "no_preference", {"model": SMALL, "preprocessor_pref": None}, observation_space=RAM),
     case("2.5.1", "unconnected", {"enable_connectors": False, "clip_rewards": 0.5}, policies=UNCONNECTED),
     case("2.6.3", "connectors", {}, policies=CONNECTED),
     case("2.6.3", "ddpg", {"actor_hiddens": [6], "critic_hiddens": [3]}, "DDPG", action_space=NARROW),
