@@ -160,6 +160,12 @@ def test_dense_towers_that_torch_never_saved_are_not_made_up():
     assert "never trained or saved" in refusal(saved, weights=weights)
 
 
+def test_an_lstm_that_got_its_state_a_step_late_is_refused():
+    saved = saved_policy(RECORDED / "ray2_1_0_torch_connectors")
+    release = saved_policy(RECORDED / "ray2_0_0_connectors").release
+    assert "a recurrent model behind the connectors of Ray 2.0" in refusal(saved, release=release)
+
+
 def test_attention_in_eager_tensorflow_is_refused():
     saved = saved_policy(LISTED, "shared_lstm")
     assert "attention under eager" in refusal(saved, config={"model": {"use_attention": True}})

@@ -59,6 +59,8 @@ def with_sampler(context: Context, graph: StepGraph, rule: ActionRule) -> StepGr
     """Without connectors the network read both as they were; rewards were clipped for the loss alone."""
     if not context.uses_connectors:
         return graph
+    if graph.initial_state and not context.release.connectors_keep_state:
+        raise context.refuse(f"a recurrent model behind the connectors of Ray {context.release}")
     builder = GraphBuilder(graph.opset)
     inputs = {name: builder.input(name, port.shape) for name, port in graph.inputs.items()}
     if PREV_REWARD in inputs:

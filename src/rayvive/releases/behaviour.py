@@ -172,6 +172,7 @@ class Behaviour:
     previous_action_one_hot = Fact(
         "Which previous actions are one-hot encoded", "none", {"1.1": "not nested", "1.11": "all"}
     )
+    connectors_keep_state = since("2.1", "Connectors give a model its last state, not the one before")
     connectors_keep_memory = since("2.3", "Connectors give attention its memory in the right order")
     attention_reads_encoder = since("1.3", "Attention reads the wrapped network, not the observation")
 

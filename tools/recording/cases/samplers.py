@@ -136,7 +136,7 @@ CASES = [
         framework="tf",
         action_space=NARROW,
     ),
-    case("2.1.0", "connectors", {**EARLY_CONNECTORS, **FILTER}, action_space=SYMMETRIC),
+    case("2.1.0", "connectors", EARLY_CONNECTORS, action_space=SYMMETRIC),
     case("2.1.0", "connectors_clipped", {**EARLY_CONNECTORS, **CLIPPED}, action_space=NARROW),
     case("2.2.0", "connectors", {**EARLY_CONNECTORS, **FILTER}, action_space=NARROW),
     case("2.2.0", "no_preference", {"model": SMALL, "preprocessor_pref": None}, observation_space=RAM),
