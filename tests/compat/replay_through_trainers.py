@@ -77,10 +77,23 @@ def errors(trainer, name, recording):
             yield relative_error(logits, recording.arrays["logits"][t])
 
 
+def errors_of_the_sampler(trainer, name, recording):
+    """Where connectors did more than a caller of `compute_action` can: the way that `evaluate` takes."""
+    network = trainer.get_policy(name).network
+    state = network.sampled.initial_state()
+    for t in range(recording.steps):
+        previous = recording.prev_action(t), recording.prev_reward(t)
+        step = network.step_raw(recording.obs(t), state, *previous, False, as_sampler=True)
+        state = step.state
+        yield relative_error(step.action, recording.action(t))
+        yield relative_error(step.logits, recording.arrays["logits"][t])
+
+
 def outcome(case):
+    replay = errors_of_the_sampler if "_connectors" in case.folder.name else errors
     try:
         trainer = restored_trainer(case)
-        return max(error for pair in case.recordings.items() for error in errors(trainer, *pair))
+        return max(error for pair in case.recordings.items() for error in replay(trainer, *pair))
     except RayviveError as error:
         return str(error)
 

@@ -42,8 +42,16 @@ def test_blank_weights_likelihoods_evaluation_and_rollout(release, case):
 
 
 def test_the_connector_route():
-    cases = (RECORDED / f"ray2_5_1_torch_{name}" for name in ("networks", "clipped", "impala_lstm"))
+    cases = (RECORDED / f"ray2_5_1_torch_{name}" for name in ("clipped", "impala_lstm"))
     check("connector_route", "2.5.1", *cases, name="connector_route")
+
+
+def test_that_route_refuses_the_windows_of_attention():
+    done = rayvive_run(
+        "--release", "2.5.1", OLD_STACK / "connector_route.py", RECORDED / "ray2_5_1_torch_networks"
+    )
+    assert done.returncode != 0
+    assert "windows of earlier actions and rewards" in done.stderr
 
 
 @pytest.mark.parametrize("release", releases_of("wrapped_games"))

@@ -73,6 +73,9 @@ class PolicyReader:
         is_new = any(spec.config.get(key, self.found.get(key)) is True for key in SWITCHES)
         if is_new and not stored.module:
             raise Unreadable(*damage.NO_MODULE)
+        model = config.get("model")
+        if isinstance(model, dict) and model.get("custom_preprocessor"):
+            spec = replace(spec, observation_space=None)  # what that made, not what it read
         for role in ROLES:
             found = [
                 getattr(in_given, role),

@@ -11,6 +11,7 @@ import numpy as np
 from rayvive.compat.actions import clip_action, flatten_to_single_ndarray, map_nested, row_of, unsquash_action
 from rayvive.compat.filters import old_filter
 from rayvive.compat.restoring import note
+from rayvive.errors import RayviveError
 from rayvive.standins.sample_batch import SampleBatch
 
 
@@ -122,6 +123,11 @@ class AgentConnectorPipeline(_Connector):
         for connector in self.connectors:
             given = connector.transform(given)
         (action, states), data = self._last(given), given.data
+        if 0 < len(self._policy.network.spec.graph.memory_states) < len(states):
+            raise RayviveError(
+                "The connectors' windows of earlier actions and rewards for attention are not reproduced on "
+                "this route. Use evaluate(), or rayvive.load, which feed them as the sampler did."
+            )
         row = {"obs": data.get("new_obs", data.get("obs"))}
         row.update((f"state_in_{index}", state) for index, state in enumerate(states))
         if action is not None:

@@ -99,7 +99,8 @@ class Network:
     def _filtered(self, as_sampler: bool) -> Policy:
         config = self.restored.config
         if self.spec.filter is None:
-            if config.get("observation_filter", "NoFilter") != "NoFilter":
+            follows_connectors = as_sampler and config.get("enable_connectors")  # the saved ones had none
+            if config.get("observation_filter", "NoFilter") != "NoFilter" and not follows_connectors:
                 raise RayviveError(
                     f"The config gives policy {self._policy_id!r} an observation filter, but no statistics "
                     "came with its weights. Restore the checkpoint that has them."
@@ -115,9 +116,10 @@ class Network:
 
     @cached_property
     def sampled(self) -> Policy:
-        """With what the sampler's connectors did to earlier actions and rewards."""
-        saved, reads_past = self.restored.saved, self.spec.graph.inputs.keys() & {PREV_ACTION, PREV_REWARD}
-        if saved and not saved.module and reads_past and self.restored.config.get("enable_connectors"):
+        """With what the sampler's connectors did to earlier actions and rewards, and to the action."""
+        saved, config = self.restored.saved, self.restored.config
+        may_differ = self.spec.graph.inputs.keys() & {PREV_ACTION, PREV_REWARD} or config.get("clip_actions")
+        if saved and not saved.module and may_differ and config.get("enable_connectors"):
             return policy_of(replace(saved, config={**saved.config, "enable_connectors": True}))
         return self.restored.policy
 

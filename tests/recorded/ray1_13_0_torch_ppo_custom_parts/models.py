@@ -148,7 +148,7 @@ class Features(Preprocessor):
         one_hot = np.zeros(3)
         one_hot[observation["cell"]] = 1
         grid = observation["grid"][::2, 1:3]
-        grey = np.dot(grid, [0.3, 0.7]).astype(np.uint8) / 255.0
+        grey = np.dot(grid, [0.25, 0.75]).astype(np.uint8) / 255.0
         wrapped = (grid[..., 0] - 100).flatten() / 255
         scaled = np.clip((vector - vector.mean()) / (vector.std() + 1e-3), -1, 1)
         summary = [float(vector[0]) * 2, np.linalg.norm(vector), vector.argmax(), np.sin(vector[1])]
