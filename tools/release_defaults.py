@@ -60,4 +60,4 @@ if __name__ == "__main__":
     for python in sys.argv[1:]:
         real |= json.loads(subprocess.check_output([python, PRINTER, *REPRODUCED]).splitlines()[-1])
     REAL.write_bytes(lzma.compress(json.dumps(real, sort_keys=True).encode()))
-    TABLE.write_text(table(real))
+    TABLE.write_text(table(read_real()))  # with its keys sorted, as stored
