@@ -105,5 +105,7 @@ def measure(subject: Subject, base_python: Path, old_python: Path, rounds: int, 
         for _ in range(rounds):
             for turn in turns:
                 peer, call = turn.split(" ", 1)
-                samples[turn].append(workers[peer].time(call))
+                # Linux takes some tenths of a second to move a woken thread to the idle core.
+                times = [workers[peer].time(call) for _ in range(10 if call == "two threads" else 1)]
+                samples[turn].append(times[-1])
     return dict(samples)
