@@ -51,8 +51,9 @@ def rllib_steps(folder: Path) -> dict[str, Step]:
 
     def with_connectors() -> Any:
         shared = {"rl_module": module, "episodes": [SingleAgentEpisode(observations=[OBS])], "explore": False}
-        outputs = module.forward_inference(to_module(batch={}, shared_data={}, **shared))
-        return to_env(batch=outputs, shared_data={}, **shared)["actions"][0]
+        shared["shared_data"] = {}
+        outputs = module.forward_inference(to_module(batch={}, **shared))
+        return to_env(batch=outputs, **shared)["actions"][0]
 
     def module_alone() -> Any:
         outputs = module.forward_inference({"obs": torch.from_numpy(OBS[None])})
