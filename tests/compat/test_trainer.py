@@ -13,6 +13,7 @@ from places import AGENTS
 from rayvive import RayviveError, RayviveWarning
 from rayvive.compat.algorithms import PPO, PPOConfig, PPOTFPolicy, get_agent_class
 from rayvive.compat.policy import Policy, PolicySpec, RandomPolicy
+from rayvive.compat.random_env import RandomEnv
 from rayvive.networks.fingerprint import compute_the_same
 
 PLAIN = AGENTS / "ray085_ppo_default"
@@ -211,3 +212,21 @@ def test_policies_from_a_config_builder():
 def test_an_unknown_algorithm():
     with pytest.raises(RayviveError, match="no trainer 'QMIX'"):
         get_agent_class("QMIX")
+
+
+def test_a_random_environment_gives_a_trainer_its_spaces():
+    recording, (observations, actions) = recording_of(PLAIN), spaces_of(PLAIN)
+    env_config = {
+        "observation_space": observations,
+        "action_space": actions,
+        "p_done": 0,
+        "max_episode_len": 2,
+    }
+    trainer = PPO({**saved_config(PLAIN), "env_config": env_config}, RandomEnv)
+    trainer.restore(PLAIN / "agent")
+    chosen = [trainer.compute_action(recording.obs(t), explore=False) for t in range(recording.steps)]
+    assert chosen == [recording.action(t) for t in range(recording.steps)]
+
+    env = RandomEnv(env_config)
+    assert observations.contains(env.reset())
+    assert [env.step(0)[2] for _ in range(2)] == [False, True]

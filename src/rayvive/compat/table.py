@@ -185,6 +185,11 @@ SCRIPT_TABLE = merged(
         "MaxAndSkipEnv ClipRewardEnv WarpFrame FrameStack ScaledFloatFrame",
         "ray.rllib.env.atari_wrappers ray.rllib.env.wrappers.atari_wrappers",
     ),
+    _ours(
+        "random_env",
+        "RandomEnv",
+        "ray.rllib.examples.env.random_env ray.rllib.examples.envs.classes.random_env",
+    ),
     _ours("environments", "EnvContext", "ray.rllib.env ray.rllib.env.env_context"),
     _ours("environments", "_DUMMY_AGENT_ID=DUMMY_AGENT_ID", "ray.rllib.env.base_env"),
     _ours("training", "BaseEnv", "ray.rllib ray.rllib.env ray.rllib.env.base_env"),
