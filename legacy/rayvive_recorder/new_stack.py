@@ -79,6 +79,7 @@ def _restore(folder: Path) -> Any:
     for fields in (keywords, *map(vars, arguments)):
         if fields.get("catalog_class") is unpickling.Inert:
             fields["catalog_class"] = _own_class(Catalog, text)
+    keywords.pop("learner_only", None)  # saved, but never passed in training, so a class need not take it
     module = saved["class"](*(() if keywords else arguments), **keywords)
     module.restore_from_path(folder)
     return module
@@ -92,6 +93,7 @@ def _own_class(base: type, saved: bytes) -> type:
     named = [c for c in classes if not c.__module__.startswith("ray.") and c.__name__.encode() in saved]
     if not named:
         raise Refusal(f"The agent has a {base.__name__} of its own. Name its file with --model-file.")
+    named.reverse()  # of two with one name, the model file's own was defined last
     return max(named, key=lambda each: (len(each.__mro__), len(each.__name__)))
 
 

@@ -77,6 +77,7 @@ def build(
     with buildable(trainer_class) as stack:
         # IMPALA and APPO put their weights in the object store, for workers that there are none of.
         stack.enter_context(mock.patch("ray.put"))
+        stack.enter_context(mock.patch("ray.get_gpu_ids", list))  # Ray 0.6 asks a cluster that is not running
         if job["algorithm"] == "IMPALA" and release.version() < (0, 6, 6):  # it insists on workers
             stack.enter_context(mock.patch("ray.rllib.optimizers.AsyncSamplesOptimizer._init"))
         if job["algorithm"] in EVOLUTION:

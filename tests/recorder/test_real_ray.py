@@ -39,6 +39,7 @@ def hints_of(case):
         "ray1_13_0_ars_linear",
         "ray2_5_1_torch_ppo_directory",
         pytest.param("ray076_ppo_lstm", id="more-ray076_ppo_lstm"),
+        pytest.param("ray061_ppo", id="more-ray061_ppo"),
         pytest.param("ray076_es", id="more-ray076_es"),
         pytest.param("ray1_1_0_ppo_lstm", id="more-ray1_1_0_ppo_lstm"),
         pytest.param("ray2_0_0_torch_ppo_attention", id="more-ray2_0_0_torch_ppo_attention"),

@@ -20,13 +20,14 @@ from rayvive.errors import MissingDependency, RayviveError, RayviveWarning
 
 @contextmanager
 def failures_in_one_line() -> Iterator[None]:
-    show_other = warnings.showwarning
+    show_other, shown = warnings.showwarning, set[str]()
 
     def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
-        if issubclass(category, RayviveWarning):
-            click.echo(f"note: {message}", err=True)
-        else:
+        if not issubclass(category, RayviveWarning):
             show_other(message, category, *place, **more)
+        elif str(message) not in shown:  # `verify` reads an agent twice
+            shown.add(str(message))
+            click.echo(f"note: {message}", err=True)
 
     warnings.showwarning = show
     try:
