@@ -4,6 +4,6 @@
 test-verify: $(PYTHON)
 	$(PYTHON) -m pytest -m system -k "not more" tests/recorder $(PYTEST_ARGS)
 
-# Three more releases, each with a framework of its own to download. CI leaves these out.
+# Four more releases, each with a framework of its own to download. CI leaves these out.
 test-verify-more: $(PYTHON)
 	$(PYTHON) -m pytest -m system -k more tests/recorder $(PYTEST_ARGS)
