@@ -26,8 +26,9 @@ trap 'rm -rf "$context"' EXIT
 cp "$(command -v busybox)" "$here/../emulator/wrap-programs.sh" "$context"
 if [ "$arch" = arm64 ]; then
     cp "$(command -v qemu-aarch64-static)" "$context/qemu"
-    # With its default CPU, QEMU 7.2 makes NumPy's matmul report floating-point errors that are none.
-    echo cortex-a72 >"$context/cpu"
+    # Graviton2's. With QEMU 7.2's default, NumPy's matmul reports floating-point errors that are none, and
+    # an ARMv8.0 lacks instructions that torch 2.10 uses.
+    echo neoverse-n1 >"$context/cpu"
 else
     cp "$(command -v qemu-x86_64-static)" "$context/qemu"
     echo max >"$context/cpu"

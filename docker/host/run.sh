@@ -20,12 +20,13 @@ if [[ $image != "$1" && $arch = arm64 ]]; then
     cpuinfo=$(mktemp)
     trap 'rm "$cpuinfo"' EXIT
     for ((i = 0; i < $(getconf _NPROCESSORS_CONF); i++)); do
-        printf '%s\t: %s\n' processor "$i" Features 'fp asimd aes pmull sha1 sha2 crc32 cpuid' \
-            'CPU implementer' 0x41 'CPU architecture' 8 'CPU variant' 0x0 'CPU part' 0xd08 'CPU revision' 3
+        printf '%s\t: %s\n' processor "$i" Features 'fp asimd aes pmull sha1 sha2 crc32 atomics cpuid' \
+            'CPU implementer' 0x41 'CPU architecture' 8 'CPU variant' 0x4 'CPU part' 0xd0c 'CPU revision' 1
         echo
     done >"$cpuinfo"
     chmod a+r "$cpuinfo"
     options+=(--volume "$cpuinfo:/proc/cpuinfo:ro")
 fi
-docker run --rm --pull=never --network none --platform "linux/$arch" ${options[@]+"${options[@]}"} \
+# As the first process, QEMU would hang instead of ending when its guest crashes.
+docker run --rm --init --pull=never --network none --platform "linux/$arch" ${options[@]+"${options[@]}"} \
     --entrypoint python3 "$image" "${@:3}"
