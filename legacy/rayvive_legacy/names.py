@@ -7,6 +7,8 @@ from typing import Any, Collection, Dict, Iterable, List, Mapping
 # Scopes that depend on the Keras version: 2.0's `lstm/kernel` is `lstm/lstm_cell_1/kernel` on 2.10, and
 # a layer in a Sequential has that model's name before its own on one version but not on the other.
 _UNSTABLE_SCOPE = re.compile(r"(?<![^/])(\w+_cell|sequential)(_\d+)?/")
+# In Ray 1.13, a remote worker adds its number to the scope of each policy.
+_WORKER = re.compile(r"_wk\d+(?=/)")
 _SHOWN = 8
 
 
@@ -48,7 +50,7 @@ def _by_stable_name(names: Iterable[str]) -> Dict[str, List[str]]:
     groups: Dict[str, List[str]] = defaultdict(list)
     for name in names:
         # The first scope is the policy's id, whatever it looks like.
-        policy, slash, rest = name.partition("/")
+        policy, slash, rest = _WORKER.sub("", name).partition("/")
         groups[policy + slash + _UNSTABLE_SCOPE.sub("", rest)].append(name)
     return groups
 

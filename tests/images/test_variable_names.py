@@ -19,6 +19,7 @@ rename, UnmatchedVariables = NAMES["rename"], NAMES["UnmatchedVariables"]
         ("ppo/lstm/lstm_cell/kernel", "ppo/lstm/lstm_cell_1/kernel"),
         ("ppo/lstm/lstm_cell/kernel", "ppo/lstm/kernel"),
         ("ppo/rnn/lstm_cell/kernel", "ppo/rnn/lstm_cell/kernel"),
+        ("ppo/lstm/kernel", "ppo_wk12/lstm/lstm_cell/kernel"),
     ],
 )
 def test_a_weight_finds_its_renamed_variable(saved, variable):

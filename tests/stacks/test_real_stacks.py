@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from places import AGENTS, RECORDED
+from places import AGENTS, RECORDED, ROOT
 
 from rayvive.doctor.metal import require_agreement
 from rayvive.isolation import isolated
@@ -18,17 +18,19 @@ from rayvive.stacks import cached_stack, releases_here
 pytestmark = [pytest.mark.system, pytest.mark.needs("uv")]
 
 SCRIPTS = Path(__file__).parent / "old_stack"
+# Some of the configs name the environments that they were recorded in.
+AUTHORS_MODULES = f"{ROOT}/tools/recording:{ROOT}/legacy"
 ALGORITHMS = ["PPO", "IMPALA", "APEX", "DQN", "DDPG"]
 # For each release, an agent of each framework that its original core saved and recorded.
 CASES = {
     "0.8.4": {
         "tf": AGENTS / "ray084_ppo_lstm_prev_action_reward",
-        "torch": RECORDED / "ray084_torch_no_final",
+        "torch": RECORDED / "ray084_torch_ppo",
     },
     "0.8.5": {"tf": RECORDED / "ray085_ppo_custom_conv_lstm", "torch": RECORDED / "ray085_torch_custom_lstm"},
     "0.8.6": {
         "tf": AGENTS / "ray086_ppo_lstm_prev_action_reward",
-        "torch": RECORDED / "ray086_torch_networks",
+        "torch": RECORDED / "ray086_torch_ppo",
     },
     "0.8.7": {"tf": RECORDED / "ray087_networks", "torch": RECORDED / "ray087_torch_networks"},
     "1.1.0": {"tf": RECORDED / "ray1_1_0_ppo_lstm", "torch": RECORDED / "ray1_1_0_torch_ppo_lstm"},
@@ -84,7 +86,9 @@ def run(tmp_path_factory):
         if not os.environ.get("RAYVIVE_TEST_ON_HOST_NETWORK"):
             command = isolated(command)
             assert command, "Ray is not started on this machine's own network"
-        printed = call(*command, HOME=str(tmp_path_factory.mktemp("home")), PYTHONPATH="", **environment)
+        printed = call(
+            *command, HOME=str(tmp_path_factory.mktemp("home")), **{"PYTHONPATH": "", **environment}
+        )
         return json.loads([line for line in printed.splitlines() if line.startswith("{")][-1])
 
     return run
@@ -97,9 +101,8 @@ def continued(portable, run, tmp_path_factory):
     @functools.cache
     def train(release, framework):
         saved = tmp_path_factory.mktemp("continued") / "case"
-        return run(
-            portable(release, framework), "continue_training.py", CASES[release][framework], saved
-        ), saved
+        script = "continue_training.py", CASES[release][framework], saved
+        return run(portable(release, framework), *script, PYTHONPATH=AUTHORS_MODULES), saved
 
     return train
 

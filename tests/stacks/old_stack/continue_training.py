@@ -80,9 +80,8 @@ def play(policy):
     state, steps = [np.asarray(part) for part in policy.get_initial_state()], []
     for obs, action, reward in zip(RECORDED["obs"], RECORDED["prev_action"], RECORDED["prev_reward"]):
         batch = [part[None] for part in state]
-        chosen, state, extra = policy.compute_actions(
-            obs[None], batch, prev_action_batch=action[None], prev_reward_batch=reward[None], explore=False
-        )
+        previous = {"prev_action_batch": action[None], "prev_reward_batch": reward[None]} if state else {}
+        chosen, state, extra = policy.compute_actions(obs[None], batch, explore=False, **previous)
         state = [part[0] for part in state]
         step = {"action": chosen[0], "value": extra["vf_preds"][0]}
         step["logits"] = extra.get("action_dist_inputs", extra.get("behaviour_logits"))[0]

@@ -120,6 +120,8 @@ CASES = [
         env="Pendulum-v0",
     ),
     case("0.8.4", "simple_q", {**Q_HEADS, "model": {"fcnet_hiddens": [3]}}, "SimpleQ", "tf"),
+    case("0.8.4", "ppo", {"model": SMALL}),
+    case("0.8.6", "ppo", {"model": SMALL}),
     case("0.8.5", "simple_q", {"model": SMALL}, "SimpleQ", "tf"),
     case("1.13.0", "simple_q", {"model": SMALL}, "SimpleQ"),
     case("1.13.0", "sampled", {"clip_rewards": True}, policies=UNCONNECTED),
