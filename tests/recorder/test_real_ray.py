@@ -52,13 +52,13 @@ def test_an_agent_matches_its_real_ray(name, tmp_path):
     assert "1 of 1 cases pass" in run("smoke", tmp_path / "case")
 
 
-def test_a_model_inside_its_author_s_project_needs_no_more_than_it_uses(tmp_path):
+def test_a_model_inside_its_author_s_project_needs_only_what_it_uses(tmp_path):
     case, project = RECORDED / "ray085_ppo_custom_conv_lstm", tmp_path / "project" / "models"
     project.mkdir(parents=True)
     (project / "__init__.py").write_text("from ray.rllib.agents import no_such_trainer")
     (project / "networks.py").write_bytes((case / "models.py").read_bytes())
     (project / "mine.py").write_text("import absent_logger\nfrom models.networks import KitchenLSTM")
-    hints = [*hints_of(case)[1], f"--model-file={project / 'mine.py'}"]
+    hints = [*hints_of(case)[1][:-1], f"--model-file={project / 'mine.py'}"]
     run("verify", case / "agent", "--stack=auto", "-o", tmp_path / "case", *hints)
     shutil.rmtree(project)
     run("smoke", tmp_path / "case")

@@ -139,6 +139,8 @@ class RowStepper:
         self.advance = _advance(spec, session, self._buffers)
 
     def set_state(self, state: Any) -> None:
+        if type(state) is tuple and not state and not self._states_in:
+            return
         try:
             for array, (row, shape, numbers) in zip(state, self._states_in, strict=True):
                 if type(array) is not np.ndarray or array.shape != shape or array.dtype.kind != "f":
