@@ -3,17 +3,19 @@
 import copy
 import itertools
 import pickle
+from dataclasses import replace
 
 import gymnasium
 import numpy as np
 import pytest
 from cases import load_case
-from places import AGENTS
+from places import AGENTS, RECORDED
 
 from rayvive import RayviveError, RayviveWarning
 from rayvive.compat.algorithms import PPO, PPOConfig, PPOTFPolicy, get_agent_class
 from rayvive.compat.policy import Policy, PolicySpec, RandomPolicy
 from rayvive.compat.random_env import RandomEnv
+from rayvive.compat.restoring import build
 from rayvive.networks.fingerprint import compute_the_same
 
 PLAIN = AGENTS / "ray085_ppo_default"
@@ -115,6 +117,17 @@ def test_weights_without_their_filter_are_refused():
         trainer.set_weights(restored(FILTERED).get_weights())
     with pytest.raises(RayviveError, match="no statistics"):
         trainer.compute_action(recording_of(FILTERED).obs(0))
+
+
+def test_so_are_they_behind_connectors_that_filtered():
+    folder = RECORDED / "ray2_2_0_torch_connectors"
+    (checkpoint,) = (folder / "agent").glob("checkpoint_*")
+    policy = Policy.from_checkpoint(checkpoint)["default_policy"]
+    policy.adopt(build(replace(policy.restored.saved, filter=None), policy.restored.config))
+    with pytest.raises(RayviveError, match="no statistics"):
+        policy.network.step_raw(
+            recording_of(folder).obs(0), policy.get_initial_state(), None, None, False, True
+        )
 
 
 def test_a_recurrent_policy_needs_its_state():

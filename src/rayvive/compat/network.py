@@ -99,8 +99,10 @@ class Network:
     def _filtered(self, as_sampler: bool) -> Policy:
         config = self.restored.config
         if self.spec.filter is None:
-            follows_connectors = as_sampler and config.get("enable_connectors")  # the saved ones had none
-            if config.get("observation_filter", "NoFilter") != "NoFilter" and not follows_connectors:
+            is_unused = (
+                as_sampler and config.get("enable_connectors") and self.release.connectors_ignore_filter
+            )
+            if config.get("observation_filter", "NoFilter") != "NoFilter" and not is_unused:
                 raise RayviveError(
                     f"The config gives policy {self._policy_id!r} an observation filter, but no statistics "
                     "came with its weights. Restore the checkpoint that has them."

@@ -275,6 +275,7 @@ class Behaviour:
     policy_scales = during("1.5", "1.8", "`Policy.compute_single_action` scales as the config says")
     batch_is_scaled = since("1.11", "The trainer's `compute_actions` unsquashes")
     tuple_actions_are_batches = before("0.8.6", "A Tuple action is a list of arrays with a batch axis")
+    connectors_ignore_filter = before("2.1", "With connectors, the sampler skips the filter")
     skips_filter_with_connectors = since("2.2", "With connectors, `compute_single_action` skips the filter")
     eval_mode_forgets_state = during("2.3", "2.6", "The connectors' `in_eval` drops states and last actions")
     connectors_by_default = since("2.3", "`enable_connectors` is on by default")
