@@ -113,7 +113,7 @@ def test_an_old_script_restores_trains_saves_and_tunes(continued, release, frame
     assert report["ray"] == release
     assert max(report["restored"], report["restored_in_worker"]) < 1e-4
     assert ("Variables with no weight" if framework == "tf" else "Missing key") in report["refusal_in_worker"]
-    assert report["trained"] > 1e-4  # no longer the same, by the measure that `smoke` uses below
+    assert report["trained"] > 1e-3
     assert report["tune"] == {"status": "TERMINATED", "iterations": 2, "saved": True}
     assert "1 of 1 cases pass" in call(sys.executable, "-m", "rayvive", "smoke", saved)
 

@@ -31,7 +31,7 @@ BRIEF = {
     "train_batch_size": 40,
     "rollout_fragment_length": 40,
     "sgd_minibatch_size": 20,
-    "num_sgd_iter": 1,
+    "num_sgd_iter": 5,
     "simple_optimizer": True,
     "lr": 0.001,
     "min_iter_time_s": 0,
