@@ -1,6 +1,7 @@
 """What users stored in each format version still opens whole. The files in v*/ are never written again."""
 
 import json
+import pickle
 import shutil
 from pathlib import Path
 
@@ -17,7 +18,7 @@ CONVERTED = ["v1/feed_forward", "v1/recurrent", "v1/several_policies", "v2/dicts
 
 def assert_matches(case, agent):
     comparisons = replay_case(case, agent)
-    assert sorted(comparisons) == sorted(agent.policy_ids) == sorted(case.recordings)
+    assert sorted(comparisons) == sorted(agent.acting_policy_ids) == sorted(case.recordings)
     assert [comparison.first_difference for comparison in comparisons.values()] == [None] * len(comparisons)
 
 
@@ -34,8 +35,20 @@ def test_saving_it_again_loses_nothing(name, tmp_path):
     assert_matches(read_case(HERE / name), rayvive.load(tmp_path / "again"))
 
 
+@pytest.mark.parametrize("name", CONVERTED[1:])
+def test_a_pickled_agent_computes_what_the_old_ray_did(name):
+    agent = pickle.loads((HERE / "v2" / "pickled" / f"{Path(name).name}.pkl").read_bytes())
+    assert_matches(read_case(HERE / name), agent)
+
+
+def test_a_pickled_agent_keeps_why_a_policy_cannot_act():
+    agent = pickle.loads((HERE / "v2" / "pickled" / "several_policies.pkl").read_bytes())
+    with pytest.raises(rayvive.MissingInformation, match="needs its model file"):
+        agent.policy("scout")
+
+
 @pytest.mark.needs("ray", "torch")
-def test_so_does_an_rl_module_that_rllib_saved():
+def test_a_saved_rl_module_computes_what_the_old_ray_did():
     from ray.rllib.core.rl_module import RLModule
 
     module = RLModule.from_checkpoint(V1 / "rl_module")
