@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import importlib
 import os
-import sys
 from typing import TYPE_CHECKING, Any
 
-from rayvive._moved import EarlierNames
 from rayvive._version import __version__
 from rayvive.errors import MissingDependency, MissingInformation, RayviveError, RayviveWarning
 
 # onnxruntime reads this once, when it is first imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-sys.meta_path.insert(0, EarlierNames())
 
 if TYPE_CHECKING:
     from rayvive.evaluation.session import evaluate
