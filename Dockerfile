@@ -6,7 +6,7 @@
 #   ray-wheel          only the rebuilt Ray wheels, for --output
 #   legacy             old Python, Ray 0.8.5 and TensorFlow, and torch if asked for
 #
-# Needs BuildKit, the default since Docker 23. docs/images.md lists the build arguments.
+# Needs BuildKit, the default since Docker 23. docs/building.md lists the build arguments.
 
 ARG ARCH=${TARGETARCH}
 

@@ -2,7 +2,7 @@
 # EXTRAS=all adds the heavy frameworks, whose tests skip without them. PYTHON= names a ready environment.
 VENV ?= .venv
 PYTHON ?= $(VENV)/bin/python
-EXTRAS ?= build,plot
+EXTRAS ?= build,plot,stacks
 export ORT_DISABLE_TELEMETRY := 1
 export RAY_USAGE_STATS_ENABLED := 0
 

@@ -22,11 +22,11 @@ with atheris.instrument_imports(include=["rayvive"]):
     import rayvive.checkpoint.new_stack.modules
     import rayvive.checkpoint.unpacking
     from rayvive.checkpoint.limits import Allowance, Unreadable
-    from rayvive.checkpoint.pickles.machine import parse
+    from rayvive.checkpoint.pickles.parser import parse
 
     if "--build" in sys.argv:
-        import rayvive.networks.assemble
-        import rayvive.networks.new_stack.assemble
+        import rayvive.networks.build
+        import rayvive.networks.new_stack.build
 
 ODD_VALUES = [None, True, 0, -1, 2, 2**31, 2**70, 0.5, np.nan, np.inf, "", "\x1b", b"", (), [], {}, [[]], [0]]
 ODD_VALUES += [np.zeros(0), np.zeros(()), np.zeros((2, 2), "u1"), np.full(2, np.nan), np.ones(2, bool)]

@@ -17,7 +17,7 @@ from places import RECORDED
 import rayvive
 from rayvive.checkpoint.hints import Hints
 from rayvive.checkpoint.reader import read_checkpoint
-from rayvive.spaces.text_form import parse_space
+from rayvive.spaces.formats import parse_space
 
 KINDS = [
     "checkpoint",

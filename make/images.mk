@@ -67,7 +67,7 @@ smoke-images: images
 # One build keeps about one core busy.
 test-images: $(PYTHON) images
 	$(MAKE) -j 2 image-rllib-$(NATIVE_ARCH) image-legacy image-shim-$(NATIVE_ARCH)
-	$(PYTHON) -m pytest -n 2 -m system tests/images tests/compat_image $(PYTEST_ARGS)
+	$(PYTHON) -m pytest -n 2 -m system tests/images $(PYTEST_ARGS)
 
 # On x86-64 these are emulated, and too slow for CI.
 test-arm64-images: $(PYTHON) image-rllib-arm64

@@ -2,8 +2,8 @@
 
 # These make old stacks, so they need the network, and Linux on x86-64.
 test-verify: $(PYTHON)
-	$(PYTHON) -m pytest -m system -k "not more" tests/recorder $(PYTEST_ARGS)
+	$(PYTHON) -m pytest -m system -k "not more" tests/verify $(PYTEST_ARGS)
 
 # Four more releases, each with a framework of its own to download. CI leaves these out.
 test-verify-more: $(PYTHON)
-	$(PYTHON) -m pytest -m system -k more tests/recorder $(PYTEST_ARGS)
+	$(PYTHON) -m pytest -m system -k more tests/verify $(PYTEST_ARGS)

@@ -6,7 +6,7 @@ import warnings
 import pytest
 from places import AGENTS, RECORDED, SHARED
 
-from rayvive.cases import find_cases, load_case_agent, read_case
+from rayvive.real_ray.verify import find_cases, load_case_agent, read_case
 
 
 def case_folders(shared=True):

@@ -6,6 +6,8 @@ from importlib.machinery import PathFinder
 import pytest
 from hypothesis import settings
 
+from rayvive.isolation import isolated
+
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 
@@ -20,12 +22,17 @@ def pytest_runtest_setup(item):
     modules = [name for mark in item.iter_markers("needs") for name in mark.args]
     programs = [name for mark in item.iter_markers("needs_tool") for name in mark.args]
     missing = [name for name in modules if not _is_installed(name)]
-    missing += [name for name in programs if shutil.which(name) is None]
+    missing += [name for name in programs if not _runs(name)]
     if missing:
         stop = pytest.fail if os.environ.get("RAYVIVE_NO_SKIPS") else pytest.skip
-        stop(f"not installed: {', '.join(missing)}")
+        stop(f"not available: {', '.join(missing)}")
 
 
 def _is_installed(module):
     """On the path itself: an earlier test may have left the shim's stand-in for `ray` importable."""
     return PathFinder.find_spec(module) is not None
+
+
+def _runs(program):
+    """Some systems have `unshare`, and refuse it to a user who is not root."""
+    return bool(isolated(["true"]) if program == "unshare" else shutil.which(program))

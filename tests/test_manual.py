@@ -65,7 +65,7 @@ def test_the_examples_run_in_order(page, tmp_path, monkeypatch):
 @pytest.mark.needs("tensorflow")
 def test_the_walk_through_goes_as_written(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(RECORDED / "ray085_ppo_walk_through", tmp_path / "old-project"))
-    run_examples(ROOT / "docs" / "walk-through.md")
+    run_examples(ROOT / "docs" / "getting-started.md")
     assert (tmp_path / "old-project" / "playing.mp4").stat().st_size
 
 
@@ -101,7 +101,7 @@ def test_links_lead_somewhere(page):
 def test_the_page_of_errors_quotes_real_messages():
     sources = [ast.parse(path.read_text()) for path in (ROOT / "src").rglob("*.py")]
     texts = [node.value for tree in sources for node in ast.walk(tree) if isinstance(node, ast.Constant)]
-    cells = re.findall(r"^\| (`.*?`) \|", (ROOT / "docs" / "errors.md").read_text(), re.MULTILINE)
+    cells = re.findall(r"^\| (`.*?`) \|", (ROOT / "docs" / "limits.md").read_text(), re.MULTILINE)
     phrases = re.findall("`(.*?)`", " ".join(cells))
     assert phrases and [each for each in phrases if not any(each in str(text) for text in texts)] == []
 

@@ -103,9 +103,9 @@ def test_what_is_saved_meanwhile_is_kept(tmp_path):
 SIGNALLED = """
 import os, sys
 from rayvive.cli.main import main
-from rayvive.runtime.stored import writing
+from rayvive.runtime import converted
 number = int(sys.argv.pop())
-writing.read_manifest = lambda folder: os.kill(os.getpid(), number) or os.kill(os.getpid(), number)
+converted.read_manifest = lambda folder: os.kill(os.getpid(), number) or os.kill(os.getpid(), number)
 main()
 """
 

@@ -10,7 +10,7 @@ import pytest
 from cases import case_params, load_case
 
 import rayvive
-from rayvive.cases import TOLERANCE, relative_error, replay_case
+from rayvive.real_ray.verify import TOLERANCE, relative_error, replay_case
 from rayvive.runtime.export import export_policy
 from rayvive.spaces import leaves, nest
 from rayvive.spaces.kinds import leaf_name

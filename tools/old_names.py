@@ -1,10 +1,10 @@
 #!/usr/bin/env python3
-"""Write the table of supported names into docs/custom-models.md, from rayvive.standins.table."""
+"""Write the table of supported names into docs/custom-models.md, from rayvive.stubs.table."""
 
 from collections import defaultdict
 from pathlib import Path
 
-from rayvive.standins.table import TABLE
+from rayvive.stubs.table import TABLE
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "custom-models.md"
 MARK = "<!-- Written by tools/old_names.py from here on. -->\n"

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from rayvive.releases.algorithms import REPRODUCED
 from rayvive.releases.defaults import ABSENT, COMMON
-from rayvive.releases.versions import as_version
+from rayvive.releases.history import as_version
 
 ROOT = Path(__file__).resolve().parents[1]
 PRINTER = ROOT / "tests" / "releases" / "old_stack" / "print_defaults.py"

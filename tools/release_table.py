@@ -8,15 +8,14 @@ from pathlib import Path
 from unittest import mock
 
 from rayvive import RayviveError, RayviveWarning
-from rayvive.networks.assemble import build_policy
-from rayvive.networks.fingerprint import compute_the_same
+from rayvive.networks.build import build_policy, compute_the_same
 from rayvive.releases import behaviour, history
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGE = ROOT / "docs" / "releases.md"
 MARKER = "<!-- tools/release_table.py writes the rest of this page. -->\n"
 SUPPORT = runpy.run_path(str(ROOT / "tools" / "support_table.py"))
-CASE_FOLDERS = (*SUPPORT["CASE_FOLDERS"], ROOT / "tests" / "algorithms" / "refused")
+CASE_FOLDERS = (*SUPPORT["CASE_FOLDERS"], ROOT / "tests" / "networks" / "refused")
 
 
 def greedy_policy(saved):

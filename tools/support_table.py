@@ -7,13 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rayvive import RayviveError, RayviveWarning
-from rayvive.cases import read_case
 from rayvive.checkpoint.hints import Hints
 from rayvive.checkpoint.reader import read_checkpoint
 from rayvive.checkpoint.saved import SavedPolicy
 from rayvive.graph.policy_spec import PolicySpec
-from rayvive.networks.assemble import build_policy
-from rayvive.networks.fingerprint import compute_the_same
+from rayvive.networks.build import build_policy, compute_the_same
+from rayvive.real_ray.verify import read_case
 from rayvive.releases.algorithms import REPRODUCED
 from rayvive.releases.history import MODEL_DEFAULTS
 from rayvive.spaces import Discrete

@@ -8,7 +8,7 @@ on:
       - .github/workflows/old-stack.yml
       - legacy/**
       - recipe/pins.bzl
-      - src/rayvive/stacks/**
+      - src/rayvive/real_ray/stacks/**
   workflow_dispatch:
 
 permissions:

@@ -68,7 +68,7 @@ jobs:
         run: |
           rayvive publish dist --folder site
           tar -czf licenses.tar.gz -C site licenses
-          gh release create "$GITHUB_REF_NAME" --verify-tag --latest=false --notes "See docs/rebuilding-ray.md." \
+          gh release create "$GITHUB_REF_NAME" --verify-tag --latest=false --notes "See docs/building.md." \
             site/*.whl site/*.json site/SHA256SUMS dist/constraints.txt licenses.tar.gz
         env:
           GH_TOKEN: ${{ github.token }}

@@ -9,9 +9,9 @@ from typing import Any
 
 import rayvive
 from benchmarks.finetune.subject import ENV, OLD_RETURN, STEPS_PER_ITERATION, ppo_config
-from rayvive.evaluation.environments import EnvRecipe
+from rayvive.envs.make import EnvRecipe
 from rayvive.evaluation.lineup import Lineup
-from rayvive.evaluation.playing import Match, play_episode
+from rayvive.evaluation.play import Match, play_episode
 from rayvive.evaluation.report import Estimate, student_quantile
 
 EPISODES = 60

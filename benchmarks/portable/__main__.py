@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from rayvive.isolation import isolated
-from rayvive.stacks import cached_stack
+from rayvive.real_ray.stacks import cached_stack
 
 SCRIPT = Path(__file__).parent / "old_stack" / "learn_cartpole.py"
 SEEDS = (1, 2, 3)

@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks.speed.measuring import measure
 from benchmarks.speed.reporting import draw_chart, table
 from benchmarks.speed.subjects import ROOT, SUBJECTS
-from rayvive.stacks import cached_stack
+from rayvive.real_ray.stacks import cached_stack
 
 
 def install_base(stacks: Path) -> Path:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.speed.subjects import ROOT, Subject
-from rayvive.cases import load_case_agent, read_case
+from rayvive.real_ray.verify import load_case_agent, read_case
 
 Samples = dict[str, list[float]]
 

@@ -21,7 +21,7 @@ def start(job: dict[str, Any], path: str) -> None:
 
 
 def serve(job: dict[str, Any], path: str) -> None:
-    from rayvive.graph.compose import from_raw_vector
+    from rayvive.graph.preprocessing import from_raw_vector
     from rayvive.runtime.session import BoundBuffers, Session
 
     policy = rayvive.load(path).policy()

@@ -11,7 +11,7 @@ fi
 image=$1
 here=$(dirname "$0")
 arch=$(docker image inspect --format '{{.Architecture}}' "$image" 2>/dev/null) || {
-    echo "error: there is no image $image. docs/images.md lists the make targets that build one." >&2
+    echo "error: there is no image $image. docs/building.md lists the make targets that build one." >&2
     exit 3
 }
 # Docker Desktop has an emulator of its own.

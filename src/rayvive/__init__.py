@@ -13,7 +13,7 @@ from rayvive.errors import MissingDependency, MissingInformation, RayviveError, 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
-    from rayvive.evaluation.session import evaluate
+    from rayvive.evaluation.evaluate import evaluate
     from rayvive.loading import load
     from rayvive.runtime.agent import Agent
     from rayvive.runtime.policy import Episode, Policy, Step
@@ -34,7 +34,7 @@ __all__ = [
 
 _LAZY_NAMES = {
     "load": "rayvive.loading",
-    "evaluate": "rayvive.evaluation.session",
+    "evaluate": "rayvive.evaluation.evaluate",
     "Agent": "rayvive.runtime.agent",
     "Episode": "rayvive.runtime.policy",
     "Policy": "rayvive.runtime.policy",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Iterable
 from types import ModuleType
 
 
@@ -21,7 +22,16 @@ class RayviveError(Exception):
 
 
 class MissingInformation(RayviveError):
-    """The files cannot settle something. The message says what to pass."""
+    """The files cannot settle something. The message says what to pass.
+
+    Attributes:
+        needs: The arguments of `rayvive.load` that would settle it, such as "action_space", or
+            "config.KEY" for one setting.
+    """
+
+    def __init__(self, message: str, *, needs: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.needs = tuple(needs)
 
 
 class CheckFailed(RayviveError):

@@ -15,7 +15,7 @@ from rayvive.graph.custom_model import ModelNotFound
 from rayvive.graph.policy_spec import Origin
 from rayvive.loading import OpenedAgent
 from rayvive.networks.algorithms.identify import candidate_algorithms
-from rayvive.networks.assemble import describe
+from rayvive.networks.build import describe
 from rayvive.networks.implied import LATER_QUESTION, Implied
 from rayvive.networks.weights import WeightMismatch
 from rayvive.releases.algorithms import family_of

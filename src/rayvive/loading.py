@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 from rayvive.errors import MissingDependency, MissingInformation, RayviveError, RayviveWarning
 from rayvive.outputs import user_path
 from rayvive.runtime.agent import Agent
+from rayvive.runtime.manifest import converted_folder
 from rayvive.runtime.policy import Policy
-from rayvive.runtime.stored.finding import converted_folder
 
 if TYPE_CHECKING:
     from rayvive.checkpoint import SavedAgent, SavedPolicy
@@ -137,7 +137,7 @@ def _explain_questions(agent: Agent, saved: SavedAgent) -> dict[str, Implied]:
 
 def _open_converted(folder: Path, env: Any = None, **hints: Any) -> OpenedAgent:
     """An environment is often named for another purpose, such as to be played, so it gets no warning."""
-    from rayvive.runtime.stored.reading import read_converted
+    from rayvive.runtime.converted import read_converted
 
     unused = ", ".join(name for name, hint in hints.items() if hint not in (None, {}))
     note = f"{folder} is already converted, so these have no effect: {unused}. Give them with its checkpoint."
@@ -151,7 +151,7 @@ def _model_file(path: PathLike | None, model_class: str | None) -> AbstractConte
                 "model_class names a class in a model file. Pass model_file (--model-file) too."
             )
         return nullcontext()
-    from rayvive.capture.sources import ModelFile
+    from rayvive.tracing.sources import ModelFile
 
     try:
         return ModelFile(user_path(path), model_class)
@@ -175,7 +175,7 @@ def build_agent(saved: SavedAgent, models: ModelSource | None, consulted: Consul
 def _build(
     saved: SavedPolicy, models: ModelSource | None, consulted: dict[str, tuple[Any, bool]]
 ) -> Policy | RayviveError:
-    from rayvive.networks.assemble import build_policy
+    from rayvive.networks.build import build_policy
 
     try:
         spec = build_policy(saved, models, consulted)

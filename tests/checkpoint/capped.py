@@ -16,7 +16,7 @@ import numpy as np
 import onnxruntime  # noqa: F401
 
 import rayvive
-import rayvive.networks.assemble
+import rayvive.networks.build
 from rayvive.cli.main import cli
 
 

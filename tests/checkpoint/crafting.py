@@ -7,8 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from rayvive.checkpoint.limits import Allowance
-from rayvive.checkpoint.pickles.machine import parse
-from rayvive.checkpoint.pickles.tree import Call, Global
+from rayvive.checkpoint.pickles.parser import Call, Global, parse
 
 
 class Raw(bytes):

@@ -21,7 +21,7 @@ from checkpoint.samples import CHECKPOINT, METADATA, SPACES
 import rayvive
 from rayvive.graph.model import Node, Port
 from rayvive.graph.onnx_io import from_onnx, to_onnx
-from rayvive.runtime.stored import manifest
+from rayvive.runtime import manifest
 
 ESCAPES = "\x1b]0;title\x07\x1b[2J\x9b1m\r\u202e"
 TERA = 2**40

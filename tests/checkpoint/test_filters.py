@@ -5,7 +5,7 @@ from checkpoint.crafting import Raw, call
 from checkpoint.samples import only_policy, read, recorded_parts
 
 from rayvive.checkpoint.limits import Allowance
-from rayvive.checkpoint.pickles.machine import parse
+from rayvive.checkpoint.pickles.parser import parse
 from rayvive.spaces import from_json
 
 WEIGHTS = {"weights": crafting.dense_weights([3, 2, 2]), "global_timestep": 1}

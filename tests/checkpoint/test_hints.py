@@ -12,10 +12,10 @@ import pytest
 from checkpoint import crafting
 from checkpoint.samples import FILTERED, MULTI_AGENT, only_policy, read, recorded_parts, refusal
 
-from rayvive.checkpoint.gym_ids import standard_spaces
 from rayvive.checkpoint.saved import Named
+from rayvive.checkpoint.space_sources import standard_spaces
 from rayvive.spaces import Box, Discrete, from_json
-from rayvive.spaces.text_form import parse_space
+from rayvive.spaces.formats import parse_space
 
 SETTINGS = {"lr": 1e-4, "model": {"fcnet_activation": "relu"}}
 AS_YAML = "lr: 1e-4\nmodel:\n  fcnet_activation: relu  # é\n"

@@ -17,10 +17,10 @@ from places import RECORDED, ROOT
 
 import rayvive
 from rayvive import MissingInformation, RayviveError
-from rayvive.cases import TOLERANCE, read_case, relative_error, replay_case
-from rayvive.checkpoint.pickles.tree import Global
+from rayvive.checkpoint.pickles.parser import Global
 from rayvive.loading import build_agent
-from rayvive.releases.versions import Release
+from rayvive.real_ray.verify import TOLERANCE, read_case, relative_error, replay_case
+from rayvive.releases.history import Release
 
 pytestmark = pytest.mark.filterwarnings("ignore::rayvive.RayviveWarning")
 
@@ -318,5 +318,5 @@ def test_what_goes_past_a_limit_is_refused(copy_of, cause):
 
 def test_the_manuals_example_runs(monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
-    exec((ROOT / "docs/new-api-stack.md").read_text().split("```python")[1].split("```")[0], {})
+    exec((ROOT / "docs/loading.md").read_text().split("```python")[1].split("```")[0], {})
     assert -2 <= float(capsys.readouterr().out.strip("[]\n")) <= 2

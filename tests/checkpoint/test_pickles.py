@@ -13,7 +13,7 @@ from hypothesis.extra import numpy as arrays
 
 from rayvive.checkpoint.limits import Allowance, Unreadable
 from rayvive.checkpoint.pickles.arrays import as_array
-from rayvive.checkpoint.pickles.machine import parse
+from rayvive.checkpoint.pickles.parser import parse
 from rayvive.checkpoint.pickles.values import ValueReader
 from rayvive.checkpoint.saved import Named, UnusableSpace
 from rayvive.spaces import from_json

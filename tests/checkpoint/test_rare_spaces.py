@@ -7,10 +7,10 @@ import pytest
 
 from rayvive import RayviveError, spaces
 from rayvive.checkpoint.limits import Allowance
-from rayvive.checkpoint.pickles.machine import parse
+from rayvive.checkpoint.pickles.parser import parse
 from rayvive.checkpoint.pickles.values import ValueReader
 from rayvive.spaces import Box, Dict, Discrete, Repeated
-from rayvive.spaces.text_form import parse_space
+from rayvive.spaces.formats import parse_space
 
 ITEM = Dict((("kind", Discrete(3)), ("place", Box((2,), -1, 1))))
 RARE = [

@@ -12,7 +12,7 @@ from checkpoint.samples import SPACES, fingerprint
 from places import ROOT
 
 from rayvive.checkpoint import limits
-from rayvive.runtime.stored import manifest
+from rayvive.runtime import manifest
 
 # The caller's spaces would outrank these.
 IN_A_SPACE = {"terabytes in a space"}
@@ -61,7 +61,7 @@ def test_hostile_input(name, trial, scratch, open_capped, tmp_path_factory):
 
 
 def test_the_manual_states_each_limit():
-    table = (ROOT / "docs" / "safety.md").read_text().partition("## Limits")[2]
+    table = (ROOT / "docs" / "limits.md").read_text().partition("## Limits")[2]
     for name, limit in {**vars(limits), **vars(manifest)}.items():
         if name.startswith(("MAX_", "ARRAY_", "ARCHIVE_")):
             units = {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30} if name.endswith("_BYTES") else {"": 1}

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 
 from rayvive.cli.main import cli
 from rayvive.cluster.check import check_config
-from rayvive.cluster.launcher_file import launcher_text
-from rayvive.cluster.plan import ClusterPlan
+from rayvive.cluster.launcher_file import ClusterPlan, launcher_text
 
 IMAGE = "example.org/team/rayvive:rllib"
 GCP = ["--provider", "gcp", "--project", "my-project"]

@@ -17,8 +17,8 @@ from ray.rllib.utils import merge_dicts
 from ray.rllib.utils.spaces.space_utils import clip_action, unsquash_action
 
 from rayvive import RayviveError
-from rayvive.cases import read_case, relative_error
 from rayvive.checkpoint import read_checkpoint
+from rayvive.real_ray.verify import read_case, relative_error
 from rayvive.spaces import to_gymnasium
 
 

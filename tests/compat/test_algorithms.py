@@ -8,7 +8,7 @@ from cases import case_folders
 from compat.running import printed_json, rayvive_run
 from places import shared_case
 
-from rayvive.cases import TOLERANCE, read_case
+from rayvive.real_ray.verify import TOLERANCE, read_case
 
 REPLAY = Path(__file__).with_name("replay_through_trainers.py")
 

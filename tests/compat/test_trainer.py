@@ -14,9 +14,9 @@ from places import AGENTS, RECORDED
 from rayvive import RayviveError, RayviveWarning
 from rayvive.compat.algorithms import PPO, PPOConfig, PPOTFPolicy, get_agent_class
 from rayvive.compat.policy import Policy, PolicySpec, RandomPolicy
-from rayvive.compat.random_env import RandomEnv
-from rayvive.compat.restoring import build
-from rayvive.networks.fingerprint import compute_the_same
+from rayvive.compat.restore import build
+from rayvive.envs.old_gym import RandomEnv
+from rayvive.networks.build import compute_the_same
 
 PLAIN = AGENTS / "ray085_ppo_default"
 FILTERED = AGENTS / "ray085_ppo_continuous_filter"

@@ -20,7 +20,7 @@ from rayvive.compat.algorithms import PPO
 from rayvive.compat.policy import Policy
 from rayvive.compat.trainer import Trainer
 from rayvive.compat.unserved import OF_POLICY, OF_TRAINER
-from rayvive.networks.blank import declared_weights
+from rayvive.networks.implied import declared_weights
 
 PLAIN, TWO_POLICIES = AGENTS / "ray085_ppo_default", AGENTS / "ray085_ppo_multiagent"
 FOLDER = RECORDED / "ray2_5_1_torch_ppo_directory"

@@ -1,4 +1,4 @@
-"""The commands in docs/evaluating.md and docs/clusters.md run."""
+"""The commands in docs/evaluating.md and docs/evaluating.md run."""
 
 import pytest
 from places import AGENTS, ROOT
@@ -26,4 +26,4 @@ def test_evaluating():
 
 @pytest.mark.needs("ray", "jsonschema")
 def test_clusters():
-    assert "passes Ray's schema" in outputs_of(ROOT / "docs" / "clusters.md")[-1]
+    assert "passes Ray's schema" in outputs_of(ROOT / "docs" / "evaluating.md")[-1]

@@ -9,7 +9,7 @@ import pytest
 from places import AGENTS
 
 import rayvive
-from rayvive.cases import load_case_agent, read_case, replay_case
+from rayvive.real_ray.verify import load_case_agent, read_case, replay_case
 
 HERE = Path(__file__).parent
 V1 = HERE / "v1"

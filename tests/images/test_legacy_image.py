@@ -9,7 +9,7 @@ import pytest
 from images.containers import AS_CALLER, call, native_image, run_python
 from places import AGENTS, RECORDED, ROOT
 
-from rayvive.cases import read_case
+from rayvive.real_ray.verify import read_case
 
 pytestmark = [pytest.mark.system, pytest.mark.needs_tool("docker")]
 

@@ -5,7 +5,7 @@ import re
 import pytest
 from places import ROOT
 
-PAGES = {name: (ROOT / "docs" / f"{name}.md").read_text() for name in ("images", "legacy-image")}
+PAGES = {name: (ROOT / "docs" / f"{name}.md").read_text() for name in ("building", "real-ray")}
 
 
 @pytest.mark.parametrize("page", PAGES)

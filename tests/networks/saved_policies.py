@@ -1,8 +1,8 @@
 """A recorded case's policy as the reader hands it to the networks, for a test to alter."""
 
-from rayvive.cases import read_case
 from rayvive.checkpoint.hints import Hints
 from rayvive.checkpoint.reader import read_checkpoint
+from rayvive.real_ray.verify import read_case
 
 
 def saved_policy(folder, policy_id="default_policy", **hints):

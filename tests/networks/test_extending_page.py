@@ -1,4 +1,4 @@
-"""The network that docs/extending.md shows can be built."""
+"""The network that docs/contributing.md shows can be built."""
 
 import re
 from dataclasses import replace
@@ -12,9 +12,9 @@ from rayvive.releases.behaviour import Behaviour
 
 
 def test_the_example_network_takes_exactly_its_weights():
-    snippet = re.search(r"```python\n(def build.*?)```", (ROOT / "docs" / "extending.md").read_text(), re.S)[
-        1
-    ]
+    snippet = re.search(
+        r"```python\n(def build.*?)```", (ROOT / "docs" / "contributing.md").read_text(), re.S
+    )[1]
     names = {"Model": Model}
     exec(snippet, names)
     kernels = {"encoder": (4, 3), "logits": (3, 2), "value": (3, 1)}

@@ -13,7 +13,7 @@ from rayvive import MissingInformation, RayviveError
 from rayvive.checkpoint.saved import FLAT_VECTOR, Named
 from rayvive.cli.main import cli
 from rayvive.networks.algorithms.identify import candidate_algorithms
-from rayvive.networks.assemble import build_policy
+from rayvive.networks.build import build_policy
 from rayvive.spaces import Box, Dict, Discrete
 
 pytestmark = pytest.mark.filterwarnings("ignore::rayvive.RayviveWarning")

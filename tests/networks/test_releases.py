@@ -9,10 +9,10 @@ from networks.saved_policies import saved_policy
 from places import AGENTS, RECORDED, ROOT
 
 from rayvive import MissingInformation, RayviveWarning
-from rayvive.networks.assemble import build_policy
+from rayvive.networks.build import build_policy
 from rayvive.releases import behaviour as releases
 from rayvive.releases.dating import narrow_by_model
-from rayvive.releases.versions import Release
+from rayvive.releases.history import Release
 
 EVERY_RELEASE = Release((0, 7, 0), (2, 39, 0))
 

@@ -25,7 +25,7 @@ from rebuild.machines import SYSTEM_BUNDLE
 
 PARTS = Path(__file__).parent / "old_stack" / "standin"
 NAME = "rayvive_standin"
-RULES = json.loads((ROOT / "src/rayvive/wheels/audit_rules.json").read_text())
+RULES = json.loads((ROOT / "src/rayvive/real_ray/wheels/audit_rules.json").read_text())
 
 GIT_ENVIRONMENT = {
     "PATH": os.environ["PATH"],

@@ -1,4 +1,4 @@
-"""docs/rebuilding-ray.md against the code that it describes."""
+"""docs/building.md against the code that it describes."""
 
 import re
 import shlex
@@ -8,7 +8,7 @@ from places import ROOT
 from rebuild.standin import REAL_PINS
 from rebuild.wheels import needs_compiler, ray_files, rayvive, write_wheel
 
-PAGE = (ROOT / "docs/rebuilding-ray.md").read_text()
+PAGE = (ROOT / "docs/building.md").read_text()
 pytestmark = needs_compiler
 
 

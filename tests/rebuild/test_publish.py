@@ -186,8 +186,8 @@ def test_a_refused_upload_keeps_a_log_without_the_password(wheel):
 
 
 def test_a_redirect_to_another_index_is_not_followed(wheel):
-    from rayvive.wheels.remote_index import RemoteIndex
-    from rayvive.wheels.wheel_file import read_wheel
+    from rayvive.real_ray.wheels.index import RemoteIndex
+    from rayvive.real_ray.wheels.wheel_file import read_wheel
 
     visits = []
 

@@ -14,8 +14,7 @@ from places import AGENTS, ROOT
 from rayvive.networks.algorithms.identify import candidate_algorithms
 from rayvive.releases.algorithms import REPRODUCED
 from rayvive.releases.dating import narrow, narrow_by_model
-from rayvive.releases.history import CONFIG_KEYS, MODEL_DEFAULTS, MODEL_KEYS, UNSET
-from rayvive.releases.versions import Release, as_version
+from rayvive.releases.history import CONFIG_KEYS, MODEL_DEFAULTS, MODEL_KEYS, UNSET, Release, as_version
 
 TOOL = runpy.run_path(str(ROOT / "tools" / "release_defaults.py"))
 REAL = TOOL["read_real"]()

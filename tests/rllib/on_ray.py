@@ -20,8 +20,8 @@ from rllib.support import columns, initial_state, small_policy, without_value
 from test_manual import blocks
 
 import rayvive
-from rayvive.cases import relative_error, replay
 from rayvive.graph.policy_spec import ActionRule, ObservationFilter
+from rayvive.real_ray.verify import relative_error, replay
 from rayvive.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 
 RECURRENT = AGENTS / "ray084_ppo_lstm_prev_action_reward"

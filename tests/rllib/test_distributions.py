@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from rllib.support import mapped, small_policy
 
-from rayvive.cases import relative_error
 from rayvive.graph.actions import logits_size
 from rayvive.graph.policy_spec import ActionRule
+from rayvive.real_ray.verify import relative_error
 from rayvive.runtime.distributions import ActionChooser
 from rayvive.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple, to_gymnasium
 

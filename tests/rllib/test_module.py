@@ -176,7 +176,7 @@ def test_what_torch_cannot_run_is_refused_at_once(op, attributes, message):
 
 
 def test_an_operator_that_torch_gets_wrong_is_caught(monkeypatch):
-    from rayvive.torch_graph.operators import OPERATORS
+    from rayvive.rllib.torch.registry import OPERATORS
 
     monkeypatch.setitem(OPERATORS, "Tanh", OPERATORS["Sigmoid"])
     with pytest.raises(RayviveError, match="another 'logits' than in onnxruntime"):
@@ -198,7 +198,7 @@ def test_on_a_gpu():
     from places import AGENTS
     from rllib.support import columns
 
-    from rayvive.cases import relative_error
+    from rayvive.real_ray.verify import relative_error
 
     if not torch.cuda.is_available():
         pytest.skip("no CUDA device")

@@ -144,8 +144,8 @@ def reference(node, arrays, opset):
 def test_operator(op, inputs, count, opset, attributes):
     import torch
 
-    from rayvive.torch_graph.operators import OPERATORS
-    from rayvive.torch_graph.runners import GraphRunner
+    from rayvive.rllib.torch.registry import OPERATORS
+    from rayvive.rllib.torch.runners import GraphRunner
 
     names = tuple("" if array is None else f"in{index}" for index, array in enumerate(inputs))
     arrays = {name: np.asarray(array) for name, array in zip(names, inputs, strict=True) if name}
@@ -164,6 +164,7 @@ def test_operator(op, inputs, count, opset, attributes):
 
 
 def test_every_operator_has_an_example():
-    from rayvive.torch_graph.operators import OPERATORS, recurrent
+    from rayvive.rllib.torch.lstm import SEQUENCE_LSTM
+    from rayvive.rllib.torch.program import OPERATORS
 
-    assert OPERATORS.keys() - {entry.id for entry in EXAMPLES} == {recurrent.SEQUENCE_LSTM}
+    assert OPERATORS.keys() - {entry.id for entry in EXAMPLES} == {SEQUENCE_LSTM}

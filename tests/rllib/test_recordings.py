@@ -6,7 +6,7 @@ from cases import case_params, load_case
 from rllib.support import columns, initial_state, mapped
 
 from rayvive import RayviveError
-from rayvive.cases import TOLERANCE, relative_error
+from rayvive.real_ray.verify import TOLERANCE, relative_error
 
 pytestmark = pytest.mark.needs("ray", "torch")
 

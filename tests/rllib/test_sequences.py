@@ -164,9 +164,7 @@ LOOPED += [input_reads_the_state, states_swapped, indices_by_row, delay]
 def test_sequences_and_their_gradients_equal_single_steps(write):
     import torch
 
-    from rayvive.torch_graph.cross_check import first_disagreement
-    from rayvive.torch_graph.runners import StepGraphRunner
-    from rayvive.torch_graph.sequences import FusedPlan
+    from rayvive.rllib.torch.runners import FusedPlan, StepGraphRunner, first_disagreement
 
     graph = write(Network())
     runner, indices = StepGraphRunner(graph), range(len(graph.initial_state))

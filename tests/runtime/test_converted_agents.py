@@ -13,10 +13,12 @@ from small_policies import policy_with_chosen_logits
 
 import rayvive
 from rayvive import MissingInformation, RayviveError, RayviveWarning
-from rayvive.cases import replay_case
 from rayvive.graph.builder import GraphBuilder, int64s
 from rayvive.graph.onnx_io import to_onnx
-from rayvive.runtime.stored import manifest, reading, writing
+from rayvive.real_ray.verify import replay_case
+from rayvive.runtime import converted as reading
+from rayvive.runtime import converted as writing
+from rayvive.runtime import manifest
 from rayvive.spaces import Discrete
 
 CASE = AGENTS / "ray084_ppo_lstm_prev_action_reward"

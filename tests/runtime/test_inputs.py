@@ -15,7 +15,7 @@ from runtime.test_spaces import SPACES
 from small_policies import policy_that_shows_its_input, policy_with_chosen_logits
 
 from rayvive import RayviveError, spaces
-from rayvive.runtime.raw_vector import RawVectorWriter
+from rayvive.runtime.inputs import RawVectorWriter
 from rayvive.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Repeated, Tuple
 
 ENTRY_POINTS = {

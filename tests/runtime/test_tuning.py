@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from rayvive.graph.builder import GraphBuilder
 from rayvive.graph.onnx_io import to_onnx
+from rayvive.runtime.optimize import tuned
 from rayvive.runtime.session import Session
-from rayvive.runtime.tuning import tuned
 
 LAYERS = st.fixed_dictionaries(
     {

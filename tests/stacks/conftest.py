@@ -4,8 +4,8 @@ import zipfile
 
 import pytest
 
-from rayvive.stacks import Plan
-from rayvive.stacks.catalogue import Wheel, this_machine
+from rayvive.real_ray.stacks import Plan
+from rayvive.real_ray.stacks.catalogue import Wheel, this_machine
 
 CORE = {
     "ray/__init__.py": "__version__ = '2.2.0'",
@@ -50,7 +50,7 @@ def tiny_plan(tmp_path_factory, monkeypatch):
     patches.mkdir(parents=True)
     (patches / "hooks.py").write_text("")
     (patches / "portable.py").write_text("import sys\ndef adapt(v): sys.modules['ray'].__version__ = v")
-    monkeypatch.setattr("rayvive.stacks.packages.recipe_root", lambda: recipe)
+    monkeypatch.setattr("rayvive.real_ray.stacks.install.recipe_root", lambda: recipe)
     (home / "uv.toml").write_text(f"no-index = true\nfind-links = ['{wheels}']")
     monkeypatch.setenv("UV_CONFIG_FILE", str(home / "uv.toml"))
     monkeypatch.setenv("UV_CACHE_DIR", str(home / "cache"))

@@ -6,7 +6,7 @@ import pytest
 from places import AGENTS, RECORDED
 
 from rayvive.errors import MissingDependency, RayviveError
-from rayvive.stacks import plan_stack, releases_here
+from rayvive.real_ray.stacks import plan_stack, releases_here
 
 X86, GRAVITON, M1 = "linux-x86_64", "linux-aarch64", "macos-aarch64"
 

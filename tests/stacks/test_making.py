@@ -13,21 +13,21 @@ import pytest
 from click.testing import CliRunner
 
 from rayvive.cli.main import cli
-from rayvive.doctor.metal import require_metal_in_stack
+from rayvive.doctor import require_metal_in_stack
 from rayvive.errors import CheckFailed, MissingDependency, RayviveError
 from rayvive.isolation import isolated
-from rayvive.stacks import cached_stack, make_stack
-from rayvive.stacks.catalogue import Wheel
-from rayvive.stacks.installers import uv
+from rayvive.real_ray.stacks import cached_stack, make_stack
+from rayvive.real_ray.stacks.catalogue import Wheel
+from rayvive.real_ray.stacks.install import uv
 
 pytestmark = pytest.mark.needs("uv")
 
 # `rayvive stack`, with the plan that is pickled in the first argument.
 COMMAND = """
-import pickle, sys, rayvive.stacks
+import pickle, sys, rayvive.real_ray.stacks
 from rayvive.cli.main import main
 plan = pickle.loads(bytes.fromhex(sys.argv.pop(1)))
-rayvive.stacks.plan_stack = lambda *_, **__: plan
+rayvive.real_ray.stacks.plan_stack = lambda *_, **__: plan
 main()
 """
 
@@ -50,7 +50,7 @@ def use_index(monkeypatch, listener):
 @pytest.mark.parametrize("name", ["new/a b's $tack", "empty"])
 def test_the_old_library_is_put_on_the_core(tiny_plan, tmp_path, monkeypatch, name):
     (tmp_path / "empty").mkdir()
-    monkeypatch.setattr("rayvive.stacks.plan_stack", lambda *_, **__: tiny_plan)
+    monkeypatch.setattr("rayvive.real_ray.stacks.plan_stack", lambda *_, **__: tiny_plan)
     monkeypatch.chdir(tmp_path)
     result = CliRunner().invoke(cli, ["stack", name, "--release", "0.8.5", "--python", sys.executable])
     assert result.exit_code == 0, result.output
@@ -78,7 +78,7 @@ def test_a_graft_changes_no_other_stack(tiny_plan, tmp_path):
 
 
 def test_callers_at_once_share_one_cached_stack(tiny_plan, monkeypatch):
-    monkeypatch.setattr("rayvive.stacks.environments.plan_stack", lambda *_: tiny_plan)
+    monkeypatch.setattr("rayvive.real_ray.stacks.install.plan_stack", lambda *_: tiny_plan)
     monkeypatch.setenv("PATH", os.pathsep.join([os.path.dirname(sys.executable), "/usr/bin", "/bin"]))
     monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
     steps = []

@@ -4,9 +4,8 @@ import subprocess
 
 import pytest
 
-from rayvive.stacks import plan_stack
-from rayvive.stacks.installers import uv
-from rayvive.stacks.packages import platform_options
+from rayvive.real_ray.stacks import plan_stack
+from rayvive.real_ray.stacks.install import platform_options, uv
 
 pytestmark = [pytest.mark.system, pytest.mark.needs("uv")]
 

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 from places import AGENTS, RECORDED, ROOT
 
-from rayvive.doctor.metal import require_agreement
+from rayvive.doctor import require_agreement
 from rayvive.isolation import isolated
-from rayvive.stacks import cached_stack, releases_here
+from rayvive.real_ray.stacks import cached_stack, releases_here
 
 pytestmark = [pytest.mark.system, pytest.mark.needs("uv")]
 

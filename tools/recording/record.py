@@ -21,7 +21,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from rayvive.isolation import isolated
-from rayvive.stacks import cached_stack
+from rayvive.real_ray.stacks import cached_stack
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]

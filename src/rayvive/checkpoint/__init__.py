@@ -1,11 +1,10 @@
 """Reading a checkpoint as data. What lies above `loading` imports from here, not from a module inside."""
 
 from rayvive.checkpoint.archives import opened
-from rayvive.checkpoint.config_effects import acting_settings, unused_settings
-from rayvive.checkpoint.config_shapes import laid_over
-from rayvive.checkpoint.configs import config_from_json
+from rayvive.checkpoint.config.checks import acting_settings, unused_settings
+from rayvive.checkpoint.config.merge import laid_over
+from rayvive.checkpoint.config.saved_config import config_from_json
 from rayvive.checkpoint.files import on_disk
-from rayvive.checkpoint.finding import POLICY_STATE
 from rayvive.checkpoint.hints import Hints, read_given_config
 from rayvive.checkpoint.limits import Unreadable
 from rayvive.checkpoint.reader import read_checkpoint
@@ -18,6 +17,7 @@ from rayvive.checkpoint.saved import (
     WeightLayout,
     listed_name,
 )
+from rayvive.checkpoint.search import POLICY_STATE
 from rayvive.checkpoint.weights import OPTIMIZER_KEY, refuse_non_finite
 
 __all__ = [

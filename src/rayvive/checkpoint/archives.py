@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from rayvive.checkpoint.files import blaming, is_litter, open_archives, shown
+from rayvive.checkpoint.files import blaming, open_archives, shown
 from rayvive.errors import RayviveError
-from rayvive.outputs import user_path
+from rayvive.outputs import is_litter, user_path
 
 __all__ = ["is_litter", "opened", "shown"]
 

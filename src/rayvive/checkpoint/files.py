@@ -1,19 +1,134 @@
-"""Reading one file within its limit, and turning what is wrong with it into an error that names it."""
+"""Reading one file within its limit, and turning what is wrong with it into an error that names it.
+
+Says what a file is, when it is not what its name promises.
+"""
 
 from __future__ import annotations
 
 import os
+import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from rayvive.checkpoint import damage
 from rayvive.checkpoint.limits import MIB, Allowance, OverLimit, Unreadable
-from rayvive.checkpoint.pickles.machine import parse
+from rayvive.checkpoint.pickles.parser import Call, Global, mapping, name_of, parse
 from rayvive.errors import RayviveError
-from rayvive.outputs import is_litter as is_litter
+
+HEAD_BYTES = 512
+GIVE_A_CHECKPOINT = (
+    "Give the checkpoint that RLlib saved (such as checkpoint_10/checkpoint-10), or a folder above it."
+)
+NO_MODULE = (
+    "it was saved by RLlib's new API stack, and the folder of its module is missing",
+    "Give the whole checkpoint's folder, which holds `learner` or `learner_group`.",
+)
+
+_PICKLE_START = re.compile(rb"\x80[\x02-\x05]|\x80\Z|\(dp\d|\}q|c[\w.]+\r?\n\w+\r?\n")
+_WEB_PAGE = re.compile(
+    rb"(?i)(\xef\xbb\xbf)?\s*(<!--.*?-->\s*)?<(!doctype|html|head|body|\?xml|meta|script)", re.S
+)
+_OTHER_FORMATS = (
+    (rb"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19", "a PyTorch model written by torch.save"),
+    (rb"\x89HDF", "an HDF5 file, such as a Keras model"),
+    (rb"\x93NUMPY", "a single NumPy array"),
+    (rb"GGUF", "a GGUF model"),
+    (rb"....TFL3", "a TensorFlow Lite model"),
+    (rb"....\0\0\0\0\{\"", "a safetensors model"),
+    (rb"\x08[\x03-\x10][\x12\x1a\x22\x28\x3a]", "an ONNX model"),
+    (rb"\x08\x01\x12", "a TensorFlow SavedModel"),
+    (rb"model_checkpoint_path:", "the index of a plain TensorFlow checkpoint"),
+    (rb"7z\xbc\xaf|Rar!|\x28\xb5\x2f\xfd", "an archive of a kind that must be unpacked first"),
+    (rb"PK\x03\x04|\x1f\x8b|BZh|\xfd7zXZ", "an archive or a compressed file"),
+    (rb"\0{64}", "filled with zeros, as after a failed copy"),
+)
+_OTHER_LIBRARIES = (
+    (r"_stable_baselines3_version|policy\.pth|parameter_list", "a Stable-Baselines model"),
+    (r"data\.pkl|.*\.pth?", "a PyTorch model"),
+    (r"saved_model\.pb|.*\.data-\d+-of-\d+", "a TensorFlow model"),
+    (r".*\.(h5|keras)", "a Keras model"),
+    (r".*\.safetensors", "a safetensors model"),
+    (r".*\.np[yz]", "NumPy arrays"),
+    (r".*\.onnx", "an ONNX model"),
+)
+
+
+def is_pickle(head: bytes) -> bool:
+    return _PICKLE_START.match(head) is not None
+
+
+def refuse_stand_in(head: bytes) -> None:
+    """Refuse what a failed download leaves in a file's place."""
+    if not head:
+        raise Unreadable("it is empty")
+    if head.removeprefix(b"\xef\xbb\xbf").startswith(b"version https://git-lfs"):
+        raise Unreadable(
+            "it is a Git LFS pointer, not the file itself", "Run `git lfs pull` in its repository."
+        )
+    if head.startswith((b"/annex/objects/", b".git/annex/objects/")):
+        raise Unreadable("it is a git-annex pointer, not the file itself", "Run `git annex get` on it.")
+    if _WEB_PAGE.match(head):
+        raise Unreadable(
+            "it is a web page (HTML) saved in the file's place", "Download the raw file instead."
+        )
+
+
+def refuse_all_but_pickle(head: bytes) -> None:
+    refuse_stand_in(head)
+    for pattern, what in _OTHER_FORMATS[:1] if is_pickle(head) else _OTHER_FORMATS:
+        if re.match(pattern, head, re.DOTALL):
+            raise Unreadable(f"it is {what}, not a file of an RLlib checkpoint", GIVE_A_CHECKPOINT)
+    if head.startswith((b"\xef\xbf\xbd", b"\xc2\x80", b"\xe2\x82\xac", b"\xef\xbb\xbf\xef\xbf\xbd")):
+        raise Unreadable("it is damaged: a program saved it again as text", "Copy it again in binary mode.")
+    if not is_pickle(head):
+        raise Unreadable("it is not a pickle, so not a file of an RLlib checkpoint", GIVE_A_CHECKPOINT)
+
+
+@contextmanager
+def checking_line_ends(data: bytes) -> Iterator[None]:
+    """Blame a failure to parse `data` on converted line ends, where its bytes bear that out."""
+    advice = "Copy it again in binary mode; for Git, mark it `binary` in .gitattributes."
+    converted = Unreadable("it is damaged: its line ends were converted to CRLF, as if it were text", advice)
+    only_crlf = re.search(rb"\n(?<!\r\n)", data) is None and b"\r\n" in data
+    # One byte in 256 is a line feed, so no real binary has a return before each of many.
+    if only_crlf and data.count(b"\r\n") > 16:
+        raise converted
+    try:
+        yield
+    except OverLimit:
+        raise
+    except Unreadable as error:
+        if not data.endswith(b"."):
+            raise
+        if only_crlf:
+            raise converted from error
+        if len(data) > 2048 and b"\r\n" not in data:
+            cause = f"{error}; either its end is lost, or its line ends were converted as if it were text"
+            raise Unreadable(cause, advice) from error
+        raise
+
+
+def other_pickle(tree: Any) -> Unreadable:
+    if (entries := mapping(tree)) is not None:
+        keys = [repr(key[:40]) for key, _ in zip(entries, range(5), strict=False) if isinstance(key, str)]
+        what = f"a dict with the keys {', '.join(keys)}" if keys else "a dict"
+    elif isinstance(tree, Call | Global):
+        what = str(name_of(tree))
+    else:
+        what = f"a {type(tree).__name__}"
+    return Unreadable(f"it is some other pickle ({what}), not an RLlib checkpoint", GIVE_A_CHECKPOINT)
+
+
+def other_library(file_names: Iterable[str]) -> str | None:
+    """What a folder or archive with these files seems to hold."""
+    names = list(file_names)
+    for pattern, what in _OTHER_LIBRARIES:
+        if any(map(re.compile(pattern).fullmatch, names)):
+            return what
+    return None
+
 
 # The temporary folder of each archive that is open, and the archive.
 open_archives: dict[Path, Path] = {}
@@ -57,11 +172,11 @@ def read_head(path: Path) -> bytes:
     if not stat.S_ISREG(path.stat().st_mode):
         raise Unreadable("it is not a regular file", "Give the path of a file.")
     with path.open("rb", buffering=0) as file:
-        return file.read(damage.HEAD_BYTES)
+        return file.read(HEAD_BYTES)
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
-    damage.refuse_stand_in(read_head(path))
+    refuse_stand_in(read_head(path))
     with path.open("rb") as file:
         size = os.fstat(file.fileno()).st_size
         if size > limit:
@@ -70,10 +185,10 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 
 def read_pickle(path: Path, limit: int, allowance: Allowance, last_key: str | None = None) -> Any:
-    damage.refuse_all_but_pickle(read_head(path))
+    refuse_all_but_pickle(read_head(path))
     data = read_bytes(path, limit)
     allowance.admit_file(len(data))
-    with damage.checking_line_ends(data):
+    with checking_line_ends(data):
         return parse(data, allowance, last_key)
 
 

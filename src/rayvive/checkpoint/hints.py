@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from rayvive.checkpoint import limits
-from rayvive.checkpoint.config_effects import model_differences
-from rayvive.checkpoint.config_shapes import (
+from rayvive.checkpoint.config.checks import model_differences
+from rayvive.checkpoint.config.merge import (
     Config,
     Place,
     as_config,
@@ -20,13 +20,12 @@ from rayvive.checkpoint.config_shapes import (
     laid_over,
     wraps_config,
 )
-from rayvive.checkpoint.configs import read_config_file
+from rayvive.checkpoint.config.saved_config import read_config_file
 from rayvive.checkpoint.files import shown
 from rayvive.checkpoint.saved import Named
 from rayvive.errors import RayviveError
 from rayvive.outputs import user_path
-from rayvive.releases.history import MODEL_DEFAULTS
-from rayvive.releases.versions import Release
+from rayvive.releases.history import MODEL_DEFAULTS, Release
 
 _OF_EXPERIMENT = {"run", "env", "stop"}
 # The values of these go to the user's own code, which may need the objects themselves.

@@ -6,17 +6,26 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rayvive.checkpoint import damage, finding, limits
-from rayvive.checkpoint.files import blaming, is_file, read_pickle, shown
+from rayvive.checkpoint import limits
+from rayvive.checkpoint.files import (
+    HEAD_BYTES,
+    NO_MODULE,
+    blaming,
+    is_file,
+    is_pickle,
+    other_pickle,
+    read_pickle,
+    shown,
+)
 from rayvive.checkpoint.limits import Allowance, OverLimit, Unreadable
 from rayvive.checkpoint.pickles.arrays import as_bytes
-from rayvive.checkpoint.pickles.machine import parse
-from rayvive.checkpoint.pickles.tree import entries, mapping
+from rayvive.checkpoint.pickles.parser import entries, mapping, parse
 from rayvive.checkpoint.pickles.values import ValueReader
 from rayvive.checkpoint.saved import REPLAY_BUFFER as REPLAY_BUFFER
 from rayvive.checkpoint.saved import SavedModule
+from rayvive.checkpoint.search import ALGORITHM_STATE, POLICIES, POLICY_STATE, policy_folders, state_file
 from rayvive.errors import RayviveError, printable
-from rayvive.releases.versions import Release
+from rayvive.releases.history import Release
 
 if TYPE_CHECKING:
     from rayvive.checkpoint.new_stack.modules import StoredModules
@@ -77,7 +86,7 @@ def read_stored(checkpoint: Path, allowance: Allowance) -> Stored:
 
 
 def _with_modules(checkpoint: Path, found: StoredModules, allowance: Allowance) -> Stored:
-    if finding.policy_folders(found.home):  # up to Ray 2.37, an old Policy could hold each module
+    if policy_folders(found.home):  # up to Ray 2.37, an old Policy could hold each module
         stored = _read_folder(
             checkpoint if algorithm_folder(checkpoint) != checkpoint else found.home, allowance
         )
@@ -104,7 +113,7 @@ def policy_id(key: object) -> str | None:
 def _state_file(folder: Path, name: str) -> Path:
     """Or what RLlib's `convert_to_msgpack_checkpoint` wrote in its place."""
     packed = (folder / name).with_suffix(_MSGPACK)
-    return packed if is_file(packed) and not is_file(folder / name) else finding.state_file(folder, name)
+    return packed if is_file(packed) and not is_file(folder / name) else state_file(folder, name)
 
 
 def _read_tree(path: Path, allowance: Allowance) -> Any:
@@ -131,17 +140,17 @@ def _read_file(path: Path, allowance: Allowance) -> Stored:
         if "filters" in outer and "state" in outer:  # a worker's state, saved on its own
             outer = {"worker": outer}
         if "env_runner" in outer or "learner_group" in outer:
-            raise Unreadable(*damage.NO_MODULE)
+            raise Unreadable(*NO_MODULE)
         worker = _worker(outer.get("worker", outer.get("evaluator")), allowance)
         if worker.keys().isdisjoint(("state", "policy_states", "policy_ids")):
-            raise damage.other_pickle(tree)
+            raise other_pickle(tree)
         return Stored(path, outer, worker, _policies_of_worker(path, worker))
 
 
 def _worker(node: Any, allowance: Allowance) -> dict[Any, Any]:
     """Up to Ray 2.0, the worker's state is a second pickle inside the first."""
     content = as_bytes(node, allowance)
-    if content is not None and damage.is_pickle(bytes(content[: damage.HEAD_BYTES])):
+    if content is not None and is_pickle(bytes(content[:HEAD_BYTES])):
         node = parse(content, allowance)
     return entries(node)
 
@@ -164,12 +173,12 @@ def _check_count(count: int) -> None:
 
 
 def _read_folder(folder: Path, allowance: Allowance) -> Stored:
-    is_one_policy = is_file(_state_file(folder, finding.POLICY_STATE)) and not finding.policy_folders(folder)
+    is_one_policy = is_file(_state_file(folder, POLICY_STATE)) and not policy_folders(folder)
     home = algorithm_folder(folder)
     with blaming(folder):
-        folders = [folder] if is_one_policy else finding.policy_folders(folder)
+        folders = [folder] if is_one_policy else policy_folders(folder)
         _check_count(len(folders))
-    state_file = _state_file(home, finding.ALGORITHM_STATE)
+    state_file = _state_file(home, ALGORITHM_STATE)
     stored = _read_file(state_file, allowance) if state_file.exists() else Stored(folder)
     stored.is_folder = True
     listed = stored.worker.get("policy_ids")
@@ -196,23 +205,23 @@ def _read_folder(folder: Path, allowance: Allowance) -> Stored:
 def algorithm_folder(checkpoint: Path) -> Path:
     """The whole checkpoint's folder, where `checkpoint` is the folder of one of its policies."""
     parent = checkpoint.resolve().parent
-    if parent.name != finding.POLICIES:
+    if parent.name != POLICIES:
         return checkpoint
-    return parent.parent if is_file(_state_file(parent.parent, finding.ALGORITHM_STATE)) else checkpoint
+    return parent.parent if is_file(_state_file(parent.parent, ALGORITHM_STATE)) else checkpoint
 
 
 def _read_policy_folder(folder: Path, expected: list[str], allowance: Allowance) -> tuple[str, StoredPolicy]:
     name = printable(folder.resolve().name if folder.name in ("", "..") else folder.name)
-    path = _state_file(folder, finding.POLICY_STATE)
+    path = _state_file(folder, POLICY_STATE)
     try:
         with blaming(path):
             tree = _read_tree(path, allowance)
             state = entries(tree)
             if "weights" not in state:
-                raise damage.other_pickle(tree)
+                raise other_pickle(tree)
     except RayviveError as problem:
         return name, StoredPolicy(path, problem=problem)
     own_name = policy_id(entries(state, "policy_spec", "config").get("__policy_id"))
-    if name not in expected and (own_name in expected or folder.resolve().parent.name != finding.POLICIES):
+    if name not in expected and (own_name in expected or folder.resolve().parent.name != POLICIES):
         name = own_name or DEFAULT_POLICY  # the folder was renamed, or exported on its own
     return name, StoredPolicy(path, state, state.get("policy_spec"))

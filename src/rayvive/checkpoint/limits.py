@@ -1,4 +1,4 @@
-"""What one file may ask of us. Each limit is far above real use; docs/safety.md lists them."""
+"""What one file may ask of us. Each limit is far above real use; docs/limits.md lists them."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ ARCHIVE_SLACK_BYTES = 256 * MIB
 MAX_FOLDER_DEPTH = 16
 MAX_FOLDER_ENTRIES = 200_000
 
-USE_REAL_RAY = "Run it on the real Ray that wrote it, which `rayvive stack` makes (docs/stacks.md)."
+USE_REAL_RAY = "Run it on the real Ray that wrote it, which `rayvive stack` makes (docs/real-ray.md)."
 
 
 class Unreadable(Exception):

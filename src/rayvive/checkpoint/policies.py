@@ -1,22 +1,141 @@
-"""Puts one policy together from its stored parts, the trial's config and the caller's hints."""
+"""The algorithm, where a name states it. Telling it from weights and settings is left to `networks`.
+
+Puts one policy together from its stored parts, the trial's config and the caller's hints.
+
+The connectors of the old API stack, which stood between environment and policy from Ray 2.0.
+"""
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
-from rayvive.checkpoint import algorithm_names, connectors, damage, filters
-from rayvive.checkpoint.config_shapes import Config, PolicyEntry, as_policy_entry, laid_over, policy_entries
-from rayvive.checkpoint.files import shown
+from rayvive.checkpoint.config.merge import Config, PolicyEntry, as_policy_entry, laid_over, policy_entries
+from rayvive.checkpoint.files import NO_MODULE, shown
 from rayvive.checkpoint.layouts import StoredPolicy
-from rayvive.checkpoint.limits import Unreadable
-from rayvive.checkpoint.new_stack.agents import AGENT_HINT, for_one_agent
-from rayvive.checkpoint.pickles.tree import attributes, entries
+from rayvive.checkpoint.limits import USE_REAL_RAY, Allowance, Unreadable
+from rayvive.checkpoint.new_stack.pipelines import AGENT_HINT, for_one_agent
+from rayvive.checkpoint.pickles.parser import attributes, entries
 from rayvive.checkpoint.pickles.values import ValueReader
-from rayvive.checkpoint.saved import SavedPolicy
+from rayvive.checkpoint.saved import Named, SavedPolicy
 from rayvive.checkpoint.space_sources import ROLES, GivenSpaces, settle, spaces_in_config
-from rayvive.checkpoint.weights import has_weights_key, read_weights, refuse_non_finite
+from rayvive.checkpoint.weights import (
+    filter_fields,
+    has_weights_key,
+    read_filter,
+    read_weights,
+    refuse_non_finite,
+)
 from rayvive.errors import MissingInformation, RayviveError
-from rayvive.releases.new_stack import SWITCHES
+from rayvive.releases import algorithms
+from rayvive.releases.algorithms import canonical
+from rayvive.releases.defaults import SWITCHES
+
+
+def algorithm_of_trainer(algorithm_class: Any, config: dict[str, Any]) -> str | None:
+    for named in (algorithm_class, config.get("algo_class"), config.get("class")):
+        if isinstance(named, Named) and _may_be_rllibs(named):
+            return canonical(named.name)
+    environment = config.get("env_config")
+    # The Flow project keeps the name beside its own parameters, for its replay tool.
+    if (
+        isinstance(environment, dict)
+        and "flow_params" in environment
+        and isinstance(environment.get("run"), str)
+    ):
+        return canonical(environment["run"])
+    return None
+
+
+def of_policy(policy_class: Named | None, trainer: str | None) -> str | None:
+    if policy_class is None or not _may_be_rllibs(policy_class):
+        return trainer
+    return algorithms.of_policy(policy_class.name, trainer)
+
+
+def algorithm_of_folder(checkpoint: Path) -> str | None:
+    """Tune begins a trial folder's name with the algorithm: PPO_CartPole-v0_0_2020-05-01_12-00-00abc."""
+    for folder in checkpoint.absolute().parents[:3]:
+        match = re.match(r"(APEX_DDPG|[A-Za-z0-9]+)_.*\d{4}-\d\d-\d\d_\d\d-\d\d", folder.name)
+        if match:
+            return canonical(match[1])
+    return None
+
+
+def _may_be_rllibs(named: Named) -> bool:
+    """RLlib built many classes at run time, and those were stored by value, without a module."""
+    return not named.module or named.module.startswith(("ray.", "rllib_"))
+
+
+Connectors = dict[str, dict[Any, Any]]
+"""Each one's saved parameters, by its name, in running order."""
+
+_FILTERS = ("MeanStdObservationFilterAgentConnector", "ConcurrentMeanStdObservationFilterAgentConnector")
+# In the only order that RLlib itself gave them.
+KNOWN = (
+    "ClipRewardAgentConnector",
+    "ObsPreprocessorConnector",
+    *_FILTERS,
+    "StateBufferConnector",  # hands on the state and the previous action, as an episode does here
+    "ViewRequirementAgentConnector",  # keeps the windows of earlier steps, as the step graph does
+    "ConvertToNumpyConnector",
+    "NormalizeActionsConnector",
+    "ClipActionsConnector",
+    "ImmutableActionsConnector",
+)
+
+
+def read(state: Any, allowance: Allowance) -> Connectors:
+    found: Connectors = {}
+    for side in ("agent", "action"):
+        members = _pair(entries(state, "connector_configs").get(side))[1]
+        members = members if isinstance(members, list | tuple) else ()
+        allowance.spend_values(1 + len(members))
+        for name, fields in map(_pair, members):
+            name = name[:100] if isinstance(name, str) else ""
+            found[f"{name}, twice" if name in found else name] = entries(fields)
+    return found
+
+
+def _pair(node: Any) -> Any:
+    return node if isinstance(node, list | tuple) and len(node) == 2 else ("", None)
+
+
+def refuse_unknown(connectors: Connectors) -> None:
+    for name in connectors:
+        if name not in KNOWN:
+            raise Unreadable(f"it uses the connector {name!r}, whose code we do not have", USE_REAL_RAY)
+    if list(connectors) != sorted(connectors, key=KNOWN.index):
+        raise Unreadable(
+            f"its connectors run in an order of their own: {', '.join(connectors)}", USE_REAL_RAY
+        )
+
+
+def as_settings(connectors: Connectors) -> dict[str, Any]:
+    """A restored policy ran its saved connectors, whatever its config said; these settings say the same."""
+    if not connectors:
+        return {}
+    clipping = connectors.get("ClipRewardAgentConnector", {})
+    limit = clipping.get("limit")
+    limit = float(min(abs(limit), 1e38)) if isinstance(limit, int | float) else 0.0
+    settings = {
+        "enable_connectors": True,
+        "clip_rewards": clipping.get("sign") is True or limit or False,
+        "normalize_actions": "NormalizeActionsConnector" in connectors,
+        "clip_actions": "ClipActionsConnector" in connectors,
+    }
+    return (
+        settings
+        if "ObsPreprocessorConnector" in connectors
+        else {**settings, "_disable_preprocessor_api": True}
+    )
+
+
+def connector_filter_fields(connectors: Connectors) -> dict[Any, Any] | None:
+    return next((connectors[name] for name in _FILTERS if name in connectors), None)
+
 
 # Without connectors, the sampler took these from the trainer's config, whatever a policy's own said.
 _SAMPLER_KEYS = ("clip_actions", "normalize_actions")
@@ -59,20 +178,18 @@ class PolicyReader:
         config, is_whole = self.found, "framework" in spec.config and "gamma" in spec.config
         own = laid_over(in_found.config, spec.config, self.values.allowance)
         own = {k: v for k, v in own.items() if k not in _SAMPLER_KEYS or (is_whole and k not in self.found)}
-        in_connectors = connectors.as_settings(connectors.read(stored.state, self.values.allowance))
+        in_connectors = as_settings(read(stored.state, self.values.allowance))
         for layer in (own, in_connectors, self.given, in_given.config):
             config = laid_over(config, layer, self.values.allowance) if layer else config
         policy.config = laid_over(config, {}, self.values.allowance)
         policy.has_config |= is_whole
         policy.policy_class = spec.policy_class or in_given.policy_class or in_found.policy_class
-        policy.algorithm = policy.algorithm or algorithm_names.of_policy(
-            policy.policy_class, self.trainer_algorithm
-        )
+        policy.algorithm = policy.algorithm or of_policy(policy.policy_class, self.trainer_algorithm)
         if stored.module and not stored.module.is_in_policy:
             return
         is_new = any(spec.config.get(key, self.found.get(key)) is True for key in SWITCHES)
         if is_new and not stored.module:
-            raise Unreadable(*damage.NO_MODULE)
+            raise Unreadable(*NO_MODULE)
         model = config.get("model")
         if isinstance(model, dict) and model.get("custom_preprocessor"):
             spec = replace(spec, observation_space=None)  # what that made, not what it read
@@ -132,9 +249,9 @@ class PolicyReader:
         refuse_non_finite(weights.arrays)
 
     def _fill_filter(self, policy: SavedPolicy, stored: StoredPolicy) -> None:
-        saved_connectors = connectors.read(stored.state, self.values.allowance)
-        connectors.refuse_unknown(saved_connectors)
-        in_connector = connectors.filter_fields(saved_connectors)
+        saved_connectors = read(stored.state, self.values.allowance)
+        refuse_unknown(saved_connectors)
+        in_connector = connector_filter_fields(saved_connectors)
         own_entry = self._given_entries.get(policy.policy_id, PolicyEntry())
         asked = laid_over(self.given, own_entry.config).get("observation_filter")
         if isinstance(asked, str) and asked == "NoFilter":
@@ -143,7 +260,7 @@ class PolicyReader:
             return
         if saved_connectors and not in_connector:
             return  # Ray 2.0's connectors passed over the worker's filter
-        fields = in_connector or filters.filter_fields(stored.filter)
+        fields = in_connector or filter_fields(stored.filter)
         if fields is None:
             wanted = policy.config.get("observation_filter")
             if stored.filter is None and policy.weights and isinstance(wanted, str) and wanted != "NoFilter":
@@ -154,7 +271,7 @@ class PolicyReader:
             return
         self.marks.add(f"filter with{'' if 'no_preprocessor' in fields else 'out'} no_preprocessor")
         self.marks.add("filter with rs" if "rs" in fields else "filter with running_stats")
-        policy.filter = filters.read_filter(fields, policy.observation_space, self.values.allowance)
+        policy.filter = read_filter(fields, policy.observation_space, self.values.allowance)
         if in_connector and policy.filter:
             self.notes.append(
                 f"Policy {policy.policy_id!r} filters its observations, as in training and evaluation. "

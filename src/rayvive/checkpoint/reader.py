@@ -5,26 +5,32 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from rayvive.checkpoint import algorithm_names, limits, metadata, trials
+from rayvive.checkpoint import limits, trials
 from rayvive.checkpoint.archives import opened
-from rayvive.checkpoint.config_mistakes import check_given
-from rayvive.checkpoint.config_shapes import as_config, laid_over
-from rayvive.checkpoint.configs import read_trial_config
+from rayvive.checkpoint.config.checks import check_given
+from rayvive.checkpoint.config.merge import as_config, laid_over
+from rayvive.checkpoint.config.saved_config import read_trial_config
 from rayvive.checkpoint.files import blaming, is_file, shown
 from rayvive.checkpoint.hints import Hints, config_beside, read_given_config
 from rayvive.checkpoint.layouts import REPLAY_BUFFER, Stored, algorithm_folder, read_stored
 from rayvive.checkpoint.limits import Allowance
-from rayvive.checkpoint.metadata import Metadata
-from rayvive.checkpoint.pickles.tree import entries, mapping
+from rayvive.checkpoint.pickles.parser import entries, mapping
 from rayvive.checkpoint.pickles.values import ValueReader
-from rayvive.checkpoint.policies import PolicyReader
+from rayvive.checkpoint.policies import PolicyReader, algorithm_of_folder, algorithm_of_trainer
 from rayvive.checkpoint.saved import SavedAgent, SavedPolicy
+from rayvive.checkpoint.search import (
+    MARKER,
+    Metadata,
+    as_iteration,
+    metadata_file,
+    read_marker,
+    read_metadata,
+)
 from rayvive.checkpoint.space_sources import doubts, read_given_spaces
 from rayvive.errors import MissingInformation, RayviveError
 from rayvive.releases import dating
 from rayvive.releases.algorithms import canonical
-from rayvive.releases.history import given_release, parse_release
-from rayvive.releases.versions import Release
+from rayvive.releases.history import Release, given_release, parse_release
 
 
 def read_checkpoint(path: str | os.PathLike[str], hints: Hints | None = None) -> SavedAgent:
@@ -76,7 +82,7 @@ def _read(checkpoint: Path, hints: Hints, notes: list[str]) -> SavedAgent:
         found,
         given.config or {},
         spaces := read_given_spaces(hints, stored.policies.keys()),
-        algorithm_names.of_trainer(algorithm_class, laid_over(found, given.config or {})),
+        algorithm_of_trainer(algorithm_class, laid_over(found, given.config or {})),
         notes,
     )
     policies = {}
@@ -89,7 +95,7 @@ def _read(checkpoint: Path, hints: Hints, notes: list[str]) -> SavedAgent:
             has_config=has_config,
             user_settings=given.user_settings or trial.user_settings,
             algorithm=hinted_algorithm or canonical(given.algorithm or ""),
-            folder_algorithm=algorithm_names.of_folder(shown(checkpoint)),
+            folder_algorithm=algorithm_of_folder(shown(checkpoint)),
             traces=_traces(stored, name),
         )
         reader.fill(policies[name], stored_policy)
@@ -136,9 +142,9 @@ def _given_algorithm(name: object) -> str | None:
 
 
 def _read_metadata(checkpoint: Path, notes: list[str]) -> Metadata | None:
-    path = metadata.metadata_file(checkpoint)
+    path = metadata_file(checkpoint)
     try:
-        return metadata.read_metadata(path, Allowance(limits.MAX_CONFIG_INSTRUCTIONS)) if path else None
+        return read_metadata(path, Allowance(limits.MAX_CONFIG_INSTRUCTIONS)) if path else None
     except RayviveError as error:
         notes.append(f"Left out {error}")
         return None
@@ -153,9 +159,9 @@ def _stated_release(
     folders = (
         [checkpoint, *(policy.file.parent for policy in stored.policies.values())] if stored.is_folder else []
     )
-    for marker in [folder / metadata.MARKER for folder in folders[:2]]:
+    for marker in [folder / MARKER for folder in folders[:2]]:
         try:
-            version = version or (is_file(marker) and metadata.read_marker(marker).get("ray_version"))
+            version = version or (is_file(marker) and read_marker(marker).get("ray_version"))
         except RayviveError as error:
             notes.append(f"Left out {error}")
     return parse_release(version[:50]) if isinstance(version, str) else None
@@ -201,5 +207,5 @@ def _traces(stored: Stored, policy_id: str) -> frozenset[str]:
 
 
 def _iteration(checkpoint: Path, stored: Stored, record: Metadata | None) -> int | None:
-    stated = record.iteration if record else metadata.as_iteration(stored.trainer.get("training_iteration"))
+    stated = record.iteration if record else as_iteration(stored.trainer.get("training_iteration"))
     return trials.iteration_in_name(checkpoint) if stated is None else stated

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from numpy.typing import NDArray
 
 from rayvive.errors import RayviveError
-from rayvive.releases.versions import Release
+from rayvive.releases.history import Release
 from rayvive.spaces import Space
 
 WeightLayout = Literal["named", "listed", "flat"]

@@ -1,4 +1,7 @@
-"""Settles a policy's spaces: from the caller, then the environment, the files, and a standard Gym id."""
+"""Settles a policy's spaces: from the caller, then the environment, the files, and a standard Gym id.
+
+The spaces of Gym's standard environments, so that an id in a config needs no simulator installed.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,6 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from rayvive.checkpoint.gym_ids import standard_spaces
 from rayvive.checkpoint.hints import Hints
 from rayvive.checkpoint.limits import Allowance, Unreadable
 from rayvive.checkpoint.saved import Named, SavedPolicy, UnusableSpace
@@ -24,8 +26,59 @@ from rayvive.spaces import (
     leaves,
     one_hot_size,
 )
+from rayvive.spaces.formats import parse_space
 from rayvive.spaces.kinds import MAX_ELEMENTS
-from rayvive.spaces.text_form import parse_space
+
+_UNIT = "Box(-1, 1, ({},))"
+_FREE = "Box(-inf, inf, ({},), float64)"
+_BIG = "3.4028235e38"
+
+# id -> (observation space, action space), in the text form
+_STANDARD = {
+    r"CartPole-v[01]": (
+        f"Box([-4.8, -{_BIG}, -0.41887903, -{_BIG}], [4.8, {_BIG}, 0.41887903, {_BIG}])",
+        "Discrete(2)",
+    ),
+    r"MountainCar-v0": ("Box([-1.2, -0.07], [0.6, 0.07])", "Discrete(3)"),
+    r"MountainCarContinuous-v0": ("Box([-1.2, -0.07], [0.6, 0.07])", _UNIT.format(1)),
+    r"Pendulum-v[01]": ("Box([-1, -1, -8], [1, 1, 8])", "Box(-2, 2, (1,))"),
+    r"Acrobot-v1": (
+        "Box([-1, -1, -1, -1, -12.566371, -28.274334], [1, 1, 1, 1, 12.566371, 28.274334])",
+        "Discrete(3)",
+    ),
+    r"FrozenLake-v[01]": ("Discrete(16)", "Discrete(4)"),
+    r"FrozenLake8x8-v[01]": ("Discrete(64)", "Discrete(4)"),
+    r"CliffWalking-v[01]": ("Discrete(48)", "Discrete(4)"),
+    r"Taxi-v[23]": ("Discrete(500)", "Discrete(6)"),
+    r"NChain-v0": ("Discrete(5)", "Discrete(2)"),
+    r"Roulette-v0": ("Discrete(1)", "Discrete(38)"),
+    r"Blackjack-v[01]": ("Tuple(Discrete(32), Discrete(11), Discrete(2))", "Discrete(2)"),
+    r"LunarLander-v[23]": ("Box(-inf, inf, (8,))", "Discrete(4)"),
+    r"LunarLanderContinuous-v[23]": ("Box(-inf, inf, (8,))", _UNIT.format(2)),
+    r"BipedalWalker(Hardcore)?-v[23]": ("Box(-inf, inf, (24,))", _UNIT.format(4)),
+    r"CarRacing-v[0-3]": ("Box(0, 255, (96, 96, 3), uint8)", "Box([-1, 0, 0], [1, 1, 1])"),
+    r"InvertedPendulum-v[24]": (_FREE.format(4), "Box(-3, 3, (1,))"),
+    r"InvertedDoublePendulum-v[24]": (_FREE.format(11), _UNIT.format(1)),
+    r"Reacher-v[24]": (_FREE.format(11), _UNIT.format(2)),
+    r"Pusher-v[24]": (_FREE.format(23), "Box(-2, 2, (7,))"),
+    r"Swimmer-v[234]": (_FREE.format(8), _UNIT.format(2)),
+    r"Hopper-v[234]": (_FREE.format(11), _UNIT.format(3)),
+    r"(HalfCheetah|Walker2d)-v[234]": (_FREE.format(17), _UNIT.format(6)),
+    r"Ant-v[23]": (_FREE.format(111), _UNIT.format(8)),
+    r"Ant-v4": (_FREE.format(27), _UNIT.format(8)),
+    r"Humanoid(Standup)?-v[234]": (_FREE.format(376), "Box(-0.4, 0.4, (17,))"),
+}
+
+
+def standard_spaces(env_id: str) -> tuple[str, str] | None:
+    """The text forms of the observation and action space, or None for an id that is not standard."""
+    if not re.search(r"-v\d\Z", env_id):
+        return None
+    name = env_id.partition("-v")[0]
+    # Compiling every pattern would cost start-up time.
+    likely = (pattern for pattern in _STANDARD if name[:3] in pattern)
+    return next((_STANDARD[pattern] for pattern in likely if re.fullmatch(pattern, env_id)), None)
+
 
 ROLES = ("observation_space", "action_space")
 _ATARI_SCREEN = (210, 160, 3)

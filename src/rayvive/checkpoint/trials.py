@@ -9,9 +9,18 @@ from pathlib import Path
 
 from rayvive.checkpoint import limits
 from rayvive.checkpoint.files import is_file, shown
-from rayvive.checkpoint.finding import CONFIG_FILES, TUNE_FILE, TUNE_FOLDER, find_checkpoints
 from rayvive.checkpoint.limits import Allowance
-from rayvive.checkpoint.metadata import MARKER, SUFFIX, Metadata, metadata_file, read_metadata
+from rayvive.checkpoint.search import (
+    CONFIG_FILES,
+    MARKER,
+    SUFFIX,
+    TUNE_FILE,
+    TUNE_FOLDER,
+    Metadata,
+    find_checkpoints,
+    metadata_file,
+    read_metadata,
+)
 from rayvive.errors import MissingInformation, RayviveError
 
 _MOST_LISTED = 20

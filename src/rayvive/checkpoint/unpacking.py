@@ -14,7 +14,8 @@ import zlib
 from pathlib import Path
 from typing import IO, Any, Self, cast
 
-from rayvive.checkpoint import damage, limits
+from rayvive.checkpoint import limits
+from rayvive.checkpoint.files import HEAD_BYTES, is_pickle
 from rayvive.checkpoint.limits import MIB, OverLimit, Unreadable
 from rayvive.outputs import is_litter
 
@@ -43,7 +44,7 @@ def unpack(archive: Path, head: bytes, folder: Path) -> None:
             _unpack_zip(archive, target)
         else:
             with _DECOMPRESSORS.get(head[:2], open)(archive, "rb") as stream:
-                if damage.is_pickle(start := stream.read(damage.HEAD_BYTES)) and b"ustar" not in start:
+                if is_pickle(start := stream.read(HEAD_BYTES)) and b"ustar" not in start:
                     raise Unreadable("it is a single compressed file", "Decompress it where it lies.")
                 stream.seek(0)
                 _unpack_tar(stream, target)

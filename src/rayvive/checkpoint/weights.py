@@ -1,7 +1,11 @@
-"""A policy's weights, out of each form that its saved state has had."""
+"""A policy's weights, out of each form that its saved state has had.
+
+Observation filters, as objects in the worker's state and as connector states from Ray 2.1.
+"""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,11 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rayvive.checkpoint import limits
-from rayvive.checkpoint.limits import Allowance, OverLimit, Unreadable
-from rayvive.checkpoint.pickles.arrays import as_array, is_tensor
-from rayvive.checkpoint.pickles.tree import maker, mapping, name_of
-from rayvive.checkpoint.saved import FLAT_VECTOR, WeightLayout, listed_name
+from rayvive.checkpoint.limits import USE_REAL_RAY, Allowance, OverLimit, Unreadable
+from rayvive.checkpoint.pickles.arrays import as_array, from_packed_text, is_tensor
+from rayvive.checkpoint.pickles.parser import attributes, maker, mapping, name_of
+from rayvive.checkpoint.saved import FLAT_VECTOR, SavedFilter, WeightLayout, listed_name
 from rayvive.errors import printable
+from rayvive.releases.history import NEWEST, dotted
+from rayvive.spaces import Discrete, MultiDiscrete, Space, leaves
 
 OPTIMIZER_KEY = "_optimizer_variables"
 
@@ -125,3 +131,134 @@ def _marks_of_weights(weights: Weights, nodes: dict[str, Any]) -> set[str]:
 
 def _own_policy(cause: str) -> Unreadable:
     return Unreadable(cause, "A policy that saves state of its own needs its own code, on the old Ray.")
+
+
+FILTER_CLASSES = ("MeanStdFilter", "ConcurrentMeanStdFilter")
+
+# What the running statistics called their count, mean and sum of squares; the oldest first.
+_FORMS = (
+    ("_n", "_M", "_S"),
+    ("num_pushes", "mean_array", "std_array"),
+    ("num_pushes", "mean_array", "sum_sq_diff_array"),
+)
+_UNREAD = ("num_pushes_delta", "mean_delta_array", "sum_sq_diff_delta_array")
+_FILTER_FIELDS = ("shape", "no_preprocessor", "demean", "destd", "clip", "rs", "running_stats", "buffer")
+
+Statistics = tuple[NDArray[np.float64], NDArray[np.float64]]
+
+
+def filter_fields(node: Any) -> dict[Any, Any] | None:
+    """The attributes of a pickled filter; None for NoFilter."""
+    name = name_of(node)
+    if node is None or name.name == "NoFilter":
+        return None
+    if name.name not in FILTER_CLASSES:
+        raise Unreadable(
+            f"its observation filter is {name}, whose code we do not have",
+            'Filter the observations yourself, and pass config={"observation_filter": "NoFilter"}.',
+        )
+    return attributes(node)
+
+
+def read_filter(fields: dict[Any, Any], space: Space | None, allowance: Allowance) -> SavedFilter | None:
+    # Ray 1.10 added this attribute in the change that raised epsilon and began to keep the dtype.
+    is_later = "no_preprocessor" in fields
+    epsilon = 1e-6 if is_later else 1e-8
+    shape, stats = fields.get("shape"), fields.get("running_stats", fields.get("rs"))
+    if stats is None:
+        raise _unknown_fields(fields)
+    if fields.get("no_preprocessor") is not True:
+        mean, std = _statistics(stats[0] if isinstance(stats, list) and len(stats) == 1 else stats, allowance)
+    elif shape is None:
+        return None  # a discrete observation, which the filter let through
+    else:
+        mean, std = _joined(stats, space, epsilon, allowance)
+    demean, destd, clip = fields.get("demean"), fields.get("destd"), fields.get("clip")
+    if not (type(demean) is type(destd) is bool and (clip is None or _is_number(clip))):
+        raise _unknown_fields(fields)
+    return SavedFilter(mean, std, demean, destd, float(clip) if clip else None, epsilon, keeps_dtype=is_later)
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) and 0 <= value < 1e300
+
+
+def _statistics(node: Any, allowance: Allowance) -> Statistics:
+    fields = mapping(node) or attributes(node)
+    names = next((form for form in _FORMS if fields.keys() >= set(form)), None)
+    if names is None:
+        raise _unknown_fields(fields)
+    count, mean, squares = (_numbers(fields[name], allowance) for name in names)
+    if count.size != 1 or mean.shape != squares.shape or mean.size == 0:
+        raise _damaged()
+    with np.errstate(all="ignore"):
+        std = np.sqrt(squares / (count[0] - 1)) if count[0] > 1 else np.abs(mean)
+        if names is _FORMS[-1]:  # this form rounds the variance, and has none before a second observation
+            std = np.sqrt(np.maximum(squares / (count[0] - 1) if count[0] > 1 else 0 * mean, 0), dtype="f4")
+            std = std.astype(np.float64)
+    if not (np.isfinite(mean).all() and np.isfinite(std).all()):
+        raise Unreadable(
+            "the statistics of its observation filter hold NaN or infinity", "Use an earlier checkpoint."
+        )
+    return mean, std
+
+
+def _numbers(node: Any, allowance: Allowance) -> NDArray[np.float64]:
+    if _is_number(node):
+        return np.array([float(node)])
+    array = from_packed_text(node, allowance) if isinstance(node, str) else as_array(node, allowance)
+    if array is None:
+        raise _damaged()
+    allowance.spend_bytes(8 * array.size - array.nbytes)
+    with np.errstate(invalid="ignore"):
+        return array.astype(np.float64).ravel()
+
+
+def _joined(stats: Any, space: Space | None, epsilon: float, allowance: Allowance) -> Statistics:
+    """With the preprocessor off, each leaf of the space has statistics of its own."""
+    if space is None:
+        raise Unreadable("its filter needs the observation space", "Pass observation_space.")
+    members = dict(leaves(space))
+    # A connector lists them, with a Dict's keys in sorted order.
+    order = sorted(members, key=lambda path: [(isinstance(key, str), key) for key in path])
+    listed = dict(zip(order, stats, strict=False)) if isinstance(stats, list) else None
+    parts = []
+    for path, leaf in members.items():
+        if isinstance(leaf, Discrete | MultiDiscrete):
+            width = leaf.n if isinstance(leaf, Discrete) else sum(leaf.nvec)
+            allowance.spend_bytes(16 * width)
+            parts.append((np.zeros(width), np.full(width, 1 - epsilon)))
+            continue
+        parts.append(_statistics(_member(stats, path) if listed is None else listed.get(path), allowance))
+        if parts[-1][0].size != math.prod(leaf.shape):
+            raise Unreadable(
+                f"its filter does not fit the observation space {space}", "Check observation_space."
+            )
+    if not parts:
+        raise _damaged()
+    return np.concatenate([mean for mean, _ in parts]), np.concatenate([std for _, std in parts])
+
+
+def _member(node: Any, path: tuple[str | int, ...]) -> Any:
+    for key in path:
+        if isinstance(node, tuple):
+            node = node[key] if isinstance(key, int) and 0 <= key < len(node) else None
+        else:
+            node = (mapping(node) or {}).get(key)
+    return node
+
+
+def _unknown_fields(fields: dict[Any, Any]) -> Unreadable:
+    """Where a field is missing and an unknown one is there, a later release has renamed it."""
+    known = {*_FILTER_FIELDS, *_UNREAD, "_lock", *(name for form in _FORMS for name in form)}
+    unknown = [name[:50] for name in fields if isinstance(name, str) and name not in known]
+    if not unknown:
+        return _damaged()
+    return Unreadable(
+        f"its observation filter has the field {unknown[0]!r}, which no Ray up to {dotted(NEWEST)} wrote",
+        f"It seems to come from a later release: update rayvive. {USE_REAL_RAY}",
+    )
+
+
+def _damaged() -> Unreadable:
+    return Unreadable("it is damaged: the statistics of its observation filter are incomplete")

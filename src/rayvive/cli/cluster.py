@@ -36,7 +36,7 @@ from rayvive.errors import CheckFailed, printable
 @click.option("--python", metavar="VERSION", help="The Python to pin; by default this one.")
 @click.option("--ray", metavar="VERSION", help="The Ray to pin; by default the one installed here.")
 @click.option("--package", metavar="WHEEL|URL", help="Where pinned nodes get rayvive.")
-def command(
+def cluster_command(
     check: Path | None, output: Path | None, force: bool, no_docker: bool, resource: list[str], **plan: Any
 ) -> None:
     """Write a file for Ray's cluster launcher, or check one.
@@ -64,8 +64,7 @@ def command(
             "Pass either --image, with the name of your pushed rllib image, or --no-docker."
         )
 
-    from rayvive.cluster.launcher_file import launcher_text, write_launcher_file
-    from rayvive.cluster.plan import ClusterPlan, parse_resources
+    from rayvive.cluster.launcher_file import ClusterPlan, launcher_text, parse_resources, write_launcher_file
 
     cluster = ClusterPlan(resources=parse_resources(resource), **plan)
     if output is None:

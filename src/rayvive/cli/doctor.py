@@ -14,7 +14,7 @@ from rayvive.errors import CheckFailed
 
 @click.command("doctor")
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
-def command(as_json: bool) -> None:
+def doctor_command(as_json: bool) -> None:
     """Say what this machine can do, and how to get the rest.
 
     Missing parts are no failure. The exit status is 1 only if Metal is installed and differs from the CPU.
@@ -23,8 +23,7 @@ def command(as_json: bool) -> None:
     Example:
       rayvive doctor
     """
-    from rayvive.doctor.findings import examine
-    from rayvive.doctor.machine import this_machine
+    from rayvive.doctor import examine, this_machine
 
     machine = this_machine()
     findings = examine(machine)

@@ -1,4 +1,7 @@
-"""`rayvive export`."""
+"""`rayvive convert`.
+
+`rayvive export`.
+"""
 
 from __future__ import annotations
 
@@ -10,13 +13,33 @@ from rayvive.cli.hints import load_options
 from rayvive.errors import printable
 
 
+@click.command("convert")
+@click.argument("path")
+@click.option("-o", "--output", metavar="FOLDER", required=True, help="A new folder, or an earlier result.")
+@load_options
+def convert_command(path: str, output: str, hints: dict[str, Any]) -> None:
+    """Store an agent as ONNX and JSON, which the base install opens with no hints.
+
+    \b
+    Example:
+      rayvive convert agents/ray085_ppo_multiagent/agent -o converted
+    """
+    from rayvive.loading import load
+
+    agent = load(path, **hints)
+    agent.save(output)
+    click.echo(printable(f"Wrote {output}, with the policies: {', '.join(agent.acting_policy_ids)}"))
+
+
 @click.command("export")
 @click.argument("path")
 @click.option("-o", "--output", metavar="FILE.onnx", required=True)
 @click.option("--policy", "policy_id", metavar="ID", help="Which policy, if several can act.")
 @click.option("--sample", is_flag=True, help="Sample as old RLlib did, from an input of random numbers.")
 @load_options
-def command(path: str, output: str, policy_id: str | None, sample: bool, hints: dict[str, Any]) -> None:
+def export_command(
+    path: str, output: str, policy_id: str | None, sample: bool, hints: dict[str, Any]
+) -> None:
     """Write one ONNX file, from raw observation to action.
 
     \b

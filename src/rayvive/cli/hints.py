@@ -73,7 +73,7 @@ def _hint(name: str, texts: tuple[str, ...]) -> Any:
 
 def _spaces(flag: str, texts: tuple[str, ...]) -> str | dict[str, str]:
     """They stay text, and are parsed here only so that a mistake is named before any work."""
-    from rayvive.spaces.text_form import parse_space
+    from rayvive.spaces.formats import parse_space
 
     matches = [_FOR_ONE_POLICY.fullmatch(text) for text in texts]
     by_policy = {match[1].strip(): match[2] for match in matches if match}

@@ -15,7 +15,7 @@ from rayvive.errors import MissingInformation, printable
 @click.argument("path")
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 @load_options
-def command(path: str, as_json: bool, hints: dict[str, Any]) -> None:
+def inspect_command(path: str, as_json: bool, hints: dict[str, Any]) -> None:
     """Show what a saved agent is, and what is missing to load it.
 
     \b

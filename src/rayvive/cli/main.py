@@ -1,32 +1,94 @@
-"""The entry point, which finds a command and runs it."""
+"""The entry point, which finds a command and runs it.
+
+How a command ends when it fails or is stopped: one line, the usual exit status, nothing left behind.
+"""
 
 from __future__ import annotations
 
 import importlib
+import io
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import click
 
 from rayvive._version import __version__
-from rayvive.cli.endings import failures_in_one_line, signals_unwind, system_errors_in_one_line
+from rayvive.errors import MissingDependency, RayviveError, RayviveWarning
+from rayvive.signals import unwind_on_signal
 
-COMMANDS = (
-    "inspect",
-    "smoke",
-    "convert",
-    "export",
-    "run",
-    "rollout",
-    "evaluate",
-    "cluster",
-    "stack",
-    "record",
-    "verify",
-    "build",
-    "audit",
-    "publish",
-    "doctor",
-)
+
+@contextmanager
+def failures_in_one_line() -> Iterator[None]:
+    show_other, shown = warnings.showwarning, set[str]()
+
+    def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
+        if not issubclass(category, RayviveWarning):
+            show_other(message, category, *place, **more)
+        elif str(message) not in shown:  # `verify` reads an agent twice
+            shown.add(str(message))
+            click.echo(f"note: {message}", err=True)
+
+    warnings.showwarning = show
+    try:
+        yield
+    except RayviveError as error:
+        with suppress(OSError):
+            click.echo(f"error: {error}", err=True)
+        sys.exit(error.exit_status)
+    finally:
+        warnings.showwarning = show_other
+
+
+@contextmanager
+def system_errors_in_one_line() -> Iterator[None]:
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        try:
+            yield
+        finally:
+            _flush_standard_output()
+    except BrokenPipeError:
+        sys.exit(128 + signal.SIGPIPE)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        raise RayviveError(f"{place}{error.strerror or error}. Mend that, and try again.") from error
+    except MemoryError as error:
+        raise MissingDependency("This machine ran out of memory. Free some, and try again.") from error
+
+
+def _flush_standard_output() -> None:
+    try:
+        print(end="", flush=True)
+    except OSError as error:
+        # Or Python tries again as it exits, and prints its own complaint.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise OSError(error.errno, error.strerror, "standard output") from error
+
+
+# Each command, and the module of this package that defines it.
+COMMANDS = {
+    "inspect": "inspect",
+    "convert": "export",
+    "export": "export",
+    "evaluate": "evaluate",
+    "rollout": "evaluate",
+    "run": "run",
+    "cluster": "cluster",
+    "stack": "stack",
+    "record": "verify",
+    "verify": "verify",
+    "smoke": "verify",
+    "build": "wheels",
+    "audit": "wheels",
+    "publish": "wheels",
+    "doctor": "doctor",
+}
 # Such a program keeps its own tracebacks, signals and standard output.
 _RUN_A_USERS_PROGRAM = ("run", "rollout")
 _COMMAND = "rayvive.command"
@@ -41,7 +103,8 @@ class _LazyCommands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"rayvive.cli.{cmd_name}").command
+        module = importlib.import_module(f"rayvive.cli.{COMMANDS[cmd_name]}")
+        command: click.Command = getattr(module, f"{cmd_name}_command")
         return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -55,7 +118,7 @@ class _LazyCommands(click.Group):
         with failures_in_one_line():
             if ctx.meta[_COMMAND] in _RUN_A_USERS_PROGRAM:
                 return super().invoke(ctx)
-            with system_errors_in_one_line(), signals_unwind():
+            with system_errors_in_one_line(), unwind_on_signal():
                 return super().invoke(ctx)
 
 

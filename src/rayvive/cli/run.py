@@ -17,7 +17,7 @@ import click
 @click.option("-m", "is_module", is_flag=True, help="SCRIPT is a module, as for `python -m`.")
 @click.argument("script", metavar="SCRIPT.py")
 @click.argument("arguments", metavar="[ARGS]...", nargs=-1, type=click.UNPROCESSED)
-def command(
+def run_command(
     release: str | None, metal: bool, is_module: bool, script: str, arguments: tuple[str, ...]
 ) -> None:
     """Run an old loading script, unchanged and without Ray.
@@ -31,8 +31,7 @@ def command(
     from rayvive.compat.script import run_script
 
     if metal:
-        from rayvive.doctor.findings import require_metal
-        from rayvive.doctor.machine import this_machine
+        from rayvive.doctor import require_metal, this_machine
 
         require_metal(this_machine())
     run_script(script, arguments, release, allow_metal=metal, is_module=is_module)

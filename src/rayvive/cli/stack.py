@@ -26,7 +26,7 @@ import click
 )
 @click.option("--metal", is_flag=True, help="Add Apple's GPU plugin, if it computes what the CPU does.")
 @click.option("--python", metavar="PYTHON", help="A version or an interpreter, in place of the default one.")
-def command(
+def stack_command(
     folder: str, release: str, frameworks: tuple[str, ...], core: str | None, metal: bool, python: str | None
 ) -> None:
     """Make an environment with the real old Ray in DIR, without Docker.
@@ -38,8 +38,8 @@ def command(
       rayvive stack old-ray --release 0.8.5
       old-ray/bin/python train.py
     """
-    from rayvive.doctor.metal import require_metal_in_stack
-    from rayvive.stacks import make_stack, plan_stack
+    from rayvive.doctor import require_metal_in_stack
+    from rayvive.real_ray.stacks import make_stack, plan_stack
 
     plan = plan_stack(release, frameworks, core, metal=metal)
     check = require_metal_in_stack if metal else None

@@ -9,14 +9,12 @@ import os
 import sys
 from typing import Any
 
-from rayvive.compat import old_pickles
+from rayvive.compat.pickles import old_pickles
 from rayvive.compat.table import GYM_TABLE, SCRIPT_TABLE
 from rayvive.errors import RayviveError
-from rayvive.releases import chosen
-from rayvive.releases.history import given_release
-from rayvive.releases.versions import Release
-from rayvive.standins import hook
-from rayvive.standins.watching import after_import
+from rayvive.releases.history import Release, given_release
+from rayvive.stubs import active_release, hook
+from rayvive.stubs.watching import after_import
 
 __all__ = ["install", "install_for_environment"]
 
@@ -38,10 +36,12 @@ def install(release: str | None = None, *, allow_metal: bool = False) -> None:
     stated = given_release(release)
     if not _is_installed:
         _shadow_ray(stated, allow_metal)
-        _hand_to_children(release if isinstance(release, str | None) else str(chosen.script()), allow_metal)
-    elif stated and not stated.earliest <= chosen.script().version <= stated.latest:
+        _hand_to_children(
+            release if isinstance(release, str | None) else str(active_release.script()), allow_metal
+        )
+    elif stated and not stated.earliest <= active_release.script().version <= stated.latest:
         raise RayviveError(
-            f"The old API is already installed as Ray {chosen.script()}, and cannot become {stated}. "
+            f"The old API is already installed as Ray {active_release.script()}, and cannot become {stated}. "
             "Use one process for each release."
         )
 
@@ -69,8 +69,8 @@ def is_in_use() -> bool:
 
 def _shadow_ray(stated: Release | None, allow_metal: bool) -> None:
     global _is_installed
-    hook.install(stated.latest if stated else chosen.DEFAULT, SCRIPT_TABLE, inert_training=True)
-    chosen.stated, _is_installed = stated, True
+    hook.install(stated.latest if stated else active_release.DEFAULT, SCRIPT_TABLE, inert_training=True)
+    active_release.stated, _is_installed = stated, True
     _serve_libraries()
     old_pickles.keep_old_names()
     if not allow_metal:
@@ -81,7 +81,7 @@ def _shadow_ray(stated: Release | None, allow_metal: bool) -> None:
 def _serve_libraries() -> None:
     hook.install_successors(GYM_TABLE)
     hook.fill_gaps("gymnasium")
-    from rayvive.compat import old_gymnasium
+    from rayvive.envs import old_gymnasium
 
     old_gymnasium.adjust()
     after_import("dill", old_pickles.adjust_dill)

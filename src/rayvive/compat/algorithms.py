@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from rayvive.compat.defaults import Config, merge_dicts
-from rayvive.compat.environments import TRAINABLE_CLASS, registry
+from rayvive.compat.config import Config, merge_dicts
 from rayvive.compat.policy import policy_class
 from rayvive.compat.trainer import Trainer, trainer_class
+from rayvive.envs.tune_registry import TRAINABLE_CLASS, registry
 from rayvive.errors import RayviveError
 from rayvive.releases.algorithms import REPRODUCED, canonical, of_policy
 

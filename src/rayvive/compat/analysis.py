@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from rayvive.errors import RayviveError, import_extra
-from rayvive.releases import chosen
+from rayvive.stubs import active_release
 
 ITERATION = "training_iteration"
 _LOGS = ("result.json", "progress.csv")
@@ -120,7 +120,7 @@ class Trial:
             if match := re.fullmatch(r"checkpoint_(\d+)", folder.name):
                 row = rows.get(folder.name if is_named else int(match[1]), {ITERATION: int(match[1])})
                 file = folder / f"checkpoint-{int(match[1])}"
-                is_file = file.is_file() and not chosen.script().has_config_classes
+                is_file = file.is_file() and not active_release.script().has_config_classes
                 found.append((int(match[1]), Checkpoint(file if is_file else folder), row))
         return [(checkpoint, row) for _, checkpoint, row in sorted(found, key=lambda each: each[0])]
 
@@ -163,7 +163,9 @@ class ExperimentAnalysis:
 
     def _ranking(self, metric: str | None, mode: str | None) -> tuple[str, str]:
         metric = metric or self.default_metric
-        mode = mode or self.default_mode or (None if chosen.script().analysis_ranks_by_last else "max")
+        mode = (
+            mode or self.default_mode or (None if active_release.script().analysis_ranks_by_last else "max")
+        )
         if not metric or mode not in ("max", "min"):
             raise ValueError("Pass a metric and the mode max or min, here or as the analysis's defaults.")
         return metric, mode
@@ -178,7 +180,7 @@ class ExperimentAnalysis:
         return _best({trial: trial.score(metric, mode, scope) for trial in self.trials}, mode)
 
     def _default_scope(self) -> str:
-        return "last" if chosen.script().analysis_ranks_by_last else "all"
+        return "last" if active_release.script().analysis_ranks_by_last else "all"
 
     def get_best_config(self, *args: Any, **kwargs: Any) -> Any:
         return getattr(self.get_best_trial(*args, **kwargs), "config", None)
@@ -197,7 +199,11 @@ class ExperimentAnalysis:
         best = _as_trial(trial).get_best_checkpoint(
             *self._ranking(metric or self.default_metric or ITERATION, mode)
         )
-        return best.path if best and (return_path or not chosen.script().has_checkpoint_objects) else best
+        return (
+            best.path
+            if best and (return_path or not active_release.script().has_checkpoint_objects)
+            else best
+        )
 
     def get_last_checkpoint(self, trial: Any = None, metric: str = ITERATION, mode: str = "max") -> Any:
         return self.get_best_checkpoint(trial or self.get_best_trial(metric, mode), ITERATION, "max")

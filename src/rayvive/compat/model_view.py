@@ -13,8 +13,8 @@ from rayvive.compat.actions import states_in
 from rayvive.compat.network import Network
 from rayvive.errors import RayviveError
 from rayvive.graph.model import LOGITS
-from rayvive.releases import chosen
-from rayvive.releases.chosen import real_stack_advice
+from rayvive.stubs import active_release
+from rayvive.stubs.active_release import real_stack_advice
 
 
 class NotInView(RayviveError, AttributeError):
@@ -32,7 +32,7 @@ class ModelView:
     def __getattr__(self, name: str) -> Any:
         raise NotInView(
             f"policy.model has no {name}: it is a traced graph, not the old Keras or torch object. "
-            f"policy.get_weights() has its weights. {real_stack_advice(chosen.script())}"
+            f"policy.get_weights() has its weights. {real_stack_advice(active_release.script())}"
         )
 
     @property

@@ -1,22 +1,116 @@
-"""A restored policy, stepped in the ways that old code stepped one."""
+"""A restored policy, stepped in the ways that old code stepped one.
+
+The dict that a policy returned beside its actions and state.
+
+`export_model`: the bare network as ONNX, under the file and port names that RLlib's export had.
+"""
 
 from __future__ import annotations
 
 import itertools
+import math
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rayvive.compat.actions import previous_actions, row_of, scaled
-from rayvive.compat.fetches import fetches
-from rayvive.compat.restoring import Restored, note, policy_of
+from rayvive.compat.actions import members, previous_actions, row_of, scaled
+from rayvive.compat.restore import Restored, note, policy_of
 from rayvive.errors import RayviveError
-from rayvive.graph.model import PREV_ACTION, PREV_REWARD
+from rayvive.graph.actions import ActionHead, action_heads
+from rayvive.graph.builder import GraphBuilder
+from rayvive.graph.model import LOGITS, OBS, PREV_ACTION, PREV_REWARD, Array
+from rayvive.graph.onnx_io import PRODUCER, to_onnx
+from rayvive.graph.policy_spec import ActionRule, PolicySpec
+from rayvive.graph.preprocessing import input_shape
+from rayvive.outputs import signed, write_whole
+from rayvive.releases.behaviour import Behaviour
+from rayvive.runtime.distributions import BETA_INPUT_LIMIT
 from rayvive.runtime.policy import Policy, Step
 from rayvive.spaces import Dict, Tuple
+from rayvive.stubs.catalog import ModelCatalog
+
+
+def fetches(spec: PolicySpec, step: Step, explored: bool, conventions: Behaviour) -> dict[str, Any]:
+    """`step` is one row or a batch, and so is each value."""
+    found: dict[str, Any] = {}
+    distribution = spec.action_rule.distribution
+    is_certain = distribution in ("q_values", "deterministic") or (
+        not explored and conventions.greedy_logp_is_zero
+    )
+    if conventions.returns_action_prob and (is_certain or distribution != "traced"):
+        logp = (
+            np.zeros(step.logits.shape[:-1])
+            if is_certain
+            else log_probability(spec, step.logits, step.raw_action)
+        )
+        found.update(action_prob=np.exp(logp).astype(np.float32)[()], action_logp=logp.astype(np.float32)[()])
+    if conventions.returns_dist_inputs:
+        found["action_dist_inputs"] = step.logits
+    elif distribution == "default":
+        found["behaviour_logits"] = step.logits
+    if distribution == "q_values":
+        found["q_values"] = step.logits
+    if step.value is not None:
+        found["vf_preds"] = np.asarray(step.value, np.float32)[()]
+    return found
+
+
+def log_probability(spec: PolicySpec, logits: Array, raw_action: Any) -> Array:
+    heads = action_heads(spec.action_space, spec.action_rule)
+    total = np.zeros(logits.shape[:-1])
+    for head, action in zip(heads, members(raw_action, spec.action_space), strict=True):
+        flat = np.reshape(action, (*logits.shape[:-1], head.leaf.size))
+        inputs = logits[..., head.start : head.stop].astype(np.float64)
+        total = total + (
+            _of_categories(head, inputs, flat)
+            if head.categories
+            else _of_box(head, spec.action_rule, inputs, flat)
+        )
+    return np.asarray(total)
+
+
+def distribution_class(spec: PolicySpec, action_space: Any, model_config: Mapping[str, Any]) -> Any:
+    """`policy.dist_class`, in the agent's framework. DQN, DDPG and SAC chose theirs in a function."""
+    if spec.action_rule.distribution not in ("default", "traced"):
+        return None
+    return ModelCatalog.get_action_dist(action_space, model_config, framework=spec.origin.framework or "tf")[
+        0
+    ]
+
+
+def _of_categories(head: ActionHead, inputs: Array, chosen: Array) -> Any:
+    total = 0.0
+    for position, scores in enumerate(np.split(inputs, np.cumsum(head.categories)[:-1], axis=-1)):
+        scores = scores - scores.max(-1, keepdims=True)
+        picked = np.take_along_axis(scores, chosen[..., position, None].astype(int), -1)[..., 0]
+        total = total + picked - np.log(np.exp(scores).sum(-1))
+    return total
+
+
+def _of_box(head: ActionHead, rule: ActionRule, inputs: Array, action: Array) -> Any:
+    if head.kind == "beta":
+        alpha, beta = np.split(
+            np.log1p(np.exp(inputs.clip(-BETA_INPUT_LIMIT, BETA_INPUT_LIMIT))) + 1, 2, axis=-1
+        )
+        lgamma = np.vectorize(math.lgamma)
+        normalizer = lgamma(alpha) + lgamma(beta) - lgamma(alpha + beta)
+        return ((alpha - 1) * np.log(action) + (beta - 1) * np.log1p(-action) - normalizer).sum(-1)
+    mean, log_std = np.split(inputs, 2, axis=-1)
+    stretch = 0.0
+    if head.kind == "squashed_gaussian":
+        log_std, inside = (
+            log_std.clip(*rule.log_std_range),
+            action.astype(np.float64).clip(-1 + 1e-6, 1 - 1e-6),
+        )
+        action, stretch = np.arctanh(inside), np.log(1 - inside**2 + 1e-6)
+    density = -0.5 * ((action - mean) / np.exp(log_std)) ** 2 - log_std - 0.5 * math.log(2 * math.pi)
+    return (density - stretch).sum(-1)
+
 
 Outputs = tuple[Any, list[Any], dict[str, Any]]
 
@@ -176,3 +270,34 @@ def _detached(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_detached, value))
     return value.detach().cpu().numpy() if hasattr(value, "detach") else value
+
+
+class ExportFormat:
+    CHECKPOINT, MODEL, ONNX, H5 = "checkpoint", "model", "onnx", "h5"
+
+
+def export_network(network: Network, folder: str | os.PathLike[str], asked_for_onnx: bool) -> None:
+    spec, builder = network.spec, GraphBuilder(network.spec.graph.opset)
+    is_torch = spec.origin.framework == "torch"
+    scope = "" if is_torch or not network.restored.saved else f"{network.restored.saved.policy_id}/"
+    shape = input_shape(spec.observation_space, spec.preprocessing)
+    observations = builder.input(OBS if is_torch else f"{scope}obs:0", shape)
+    inputs = {
+        name: builder.input(name, port.shape) for name, port in spec.graph.inputs.items() if name != OBS
+    }
+    results = builder.inline(
+        spec.graph, {**inputs, OBS: builder.reshape(observations, [-1, math.prod(shape)])}
+    )
+    logits_name = "output" if is_torch else f"{scope}model/fc_out/BiasAdd:0"
+    builder.output(logits_name, results[LOGITS], spec.graph.outputs[LOGITS].shape)
+    if is_torch and not spec.graph.initial_state:  # RLlib passed a dummy through, which callers must feed
+        builder.output("state_outs", builder.input("state_ins", (), "float64"), (), "float64")
+    for name in [name for name in results if name != LOGITS and not (is_torch and name == "value")]:
+        builder.output(name, results[name], spec.graph.outputs[name].shape)
+
+    has_own_name = not is_torch and network.release.exports_saved_model_onnx
+    path = Path(folder, "saved_model.onnx" if has_own_name else "model.onnx")
+    write_whole(path, to_onnx(builder.graph()), replaces=signed(PRODUCER.encode()))
+    if not asked_for_onnx:
+        old_form = "a torch module" if is_torch else "a SavedModel"
+        note(f"{path} is ONNX, where Ray wrote {old_form}. docs/old-scripts.md names its ports.")

@@ -14,27 +14,36 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from rayvive.checkpoint import POLICY_STATE, SavedPolicy
-from rayvive.compat import old_pickles
 from rayvive.compat.actions import clip_action, normalize_action, previous_actions, row_of, states_in
-from rayvive.compat.checkpoints import open_checkpoint, require_any, restore_found
-from rayvive.compat.connectors import ActionConnectorPipeline, AgentConnectorPipeline
-from rayvive.compat.defaults import Config, default_config, merge_dicts, without_copied_defaults
-from rayvive.compat.exporting import export_network
-from rayvive.compat.fetches import distribution_class, log_probability
-from rayvive.compat.filters import MeanStdFilter
+from rayvive.compat.config import (
+    DEFAULT_POLICY_ID,
+    Config,
+    default_config,
+    merge_dicts,
+    without_copied_defaults,
+)
+from rayvive.compat.connectors import ActionConnectorPipeline, AgentConnectorPipeline, MeanStdFilter
 from rayvive.compat.model_view import ModelView
-from rayvive.compat.network import Network, Outputs
-from rayvive.compat.restoring import Restored, note, restore_policy
-from rayvive.compat.setups import DEFAULT_POLICY_ID
+from rayvive.compat.network import Network, Outputs, distribution_class, export_network, log_probability
+from rayvive.compat.pickles import old_pickles
+from rayvive.compat.restore import (
+    Restored,
+    blank_weights,
+    in_old_form,
+    note,
+    remember,
+    restore_policy,
+    with_weights,
+)
+from rayvive.compat.saved_settings import open_checkpoint, require_any, restore_found
 from rayvive.compat.training import DefaultCallbacks, refuse_acting_changes
 from rayvive.compat.unserved import OF_POLICY, with_unserved
-from rayvive.compat.weights import blank_weights, in_old_form, remember, with_weights
 from rayvive.errors import RayviveError
-from rayvive.releases import chosen
 from rayvive.releases.behaviour import Behaviour
-from rayvive.releases.versions import Release
+from rayvive.releases.history import Release
 from rayvive.spaces import from_gym
-from rayvive.standins.preprocessors import Preprocessor, get_base_struct_from_space
+from rayvive.stubs import active_release
+from rayvive.stubs.preprocessors import Preprocessor, get_base_struct_from_space
 
 
 @dataclass
@@ -190,7 +199,7 @@ class Policy:
         return {"weights": self.get_weights(), **counts, "policy_spec": vars(spec)}
 
     def _release(self) -> Behaviour:
-        return chosen.script()
+        return active_release.script()
 
     def set_state(self, state: Any) -> None:
         is_wrapped = (
@@ -222,7 +231,7 @@ class Policy:
 
     @classmethod
     def get_default_config(cls) -> Config:
-        return default_config(None, chosen.script().version)
+        return default_config(None, active_release.script().version)
 
     def get_host(self) -> str:
         return platform.node()
@@ -272,7 +281,7 @@ class NetworkPolicy(Policy):
 
     @classmethod
     def get_default_config(cls) -> Config:
-        return default_config(cls.algorithm, chosen.script().version)
+        return default_config(cls.algorithm, active_release.script().version)
 
     @classmethod
     def as_eager(cls) -> type:
@@ -297,7 +306,7 @@ class NetworkPolicy(Policy):
 
     @property
     def saved_by(self) -> Behaviour:
-        return self._network.release if isinstance(self._network, Network) else chosen.script()
+        return self._network.release if isinstance(self._network, Network) else active_release.script()
 
     def _release(self) -> Behaviour:
         return self.saved_by
@@ -319,7 +328,7 @@ class NetworkPolicy(Policy):
 
     def _describe(self) -> None:
         if self.raw_observation_space is not None:
-            with chosen.acting_as(self.saved_by.version):
+            with active_release.acting_as(self.saved_by.version):
                 self.preprocessor = Preprocessor(self.raw_observation_space)
                 self.observation_space = self.preprocessor.observation_space
         self.model = ModelView(self, self._described, self._acting)
@@ -337,7 +346,7 @@ class NetworkPolicy(Policy):
         return Network(restore_policy(blank, self.settings), self.policy_id, None)
 
     def _unweighted(self) -> SavedPolicy:
-        release = chosen.script().version
+        release = active_release.script().version
         spaces = [
             None if each is None else from_gym(each)
             for each in (self.raw_observation_space, self.action_space)
@@ -357,8 +366,8 @@ class NetworkPolicy(Policy):
         if isinstance(self._network, Network) and self.restored.saved:
             self.adopt(restore_policy(with_weights(self.restored.saved, weights), {}, is_declared=False))
             return
-        if chosen.stated is None:
-            note(f"Bare weights name no release: Ray {chosen.script()} is assumed (--release).")
+        if active_release.stated is None:
+            note(f"Bare weights name no release: Ray {active_release.script()} is assumed (--release).")
         self.adopt(restore_policy(with_weights(self._unweighted(), weights), self.settings))
 
     def set_filter(self, old_filter: Any) -> None:

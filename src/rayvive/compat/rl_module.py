@@ -12,13 +12,12 @@ import torch
 
 from rayvive.checkpoint import SavedPolicy
 from rayvive.compat.actions import convert_to_numpy, map_nested
-from rayvive.compat.restoring import policy_of
+from rayvive.compat.restore import policy_of
 from rayvive.errors import RayviveError
 from rayvive.loading import read_saved
 from rayvive.runtime.policy import Policy, Step
-from rayvive.standins.new_stack.base import RLModule, TorchRLModule
-from rayvive.standins.new_stack.distributions import TorchDiagGaussian
-from rayvive.standins.new_stack.ppo import PPOTorchRLModule
+from rayvive.stubs.rl_module import RLModule, TorchDiagGaussian, TorchRLModule
+from rayvive.stubs.rl_ppo import PPOTorchRLModule
 
 __all__ = ["MultiRLModule", "PPOTorchRLModule", "RLModule", "TorchRLModule", "module_of"]
 

@@ -14,14 +14,13 @@ from contextlib import ExitStack, suppress
 from typing import Any, Self
 
 from rayvive.compat.algorithms import get_agent_class
-from rayvive.compat.checkpoints import open_checkpoint
-from rayvive.compat.defaults import merge_dicts
+from rayvive.compat.config import DEFAULT_POLICY_ID, merge_dicts
 from rayvive.compat.sampling import Episode
-from rayvive.compat.setups import DEFAULT_POLICY_ID
+from rayvive.compat.saved_settings import open_checkpoint
 from rayvive.compat.trainer import Trainer, saved_env
 from rayvive.errors import MissingInformation, RayviveError
 from rayvive.outputs import anything, check_writable, signed, user_path, write_whole
-from rayvive.releases import chosen
+from rayvive.stubs import active_release
 
 # Ends a pickle, where no reader looks, so that a later run knows the file for one that it may replace.
 _SIGNATURE = b"\nthe steps of a rollout\n"
@@ -64,7 +63,7 @@ def run(args: Any = None, parser: Any = None, **options: Any) -> None:
     _check(flags)
     trainer = _restored_trainer(flags)
     steps, episodes = int(flags.steps), int(flags.episodes)
-    is_shown = (flags.render or chosen.script().rollout_renders) and not flags.no_render
+    is_shown = (flags.render or active_release.script().rollout_renders) and not flags.no_render
     with RolloutSaver(
         flags.out, flags.use_shelve, flags.track_progress, steps, episodes, flags.save_info
     ) as saver:
@@ -119,7 +118,7 @@ def _restored_trainer(flags: argparse.Namespace) -> Any:
 
 
 def keep_going(steps: int, num_steps: int, episodes: int, num_episodes: int) -> bool:
-    if num_episodes and not chosen.script().rollout_stops_at_either:
+    if num_episodes and not active_release.script().rollout_stops_at_either:
         num_steps = 0
     return not (num_episodes and episodes >= num_episodes) and not (num_steps and steps >= num_steps)
 
@@ -141,7 +140,11 @@ def rollout(
         episode = Episode(worker, {"explore": agent.config.get("explore")})
         saver.begin_rollout()
         for *parts, terminated, truncated, info in episode.play():
-            ends = [terminated, truncated] if chosen.script().uses_gymnasium else [terminated or truncated]
+            ends = (
+                [terminated, truncated]
+                if active_release.script().uses_gymnasium
+                else [terminated or truncated]
+            )
             if not no_render:
                 worker.env.render()
             saver.append_step(*parts, *ends, info)

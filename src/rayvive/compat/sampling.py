@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rayvive.compat import env_api
-from rayvive.compat.environments import DUMMY_AGENT_ID
-from rayvive.compat.multi_agent import ALL
+from rayvive.compat.config import DEFAULT_POLICY_ID
 from rayvive.compat.saved_settings import SavedFunction
-from rayvive.compat.setups import DEFAULT_POLICY_ID
 from rayvive.compat.worker import RolloutWorker
+from rayvive.envs import env_api
+from rayvive.envs.multi_agent import ALL
+from rayvive.envs.tune_registry import DUMMY_AGENT_ID
 from rayvive.errors import RayviveError
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from rayvive.compat import install
 from rayvive.errors import RayviveError, missing_extra
-from rayvive.standins.hook import UnsupportedName
+from rayvive.stubs.hook import UnsupportedName
 
 _EXTRA_OF_MODULE = {
     "tensorflow": "tensorflow",

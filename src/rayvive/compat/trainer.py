@@ -16,31 +16,36 @@ import numpy as np
 from rayvive.checkpoint import SavedPolicy
 from rayvive.compat import sampling
 from rayvive.compat.actions import scaled, states_in
-from rayvive.compat.algorithm_config import AlgorithmConfig
-from rayvive.compat.checkpoints import Checkpoint, open_checkpoint
-from rayvive.compat.defaults import Config, changed_from, default_config, merge_dicts, without_copied_defaults
-from rayvive.compat.environments import creators, is_gym_id
+from rayvive.compat.config import (
+    DEFAULT_POLICY_ID,
+    AlgorithmConfig,
+    Config,
+    changed_from,
+    default_config,
+    merge_dicts,
+    without_copied_defaults,
+)
 from rayvive.compat.network import Outputs
-from rayvive.compat.old_pickles import claim_old_name
+from rayvive.compat.pickles.old_pickles import claim_old_name
 from rayvive.compat.policy import NetworkPolicy, PolicySpec
-from rayvive.compat.saved_settings import SavedFunction
-from rayvive.compat.setups import DEFAULT_POLICY_ID
+from rayvive.compat.saved_settings import Checkpoint, SavedFunction, open_checkpoint
 from rayvive.compat.training import DEFAULT_RESULTS_DIR, refuse_acting_changes
 from rayvive.compat.unserved import OF_TRAINER, with_unserved
 from rayvive.compat.worker import RolloutWorker, WorkerSet
+from rayvive.envs.tune_registry import creators, is_gym_id
 from rayvive.errors import RayviveError
-from rayvive.releases import chosen
 from rayvive.releases.algorithms import REPRODUCED, family_of
 from rayvive.releases.behaviour import Behaviour
 from rayvive.runtime import policy as runtime
 from rayvive.spaces import to_gymnasium
+from rayvive.stubs import active_release
 
 
 @with_unserved(OF_TRAINER)
 class Trainer:
     algorithm: ClassVar[str | None] = None
     config_class: ClassVar[type[AlgorithmConfig]] = AlgorithmConfig
-    _default_config: ClassVar[Config] = default_config(None, chosen.script().version)
+    _default_config: ClassVar[Config] = default_config(None, active_release.script().version)
     _policy: ClassVar[Any] = None
     trial_id = trial_name = "default"
     uses_cloud_checkpointing = False
@@ -51,7 +56,7 @@ class Trainer:
         config = {} if config is None else config
         if not isinstance(config, Mapping):
             raise RayviveError(f"config must be a dict, not {config!r:.80}. Pass the environment as env=.")
-        pristine = default_config(self.algorithm, chosen.script().version)
+        pristine = default_config(self.algorithm, active_release.script().version)
         is_built = isinstance(config, AlgorithmConfig)
         given = config.own_settings() if is_built else without_copied_defaults(pristine, config)  # type: ignore[attr-defined]
         # A script may have changed DEFAULT_CONFIG itself, most often through a shallow copy.
@@ -89,7 +94,7 @@ class Trainer:
 
     def _as_config(self, merged: Config, is_built: bool) -> Config:
         """Ray 2 reads its settings as attributes too."""
-        if not is_built and not chosen.script().has_config_classes:
+        if not is_built and not active_release.script().has_config_classes:
             return merged
         if self.algorithm:
             claim_old_name(
@@ -103,7 +108,7 @@ class Trainer:
     def get_default_config(cls) -> Any:
         return (
             cls.config_class()
-            if chosen.script().default_config_is_an_object
+            if active_release.script().default_config_is_an_object
             else merge_dicts(cls._default_config, {})
         )
 
@@ -287,7 +292,7 @@ class Trainer:
         if isinstance(policy, NetworkPolicy):
             action = policy.network.scaled(action, unsquash, clip)
         else:
-            action = scaled(action, policy.action_space, self.config, chosen.script(), unsquash, clip)
+            action = scaled(action, policy.action_space, self.config, active_release.script(), unsquash, clip)
         has_state = state is not None and len(state) > 0
         return (action, next_state, fetched) if has_state or full_fetch else action
 
@@ -427,7 +432,7 @@ def trainer_class(name: str) -> type[Trainer]:
         "config_class": config_class,
         "__module__": "rayvive.compat.algorithms",
     }
-    members["_default_config"] = default_config(name, chosen.script().version)
+    members["_default_config"] = default_config(name, active_release.script().version)
     made = type(name, (EvolutionTrainer if family_of(name) == "evolution" else Trainer,), members)
     config_class.algo_class = made  # type: ignore[attr-defined]
     return made

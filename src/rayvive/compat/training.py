@@ -11,8 +11,8 @@ from typing import Any, NoReturn
 from rayvive.compat.analysis import ExperimentAnalysis, ResultGrid
 from rayvive.compat.unserved import TRAINING, refusal
 from rayvive.errors import RayviveError
-from rayvive.releases.chosen import real_stack_advice
-from rayvive.standins.inert import Inert
+from rayvive.stubs.active_release import real_stack_advice
+from rayvive.stubs.inert import Inert
 
 DEFAULT_RESULTS_DIR = os.path.expanduser("~/ray_results")
 _ACTING_HOOKS = ("action_", "make_model", "extra_action_")

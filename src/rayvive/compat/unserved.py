@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
 from rayvive.errors import RayviveError
-from rayvive.releases import chosen
-from rayvive.releases.chosen import real_stack_advice
-from rayvive.standins.inert import Inert
+from rayvive.stubs import active_release
+from rayvive.stubs.active_release import real_stack_advice
+from rayvive.stubs.inert import Inert
 
 Class = TypeVar("Class", bound=type)
 
@@ -102,7 +102,9 @@ class _Unserved:
         self._what, self._reason = what, reason
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        error = refusal(self._what, self._reason, getattr(instance, "saved_by", None) or chosen.script())
+        error = refusal(
+            self._what, self._reason, getattr(instance, "saved_by", None) or active_release.script()
+        )
 
         def refuse(*args: Any, **kwargs: Any) -> NoReturn:
             raise error

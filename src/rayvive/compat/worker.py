@@ -11,29 +11,29 @@ from types import SimpleNamespace
 from typing import Any
 
 from rayvive.checkpoint import SavedPolicy
-from rayvive.compat import atari, env_api, old_pickles
 from rayvive.compat.actions import scaled
-from rayvive.compat.algorithm_config import AlgorithmConfig
-from rayvive.compat.checkpoints import Checkpoint, Found, open_checkpoint, require_any, restore_found
-from rayvive.compat.defaults import Config
-from rayvive.compat.environments import (
-    EnvContext,
-    creator_of,
-    is_gym_id,
-    with_unsquashed_actions,
-)
-from rayvive.compat.filters import NoFilter, old_filter
+from rayvive.compat.config import DEFAULT_POLICY_ID, AlgorithmConfig, Config, PolicySetup, policy_setups
+from rayvive.compat.connectors import NoFilter, old_filter
+from rayvive.compat.pickles import old_pickles
 from rayvive.compat.policy import NetworkPolicy, Policy, PolicySpec
-from rayvive.compat.restoring import Restored
-from rayvive.compat.saved_settings import PickledSettings, whole_env_config
-from rayvive.compat.setups import DEFAULT_POLICY_ID, PolicySetup, policy_setups
+from rayvive.compat.restore import Restored, in_old_form
+from rayvive.compat.saved_settings import (
+    Checkpoint,
+    Found,
+    PickledSettings,
+    open_checkpoint,
+    require_any,
+    restore_found,
+    whole_env_config,
+)
 from rayvive.compat.training import refuse_training
-from rayvive.compat.weights import in_old_form
+from rayvive.envs import atari, env_api
+from rayvive.envs.tune_registry import EnvContext, creator_of, is_gym_id, with_unsquashed_actions
 from rayvive.errors import RayviveError
-from rayvive.releases import chosen
 from rayvive.releases.algorithms import of_policy
-from rayvive.standins.inert import Inert, InertBase
-from rayvive.standins.preprocessors import Preprocessor
+from rayvive.stubs import active_release
+from rayvive.stubs.inert import Inert, InertBase
+from rayvive.stubs.preprocessors import Preprocessor
 
 
 class _ByPolicy(Mapping[str, Any]):
@@ -73,7 +73,7 @@ class RolloutWorker:
         self.policy_config = self.config = config
         self._algorithm, self._settings, self._default_class = algorithm, settings, default_class
         self._setups, self._pickled = policy_setups(config, settings), pickled
-        self.release = chosen.script()
+        self.release = active_release.script()
         self._policies: dict[str, Any] = {}
         self._saved_of_own: dict[str, Found] = {}
         self.policy_map = _ByPolicy(self._setups, self._policy)

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from rayvive.envs.env_api import AgentId, Game
 from rayvive.errors import MissingInformation, RayviveError
-from rayvive.evaluation.game import AgentId, Game
 from rayvive.graph.policy_spec import PolicySpec
 from rayvive.spaces import Box, Space, from_gym, leaves
 

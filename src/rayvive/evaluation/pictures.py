@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
+from rayvive.envs.env_api import Game
 from rayvive.errors import MissingDependency, RayviveError, import_extra, missing_extra, printable
-from rayvive.evaluation.game import Game
-from rayvive.evaluation.playing import Match, play_episode
+from rayvive.evaluation.play import Match, play_episode
 from rayvive.evaluation.report import CONFIDENCE, Report
 from rayvive.outputs import signed, staged
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rayvive.evaluation.playing import EpisodeResult
+from rayvive.evaluation.play import EpisodeResult
 
 FORMAT = "rayvive evaluation"
 CONFIDENCE = 0.95

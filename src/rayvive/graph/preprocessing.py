@@ -1,4 +1,11 @@
-"""From an observation's raw vector to a network's input: the old preprocessors and the filter."""
+"""From an observation's raw vector to a network's input: the old preprocessors and the filter.
+
+A policy's pieces joined into larger graphs.
+
+Observations as the new API stack flattens them: the leaves end to end, each Discrete one-hot.
+
+Checks that a policy's pieces fit one another, whether they were built or read from a file.
+"""
 
 from __future__ import annotations
 
@@ -6,8 +13,11 @@ import math
 
 import numpy as np
 
+from rayvive.errors import RayviveError
+from rayvive.graph.actions import logits_size
 from rayvive.graph.builder import GraphBuilder, int64s
-from rayvive.graph.policy_spec import ObservationFilter, Preprocessing
+from rayvive.graph.model import LOGITS, OBS, PREV_ACTION, PREV_REWARD, VALUE, Graph, Port, state_in, state_out
+from rayvive.graph.policy_spec import ObservationFilter, PolicySpec, Preprocessing
 from rayvive.spaces import (
     Box,
     Dict,
@@ -127,3 +137,73 @@ def _add_one_hot(
     categories = np.array(category, dtype)
     one_hot = builder.cast(builder.op("Equal", repeated, categories), dtype)
     return one_hot if min(category) >= 0 else builder.op("Where", categories >= 0, one_hot, repeated)
+
+
+def raw_vector_dtype(spec: PolicySpec) -> str:
+    return "float32" if spec.filter is None else "float64"
+
+
+def add_network_input(builder: GraphBuilder, raw_vector: str, spec: PolicySpec) -> str:
+    """Preprocess and filter a raw vector of `raw_vector_dtype`; the result is float32."""
+    dtype = raw_vector_dtype(spec)
+    value = add_preprocessing(builder, raw_vector, spec.observation_space, spec.preprocessing, dtype)
+    return value if spec.filter is None else add_filter(builder, value, spec.filter)
+
+
+def from_raw_vector(spec: PolicySpec) -> Graph:
+    """The step graph with the same ports, except that `obs` is the observation's raw vector."""
+    builder = GraphBuilder()
+    raw_vector = builder.input(OBS, (vector_size(spec.observation_space),), raw_vector_dtype(spec))
+    inputs = {
+        name: builder.input(name, port.shape) for name, port in spec.graph.inputs.items() if name != OBS
+    }
+    inputs[OBS] = add_network_input(builder, raw_vector, spec)
+    for name, value in builder.inline(spec.graph, inputs).items():
+        builder.output(name, value, spec.graph.outputs[name].shape)
+    return builder.graph()
+
+
+def categories(leaf: Leaf) -> tuple[int, ...]:
+    return (leaf.n,) if isinstance(leaf, Discrete) else leaf.nvec if isinstance(leaf, MultiDiscrete) else ()
+
+
+def add_raw_vector(builder: GraphBuilder, flattened: str, space: Space, dtype: str = "float32") -> str:
+    """With each Discrete as its index again."""
+    pieces = [
+        (size, bool(categories(leaf)))
+        for _, leaf in leaves(space)
+        for size in categories(leaf) or [leaf.size]
+    ]
+    if not any(is_one_hot for _, is_one_hot in pieces):
+        return flattened
+    values = builder.split(flattened, [size for size, _ in pieces])
+    return builder.concat(
+        [
+            builder.cast(builder.op("ArgMax", value, axis=1), dtype) if is_one_hot else value
+            for value, (_, is_one_hot) in zip(values, pieces, strict=True)
+        ]
+    )
+
+
+def check_consistency(spec: PolicySpec) -> None:
+    graph = spec.graph
+    input_size = math.prod(input_shape(spec.observation_space, spec.preprocessing))
+    expected = {OBS: Port((input_size,)), LOGITS: Port((logits_size(spec.action_space, spec.action_rule),))}
+    for index, initial in enumerate(graph.initial_state):
+        expected[state_in(index)] = expected[state_out(index)] = Port(initial.shape)
+    optional = {PREV_ACTION: Port((vector_size(spec.action_space),)), PREV_REWARD: Port(()), VALUE: Port(())}
+    ports = {**graph.inputs, **graph.outputs}
+    expected.update({name: port for name, port in optional.items() if name in ports})
+    for name in {**expected, **ports}:
+        if ports.get(name) != expected.get(name):
+            raise RayviveError(
+                f"The network has {ports.get(name)} as {name!r}, where {spec.observation_space} and "
+                f"{spec.action_space} need {expected.get(name)}. Pass the spaces that it was trained on."
+            )
+    if spec.filter is not None:
+        for statistic in (spec.filter.mean, spec.filter.divisor):
+            if statistic.size != input_size or not np.isfinite(statistic).all():
+                raise RayviveError(
+                    f"The saved observation filter does not hold {input_size} finite numbers, as "
+                    f"{spec.observation_space} needs. Check the space, or use an earlier checkpoint."
+                )

@@ -23,10 +23,9 @@ from rayvive.networks.settings import Settings
 from rayvive.networks.weights import WeightStore
 from rayvive.releases.algorithms import ALGORITHMS
 from rayvive.releases.behaviour import RAM_SCALING, Behaviour
-from rayvive.releases.chosen import real_stack_advice
-from rayvive.releases.history import MODEL_DEFAULTS
-from rayvive.releases.versions import dotted
+from rayvive.releases.history import MODEL_DEFAULTS, dotted
 from rayvive.spaces import Box, Dict, Leaf, MultiDiscrete, Repeated, Space, Tuple, leaves, vector_size
+from rayvive.stubs.active_release import real_stack_advice
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from rayvive.networks.context import Context, Model
 from rayvive.networks.layers import Tensor
 from rayvive.networks.settings import Settings
 from rayvive.releases.defaults import model_defaults
-from rayvive.releases.versions import Release
+from rayvive.releases.history import Release
 
 T = TypeVar("T")
 

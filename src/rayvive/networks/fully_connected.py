@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from rayvive.networks.activations import Activation
 from rayvive.networks.context import Context, Model
-from rayvive.networks.layers import Tensor, keras_order
+from rayvive.networks.layers import Activation, Tensor, keras_order
 from rayvive.networks.settings import Settings
 
 DESCRIPTION = "fully connected"

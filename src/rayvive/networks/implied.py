@@ -1,16 +1,26 @@
-"""What the weights say of the spaces, so that a question about them can say it too."""
+"""What the weights say of the spaces, so that a question about them can say it too.
+
+The weights that a built-in network has before any are restored.
+"""
 
 from __future__ import annotations
 
+import importlib
 import re
 import warnings
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from rayvive.checkpoint.saved import SavedPolicy
 from rayvive.errors import MissingInformation, RayviveError
 from rayvive.networks.algorithms.identify import candidate_algorithms
-from rayvive.networks.assemble import build_policy
-from rayvive.releases.algorithms import family_of
+from rayvive.networks.build import build_policy
+from rayvive.networks.context import Context
+from rayvive.networks.layers import Framework
+from rayvive.networks.weights import Shape
+from rayvive.releases.algorithms import REPRODUCED, family_of
+from rayvive.releases.behaviour import Behaviour
 from rayvive.spaces import Box, Discrete, Space
 
 LATER_QUESTION = re.compile(r"\(--(algorithm|release) ")
@@ -100,3 +110,19 @@ def _by_names(saved: SavedPolicy, sizes: dict[str, tuple[int, ...]]) -> Implied:
         return reads
     actions = (Discrete(heads[0]),) if heads[0] % 2 else (Discrete(heads[0]), Box((heads[0] // 2,)))
     return replace(reads, actions=actions)
+
+
+# A network refuses a layer that is larger than all that was saved. This takes no memory.
+_ROOM = np.broadcast_to(np.float32(0), 10**9)
+
+
+def declared_weights(described: SavedPolicy, algorithm: str, framework: Framework) -> dict[str, Shape]:
+    """Names without the policy's scope, in the order of `get_weights`. For the policy-gradient family."""
+    saved = replace(described, weights={"room": _ROOM}, weight_layout="listed")
+    context = Context(saved, algorithm, Behaviour(saved.release.earliest), framework, None)
+    importlib.import_module(f"rayvive.networks.algorithms.{REPRODUCED[algorithm].family}").build(context)
+    # torch's networks set these two aside before they make their other layers.
+    first = ("_logits.", "_append_free_log_std.")
+    return dict(
+        sorted(context.weights._declared.items(), key=lambda pair: [not pair[0].startswith(f) for f in first])
+    )

@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 from rayvive.checkpoint.saved import Named, SavedPolicy
-from rayvive.networks import cells, custom
-from rayvive.networks.activations import leaky_relu
+from rayvive.networks import custom
 from rayvive.networks.context import Context, Model, where
-from rayvive.networks.layers import Tensor
+from rayvive.networks.layers import Tensor, leaky_relu
+from rayvive.networks.recurrent import keras_lstm
 from rayvive.networks.settings import MAX_LAYERS, Settings
 
 FEED_FORWARD = "RllibPPOModel"
@@ -91,7 +91,7 @@ def build(context: Context, settings: Settings, class_name: str, num_outputs: in
         x = layers.dense(x, name(), options.integer("SIZE_HIDDEN_LAYERS"), activation)
     if not is_recurrent:
         return Model(layers.dense(x, name(), num_outputs), layers.dense(x, name(), 1), describe(class_name))
-    x, next_state = cells.keras_lstm(context, x, weights.numbered("lstm"), options.integer("CELL_SIZE"))
+    x, next_state = keras_lstm(context, x, weights.numbered("lstm"), options.integer("CELL_SIZE"))
     return Model(
         layers.dense(x, "logits", num_outputs), layers.dense(x, "values", 1), describe(class_name), next_state
     )

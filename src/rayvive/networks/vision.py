@@ -6,9 +6,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from rayvive.networks.activations import Activation
 from rayvive.networks.context import Context, Model
-from rayvive.networks.layers import Tensor, keras_order
+from rayvive.networks.layers import Activation, Tensor, keras_order
 from rayvive.networks.settings import Settings
 from rayvive.releases.behaviour import DEFAULT_FILTERS, SMALLER_64X64_FILTERS
 

@@ -8,8 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any, Generic, Self, TypeVar, overload
 
-from rayvive.releases.history import OLDEST
-from rayvive.releases.versions import Release, Version, as_version, dotted
+from rayvive.releases.history import OLDEST, Release, Version, as_version, dotted
 
 T = TypeVar("T")
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from rayvive.releases.history import CONFIG_KEYS, MODEL_KEYS, RELEASES, Span
-from rayvive.releases.versions import Release, as_version
+from rayvive.releases.history import CONFIG_KEYS, MODEL_KEYS, RELEASES, Release, Span, as_version
 
 UNDATED = Release(RELEASES[0], RELEASES[-1])
 

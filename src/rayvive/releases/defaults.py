@@ -2,6 +2,8 @@
 
 That file has a section for what all algorithms share, and one for what each changes. A setting, such as
 `model/dim`, maps the first recorded release that had a value to that value. Acting never reads the file.
+
+RLlib's own modules, catalogs and connectors of the new API stack, as read from the published wheels.
 """
 
 from __future__ import annotations
@@ -10,10 +12,17 @@ import copy
 import functools
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from rayvive.releases.history import CONFIG_KEYS, MODEL_DEFAULTS, MODEL_KEYS, OLDEST
-from rayvive.releases.versions import Version, as_version
+from rayvive.releases.history import (
+    CONFIG_KEYS,
+    MODEL_DEFAULTS,
+    MODEL_KEYS,
+    OLDEST,
+    Release,
+    Version,
+    as_version,
+)
 
 ABSENT = "<absent>"
 COMMON = "<common>"  # an algorithm no longer changes this setting
@@ -61,3 +70,73 @@ def _section(name: str | None, version: Version) -> dict[str, Any]:
             if as_version(since) <= version:
                 values[path] = value
     return {path: value for path, value in values.items() if value != COMMON}
+
+
+# The two layouts, for files that do not state their release.
+DESCRIBED_RELEASES = Release((2, 6, 0), (2, 32, 0))
+COMPONENT_RELEASES = Release((2, 33, 0), (2, 61, 0))
+# Within the second: a module takes an RLModuleConfig, then keywords, and then its weights end in .pkl.
+CONFIG_RELEASES = Release((2, 33, 0), (2, 37, 0))
+KEYWORD_RELEASES = Release((2, 38, 0), (2, 40, 0))
+PICKLE_RELEASES = Release((2, 41, 0), COMPONENT_RELEASES.latest)
+
+# What turns it on in a config, by release.
+SWITCHES = ("_enable_rl_module_api", "_enable_new_api_stack", "enable_rl_module_and_learner")
+
+Kind = Literal["actor_critic", "cloning", "q_learning", "soft_actor"]
+
+# By class, without the `Default` that Ray 2.41 put before each: the network, and who uses it.
+MODULES: dict[str, tuple[Kind, str]] = {
+    "PPOTorchRLModule": ("actor_critic", "PPO or IMPALA or MARWIL"),
+    "APPOTorchRLModule": ("actor_critic", "APPO"),
+    "MARWILTorchRLModule": ("actor_critic", "MARWIL"),
+    "BCTorchRLModule": ("cloning", "BC"),
+    "DQNTorchRLModule": ("q_learning", "DQN"),
+    "DQNRainbowTorchRLModule": ("q_learning", "DQN"),
+    "SACTorchRLModule": ("soft_actor", "SAC"),
+}
+# RLlib's example, which authors use as it is: PPO's module for Dict(action_mask, observations).
+MASKING = "ray.rllib.examples.rl_modules.classes.action_masking_rlm.ActionMaskingTorchRLModule"
+CATALOGS = frozenset(f"{name}Catalog" for name in ["PPO", "APPO", "MARWIL", "BC", "DQN", "DQNRainbow", "SAC"])
+# What only training reads: targets, SAC's critics, and noise.
+TRAINING_WEIGHTS = r"_?(old|target)_.*|[av]f_target\..*|qf.*|.*\.(weight|bias)_(sigma|epsilon)"
+
+# The settings of the newest release that we have read. A later one's others are refused.
+MODEL_SETTINGS = (
+    r"(fcnet|head_fcnet|fusionnet)_(hiddens|activation|use_layernorm)|conv_(filters|activation)|free_log_std"
+    r"|log_std_clip_param|vf_share_layers|use_lstm|max_seq_len|lstm_(cell_size|use_prev_(action|reward))"
+    r"|\w+_initializer(_kwargs)?|double_q|dueling|epsilon|num_atoms|std_init|v_m(in|ax)|twin_q"
+)
+# From Ray 2.43, for an image of 64 by 64.
+SLIM_FILTERS = [(16, 4, 2), (32, 4, 2), (64, 4, 2), (128, 4, 2)]
+
+FLATTEN = "FlattenObservations"
+FILTER = "MeanStdFilter"
+PREVIOUS = "PrevActionsPrevRewards"
+FRAMES = "FrameStacking"
+SCALING = "NormalizeAndClipActions"
+CONNECTOR_SETTINGS = {
+    FLATTEN: ("multi_agent", "agent_ids", "as_learner_connector", "keys_to_remove"),
+    FILTER: ("multi_agent", "de_mean_to_zero", "de_std_to_one", "clip_by_value", "update_stats"),
+    PREVIOUS: ("multi_agent", "n_prev_actions", "n_prev_rewards"),
+    FRAMES: ("multi_agent", "num_frames", "as_learner_connector"),
+    SCALING: ("normalize_actions", "clip_actions"),
+}
+# RLlib adds these itself. They move values between episodes, batches and tensors, and change none.
+PLUMBING = frozenset(
+    [
+        "AddObservationsFromEpisodesToBatch",
+        "AddStatesFromEpisodesToBatch",
+        "AddTimeDimToBatchAndZeroPad",
+        "AgentToModuleMapping",
+        "BatchIndividualItems",
+        "NumpyToTensor",
+        "WriteObservationsToEpisodes",
+        "GetActions",
+        "TensorToNumpy",
+        "UnBatchToIndividualItems",
+        "ModuleToAgentUnmapping",
+        "RemoveSingleTsTimeRankFromBatch",
+        "ListifyDataForVectorEnv",
+    ]
+)

@@ -1,13 +1,40 @@
-"""A row for each Ray release that changed which settings exist, as read from the published wheels."""
+"""A row for each Ray release that changed which settings exist, as read from the published wheels.
+
+Ray's version numbers.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from rayvive.errors import RayviveError
-from rayvive.releases.versions import Release, Version, as_version, dotted
+
+Version = tuple[int, int, int]
+
+
+def as_version(text: str) -> Version:
+    """For our own tables, where "1.3" is 1.3.0."""
+    major, minor, patch = (*map(int, text.split(".")), 0)[:3]
+    return major, minor, patch
+
+
+def dotted(version: Version) -> str:
+    return ".".join(map(str, version))
+
+
+@dataclass(frozen=True)
+class Release:
+    """The Ray releases that can have written a file; both ends are included."""
+
+    earliest: Version
+    latest: Version
+
+    def __str__(self) -> str:
+        return " to ".join(dict.fromkeys(map(dotted, (self.earliest, self.latest))))
+
 
 UNSET = -1  # RLlib's value for a deprecated key that the user left alone
 

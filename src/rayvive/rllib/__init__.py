@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 from rayvive.errors import import_extra
 
 if TYPE_CHECKING:
-    from rayvive.rllib.algorithm import build_algorithm, to_config
-    from rayvive.rllib.conversion import to_agent, to_rl_module
+    from rayvive.rllib.algorithm import build_algorithm, to_agent, to_config, to_rl_module
     from rayvive.rllib.module import StepGraphModule
 
 __all__ = ["StepGraphModule", "build_algorithm", "to_agent", "to_config", "to_rl_module"]
@@ -17,9 +16,9 @@ __all__ = ["StepGraphModule", "build_algorithm", "to_agent", "to_config", "to_rl
 _LAZY_NAMES = {
     "StepGraphModule": "rayvive.rllib.module",
     "build_algorithm": "rayvive.rllib.algorithm",
-    "to_agent": "rayvive.rllib.conversion",
+    "to_agent": "rayvive.rllib.algorithm",
     "to_config": "rayvive.rllib.algorithm",
-    "to_rl_module": "rayvive.rllib.conversion",
+    "to_rl_module": "rayvive.rllib.algorithm",
 }
 
 

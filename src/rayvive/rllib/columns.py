@@ -13,10 +13,9 @@ from torch import Tensor
 
 from rayvive.errors import RayviveError
 from rayvive.graph.builder import GraphBuilder
-from rayvive.graph.compose import add_network_input, raw_vector_dtype
-from rayvive.graph.flattened import add_raw_vector, categories
 from rayvive.graph.model import OBS, PREV_ACTION, PREV_REWARD, Array, Graph, state_in
 from rayvive.graph.policy_spec import PolicySpec
+from rayvive.graph.preprocessing import add_network_input, add_raw_vector, categories, raw_vector_dtype
 from rayvive.spaces import Box, Leaf, Space, leaves, one_hot_size
 from rayvive.spaces.kinds import LeafPath
 

@@ -18,9 +18,9 @@ from rayvive.graph.model import LOGITS, OBS, VALUE, Array, state_out
 from rayvive.graph.policy_spec import PolicySpec
 from rayvive.rllib.columns import BatchReader, observation_graph, state_key
 from rayvive.rllib.distributions import distribution_class
+from rayvive.rllib.torch.program import as_tensor
+from rayvive.rllib.torch.runners import GraphRunner, StepGraphRunner
 from rayvive.spaces import Box, to_gymnasium
-from rayvive.torch_graph.program import as_tensor
-from rayvive.torch_graph.runners import GraphRunner, StepGraphRunner
 
 SOURCE_KEY = "rayvive_source"
 DEFAULT_MAX_SEQ_LEN = 20

@@ -12,7 +12,7 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 
 from rayvive.errors import MissingInformation, RayviveError, RayviveWarning
 from rayvive.graph.model import VALUE
-from rayvive.rllib.environment_check import Seats
+from rayvive.rllib.environment import Seats
 from rayvive.rllib.module import Source
 from rayvive.runtime.agent import Agent
 from rayvive.runtime.policy import Policy

@@ -71,7 +71,7 @@ class Agent:
 
         `folder` must be new, empty or an earlier converted agent, which is replaced only on success.
         """
-        from rayvive.runtime.stored.writing import write_agent
+        from rayvive.runtime.converted import write_agent
 
         write_agent(self.policies, {"env": self.env_id, "env_config": self.env_config}, user_path(folder))
         for policy_id, reason in self.policies.items():

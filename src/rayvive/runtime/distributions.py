@@ -11,7 +11,7 @@ from rayvive.graph.actions import ActionHead, action_heads
 from rayvive.graph.model import LOGITS, Array
 from rayvive.graph.policy_spec import ActionRule
 from rayvive.graph.traced import NOISE, Traced
-from rayvive.runtime.raw_vector import as_numbers
+from rayvive.runtime.inputs import as_numbers
 from rayvive.runtime.session import Session
 from rayvive.spaces import Box, Discrete, Space, nest
 

@@ -11,7 +11,7 @@ import numpy as np
 from rayvive.errors import RayviveError
 from rayvive.graph.model import Array, Graph
 from rayvive.graph.onnx_io import to_onnx
-from rayvive.runtime.tuning import tuned
+from rayvive.runtime.optimize import tuned
 
 MAX_STEP_BYTES = 2**30
 PROVIDERS = ["CPUExecutionProvider"]

@@ -1,22 +1,39 @@
-"""The two ways to run a step: one row through bound buffers, or a batch."""
+"""The two ways to run a step: one row through bound buffers, or a batch.
+
+What one step returns.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rayvive.errors import RayviveError
-from rayvive.graph.compose import from_raw_vector
 from rayvive.graph.model import LOGITS, OBS, PREV_ACTION, PREV_REWARD, VALUE, Array, state_in, state_out
 from rayvive.graph.policy_spec import PolicySpec
+from rayvive.graph.preprocessing import from_raw_vector
 from rayvive.runtime.distributions import ActionChooser
-from rayvive.runtime.raw_vector import RawVectorWriter, as_numbers
+from rayvive.runtime.inputs import RawVectorWriter, as_numbers
 from rayvive.runtime.session import BoundBuffers, Session, run_failure
-from rayvive.runtime.step import Step
 from rayvive.spaces import Box, Discrete
+
+
+class Step(NamedTuple):
+    """The arrays are the caller's own: no later call writes to them.
+
+    `action` is what the environment takes, and `raw_action` the same before clipping or rescaling.
+    `value` is None where the policy has no value function. From `step_batch`, each has a batch axis.
+    """
+
+    action: Any
+    raw_action: Any
+    logits: Array
+    value: Any
+    state: tuple[Array, ...]
+
 
 State = Sequence[Any] | None
 # From an observation, the previous action and reward, and random numbers, to the action and the raw one.

@@ -1,7 +1,7 @@
 """Observation and action spaces as plain data, so that acting never has to import gymnasium."""
 
-from rayvive.spaces.gym_bridge import from_gym, to_gymnasium
-from rayvive.spaces.json_form import from_json, to_json
+from rayvive.spaces.formats import from_json, to_json
+from rayvive.spaces.gym import from_gym, to_gymnasium
 from rayvive.spaces.kinds import (
     Box,
     Dict,

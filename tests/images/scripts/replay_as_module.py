@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from ray.rllib.core.rl_module.torch import TorchRLModule
 
-from rayvive.cases import load_case_agent, read_case, relative_error
+from rayvive.real_ray.verify import load_case_agent, read_case, relative_error
 from rayvive.rllib import to_rl_module
 
 case = read_case(Path(sys.argv[1]))

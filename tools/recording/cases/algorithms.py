@@ -2,7 +2,7 @@
 
 from definitions import Box, Case, Dict, Discrete, Tuple
 
-REFUSED = "tests/algorithms/refused"  # agents that Ray itself could not bring back
+REFUSED = "tests/networks/refused"  # agents that Ray itself could not bring back
 
 LOPSIDED = Box([-2.0, -1.0], [2.0, 3.0], [2])
 ONE_NUMBER = Box(-0.5, 2.0, [1])

@@ -140,6 +140,6 @@ CASES = [
         "This release's torch built-ins wrapped, and batch norm left in training mode.",
         config={"model": {"custom_model": "early", "custom_options": {"filters": 3}, **SMALL}},
         observation_space=IMAGE,
-        folder="tests/capture/recorded",  # the other cases must give in a batch what they give alone
+        folder="tests/tracing/recorded",  # the other cases must give in a batch what they give alone
     ),
 ]

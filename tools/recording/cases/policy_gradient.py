@@ -57,7 +57,7 @@ CASES = [
         "PPO",
         {"separate": {}, "no_gae": {"use_gae": False}},
         "ModelV2 in the flat vector; without GAE it holds no value network.",
-        folder="tests/algorithms/partly_saved",
+        folder="tests/networks/partly_saved",
     ),
     case("ray076_pg", "0.7.6", "PG", SMALL, "PG's vector holds no value head."),
     case(

@@ -1,1 +1,1 @@
-"""The checkpoints of RLlib's new API stack, from Ray 2.6. docs/new-api-stack.md has their layouts."""
+"""The checkpoints of RLlib's new API stack, from Ray 2.6. docs/loading.md has their layouts."""

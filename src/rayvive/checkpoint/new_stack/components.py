@@ -10,12 +10,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rayvive.checkpoint import damage, limits
-from rayvive.checkpoint.files import blaming, read_bytes, read_head, read_pickle
+from rayvive.checkpoint import limits
+from rayvive.checkpoint.files import blaming, other_pickle, read_bytes, read_head, read_pickle
 from rayvive.checkpoint.limits import Allowance, OverLimit, Unreadable
 from rayvive.checkpoint.pickles.arrays import is_tensor
-from rayvive.checkpoint.pickles.machine import parse
-from rayvive.checkpoint.pickles.tree import Call, Global, argument, entries, maker, mapping, name_of
+from rayvive.checkpoint.pickles.parser import Call, Global, argument, entries, maker, mapping, name_of, parse
 from rayvive.checkpoint.pickles.values import ValueReader
 from rayvive.checkpoint.saved import REPLAY_BUFFER, Named
 
@@ -53,7 +52,7 @@ class ComponentReader:
             tree = read_pickle(path, limits.MAX_PICKLED_CONFIG_BYTES, self.values.allowance)
             call = entries(tree).get("ctor_args_and_kwargs")
             if not isinstance(call, tuple | list):
-                raise damage.other_pickle(tree)
+                raise other_pickle(tree)
             return as_construction((entries(tree).get("class"), *call[:3]))
 
     def state(self, path: Path) -> dict[Any, Any]:
@@ -67,7 +66,7 @@ class ComponentReader:
             else:  # also under the name .pt, from Ray 2.33 to 2.40
                 tree = read_pickle(path, limits.MAX_CHECKPOINT_BYTES, allowance, REPLAY_BUFFER)
             if mapping(tree) is None:
-                raise damage.other_pickle(tree)
+                raise other_pickle(tree)
             return entries(tree)
 
 

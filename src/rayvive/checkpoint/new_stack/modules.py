@@ -11,33 +11,34 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from rayvive.checkpoint import limits, metadata
-from rayvive.checkpoint.files import blaming, is_file, is_litter, read_bytes
+from rayvive.checkpoint import limits
+from rayvive.checkpoint.files import blaming, is_file, read_bytes
 from rayvive.checkpoint.limits import Allowance, OverLimit, Unreadable
 from rayvive.checkpoint.new_stack.components import CONSTRUCTION, ComponentReader, state_file
 from rayvive.checkpoint.new_stack.pipelines import TO_MODULE, read_pipeline
 from rayvive.checkpoint.pickles.arrays import as_array
-from rayvive.checkpoint.pickles.tree import attributes, entries, mapping, name_of
+from rayvive.checkpoint.pickles.parser import attributes, entries, mapping, name_of
 from rayvive.checkpoint.pickles.values import ValueReader
 from rayvive.checkpoint.saved import Named, SavedModule, UnusableSpace
+from rayvive.checkpoint.search import MARKER, read_marker
 from rayvive.checkpoint.weights import refuse_non_finite
 from rayvive.errors import RayviveError, printable
+from rayvive.outputs import is_litter
 from rayvive.releases.behaviour import Behaviour
-from rayvive.releases.history import parse_release
-from rayvive.releases.new_stack import (
+from rayvive.releases.defaults import (
     COMPONENT_RELEASES,
     CONFIG_RELEASES,
     DESCRIBED_RELEASES,
     KEYWORD_RELEASES,
     PICKLE_RELEASES,
 )
-from rayvive.releases.versions import Release
+from rayvive.releases.history import Release, parse_release
 from rayvive.spaces import Space
 
 DESCRIPTION = "rl_module_metadata.json"  # up to Ray 2.32, in place of CONSTRUCTION
 _WEIGHTS_FOLDER = "module_state_dir"
 _WEIGHTS = "module_state"
-_MARKERS = (metadata.MARKER, "metadata.json", DESCRIPTION)
+_MARKERS = (MARKER, "metadata.json", DESCRIPTION)
 _ALGORITHM_STATE = "algorithm_state"
 # From a checkpoint, or from one of its components, to the folder that holds the modules.
 _PLACES = (
@@ -191,7 +192,7 @@ def _has_own_modules(folder: Path) -> bool:
 def _release(reader: ComponentReader, *folders: Path) -> Release:
     for marker in (folder / name for folder in folders[:2] for name in _MARKERS):
         with suppress(RayviveError):
-            version = metadata.read_marker(marker).get("ray_version")
+            version = read_marker(marker).get("ray_version")
             if isinstance(version, str) and (release := parse_release(version[:50])):
                 return release
     # A nightly build calls itself 3.0.0.dev0, so only the layout dates it.

@@ -13,8 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rayvive.checkpoint.limits import Allowance, Unreadable
-from rayvive.checkpoint.pickles.machine import parse_first
-from rayvive.checkpoint.pickles.tree import Call, Global, argument, entries, maker, name_of
+from rayvive.checkpoint.pickles.parser import Call, Global, argument, entries, maker, name_of, parse_first
 
 _NUMBER_TYPES = {"b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"}
 _STORAGE_TYPES = {

@@ -8,8 +8,8 @@ from dataclasses import replace
 from rayvive.graph.actions import logits_size
 from rayvive.graph.policy_spec import ActionRule
 from rayvive.networks import custom
-from rayvive.networks.action_rules import action_rule
-from rayvive.networks.algorithms import exploration, parts
+from rayvive.networks.algorithms.identify import evolution_noise
+from rayvive.networks.algorithms.shared import action_rule, feed_forward
 from rayvive.networks.catalog import build_model
 from rayvive.networks.context import Context, Network
 from rayvive.spaces import Box, leaves
@@ -27,7 +27,7 @@ def build(context: Context) -> Network:
     rule = _rule(context)
     size = logits_size(context.action_space, rule)
     is_v1 = not is_torch and context.release.evolution_is_model_v1
-    model = parts.feed_forward(context, build_model(context, settings, size, role="encoder", model_v1=is_v1))
+    model = feed_forward(context, build_model(context, settings, size, role="encoder", model_v1=is_v1))
     if is_torch or is_eager:  # these saved the whole model; a TensorFlow graph, only what the output reads
         weights.keep(".*")
     if is_torch:
@@ -48,4 +48,4 @@ def _rule(context: Context) -> ActionRule:
     if context.config.flag("normalize_actions") and not context.release.normalizes_actions:
         rule = action_rule(context, "deterministic", clip_default=False)  # then a wrapper of the environment
         rule = replace(rule, clips_first=False)
-    return replace(rule, noise_stddev=exploration.evolution_noise(context))
+    return replace(rule, noise_stddev=evolution_noise(context))

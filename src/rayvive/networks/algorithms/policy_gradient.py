@@ -1,17 +1,81 @@
-"""PPO and its kin: the catalog's model gives the logits and the value."""
+"""PPO and its kin: the catalog's model gives the logits and the value.
+
+The policy-gradient algorithms in Ray 0.7, which saved what the loss read, in order of creation.
+"""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+
+import numpy as np
 
 from rayvive.graph.actions import logits_size
 from rayvive.networks import custom
-from rayvive.networks.action_rules import action_rule
-from rayvive.networks.algorithms import flat_vector
+from rayvive.networks.algorithms.shared import action_rule
 from rayvive.networks.catalog import build_model
 from rayvive.networks.context import Context, Model, Network
+from rayvive.networks.model_v1 import VALUE_SCOPE
 from rayvive.networks.settings import Settings
 from rayvive.releases.history import UNSET
+
+_DEFAULT_ENTROPY_COEFF = {"PPO": 0.0, "IMPALA": 0.01}
+_DEFAULT_KL_COEFF = {"PPO": 0.2, "APPO": 1.0}
+_MOST_KL_INCREASES = 2000
+
+
+def declare_the_rest(context: Context, settings: Settings, logits_size: int) -> None:
+    """Put what else the vector holds among the weights of the model, which is already written."""
+    weights, algorithm = context.weights, context.algorithm
+    value_branch = [name for name in weights.declared() if VALUE_SCOPE in name]
+    if algorithm == "APPO" and context.release.appo_has_target and context.config.flag("vtrace"):
+        if value_branch or custom.model_name(settings):
+            raise context.refuse("APPO with V-trace on a ModelV1, in the flat vector of Ray 0.7")
+        _declare_target_logits(context, settings, logits_size)
+    for name, is_possible in _coefficients(context).items():
+        weights.unused(name, is_possible=is_possible)
+    if algorithm in context.release.coefficients_precede_value.split():
+        weights.arrange(value_branch)
+
+
+def holds_value_function(context: Context) -> bool:
+    return context.algorithm != "PPO" or context.config.flag("use_gae", True)
+
+
+def _declare_target_logits(context: Context, settings: Settings, logits_size: int) -> None:
+    known = set(context.weights.declared())
+    build_model(context, settings, logits_size, name="target_func")
+    for name in context.weights.declared():
+        if name not in known and "value" not in name:
+            context.weights.keep(re.escape(name))
+
+
+def _coefficients(context: Context) -> dict[str, Callable[[float], bool] | None]:
+    """Each with a test of its value: releases differ in where these lie, and no file tells the release."""
+    algorithm, release, config = context.algorithm, context.release, context.config
+    found: dict[str, Callable[[float], bool] | None] = {}
+    if algorithm == "PPO" or (algorithm == "APPO" and release.appo_has_target and config.flag("use_kl_loss")):
+        found["kl_coeff"] = partial(_is_adapted_from, config.number("kl_coeff", _DEFAULT_KL_COEFF[algorithm]))
+    if algorithm in _DEFAULT_ENTROPY_COEFF and release.entropy_is_a_variable:
+        initial = config.number("entropy_coeff", _DEFAULT_ENTROPY_COEFF[algorithm])
+        is_constant = config.get("entropy_coeff_schedule") is None
+        found["entropy_coeff"] = (
+            (lambda saved: abs(saved - initial) <= 1e-6 * abs(initial)) if is_constant else None
+        )
+    if algorithm == "MARWIL":  # it starts at 100, and each update moves it by a millionth of the way
+        found["moving_average_of_advantage_norm"] = lambda saved: saved > 1
+    return found
+
+
+def _is_adapted_from(initial: float, saved: float) -> bool:
+    """Each iteration left the KL coefficient alone, halved it or multiplied it by 1.5."""
+    if initial <= 0 or not 1e-36 < saved < np.inf:
+        return saved == initial or saved >= 0
+    halvings = np.log2(initial) - np.log2(saved) + np.arange(_MOST_KL_INCREASES) * np.log2(1.5)
+    return bool(((np.abs(halvings - np.rint(halvings)) < 2e-7) & (halvings > -0.5)).any())
+
 
 _VALUE_TOWER = r".*(fc_value_1|conv_value_1|value_function/(fc1|conv1|fc_out)|_value_branch_separate\.0).*"
 _SHARING = "vf_share_layers"
@@ -33,8 +97,8 @@ def build(context: Context) -> Network:
         model = build_model(context, settings, size, name="func" if has_target else "default_model")
     has_value = context.algorithm != "PG"  # PG never trained the value head that its model came with
     if context.weights.layout == "flat":
-        flat_vector.declare_the_rest(context, settings, size)
-        has_value = has_value and flat_vector.holds_value_function(context)
+        declare_the_rest(context, settings, size)
+        has_value = has_value and holds_value_function(context)
     elif model.last_layer is None:  # a ModelV2 saved all that it had
         context.weights.require_unread()
     context.weights.ignore("kl_coeff|entropy_coeff|lr|moving_average_of_advantage_norm")

@@ -7,8 +7,18 @@ from dataclasses import replace
 
 from rayvive.graph.policy_spec import ActionRule, Distribution
 from rayvive.networks import custom
-from rayvive.networks.action_rules import action_rule
-from rayvive.networks.algorithms import companions, exploration, parts
+from rayvive.networks.algorithms.identify import latest_release
+from rayvive.networks.algorithms.shared import (
+    ENCODER_SIZE,
+    action_rule,
+    action_vector,
+    bounds_of,
+    declare_critics,
+    feed_forward,
+    set_target_aside,
+    squash_to_bounds,
+    uses_state_preprocessor,
+)
 from rayvive.networks.catalog import build_model
 from rayvive.networks.context import Context, Model, Network
 from rayvive.networks.layers import Tensor
@@ -31,11 +41,11 @@ def build(context: Context) -> Network:
     space, form = context.action_space, context.release.sac_actor
     if form == "none" or (isinstance(space, Discrete) and not context.release.sac_has_distributions):
         raise context.weights.mismatch(f"Ray {context.release} had no SAC for actions in {space}")
-    size = space.n if isinstance(space, Discrete) else 2 * parts.action_vector(context).size
+    size = space.n if isinstance(space, Discrete) else 2 * action_vector(context).size
     if form == "triangular":  # means, and then the lower triangle of a covariance's factor
-        means = parts.action_vector(context).size
+        means = action_vector(context).size
         size = means * (means + 3) // 2
-    companions.set_target_aside(context)
+    set_target_aside(context)
     context.weights.ignore(_BESIDE_ACTOR)
     actor = _catalog_actor(context, size) if form == "catalog" else _own_actor(context, size)
 
@@ -52,14 +62,14 @@ def _rule(context: Context, normalizes: bool) -> ActionRule:
     if normalizes and context.config.flag("_use_beta_distribution"):
         distribution = "beta"
     rule = action_rule(context, distribution, normalize_default=True)
-    return replace(rule, log_std_range=exploration.latest_release(context).sac_log_std_range)
+    return replace(rule, log_std_range=latest_release(context).sac_log_std_range)
 
 
 def _squashed_twice(context: Context, actor: Model) -> Network:
     """The first releases put the tanh of the mean through DDPG's sigmoid, so no action neared a bound."""
-    box, builder = parts.action_vector(context), context.builder
+    box, builder = action_vector(context), context.builder
     squashed = Tensor(builder.op("Tanh", builder.slice(actor.output.name, 0, box.size)), box.shape)
-    action = parts.squash_to_bounds(context, squashed, *parts.bounds_of(context, box))
+    action = squash_to_bounds(context, squashed, *bounds_of(context, box))
     context.notes.append(
         f"{context.where} is an early SAC, whose draws are not reproduced: explore=True acts greedily."
     )
@@ -88,15 +98,13 @@ def _own_actor(context: Context, size: int) -> Model:
         x = layers.dense(x, name, hidden, activation if is_hidden else None)
     if weights.layout != "named":
         space = context.action_space
-        inputs, outputs = (
-            (0, space.n) if isinstance(space, Discrete) else (parts.action_vector(context).size, 1)
-        )
+        inputs, outputs = (0, space.n) if isinstance(space, Discrete) else (action_vector(context).size, 1)
         critic_sizes, is_twin = _layer_settings(context, "Q_model")[0], context.config.flag("twin_q", True)
         critics = features.size + inputs, critic_sizes, outputs, is_twin
-        companions.declare_critics(context, *critics)
+        declare_critics(context, *critics)
         weights.unused("log_alpha")
         if weights.layout == "flat":  # of the target network, the loss read only the critics
-            companions.declare_critics(context, *critics, prefix="target_")
+            declare_critics(context, *critics, prefix="target_")
     has_layers = encoder is not None and encoder.output is not context.obs
     return Model(x, None, f"{encoder.description} with actor" if encoder and has_layers else "actor")
 
@@ -112,16 +120,16 @@ def _layer_settings(context: Context, section: str) -> tuple[list[int], Settings
 def _encoder(context: Context) -> Model | None:
     settings, size = context.model_settings(), None
     is_always_built = context.release.sac_has_fcnet_keys
-    if parts.uses_state_preprocessor(context, settings):
+    if uses_state_preprocessor(context, settings):
         if context.weights.layout == "flat":
             raise context.refuse("use_state_preprocessor under the SAC of Ray 0.7.6 or earlier")
-        size = parts.ENCODER_SIZE
+        size = ENCODER_SIZE
         settings = settings if is_always_built else settings.replaced(no_final_linear=True)
     elif is_always_built:  # emptied of its hidden layers, it still has a value head, and any convolutions
         settings = settings.replaced(fcnet_hiddens=[])
     else:
         return None
-    return parts.feed_forward(context, build_model(context, settings, size, role="encoder"))
+    return feed_forward(context, build_model(context, settings, size, role="encoder"))
 
 
 def _catalog_actor(context: Context, size: int) -> Model:
@@ -130,7 +138,7 @@ def _catalog_actor(context: Context, size: int) -> Model:
     if custom.model_name(settings) or custom.model_name(context.model_settings()):
         raise context.refuse(f"a custom model under the SAC of Ray {release}")
     prefix = "action_model." if context.framework == "torch" else ""
-    actor = parts.feed_forward(context, build_model(context, settings, size, prefix=prefix, role="encoder"))
+    actor = feed_forward(context, build_model(context, settings, size, prefix=prefix, role="encoder"))
     if weights.layout == "named" and context.framework == "tf":
         _ignore_keras_critics(context)
     elif weights.layout != "named":

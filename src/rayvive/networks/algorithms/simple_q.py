@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from rayvive.networks.algorithms import companions, exploration, parts
+from rayvive.networks.algorithms.identify import q_value_rule, tempered
+from rayvive.networks.algorithms.shared import ENCODER_SIZE, feed_forward, set_target_aside
 from rayvive.networks.catalog import build_model
 from rayvive.networks.context import Context, Network
 from rayvive.spaces import Discrete
@@ -12,17 +13,15 @@ def build(context: Context) -> Network:
     space, settings = context.action_space, context.model_settings()
     if not isinstance(space, Discrete) or context.weights.layout == "flat":
         raise context.weights.mismatch(f"SimpleQ is reproduced from Ray 0.7.7, in a Discrete, not in {space}")
-    companions.set_target_aside(context)
+    set_target_aside(context)
     hiddens = context.config.sizes("hiddens", [256]) if context.release.simple_q_has_hiddens else []
     if hiddens:
         settings = settings.replaced(no_final_linear=True)
-    size = parts.ENCODER_SIZE if hiddens else space.n
-    model = parts.feed_forward(context, build_model(context, settings, size, name="q_func", role="encoder"))
+    size = ENCODER_SIZE if hiddens else space.n
+    model = feed_forward(context, build_model(context, settings, size, name="q_func", role="encoder"))
     q_values = model.output
     for index, hidden in enumerate(hiddens):
         q_values = context.layers.dense(q_values, f"q_hidden_{index}", hidden, "relu")
     if hiddens:
         q_values = context.layers.dense(q_values, "q_out", space.n)
-    return Network(
-        exploration.tempered(context, q_values), None, exploration.q_value_rule(context), model.description
-    )
+    return Network(tempered(context, q_values), None, q_value_rule(context), model.description)

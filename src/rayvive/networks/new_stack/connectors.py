@@ -10,16 +10,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rayvive.checkpoint.new_stack.agents import count, layout, removed_keys, space_after
+from rayvive.checkpoint.new_stack.pipelines import count, layout, removed_keys, space_after
 from rayvive.checkpoint.saved import SavedConnector, SavedModule
 from rayvive.errors import MissingInformation, RayviveError
 from rayvive.graph.builder import int64s
-from rayvive.graph.flattened import categories
 from rayvive.graph.policy_spec import ObservationFilter
-from rayvive.graph.preprocessing import add_filter
+from rayvive.graph.preprocessing import add_filter, categories
 from rayvive.networks.context import Context
 from rayvive.networks.layers import Tensor
-from rayvive.releases.new_stack import FILTER, FLATTEN, FRAMES, PREVIOUS
+from rayvive.releases.defaults import FILTER, FLATTEN, FRAMES, PREVIOUS
 from rayvive.spaces import Box, Dict, Space, leaves, one_hot_size
 
 

@@ -1,0 +1,1 @@
+"""Finding, merging and checking the config of a checkpoint."""

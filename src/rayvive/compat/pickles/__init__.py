@@ -1,0 +1,1 @@
+"""Reading and writing pickles that hold the functions of an old Python."""

@@ -1,1 +1,0 @@
-"""What this machine can do, and how to get the rest."""

@@ -1,0 +1,1 @@
+"""Making environments, and adapting those written for gym or an old gymnasium."""

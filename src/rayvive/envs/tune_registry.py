@@ -1,0 +1,102 @@
+"""RLlib's environment base classes, `register_env`, and how a trainer got its environment."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from rayvive.errors import RayviveError
+from rayvive.stubs import active_release
+from rayvive.stubs.catalog import registered_models
+
+EnvCreator = Callable[[Any], Any]
+
+ENV_CREATOR, RLLIB_MODEL, TRAINABLE_CLASS = "env_creator", "rllib_model", "trainable_class"
+DUMMY_AGENT_ID = "agent0"
+
+creators: dict[str, EnvCreator] = {}
+
+
+class EnvContext(dict[str, Any]):
+    def __init__(
+        self,
+        env_config: Mapping[str, Any] | None = None,
+        worker_index: int = 0,
+        vector_index: int = 0,
+        remote: bool = False,
+        num_workers: int | None = 0,
+        recreated_worker: bool = False,
+    ) -> None:
+        super().__init__(env_config or {})
+        self.worker_index, self.vector_index, self.remote = worker_index, vector_index, remote
+        self.num_workers, self.recreated_worker = num_workers, recreated_worker
+
+
+class _Registry:
+    """`ray.tune.registry._global_registry`, where scripts look up what they have registered."""
+
+    def __init__(self) -> None:
+        self._by_category: dict[str, dict[str, Any]] = {ENV_CREATOR: creators, RLLIB_MODEL: registered_models}
+
+    def register(self, category: str, key: str, value: Any) -> None:
+        self._by_category.setdefault(category, {})[key] = value
+
+    def contains(self, category: str, key: str) -> bool:
+        return key in self._by_category.get(category, {})
+
+    def get(self, category: str, key: str) -> Any:
+        if not self.contains(category, key):
+            raise ValueError(f"Nothing is registered as {category} {key!r}.")
+        return self._by_category[category][key]
+
+
+registry = _Registry()
+
+
+def register_env(name: str, env_creator: EnvCreator) -> None:
+    if not callable(env_creator):
+        raise TypeError(f"The creator of the environment {name!r} must be callable, not {env_creator!r}.")
+    creators[name] = env_creator
+
+
+def creator_of(env: Any) -> EnvCreator:
+    """`env` is a registered name, a class, a dotted path to one, a Gym id or None."""
+    if env is None:
+        return lambda env_config: None
+    if isinstance(env, type):
+        return env
+    if not isinstance(env, str):
+        raise RayviveError(f"{env!r} is not an environment's class or name. Pass either as env=.")
+    if env in creators:
+        return creators[env]
+    if all(part.isidentifier() for part in env.split(".")) and "." in env:
+        return lambda env_config: pkgutil.resolve_name(env)(env_config)
+    return lambda env_config: _make_by_id(env, env_config or {})
+
+
+def is_gym_id(env: Any) -> bool:
+    return isinstance(env, str) and env not in creators and "-v" in env
+
+
+def _make_by_id(env_id: str, env_config: Mapping[str, Any]) -> Any:
+    conventions = active_release.script()
+    kwargs = dict(env_config) if conventions.passes_env_config_to_gym else {}
+    if not conventions.uses_gymnasium:
+        return importlib.import_module("gym").make(env_id, **kwargs)
+    from rayvive.envs.gym_registry import make_as_registered
+
+    return make_as_registered(env_id, kwargs, {})
+
+
+def with_unsquashed_actions(env: Any) -> Any:
+    """The wrapper that `normalize_actions` once put around an environment."""
+    from rayvive.compat.actions import unsquash_action
+    from rayvive.envs.old_gym import ActionWrapper
+
+    class NormalizeActionWrapper(ActionWrapper):
+        def action(self, action: Any) -> Any:
+            return unsquash_action(action, self.env.action_space)
+
+    return None if env is None else NormalizeActionWrapper(env)

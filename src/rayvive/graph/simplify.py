@@ -1,0 +1,245 @@
+"""Passes that take the shape arithmetic out of a graph. Each gives a graph with the same function.
+
+What is known of each value of a graph, from running it at two batch sizes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rayvive.errors import RayviveError
+from rayvive.graph.builder import int64s
+from rayvive.graph.model import AnyGraph, Array, Arrays, Graph, Node
+from rayvive.graph.onnx_io import schema, to_onnx
+
+SHAPE_READERS = ("Shape", "Size")
+
+
+def run_each(graph: Graph, all_inputs: Sequence[Arrays], names: Iterable[str] | None = None) -> list[Arrays]:
+    """Any of the graph's values (by default, its outputs), computed by its operators as they stand."""
+    import onnxruntime
+
+    names = list(graph.outputs if names is None else names)
+    model = schema().ModelProto.FromString(to_onnx(replace(graph, outputs={})))
+    for name in names:
+        model.graph.output.add(name=name)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    try:
+        session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        results = [session.run(names, {name: inputs[name] for name in graph.inputs}) for inputs in all_inputs]
+    except Exception as error:  # onnxruntime's errors share no other base
+        cause = " ".join(str(error).split())[:300]
+        raise RayviveError(f"onnxruntime cannot run its graph ({cause})") from error
+    return [dict(zip(names, result, strict=True)) for result in results]
+
+
+class Survey:
+    """`probes` are inputs at two batch sizes above 1, which tell the batch axis from the others."""
+
+    def __init__(self, graph: Graph, probes: Sequence[Arrays] = ()) -> None:
+        probes = probes or [
+            {name: np.zeros((batch, *port.shape), port.dtype) for name, port in graph.inputs.items()}
+            for batch in (2, 3)
+        ]
+        self.graph = graph
+        self.producers = {name: node for node in graph.nodes for name in node.outputs if name}
+        self._from_data = self.descendants([*graph.inputs, *graph.weights])
+        self._per_call = self.descendants(graph.inputs, through_shapes=True)
+        self._batches = [len(next(iter(inputs.values()))) for inputs in probes]
+        results = zip(probes, run_each(graph, probes, self.producers), strict=True)
+        self._trials = [{**graph.weights, **graph.constants, **given, **values} for given, values in results]
+
+    def descendants(self, roots: Iterable[str], through_shapes: bool = False) -> set[str]:
+        found = set(roots)
+        for node in self.graph.nodes:
+            if found.intersection(node.inputs) and (through_shapes or node.op not in SHAPE_READERS):
+                found.update(filter(None, node.outputs))
+        return found
+
+    def values(self, name: str) -> list[Array]:
+        return [trial[name] for trial in self._trials]
+
+    def is_static(self, name: str) -> bool:
+        """Whether it comes from weights and constants alone."""
+        return name not in self._per_call
+
+    def is_data_free(self, *names: str) -> bool:
+        """Whether these depend on the batch size at most."""
+        return self._from_data.isdisjoint(names)
+
+    def is_always(self, name: str, number: float) -> bool:
+        return self.is_data_free(name) and all((value == number).all() for value in self.values(name))
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        """With -1 for a size that follows the batch."""
+        small, large = (value.shape for value in self.values(name))
+        return tuple(a if a == b else -1 for a, b in zip(small, large, strict=True))
+
+    def batch_axis(self, name: str) -> int | None:
+        """The axis with one entry for each row of the batch, if there is just one such."""
+        shape = self.shape(name)
+        if shape.count(-1) != 1:
+            return None
+        axis = shape.index(-1)
+        return axis if [value.shape[axis] for value in self.values(name)] == self._batches else None
+
+    def origin(self, name: str) -> str:
+        """The earliest value with the same numbers in the same order, in a simplified graph."""
+        while name in self.producers and self.producers[name].op in ("Identity", "Reshape"):
+            name = self.producers[name].inputs[0]
+        return name
+
+
+Constant = Callable[[Array], str]
+
+_KEEP_ORDER = (
+    "Cast",
+    "Concat",
+    "Expand",
+    "Flatten",
+    "Identity",
+    "Reshape",
+    "Split",
+    "Squeeze",
+    "Tile",
+    "Unsqueeze",
+)
+
+
+def simplified(graph: AnyGraph, probes: Sequence[Arrays] = ()) -> AnyGraph:
+    graph = graph.pruned()
+    survey = Survey(graph, probes)  # every value keeps its name, so one survey serves all passes
+    graph = _fold_constants(graph, survey)
+    for rewrite in (_pick_as_slice, _clip_as_hard_sigmoid, _view_as_reshape, _expand_to_fixed_shape):
+        graph = _rewritten(graph, survey, rewrite)
+    return _join_reshapes(graph, survey).pruned()
+
+
+def _fold_constants(graph: AnyGraph, survey: Survey) -> AnyGraph:
+    """A value that no data reaches, and that is the same at both batch sizes, is a constant."""
+    constants, nodes = dict(graph.constants), []
+    for node in graph.nodes:
+        outputs = {name: survey.values(name) for name in node.outputs if name}
+        is_free = survey.is_data_free(*outputs) and node.op != "SplitToSequence"
+        if is_free and all(np.array_equal(a, b) for a, b in outputs.values()):
+            constants.update((name, pair[0]) for name, pair in outputs.items())
+        else:
+            nodes.append(node)
+    return replace(graph, nodes=tuple(nodes), constants=constants)
+
+
+def _rewritten(
+    graph: AnyGraph, survey: Survey, rewrite: Callable[[Node, Survey, Constant], Node | None]
+) -> AnyGraph:
+    constants = dict(graph.constants)
+
+    def constant(array: Array) -> str:
+        name = f"{node.outputs[0]}/{len(constants)}"
+        constants[name] = array
+        return name
+
+    nodes = []
+    for node in graph.nodes:
+        nodes.append(rewrite(node, survey, constant) or node)
+    return replace(graph, nodes=tuple(nodes), constants=constants)
+
+
+def _pick_as_slice(node: Node, survey: Survey, constant: Constant) -> Node | None:
+    """torch writes `chunk`, `split` and `unbind` as a list of tensors, and picks from it."""
+    if node.op != "SequenceAt" or (split := survey.producers[node.inputs[0]]).op != "SplitToSequence":
+        return None
+    whole, axis = split.inputs[0], split.attributes.get("axis", 0)
+    pieces, index = (survey.values(name)[0] for name in node.inputs)
+    if pieces[0].ndim < survey.values(whole)[0].ndim:
+        return Node("Gather", (whole, node.inputs[1]), node.outputs, {"axis": axis})
+    start = sum(piece.shape[axis] for piece in pieces[: index.item()])
+    bounds = (start, start + pieces[index.item()].shape[axis], axis)
+    return Node("Slice", (whole, *(constant(int64s([bound])) for bound in bounds)), node.outputs)
+
+
+def _clip_as_hard_sigmoid(node: Node, survey: Survey, constant: Constant) -> Node | None:
+    """Keras writes one as `clip(x * slope + offset, 0, 1)`."""
+    numbers: list[float] = []
+    source, kinds = node.outputs[0], ("Clip",) if node.op == "Clip" else ("Max", "Min")
+    for kind in (*kinds, "Add", "Mul"):
+        step = survey.producers.get(source)
+        if step is None or step.op != kind or not all(step.inputs):
+            return None
+        source, *others = step.inputs
+        if any(survey.shape(x) or not survey.is_static(x) or not survey.is_data_free(x) for x in others):
+            return None
+        numbers += [survey.values(other)[0].item() for other in others]
+    if numbers[:-2] != [0, 1] or survey.values(source)[0].dtype != np.float32:
+        return None
+    return Node("HardSigmoid", (source,), node.outputs, {"alpha": numbers[3], "beta": numbers[2]})
+
+
+def _view_as_reshape(node: Node, survey: Survey, constant: Constant) -> Node | None:
+    """A node that leaves its data in order is a reshape, or nothing at all."""
+    source = _passed_on(node, survey)
+    if source is None:
+        return None
+    shape = survey.shape(node.outputs[0])
+    if survey.shape(source) == shape:
+        return Node("Identity", (source,), node.outputs)
+    is_sayable = shape.count(-1) <= 1 and 0 not in shape
+    return Node("Reshape", (source, constant(int64s(shape))), node.outputs) if is_sayable else None
+
+
+def _passed_on(node: Node, survey: Survey) -> str | None:
+    """The input whose numbers the node's only output holds, in the same order."""
+    source, *settings = node.inputs or ("",)
+    if node.op == "Where":  # as Keras's mask, which in one step of full length is all true
+        keeps_order = survey.is_always(source, True) or survey.is_always(source, False)
+        source, settings = settings[0 if survey.is_always(source, True) else 1], []
+    elif node.op == "Transpose":
+        shape = survey.shape(source)
+        moved = [axis for axis in node.attributes.get("perm", range(len(shape))[::-1]) if shape[axis] != 1]
+        keeps_order = moved == sorted(moved)
+    elif node.op == "Gather":
+        keeps_order = survey.shape(source)[node.attributes.get("axis", 0)] == 1
+    elif node.op == "Slice":
+        keeps_order = all(survey.is_always(steps, 1) for steps in settings[3:] if steps)
+    else:
+        keeps_order = node.op in _KEEP_ORDER
+    if not keeps_order or len(node.outputs) != 1 or not survey.is_data_free(*settings):
+        return None
+    pairs = zip(survey.values(source), survey.values(node.outputs[0]), strict=True)
+    return source if all((a.size, a.dtype) == (b.size, b.dtype) for a, b in pairs) else None
+
+
+def _expand_to_fixed_shape(node: Node, survey: Survey, constant: Constant) -> Node | None:
+    """An expansion that leaves the batch axis alone need not know its size."""
+    if node.op != "Expand" or not survey.is_data_free(node.inputs[1]):
+        return None
+    shape = tuple(abs(size) for size in survey.shape(node.outputs[0]))
+    pairs = zip(survey.values(node.inputs[0]), survey.values(node.outputs[0]), strict=True)
+    if all(np.broadcast_shapes(before.shape, shape) == after.shape for before, after in pairs):
+        return replace(node, inputs=(node.inputs[0], constant(int64s(shape))))
+    return None
+
+
+def _join_reshapes(graph: AnyGraph, survey: Survey) -> AnyGraph:
+    """Of a chain of reshapes only the last stays, and none where the chain ends in its first shape."""
+    same_as: dict[str, str] = {}
+    reshaped_from: dict[str, str] = {}
+    nodes = []
+    for node in graph.nodes:
+        node, name = replace(node, inputs=tuple(same_as.get(x, x) for x in node.inputs)), node.outputs[0]
+        if node.op == "Reshape" and 0 not in graph.constants.get(node.inputs[1], [0]):
+            source = reshaped_from[name] = reshaped_from.get(node.inputs[0], node.inputs[0])
+            is_idle = survey.shape(source) == survey.shape(name)
+            node = (
+                Node("Identity", (source,), (name,))
+                if is_idle
+                else replace(node, inputs=(source, node.inputs[1]))
+            )
+        if node.op == "Identity":
+            same_as[name] = node.inputs[0]
+        nodes.append(node)
+    return replace(graph, nodes=tuple(nodes))

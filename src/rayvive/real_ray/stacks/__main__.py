@@ -1,0 +1,37 @@
+"""Fills a site-packages folder with a stack for another machine, as a Docker stage needs it.
+
+Example: python -m rayvive.real_ray.stacks /out --release 0.8.5 --core portable --python 3.8
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+from rayvive.errors import RayviveError
+from rayvive.real_ray.stacks.catalogue import CORES, FRAMEWORKS, plan_stack
+from rayvive.real_ray.stacks.install import install_packages, platform_options
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("site", type=Path)
+    parser.add_argument("--release", required=True)
+    parser.add_argument("--framework", choices=FRAMEWORKS, action="append")
+    parser.add_argument("--core", choices=CORES)
+    parser.add_argument("--python", required=True, help="the version of the Python that will use it")
+    parser.add_argument("--machine", required=True, help="linux-x86_64 or linux-aarch64")
+    given = parser.parse_args()
+    try:
+        plan = plan_stack(given.release, given.framework or "tf", given.core, machine=given.machine)
+        plan.require_python(given.python)
+        target = [f"--target={given.site}", *platform_options(plan.machine, given.python)]
+        install_packages(plan, given.site, target, print)
+    except RayviveError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)
+
+
+if __name__ == "__main__":
+    main()

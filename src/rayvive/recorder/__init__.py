@@ -1,1 +1,0 @@
-"""Recording an agent on the real old stack, and comparing rayvive with that."""

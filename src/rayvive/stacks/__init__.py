@@ -1,6 +1,0 @@
-"""Environments that hold a real old Ray, made without Docker."""
-
-from rayvive.stacks.catalogue import Plan, plan_stack, releases_here
-from rayvive.stacks.environments import cached_stack, make_stack
-
-__all__ = ["Plan", "cached_stack", "make_stack", "plan_stack", "releases_here"]

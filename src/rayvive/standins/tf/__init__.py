@@ -1,1 +1,0 @@
-"""Stand-ins for the TensorFlow half of the old API."""

@@ -1,1 +1,0 @@
-"""Stand-ins for the torch half of the old API."""

@@ -1,0 +1,65 @@
+"""The release that the stand-ins and the old Trainer behave as, in this process."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rayvive.releases.behaviour import Behaviour
+from rayvive.releases.defaults import model_defaults
+from rayvive.releases.history import Release, Version
+
+DEFAULT: Version = (0, 8, 5)
+
+# What the user said that the script was written for, which may be a whole series such as 0.8.
+stated: Release | None = None
+_current = Behaviour(DEFAULT)
+
+
+def current() -> Behaviour:
+    """The script's release, or the checkpoint's while its model is being built."""
+    return _current
+
+
+def choose(version: Version) -> None:
+    """No fact of it has been consulted yet."""
+    global _current
+    _current = Behaviour(version)
+
+
+@contextmanager
+def acting_as(version: Version) -> Iterator[None]:
+    global _current
+    before = _current
+    if version != before.version:
+        choose(version)
+    try:
+        yield
+    finally:
+        _current = before
+
+
+def script() -> Behaviour:
+    return Behaviour(DEFAULT if stated is None else stated.latest)
+
+
+def nearest(release: Release) -> Behaviour:
+    """The release, among those that can have saved a checkpoint, that is most like the script's."""
+    return Behaviour(min(max(script().version, release.earliest), release.latest))
+
+
+def real_stack_advice(release: object = None) -> str:
+    release = release or _current
+    return (
+        f"To run it on the real Ray {release}, make an environment with `rayvive stack DIR --release "
+        f"{release}` (docs/real-ray.md)."
+    )
+
+
+def __getattr__(name: str) -> object:
+    """What old code imports as constants."""
+    if name == "MODEL_DEFAULTS":
+        return {_current.options_key: {}, **model_defaults(_current.version)}
+    if name == "VERSION":
+        return str(_current)
+    raise AttributeError(name)

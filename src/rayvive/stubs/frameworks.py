@@ -1,0 +1,137 @@
+"""`try_import_tf` and its kin, and what picks a framework by name.
+
+Names that a plain `import tensorflow` had only in TensorFlow 1, such as `tf.logging`.
+
+Aliases that NumPy and the standard library have dropped since. Each meant just what it maps to.
+"""
+
+from __future__ import annotations
+
+import collections
+import collections.abc
+import importlib
+import math
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from rayvive.errors import missing_extra
+from rayvive.stubs import active_release
+from rayvive.stubs.inert import AbsentFramework
+
+
+def _import(module: str, extra: str) -> Any:
+    """An absent framework is a false placeholder: the file's model may be for the other one."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError:
+        return AbsentFramework(module, missing_extra(module, extra, "This model"))
+
+
+def try_import_tf(error: bool = False) -> Any:
+    tf = _import("tensorflow", "tensorflow")
+    return (tf.compat.v1, tf, 2) if active_release.current().try_import_tf_gives_three else tf.compat.v1
+
+
+def try_import_tfp(error: bool = False) -> Any:
+    try:
+        return importlib.import_module("tensorflow_probability")
+    except ImportError:
+        if error:
+            raise
+        return None
+
+
+def try_import_torch(error: bool = False) -> tuple[Any, Any]:
+    torch = _import("torch", "torch")
+    return torch, torch.nn
+
+
+def try_import_jax(error: bool = False) -> tuple[None, None]:
+    return None, None
+
+
+def tensor_library(framework: Any) -> Any:
+    """The module that a framework's name stands for; a module stands for itself."""
+    if not isinstance(framework, str):
+        return framework
+    return importlib.import_module(framework if framework in ("torch", "numpy") else "tensorflow")
+
+
+def get_activation_fn(name: Any = None, framework: str = "tf") -> Any:
+    """A function for TensorFlow, a module class for torch, or None for no activation."""
+    if name is None or callable(name):
+        return name
+    if name.lower() == "linear":
+        return None
+    nn = tensor_library(framework).nn
+    torch_names = {"relu": "ReLU", "tanh": "Tanh", "elu": "ELU", "swish": "SiLU", "silu": "SiLU"}
+    found = getattr(nn, torch_names.get(name.lower(), name) if framework == "torch" else name.lower(), None)
+    if found is None:
+        raise ValueError(f"{name!r} is not an activation of framework {framework!r}")
+    return found
+
+
+def get_initializer(name: Any, framework: str = "tf") -> Any:
+    """Any will do: the checkpoint supplies every weight."""
+    library = tensor_library(framework)
+    return (
+        library.nn.init.xavier_uniform_ if framework == "torch" else library.keras.initializers.GlorotUniform
+    )
+
+
+_SUBMODULES = ("initializers", "losses", "math", "nn", "random", "summary", "train")
+
+
+def add_tf1_aliases(module: Any) -> None:
+    _lend(module, module.compat.v1)
+    for name in _SUBMODULES:
+        if type(vars(module).get(name)) is ModuleType:
+            _lend(vars(module)[name], getattr(module.compat.v1, name))
+
+
+def _lend(module: ModuleType, lender: ModuleType) -> None:
+    """`dir(module)` stays as it is, and so still tells which names are TensorFlow 2's own."""
+
+    def borrow(name: str) -> object:
+        if name.startswith("_") or not hasattr(lender, name):
+            raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}", name=name)
+        return getattr(lender, name)
+
+    vars(module).setdefault("__getattr__", borrow)
+
+
+_NUMPY_ALIASES = {
+    "bool": bool,
+    "int": int,
+    "float": float,
+    "complex": complex,
+    "object": object,
+    "str": str,
+    "bool8": np.bool_,
+    "float_": np.float64,
+    "product": np.prod,
+    "cumproduct": np.cumprod,
+    "alltrue": np.all,
+    "sometrue": np.any,
+    "round_": np.round,
+    "row_stack": np.vstack,
+    "asscalar": lambda array: array.item(),
+    "Inf": np.inf,
+    "Infinity": np.inf,
+    "infty": np.inf,
+    "PINF": np.inf,
+    "NINF": -np.inf,
+    "NaN": np.nan,
+    "NAN": np.nan,
+    "math": math,
+}
+_COLLECTIONS_ALIASES = ("Callable", "Hashable", "Iterable", "Mapping", "MutableMapping", "Sequence")
+
+
+def restore_aliases() -> None:
+    for name, value in _NUMPY_ALIASES.items():
+        vars(np).setdefault(name, value)
+    for name in _COLLECTIONS_ALIASES:
+        vars(collections).setdefault(name, getattr(collections.abc, name))

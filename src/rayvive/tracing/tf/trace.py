@@ -1,0 +1,184 @@
+"""One step of a TensorFlow model as a graph.
+
+From a loaded build to ONNX. The only user of tf2onnx.
+"""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tf2onnx
+from tf2onnx.onnx_opset.controlflow import Select
+
+from rayvive.errors import RayviveWarning
+from rayvive.graph.builder import ONNX_TYPES
+from rayvive.graph.custom_model import ModelRequest
+from rayvive.graph.model import OPSET, Array, Arrays, Graph, Port
+from rayvive.tracing.arguments import TENSORFLOW_VERSION
+from rayvive.tracing.failures import (
+    ModelFault,
+    Namespace,
+    WeightsDoNotFit,
+    left_as_found,
+    namespaces_of,
+    rebound,
+)
+from rayvive.tracing.tf.building import Build, build
+from rayvive.tracing.tf.patches import Dialect, keras_bases_restored, needs_v1, unrolled
+from rayvive.tracing.tf.weights import load_weights, operations_behind
+from rayvive.tracing.trace import Trace, read_trace, with_weights_bound
+
+tf1 = tf.compat.v1
+
+_REFUSED = {
+    "has control flow that cannot be traced": "(Stateless)?(While|If|Case)|Switch|Merge",
+    "calls Python code, which cannot be traced": "(Eager)?PyFunc.*",
+    "draws random numbers as it acts": "Random.*|TruncatedNormal|Multinomial",
+    "reads a placeholder of its own, which nothing feeds": "Placeholder",
+}
+
+
+def export(build: Build, sources: Mapping[str, str], saved: Mapping[str, Array]) -> Graph:
+    operations = operations_behind(build.outputs.values())
+    read = {op.name for op in operations}
+    inputs = {name: tensor.op.name for name, tensor in build.inputs.items()}
+    _refuse_untraceable([op for op in operations if op.name not in inputs.values()])
+    trainable = [v.op.name for v in build.all_variables() if v.trainable and v.dtype.base_dtype == tf.float32]
+    weights = {name: sources[name] for name in trainable if name in read}
+
+    graph_def = build.session.graph.as_graph_def()
+    for node in graph_def.node:
+        node.input[:] = [name for name in node.input if not name.startswith("^")]  # assertions and updates
+    outputs = {name: tensor.op.name for name, tensor in build.outputs.items()}
+    frozen = tf1.graph_util.convert_variables_to_constants(build.session, graph_def, list(outputs.values()))
+    # As inputs, the weights keep their names and shapes: the converter would fold and rename constants.
+    for node in frozen.node:
+        if node.name in weights:
+            shape = tf.TensorShape(saved[weights[node.name]].shape).as_proto()
+            node.op = "Placeholder"
+            node.ClearField("attr")
+            node.attr["dtype"].type = tf.float32.as_datatype_enum
+            node.attr["shape"].shape.CopyFrom(shape)
+
+    fed = [name for name in (*inputs.values(), *weights) if name in read]
+    names = {f"{ours}:0": name for name, ours in (*inputs.items(), *outputs.items())}
+    names |= {f"{ours}:0": name for ours, name in weights.items()}
+    graph = _convert(frozen, [f"{name}:0" for name in fed], [f"{name}:0" for name in outputs.values()])
+    ports = {name: Port(tuple(tensor.shape.as_list()[1:])) for name, tensor in build.inputs.items()}
+    return with_weights_bound(graph, names, ports, {name: saved[name] for name in weights.values()}, {})
+
+
+def _refuse_untraceable(operations: list[Any]) -> None:
+    for fault, kinds in _REFUSED.items():
+        for op in operations:
+            if re.fullmatch(kinds, op.type):
+                raise ModelFault(f"it {fault} ({op.type})", frames=op.traceback or ())
+
+
+def _convert(graph_def: Any, inputs: list[str], outputs: list[str]) -> Graph:
+    handlers: dict[str, Any] = {"Select": (_true_select, []), "SelectV2": (_true_select, [])}
+    model, _ = tf2onnx.convert.from_graph_def(
+        graph_def, input_names=inputs, output_names=outputs, opset=OPSET, custom_op_handlers=handlers
+    )
+    return read_trace(model.SerializeToString())
+
+
+def _true_select(graph: Any, node: Any, name: str, args: Any) -> None:
+    """Left alone, tf2onnx multiplies by the mask, which turns a masked infinity into NaN."""
+    node.set_attr("handles_nan", graph.get_dtype(node.output[0]) != ONNX_TYPES["bool"])
+    Select.version_9(graph, node)
+
+
+# Until this release, of February 2020, TensorFlow 1 was at least as likely as 2. From the other, 2 is needed.
+_TF2_IS_USUAL = (0, 8, 2)
+_TF2_IS_NEEDED = (2, 0, 0)
+_SAY_WHICH = f'config={{"model": {{"{TENSORFLOW_VERSION}": %s}}}} (--config FILE)'
+
+
+def trace(cls: type, request: ModelRequest, obs_dtype: str) -> Trace:
+    if not tf.keras.Model.__module__.startswith("tf_keras"):
+        advice = "Install the shim before anything imports TensorFlow, or set TF_USE_LEGACY_KERAS=1."
+        raise ModelFault("TensorFlow was imported with Keras 3, which cannot run old models", advice)
+    namespaces, stated = namespaces_of(cls), _stated_version(request)
+    is_v1 = needs_v1(namespaces) if stated is None else stated == 1
+    dialect = Dialect(namespaces, is_v1, was_eager=not request.weights_are_named)
+    with keras_bases_restored():
+        traced, sources, claimed = _fitting_build(cls, request, obs_dtype, dialect, may_switch=stated is None)
+        if stated is None:
+            _mention_doubt(cls, request, dialect, claimed)
+        with dialect.spoken(), _own_shared_layers(cls, namespaces):
+            untraced = build(cls, request, obs_dtype)
+        load_weights(untraced, request)
+    states = (traced.session.run(s) if tf.is_tensor(s) else s for s in traced.initial_state)
+    initial_state = tuple(np.asarray(state, np.float32) for state in states)
+    graph = export(traced, sources, request.weights)
+
+    def reference(inputs: Arrays) -> Any:
+        return untraced.session.run(
+            untraced.outputs, {untraced.inputs[name]: x for name, x in inputs.items()}
+        )
+
+    return Trace(graph, claimed, initial_state, reference)
+
+
+@contextmanager
+def _own_shared_layers(cls: type, namespaces: list[Namespace]) -> Iterator[None]:
+    """Policies shared layers through globals. A layer serves one graph, so each build gets new ones."""
+    copies = {}
+    for value in (value for namespace in namespaces for value in namespace.values()):
+        if isinstance(value, tf.keras.layers.Layer) and not value.built:
+            # Keras ties a layer to graph or eager mode. A user's own layer may have no config.
+            with tf.Graph().as_default(), suppress(NotImplementedError, TypeError):
+                copies[id(value)] = type(value).from_config(value.get_config())
+    with left_as_found(cls, namespaces), rebound(namespaces, copies):
+        yield
+
+
+def _stated_version(request: ModelRequest) -> int | None:
+    stated = request.model_config.get(TENSORFLOW_VERSION)
+    major = str(stated).partition(".")[0]
+    if stated is not None and major not in ("1", "2"):
+        raise ModelFault(f"{TENSORFLOW_VERSION} is {stated!r}", f"Pass {_SAY_WHICH % '1 or 2'}.")
+    return None if stated is None else int(major)
+
+
+def _fitting_build(
+    cls: type, request: ModelRequest, obs_dtype: str, dialect: Dialect, may_switch: bool
+) -> tuple[Build, dict[str, str], frozenset[str]]:
+    """Adjusts `dialect` where the way in which a build fails shows that another was meant."""
+    try:
+        with dialect.spoken(), _own_shared_layers(cls, dialect.namespaces), unrolled():
+            traced = build(cls, request, obs_dtype)
+        return traced, *load_weights(traced, request)
+    except AttributeError as error:
+        if dialect.has_dimension_objects or "has no attribute 'value'" not in str(error):
+            raise
+        dialect.has_dimension_objects = True
+    except WeightsDoNotFit:
+        if dialect.is_v1 or not may_switch or "reset_after" not in dialect.defaulted:
+            raise
+        dialect.is_v1 = True  # a GRU's bias has another shape there
+    return _fitting_build(cls, request, obs_dtype, dialect, may_switch)
+
+
+def _mention_doubt(cls: type, request: ModelRequest, dialect: Dialect, claimed: frozenset[str]) -> None:
+    has_new_names = any(re.search(r"/(lstm|gru)_cell(_\d+)?/", name) for name in claimed)
+    is_settled = dialect.is_v1 or "reset_after" in dialect.defaulted or has_new_names
+    if not dialect.defaulted or is_settled or request.release >= _TF2_IS_NEEDED:
+        return
+    doubt = (
+        "Keras's recurrent layers had hard-sigmoid gates on TensorFlow 1 and sigmoid ones on 2, and neither "
+        "the file nor the checkpoint says which was installed"
+    )
+    if request.release < _TF2_IS_USUAL:
+        raise ModelFault(doubt, f"Pass {_SAY_WHICH % '1 or 2'}.")
+    message = (
+        f"{cls.__name__} is taken to be trained on TensorFlow 2. {doubt}. If it was 1, pass {_SAY_WHICH % 1}."
+    )
+    warnings.warn(RayviveWarning(message), stacklevel=2)
