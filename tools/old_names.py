@@ -12,7 +12,7 @@ MARK = "<!-- Written by tools/old_names.py from here on. -->\n"
 
 def table():
     modules_of_name, names_in_modules = defaultdict(list), defaultdict(list)
-    for module, names in sorted(TABLE.items()):
+    for module, names in sorted(item for item in TABLE.items() if item[0].startswith("ray")):
         for name in names:
             modules_of_name[name].append(module.removeprefix("ray.rllib."))
     for name, modules in sorted(modules_of_name.items()):

@@ -47,7 +47,7 @@ def marks(folder):
         (
             "from ray.rllib.models.tf.absent import Net\n",
             ", line 1",
-            "no stand-in for ray.rllib.models.tf.absent",
+            "no stub for ray.rllib.models.tf.absent",
         ),
         ("from ray.rllib.models import Absent\n", ", line 1", "Absent"),
         ("import argparse\nargparse.ArgumentParser().error('no')\n", ", line 2", "__main__"),

@@ -8,8 +8,8 @@ from rayvive.graph.custom_model import ModelRequest
 from rayvive.graph.policy_spec import Preprocessing
 from rayvive.spaces import Box, Discrete, Tuple
 from rayvive.stubs.preprocessors import Preprocessor, get_preprocessor
+from rayvive.tracing.capture import capture_part
 from rayvive.tracing.trace import run
-from rayvive.tracing.worker import capture_part
 
 SPACE = Tuple((Box((3, 4), -3, 3), Box((2, 3), 0, 255, "uint8"), Discrete(4)))
 TABLE = np.arange(8.0).reshape(4, 2)

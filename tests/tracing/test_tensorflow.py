@@ -87,7 +87,7 @@ def test_a_fault_is_given_with_its_line_and_the_way_forward(bench, marked_line, 
         ("TooShallow", "fc_2/"),
         ("RandomConstant", "keras_variants.py.*untraced build disagree"),
         ("StacksFrames", r"keras_variants.py.*'frames' asks for other steps \(-3:0\)"),
-        ("Attends", r"no stand-in for ray\.rllib\.models\.tf\.attention_net"),
+        ("Attends", r"no stub for ray\.rllib\.models\.tf\.attention_net"),
     ],
 )
 def test_a_class_that_would_act_differently_is_refused(bench, name, words):

@@ -268,6 +268,9 @@ class Behaviour:
 
     passes_env_config_to_gym = since("1.0", "`env_config` reaches `gym.make`")
     uses_gymnasium = since("2.3", "Spaces and environments are gymnasium's")
+    has_horizon = before("2.3", "The sampler ends an episode at `horizon`, or else at the spec's time limit")
+    horizon_lifts_time_limit = since("1.2", "A `horizon` beyond the environment's time limit raises that")
+    ordered_dict_spaces = before("2.39", "A Dict space holds and samples OrderedDicts")
     returns_action_prob = since("0.7.4", "`action_prob` and `action_logp` are returned")
     returns_dist_inputs = since("0.8.5", "The logits are `action_dist_inputs`, not `behaviour_logits`")
     greedy_logp_is_zero = since("0.8.2", "A greedy action has probability 1")

@@ -1,1 +1,1 @@
-"""Stand-ins for what old model files import from Ray, and the import hook that serves them."""
+"""Stubs for what old model files import from Ray, and the import hook that serves them."""

@@ -1,4 +1,4 @@
-"""The release that the stand-ins and the old Trainer behave as, in this process."""
+"""The release that the stubs and the old Trainer behave as, in this process."""
 
 from __future__ import annotations
 

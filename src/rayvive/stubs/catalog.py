@@ -90,7 +90,7 @@ class ModelCatalog:
             else active_release.current().catalog_wraps_built_ins
         ):
             if not model_config.get("use_lstm"):
-                raise RayviveError("rayvive has no stand-in for AttentionWrapper inside a model.")
+                raise RayviveError("rayvive has no stub for AttentionWrapper inside a model.")
             wrapper, forward = (
                 pkgutil.resolve_name(f"{_package(framework)}.lstm_wrapper:LSTMWrapper"),
                 cls.forward,

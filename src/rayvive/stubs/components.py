@@ -80,7 +80,7 @@ def input_width(wrapper: Any) -> int:
     uses_action = config.get("lstm_use_prev_action")
     if config.get("lstm_use_prev_action_reward") is True or (uses_action and actions.shape is None):
         what = f"{kind_of(actions)} actions" if uses_action else "lstm_use_prev_action_reward"
-        raise RayviveError(f"rayvive has no stand-in for an LSTMWrapper with {what} inside a model.")
+        raise RayviveError(f"rayvive has no stub for an LSTMWrapper with {what} inside a model.")
     if active_release.current().lstm_previous_step != "two keys":
         return int(width)
     action_width = (sum(categories(actions)) or math.prod(actions.shape)) if uses_action else 0

@@ -6,6 +6,7 @@ import importlib
 import importlib.util
 import os
 import pkgutil
+import re
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -19,10 +20,11 @@ from rayvive.releases.history import Version
 from rayvive.stubs import active_release
 from rayvive.stubs.frameworks import add_tf1_aliases, restore_aliases
 from rayvive.stubs.inert import Inert
-from rayvive.stubs.table import GYM_SPACES, TABLE, TRAINING_PACKAGES, Table, merged
+from rayvive.stubs.table import TABLE, Table, merged
 from rayvive.stubs.watching import after_import
 
 _EXTRA_OF_PACKAGE = {"tensorflow": "tensorflow", "tf_keras": "tensorflow", "torch": "torch"}
+_SERVING = re.compile(r"^ray\.serve\b|\.Policy(Server|Client)")
 # What configs hold. The bases of models keep their names, by which tracing tells them from the user's.
 _RENAMED = ("rayvive.compat.", "rayvive.envs.")
 
@@ -31,10 +33,14 @@ class UnsupportedName(ModuleNotFoundError):
     """Its `name` stays unset, or `from x import y` would swap this message for Python's own."""
 
 
+class UnsupportedAttribute(AttributeError):
+    """A module of Ray's has a stub, but this name in it has none."""
+
+
 def install(release: Version, extra_table: Table | None = None, *, inert_training: bool = False) -> None:
     """Serve old imports from here on, as `release` had them. A second call only adds to the table.
 
-    With `inert_training`, a missing name in a package that only training needs is a placeholder.
+    With `inert_training`, any name of Ray's that the table lacks is a placeholder, which raises when used.
     """
     if not is_installed() and "ray" in sys.modules:
         raise RayviveError(
@@ -51,7 +57,7 @@ def install(release: Version, extra_table: Table | None = None, *, inert_trainin
 
 
 def install_successors(extra_table: Table | None = None) -> None:
-    """Only NumPy's old aliases and the stand-in for `gym`: a real Ray can run beside these."""
+    """Only NumPy's old aliases and the stub for `gym`: a real Ray can run beside these."""
     if _finder not in sys.meta_path:
         restore_aliases()
         for package, successor in {"gym": "gymnasium", "pickle5": "pickle"}.items():
@@ -89,15 +95,15 @@ def old_name_of(value: object) -> tuple[str, str] | None:
 
 def _lacking(name: str) -> str:
     page = "old-scripts" if _finder.inert_training else "custom-models"
-    return (
-        f"rayvive has no stand-in for {name}. docs/{page}.md says what it has. "
-        f"{active_release.real_stack_advice()}"
-    )
+    advice = f"docs/{page}.md says what it has."
+    if _SERVING.search(name):
+        advice = "To serve an agent over HTTP, use `rayvive serve AGENT`."
+    return f"rayvive has no stub for {name}. {advice} {active_release.real_stack_advice()}"
 
 
 class _OldFinder(MetaPathFinder, Loader):
     def __init__(self) -> None:
-        self.table: Table = merged(TABLE, GYM_SPACES)
+        self.table: Table = TABLE
         self.successors: dict[str, str] = {}
         self.old_names: dict[object, tuple[str, str]] = {}
         self.shadows_ray = False
@@ -129,7 +135,7 @@ class _OldFinder(MetaPathFinder, Loader):
         return any(f"{listed}.".startswith(f"{module}.") for listed in self.table)
 
     def _is_inert(self, name: str) -> bool:
-        return self.inert_training and any(f"{name}.".startswith(f"{p}.") for p in TRAINING_PACKAGES)
+        return self.inert_training and name.startswith("ray.")
 
     def _successor(self, module: str) -> str | None:
         package, dot, rest = module.partition(".")
@@ -156,10 +162,10 @@ class _OldFinder(MetaPathFinder, Loader):
             return [name for name in names if not name.startswith("_")]
         if successor and (name in ("__all__", "__version__") or not name.startswith("__")):
             return getattr(importlib.import_module(successor), name)
-        if self._is_inert(full_name) and not name.startswith("_"):
+        if self._is_inert(full_name) and not name.startswith("__"):
             placeholder = Inert(full_name, RayviveError(_lacking(full_name)), home=module.__name__)
             return vars(module).setdefault(name, placeholder)
-        raise AttributeError(_lacking(full_name))
+        raise UnsupportedAttribute(_lacking(full_name))
 
     def _named(self, value: Any, module: str, name: str, target: str) -> Any:
         """A pickle then names it as old code did, and so opens on the old stack."""

@@ -55,7 +55,7 @@ class Inert:
         return (type(self._name.rpartition(".")[2], (InertBase,), {"stands_for": self}),)
 
     def __repr__(self) -> str:
-        return f"<{self._name}, which has no stand-in>"
+        return f"<{self._name}, which has no stub>"
 
 
 class AbsentFramework(Inert):

@@ -104,7 +104,7 @@ class Preprocessor:
             return np.concatenate([np.ravel(member.transform(observation[key])) for key, member in pairs])
         if self._obs_space.shape in _ATARI_SHAPES:
             raise RayviveError(
-                f"rayvive has no stand-in for the preprocessor of {self._obs_space}, which Ray took for "
+                f"rayvive has no stub for the preprocessor of {self._obs_space}, which Ray took for "
                 "an Atari observation. Pass raw observations to compute_action, which applies it."
             )
         if self._categories:

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rayvive.errors import RayviveError
 from rayvive.stubs import active_release
 from rayvive.stubs.frameworks import get_activation_fn
 from rayvive.stubs.modelv2 import Columns
@@ -180,7 +181,7 @@ class TorchCNN(nn.Module):
     ) -> None:
         super().__init__()
         if cnn_use_layernorm:
-            raise NotImplementedError("rayvive has no stand-in for cnn_use_layernorm")
+            raise RayviveError("rayvive has no stub for cnn_use_layernorm")
         *size, channels = input_dims
         layers: list[nn.Module] = []
         for width, kernel, stride, *padding in cnn_filter_specifiers:

@@ -1,4 +1,4 @@
-"""Stand-ins for the new API stack: what a user's `TorchRLModule`, catalog or encoder is built on.
+"""Stubs for the new API stack: what a user's `TorchRLModule`, catalog or encoder is built on.
 
 `RLModule`, and the names that its methods are written in.
 

@@ -1,4 +1,4 @@
-"""Stand-ins for the TensorFlow half of the old API.
+"""Stubs for the TensorFlow half of the old API.
 
 The base classes of TensorFlow models.
 

@@ -1,4 +1,4 @@
-"""Stand-ins for the torch half of the old API.
+"""Stubs for the torch half of the old API.
 
 The base classes of torch models.
 

@@ -23,7 +23,8 @@ from rayvive.stubs.catalog import construct, registered_models
 from rayvive.stubs.inert import Inert
 from rayvive.stubs.modelv2 import ModelV2, SampleBatch
 from rayvive.stubs.preprocessors import RepeatedValues, categories, gym_spaces, unpack_obs
-from rayvive.tracing.failures import ModelFault, namespaces_of
+from rayvive.tracing.failures import ModelFault
+from rayvive.tracing.user_code import namespaces_of
 
 TENSORFLOW_VERSION = "tensorflow_version"  # ours, not Ray's: the user's answer where the files have none
 

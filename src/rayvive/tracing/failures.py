@@ -1,26 +1,19 @@
-"""What goes wrong in a user's code, as an error that gives the file, the line and the way forward.
-
-The modules that a model class is written in, and temporary changes to what they see.
-"""
+"""Turn an exception in a user's code into an error that gives the file, the line and what to do."""
 
 from __future__ import annotations
 
-import inspect
 import re
-import sys
-import sysconfig
 import traceback
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from functools import cache
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from rayvive.errors import MissingDependency, MissingInformation, RayviveError
 from rayvive.graph.custom_model import ModelNotFound
 from rayvive.stubs import active_release
-from rayvive.stubs.hook import UnsupportedName
+from rayvive.stubs.hook import UnsupportedAttribute, UnsupportedName
+from rayvive.tracing.user_code import is_users
 
 GIVE_SETTINGS = (
     "Pass the settings that it was trained with as config= (--config FILE), and its spaces as "
@@ -64,18 +57,6 @@ class WeightsDoNotFit(ModelFault):
         )
 
 
-@cache
-def _library_folders() -> tuple[Path, ...]:
-    folders = (sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-    return (*(Path(folder).resolve() for folder in folders), Path(__file__).resolve().parents[1])
-
-
-def is_users(filename: str) -> bool:
-    path = Path(filename).resolve()
-    is_installed = "site-packages" in path.parts or any(map(path.is_relative_to, _library_folders()))
-    return not is_installed and path.is_file()
-
-
 @contextmanager
 def explained(path: Path, what_failed: str) -> Iterator[None]:
     try:
@@ -112,7 +93,7 @@ def _diagnose(error: BaseException) -> tuple[str, str, type[RayviveError]]:
             "",
             RayviveError,
         )
-    if isinstance(error, RayviveError | UnsupportedName) or "no stand-in for" in str(error):
+    if isinstance(error, RayviveError | UnsupportedName | UnsupportedAttribute):
         return str(error), "", RayviveError
     if isinstance(error, SyntaxError):
         return f"syntax error ({error.msg})", "Correct it, or name another file.", RayviveError
@@ -124,7 +105,7 @@ def _diagnose(error: BaseException) -> tuple[str, str, type[RayviveError]]:
     if re.search(r"tensorflow\.contrib|'tensorflow[\w.]*' has no attribute 'contrib'|'contrib' from", cause):
         return "it uses tf.contrib, which no current TensorFlow has", real_ray, RayviveError
     if found := re.search(r"cannot import name '(\w+)' from '(ray\b[\w.]*)'", cause):
-        return f"rayvive has no stand-in for {found[2]}.{found[1]}", real_ray, RayviveError
+        return f"rayvive has no stub for {found[2]}.{found[1]}", real_ray, RayviveError
     if isinstance(error, ModuleNotFoundError):
         return cause, "Install that package, or put that module beside the model file.", RayviveError
     if _UNTRACEABLE.search(cause):
@@ -140,72 +121,3 @@ def _diagnose(error: BaseException) -> tuple[str, str, type[RayviveError]]:
     if isinstance(error, KeyError) or re.search(r"required \S+ argument|original_space", cause):
         return cause, GIVE_SETTINGS, MissingInformation
     return cause, f"Check the file, and the config and spaces. {real_ray}", RayviveError
-
-
-Namespace = dict[str, Any]
-
-
-def namespaces_of(cls: type) -> list[Namespace]:
-    """The globals of the class's methods, and of classes that it holds, then of the modules nearby."""
-    held = [value for base in cls.__mro__ for value in vars(base).values() if isinstance(value, type)]
-    members = (value for each in (cls, *held) for base in each.__mro__ for value in vars(base).values())
-    functions = filter(inspect.isfunction, members)
-    own = [
-        f.__globals__ for f in functions if f.__module__ == cls.__module__ or is_users(f.__code__.co_filename)
-    ]
-    own = [namespace for namespace in own if not namespace["__name__"].startswith("rayvive.")]
-    folders = tuple({str(Path(namespace["__file__"]).parent) for namespace in own if "__file__" in namespace})
-    modules = (
-        object.__getattribute__(m, "__dict__")
-        for m in list(sys.modules.values())
-        if issubclass(type(m), ModuleType)
-    )
-    near = [n for n in modules if str(n.get("__file__")).startswith(folders) and is_users(n["__file__"])]
-    return list({id(namespace): namespace for namespace in own + near}.values())
-
-
-def subclasses(cls: Any) -> Iterator[type]:
-    for subclass in cls.__subclasses__():
-        yield subclass
-        yield from subclasses(subclass)
-
-
-def source_path(cls: type) -> Path:
-    namespaces = namespaces_of(cls)
-    return Path(namespaces[0].get("__file__", cls.__module__) if namespaces else cls.__module__)
-
-
-@contextmanager
-def rebound(
-    namespaces: list[Namespace], swaps: Mapping[int, Any], added: Namespace | None = None
-) -> Iterator[None]:
-    """Swap globals by the `id` of their value, which reaches names that `from x import y` has copied."""
-    with ExitStack() as undo:
-        for namespace in namespaces:
-            for name, value in list(namespace.items()):
-                if id(value) in swaps:
-                    namespace[name] = swaps[id(value)]
-                    undo.callback(namespace.__setitem__, name, value)
-            for name, value in (added or {}).items():
-                if name not in namespace:
-                    namespace[name] = value
-                    undo.callback(namespace.pop, name)
-        yield
-
-
-@contextmanager
-def left_as_found(cls: type, namespaces: list[Namespace]) -> Iterator[None]:
-    """Undo what a model assigns to its globals and to its class."""
-    old_globals, old_attributes = [dict(namespace) for namespace in namespaces], dict(vars(cls))
-    try:
-        yield
-    finally:
-        for namespace, old in zip(namespaces, old_globals, strict=True):
-            for name in namespace.keys() - old.keys():
-                del namespace[name]
-            namespace.update(old)
-        for name, value in list(vars(cls).items()):
-            if name not in old_attributes:
-                delattr(cls, name)
-            elif value is not old_attributes[name]:
-                setattr(cls, name, old_attributes[name])

@@ -22,7 +22,8 @@ from types import ModuleType
 from typing import Any
 
 from rayvive.errors import RayviveWarning
-from rayvive.tracing.failures import LostName, is_users
+from rayvive.tracing.failures import LostName
+from rayvive.tracing.user_code import is_users
 
 _IMPORTS_RAY = re.compile(rb"^(from|import) ray\b", re.MULTILINE)
 _CHANGES_ITS_OBJECT = re.compile(

@@ -210,7 +210,7 @@ def _derives_from(base: type) -> Fits:
 
 
 def rllib_class(name: str | None) -> Any:
-    """The stand-in for a module or catalog class. A catalog that has none is needed only for its networks."""
+    """The stub for a module or catalog class. A catalog that has none is needed only for its networks."""
     try:
         return name and pkgutil.resolve_name(":".join(name.rsplit(".", 1)))
     except (ImportError, AttributeError):

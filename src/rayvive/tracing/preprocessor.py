@@ -28,8 +28,9 @@ from rayvive.graph.simplify import simplified
 from rayvive.graph.traced import PREPROCESSED, Traced
 from rayvive.stubs.preprocessors import kind_of
 from rayvive.tracing import arguments
-from rayvive.tracing.failures import GIVE_SETTINGS, ModelFault, Namespace, namespaces_of, rebound
+from rayvive.tracing.failures import GIVE_SETTINGS, ModelFault
 from rayvive.tracing.trace import first_difference, run, sample_vectors
+from rayvive.tracing.user_code import Namespace, namespaces_of, rebound
 
 
 def _pairs(text: str) -> dict[str, str]:

@@ -12,7 +12,7 @@ from rayvive.errors import RayviveError, RayviveWarning, missing_extra
 from rayvive.graph.custom_model import CapturedModel, ModelNotFound, ModelRequest, ModuleRequest, Part
 from rayvive.graph.traced import Traced
 from rayvive.stubs.catalog import REGISTERED, registered_models
-from rayvive.tracing.failures import subclasses
+from rayvive.tracing.user_code import subclasses
 from rayvive.tracing.worker_process import WorkerProcess
 
 _EXTRAS = {
@@ -61,10 +61,13 @@ class ModelFile:
     def capture_part(self, request: ModelRequest, key: Part) -> Traced:
         return cast(Traced, self._ask(request, key, request.framework))
 
+    def _start_worker(self) -> WorkerProcess:
+        return WorkerProcess(self.path, self._model_class or "")
+
     def _ask(self, request: ModelRequest | ModuleRequest, part: Part | None, framework: str) -> object:
         _require(framework, f"Running {self.path}")
         if self._worker is None or not self._worker.is_running():
-            self._worker = WorkerProcess(self.path, self._model_class)
+            self._worker = self._start_worker()
         outcome, notes = self._worker.ask(request, part)
         if isinstance(outcome, RayviveError):
             raise outcome
@@ -80,12 +83,12 @@ class RegisteredModels:
         return model_name in registered_models
 
     def capture(self, request: ModelRequest) -> CapturedModel:
-        from rayvive.tracing.worker import capture_class
+        from rayvive.tracing.capture import capture_class
 
         return capture_class(_registered("custom_model", request.model_name, request), request)
 
     def capture_part(self, request: ModelRequest, key: Part) -> Traced:
-        from rayvive.tracing.worker import capture_part
+        from rayvive.tracing.capture import capture_part
 
         cls = _registered(key, str(request.model_config[key]), request)
         return capture_part(cls, key, registered_models.get(request.model_name), request)
@@ -95,8 +98,8 @@ class RegisteredModels:
         _require("torch", f"The module {request.module_class}")
         from rayvive.stubs.rl_module import RLModule
         from rayvive.stubs.rl_ppo import Catalog
+        from rayvive.tracing.capture import capture_module
         from rayvive.tracing.model_file import rllib_class
-        from rayvive.tracing.worker import capture_module
 
         def find(name: str | None, base: type) -> Any:
             if name is None or name.startswith("ray."):

@@ -13,25 +13,40 @@ from pathlib import Path
 from typing import IO
 
 from rayvive.errors import RayviveError
-from rayvive.graph.custom_model import CapturedModel, ModelRequest, ModuleRequest, Part
+from rayvive.graph.custom_model import CapturedModel, ModelRequest, ModuleRequest
 from rayvive.graph.traced import Traced
 
 Answer = tuple[CapturedModel | Traced | RayviveError, list[str]]
 """The outcome, and the text of each warning for the user."""
 
-_START = (
-    "import sys; sys.path.append(sys.argv[1]); from rayvive.tracing.worker import main; main(*sys.argv[2:])"
-)
-_ENVIRONMENT = {"CUDA_VISIBLE_DEVICES": "", "MPLBACKEND": "agg", "TF_CPP_MIN_LOG_LEVEL": "3"}
+Request = ModelRequest | ModuleRequest
+
+_START = "import sys; sys.path.append(sys.argv[1]); from {} import main; main(*sys.argv[2:])"
+_ENVIRONMENT = {
+    "CUDA_VISIBLE_DEVICES": "",
+    "MPLBACKEND": "agg",
+    "RAYVIVE_OLD_API": "",  # under `rayvive run`, the child would otherwise start with the shim installed
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+}
 
 
 class WorkerProcess:
-    def __init__(self, path: Path, model_class: str | None) -> None:
+    """A child process that runs `module.main(path, *arguments)` and exchanges pickles with us."""
+
+    def __init__(self, path: Path, *arguments: str, module: str = "rayvive.tracing.worker") -> None:
         self._path = path
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the process)
         package_parent = Path(__file__).resolve().parents[2]
         # -P keeps the working folder off the import path: only a file that the user named may run.
-        command = [sys.executable, "-P", "-c", _START, str(package_parent), str(path), model_class or ""]
+        command = [
+            sys.executable,
+            "-P",
+            "-c",
+            _START.format(module),
+            str(package_parent),
+            str(path),
+            *arguments,
+        ]
         self._process = subprocess.Popen(
             command,
             stdin=subprocess.PIPE,
@@ -44,10 +59,11 @@ class WorkerProcess:
     def is_running(self) -> bool:
         return self._process.poll() is None
 
-    def ask(self, request: ModelRequest | ModuleRequest, part: Part | None) -> Answer:
+    def ask(self, *message: object) -> Answer:
+        """Send `message` and wait for the answer. If the child dies, the answer is an error that says so."""
         assert self._process.stdin and self._process.stdout
         try:
-            pickle.dump((request, part), self._process.stdin, pickle.HIGHEST_PROTOCOL)
+            pickle.dump(message, self._process.stdin, pickle.HIGHEST_PROTOCOL)
             self._process.stdin.flush()
             answer: Answer = pickle.load(self._process.stdout)  # written by our own worker
         except (EOFError, OSError, pickle.UnpicklingError):

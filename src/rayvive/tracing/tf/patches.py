@@ -26,7 +26,7 @@ from tf_keras.src import backend
 from tf_keras.src.layers.normalization.layer_normalization import LayerNormalization
 from tf_keras.src.utils import generic_utils, version_utils
 
-from rayvive.tracing.failures import Namespace, rebound
+from rayvive.tracing.user_code import Namespace, rebound
 
 layer_name: Callable[[str], str] = generic_utils.to_snake_case
 

@@ -21,18 +21,12 @@ from rayvive.graph.builder import ONNX_TYPES
 from rayvive.graph.custom_model import ModelRequest
 from rayvive.graph.model import OPSET, Array, Arrays, Graph, Port
 from rayvive.tracing.arguments import TENSORFLOW_VERSION
-from rayvive.tracing.failures import (
-    ModelFault,
-    Namespace,
-    WeightsDoNotFit,
-    left_as_found,
-    namespaces_of,
-    rebound,
-)
+from rayvive.tracing.failures import ModelFault, WeightsDoNotFit
 from rayvive.tracing.tf.building import Build, build
 from rayvive.tracing.tf.patches import Dialect, keras_bases_restored, needs_v1, unrolled
 from rayvive.tracing.tf.weights import load_weights, operations_behind
 from rayvive.tracing.trace import Trace, read_trace, with_weights_bound
+from rayvive.tracing.user_code import Namespace, left_as_found, namespaces_of, rebound
 
 tf1 = tf.compat.v1
 

@@ -20,9 +20,10 @@ import tensorflow as tf
 from rayvive.errors import RayviveWarning
 from rayvive.graph.custom_model import ModelRequest
 from rayvive.graph.model import VALUE
-from rayvive.tracing.failures import WeightsDoNotFit, subclasses
+from rayvive.tracing.failures import WeightsDoNotFit
 from rayvive.tracing.tf.building import SCOPE, Build
 from rayvive.tracing.tf.patches import layer_name
+from rayvive.tracing.user_code import subclasses
 
 Shapes = Mapping[str, tuple[int, ...]]
 

@@ -31,7 +31,8 @@ from torch.nn.utils import rnn
 from torch.overrides import TorchFunctionMode
 
 from rayvive.errors import RayviveWarning
-from rayvive.tracing.failures import ModelFault, Namespace, is_users, rebound
+from rayvive.tracing.failures import ModelFault
+from rayvive.tracing.user_code import Namespace, is_users, rebound
 
 _EXTREMES = {torch.max, torch.min, Tensor.max, Tensor.min}
 _COPIES = {Tensor.cpu, Tensor.detach, Tensor.int, Tensor.long}

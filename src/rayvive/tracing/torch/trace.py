@@ -17,7 +17,7 @@ from rayvive.graph.custom_model import ModelRequest
 from rayvive.graph.model import VALUE, Arrays, Graph, Port
 from rayvive.stubs import active_release
 from rayvive.tracing import arguments
-from rayvive.tracing.failures import ModelFault, WeightsDoNotFit, namespaces_of
+from rayvive.tracing.failures import ModelFault, WeightsDoNotFit
 from rayvive.tracing.torch.patches import (
     SanityChecks,
     acting_on_cpu,
@@ -34,6 +34,7 @@ from rayvive.tracing.trace import (
     sample_inputs,
     with_weights_bound,
 )
+from rayvive.tracing.user_code import namespaces_of
 
 
 class Step(nn.Module):
