@@ -12,11 +12,12 @@ import torch
 from cases import load_case
 from evaluation.commands import evaluate_in_a_process, report_of
 from places import AGENTS, ROOT
+from ray import tune
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module.rl_module import RLModule
 from rllib.games import Noise, Table, spaces_of
-from rllib.support import columns, initial_state, small_policy, without_value
+from rllib.support import FORMATS, assert_logits_as_saved, columns, initial_state, small_policy, without_value
 from test_manual import blocks
 
 import rayvive
@@ -147,6 +148,20 @@ def test_several_policies_some_frozen_and_one_new(tmp_path):
         assert same == {name in frozen}
     restored.train()
     restored.stop()
+
+
+@pytest.mark.parametrize("name", ["single", "several"])
+def test_a_checkpoint_of_the_first_release_reopens_and_trains_on(name):
+    tune.register_env("noise", Noise)
+    tune.register_env("table", Table)
+    algorithm = Algorithm.from_checkpoint(FORMATS / name)
+    assert_logits_as_saved(rayvive.rllib.to_agent(algorithm), name)
+    module_id = "nested" if name == "several" else "default_policy"
+    before = algorithm.learner_group.get_weights()[module_id]
+    assert algorithm.train()["training_iteration"] == 2
+    after = algorithm.learner_group.get_weights()[module_id]
+    assert not any(np.array_equal(before[key], after[key]) for key in before)
+    algorithm.stop()
 
 
 def test_weights_that_did_not_arrive_are_noticed():

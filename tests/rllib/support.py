@@ -1,6 +1,7 @@
 """Batches and small policies for the tests. Importing this needs neither torch nor Ray."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -11,6 +12,21 @@ from rayvive.graph.policy_spec import ActionRule, PolicySpec, Preprocessing
 from rayvive.graph.preprocessing import input_shape
 from rayvive.runtime.policy import Policy
 from rayvive.spaces import Box, Discrete, vector_size
+
+# Algorithm checkpoints as rayvive 0.1.0 wrote them, each beside the logits that it gave. Never rewrite them.
+FORMATS = Path(__file__).with_name("formats")
+
+
+def assert_logits_as_saved(agent, name):
+    from gymnasium.spaces import unflatten
+
+    saved = np.load(FORMATS / f"{name}.npz")
+    for policy_id in {key.partition("/")[0] for key in saved}:
+        policy = agent.policy(policy_id)
+        episode = policy.episode()
+        for t, obs in enumerate(saved[f"{policy_id}/obs"]):
+            episode.act(unflatten(policy.observation_space, obs), float(t > 0))
+            np.testing.assert_allclose(episode.last_step.logits, saved[f"{policy_id}/logits"][t], atol=1e-5)
 
 
 def columns(policy, recording):
