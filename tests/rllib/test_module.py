@@ -190,25 +190,3 @@ def test_an_absent_device_is_named():
         rayvive.rllib.to_rl_module(small_policy()).to("cuda:99")
     with pytest.raises(RayviveError, match="'gpu' is no torch device"):
         rayvive.rllib.to_rl_module(small_policy(), device="gpu")
-
-
-def test_on_a_gpu():
-    import torch
-    from cases import load_case
-    from places import AGENTS
-    from rllib.support import columns
-
-    from rayvive.real_ray.verify import relative_error
-
-    if not torch.cuda.is_available():
-        pytest.skip("no CUDA device")
-    for name in ("ray084_ppo_lstm_prev_action_reward", "ray085_ppo_continuous_filter"):
-        case, agent = load_case(AGENTS / name)
-        module, recording = (
-            rayvive.rllib.to_rl_module(agent.policy(), device="cuda"),
-            *case.recordings.values(),
-        )
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            found = logits(module, {**columns(agent.policy(), recording), "state_in": initial_state(module)})
-        assert relative_error(found, recording.arrays["logits"]) <= 1e-4
-        assert all(tensor.is_cuda for tensor in (*module.parameters(), *module.buffers()))

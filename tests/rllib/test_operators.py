@@ -164,7 +164,7 @@ def test_operator(op, inputs, count, opset, attributes):
 
 
 def test_every_operator_has_an_example():
-    from rayvive.rllib.torch.lstm import SEQUENCE_LSTM
+    from rayvive.rllib.torch.ops_lstm import SEQUENCE_LSTM
     from rayvive.rllib.torch.program import OPERATORS
 
     assert OPERATORS.keys() - {entry.id for entry in EXAMPLES} == {SEQUENCE_LSTM}

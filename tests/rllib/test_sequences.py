@@ -164,7 +164,9 @@ LOOPED += [input_reads_the_state, states_swapped, indices_by_row, delay]
 def test_sequences_and_their_gradients_equal_single_steps(write):
     import torch
 
-    from rayvive.rllib.torch.runners import FusedPlan, StepGraphRunner, first_disagreement
+    from rayvive.rllib.torch.cross_check import first_disagreement
+    from rayvive.rllib.torch.runners import StepGraphRunner
+    from rayvive.rllib.torch.sequences import FusedPlan
 
     graph = write(Network())
     runner, indices = StepGraphRunner(graph), range(len(graph.initial_state))

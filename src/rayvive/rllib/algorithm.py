@@ -28,7 +28,7 @@ from rayvive.rllib.connectors import AddOldInputs, Appended, ScaleOldActions, re
 from rayvive.rllib.environment import Seats, adapt_environment, check_seats, read_seats
 from rayvive.rllib.module import DEFAULT_MAX_SEQ_LEN, SOURCE_KEY, Source, StepGraphModule, check_device
 from rayvive.rllib.roster import Policies, as_agent, assign_modules
-from rayvive.rllib.torch.runners import first_disagreement
+from rayvive.rllib.torch.cross_check import first_disagreement
 from rayvive.runtime.agent import Agent
 from rayvive.runtime.inputs import depends_on_dict_type
 from rayvive.runtime.policy import Policy

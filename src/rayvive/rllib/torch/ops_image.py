@@ -1,7 +1,4 @@
-"""Convolutions and pooling, over one to three axes.
-
-Resize, one axis at a time: torch's own interpolation knows only some of ONNX's conventions.
-"""
+"""Convolution, pooling and resizing, over one to three axes."""
 
 from __future__ import annotations
 

@@ -1,9 +1,4 @@
-"""Operators that treat each number alone.
-
-Operators that work along axes.
-
-Products and normalisations.
-"""
+"""Elementwise operators, reductions, matrix products and normalisations."""
 
 from __future__ import annotations
 

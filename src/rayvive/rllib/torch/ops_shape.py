@@ -1,7 +1,4 @@
-"""Operators that pick or place numbers by position.
-
-Operators that read shapes, or rearrange numbers without choosing among them.
-"""
+"""Operators that index, pad, reshape or read shapes."""
 
 from __future__ import annotations
 

@@ -1,8 +1,6 @@
-"""Running a graph's nodes in torch.
+"""Runs a graph's nodes (ONNX, opset 17) in torch.
 
-Arithmetic on shapes stays on the host, so that no value is ever read back from a device: `meta` has none.
-
-ONNX's operators in torch, at opset 17.
+Arithmetic on shapes stays on the host, so that no value is ever read back from a device.
 """
 
 from __future__ import annotations
@@ -19,7 +17,7 @@ from torch import Tensor
 
 from rayvive.graph.model import AnyGraph, Array, Node, needed_nodes
 from rayvive.graph.simplify import SHAPE_READERS
-from rayvive.rllib.torch import lstm, ops_image, ops_shape  # noqa: F401 (they register their operators)
+from rayvive.rllib.torch import ops_image, ops_lstm, ops_shape  # noqa: F401 (they register their operators)
 from rayvive.rllib.torch.ops_math import torch_dtype
 from rayvive.rllib.torch.registry import OPERATORS
 
