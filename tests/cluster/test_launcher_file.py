@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from rayvive.cli.main import cli
 from rayvive.cluster.check import check_config
-from rayvive.cluster.launcher_file import ClusterPlan, launcher_text
+from rayvive.cluster.launcher_file import launcher_text
+from rayvive.cluster.plan import ClusterPlan
 
 IMAGE = "example.org/team/rayvive:rllib"
 GCP = ["--provider", "gcp", "--project", "my-project"]
@@ -167,6 +168,7 @@ def test_any_printable_id_stays_text(text):
         ([*AWS, "--image", IMAGE, "--min-workers", "3"], "--max-workers 2"),
         ([*AWS, "--image", IMAGE, "--resource", "TPU=half"], "NAME=WHOLE_NUMBER"),
         ([*AWS, "--no-docker", "--python", "3"], "--python"),
+        ([*AWS, "--no-docker", *PINS, "--python", "3.11.2"], "has no 3.11.2"),
         ([*GCP, "--image", IMAGE, "--region", "us-east1", "--zone", "us-west1-a"], "not in region"),
         ([*GCP, "--image", IMAGE, "--region", "europe-west1", "--zone", "europe-west10-a"], "not in region"),
         ([*AWS, "--image", IMAGE, "--zone", "us-west-2"], "a zone such as us-west-2a"),
@@ -189,11 +191,20 @@ def test_bad_requests_are_refused_and_write_nothing(tmp_path, arguments, cause):
     assert cause in result.stderr
 
 
-@pytest.mark.parametrize("package", [[], ["--package", "rayvive[rllib]==1.0"]])
-def test_installing_rayvive_by_name_gets_a_warning(package):
-    result = run(*AWS, "--no-docker", *package)
-    assert result.exit_code == 0 and "rayvive[rllib]==" in result.stdout
-    assert "on no public one" in result.stderr
+@pytest.mark.parametrize("nodes", [["--no-docker"], ["--image", IMAGE, "--worker-image", "ubuntu:24.04"]])
+@pytest.mark.parametrize("name", [None, "rayvive", "rayvive[rllib]==1.0", "Rayvive (>=1)", "rayvive-nodes"])
+def test_nodes_never_install_by_name(nodes, name):
+    result = run(*AWS, *nodes, *(["--package", name] if name else []))
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert "on no public index" in result.stderr
+
+
+@pytest.mark.parametrize("name", ["a b.whl", "$(touch x).whl", "a;b@c.whl", "rayvive-1.0 (1).whl"])
+def test_a_file_name_that_the_launcher_would_not_quote_is_refused(tmp_path, name):
+    (tmp_path / name).write_text("wheel")
+    result = run(*AWS, "--no-docker", *PINS, "--package", tmp_path / name)
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert "may hold only" in result.stderr
 
 
 def test_an_existing_file_is_replaced_only_on_request(tmp_path):

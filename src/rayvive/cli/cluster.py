@@ -11,7 +11,7 @@ from click.core import ParameterSource
 from rayvive.errors import CheckFailed, printable
 
 
-@click.command()
+@click.command("cluster")
 @click.option("--check", type=Path, metavar="FILE", help="Check this launcher file, and write nothing.")
 @click.option("--provider", type=click.Choice(["gcp", "aws"]), help="The cloud to write a file for.")
 @click.option("--image", help="The rllib image, in a registry that the nodes can pull from.")
@@ -35,7 +35,7 @@ from rayvive.errors import CheckFailed, printable
 @click.option("--no-docker", is_flag=True, help="Run no image: pin Python and Ray on every machine.")
 @click.option("--python", metavar="VERSION", help="The Python to pin; by default this one.")
 @click.option("--ray", metavar="VERSION", help="The Ray to pin; by default the one installed here.")
-@click.option("--package", metavar="WHEEL|URL", help="Where pinned nodes get rayvive.")
+@click.option("--package", metavar="WHEEL|URL", help="rayvive's wheel, for nodes that do not run --image.")
 def cluster_command(
     check: Path | None, output: Path | None, force: bool, no_docker: bool, resource: list[str], **plan: Any
 ) -> None:
@@ -64,7 +64,8 @@ def cluster_command(
             "Pass either --image, with the name of your pushed rllib image, or --no-docker."
         )
 
-    from rayvive.cluster.launcher_file import ClusterPlan, launcher_text, parse_resources, write_launcher_file
+    from rayvive.cluster.launcher_file import launcher_text, write_launcher_file
+    from rayvive.cluster.plan import ClusterPlan, parse_resources
 
     cluster = ClusterPlan(resources=parse_resources(resource), **plan)
     if output is None:

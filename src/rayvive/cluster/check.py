@@ -30,10 +30,12 @@ class Finding:
 
 
 def check_file(path: Path) -> list[Finding]:
+    """Read a launcher file and return what is wrong with it."""
     return check_config(_read(path))
 
 
 def check_config(config: dict[str, Any]) -> list[Finding]:
+    """Return what Ray's schema rejects in a launcher config, and the known faults that it lets pass."""
     # The launcher drops these leftovers of Ray 1 before it validates.
     dropped = {"min_workers", *(key for key in ("head_node", "worker_nodes") if not config.get(key))}
     errors = list(_ray_validator().iter_errors({k: v for k, v in config.items() if k not in dropped}))
@@ -78,13 +80,13 @@ def _read(path: Path) -> dict[str, Any]:
     raise RayviveError(f"{path}: is not a launcher file. Pass the YAML file that you would give to `ray up`.")
 
 
-def _with_text_keys(value: Any, allowance: Any) -> Any:
+def _with_text_keys(value: Any, budget: Any) -> Any:
     """As JSON would hold it, which is what a schema describes."""
-    if next(allowance, None) is None:
+    if next(budget, None) is None:
         raise OverflowError
     if isinstance(value, dict):
-        return {str(key): _with_text_keys(member, allowance) for key, member in value.items()}
-    return [_with_text_keys(member, allowance) for member in value] if isinstance(value, list) else value
+        return {str(key): _with_text_keys(member, budget) for key, member in value.items()}
+    return [_with_text_keys(member, budget) for member in value] if isinstance(value, list) else value
 
 
 def _faults(config: Mapping[str, Any]) -> Iterator[Finding]:
