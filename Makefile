@@ -2,7 +2,7 @@
 # EXTRAS=all adds the heavy frameworks, whose tests skip without them. PYTHON= names a ready environment.
 VENV ?= .venv
 PYTHON ?= $(VENV)/bin/python
-EXTRAS ?= build,plot,stacks
+EXTRAS ?= build,plot,stacks,serve
 export ORT_DISABLE_TELEMETRY := 1
 export RAY_USAGE_STATS_ENABLED := 0
 
@@ -40,10 +40,10 @@ benchmark: $(PYTHON)
 
 $(VENV)/.base: pyproject.toml
 	@for python in python3 python3.14 python3.13 python3.12 python3.11; do \
-		if $$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then \
+		if $$python -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))' 2>/dev/null; then \
 			exec $$python -m venv $(VENV); \
 		fi; \
-	done; echo "error: rayvive needs Python 3.11 or later, and none is on the PATH." >&2; exit 3
+	done; echo "error: rayvive needs Python 3.11 to 3.14, and none is on the PATH." >&2; exit 3
 	$(PYTHON) -m pip install --quiet --editable .
 	@touch $@
 

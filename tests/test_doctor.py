@@ -7,15 +7,15 @@ import pytest
 from click.testing import CliRunner
 
 from rayvive.cli.main import cli
-from rayvive.doctor import Machine, examine, judged, require_agreement, require_metal
-from rayvive.errors import CheckFailed, MissingDependency
+from rayvive.doctor import Machine, examine, largest_difference, require_agreement, require_metal
+from rayvive.errors import CheckFailed, MissingDependency, install_advice
 
 MAC = Machine("Darwin", "arm64", (3, 12))
 MAC_WITH_METAL = replace(MAC, packages={"tensorflow": "2.18.1", "tensorflow-metal": "1.2.0"})
 
 
 def finding(machine, name, differences=None):
-    findings = examine(machine, lambda: judged(differences))
+    findings = examine(machine, lambda: largest_difference(differences))
     return next(found for found in findings if found.name == name)
 
 
@@ -30,7 +30,7 @@ def test_this_machine():
 @pytest.mark.parametrize("extra", ["tensorflow", "torch", "rllib", "plot", "build", "metal"])
 def test_a_missing_extra_comes_with_its_command(extra):
     found = finding(MAC, extra)
-    assert (found.state, found.remedy) == ("missing", f"pip install 'rayvive[{extra}]'")
+    assert (found.state, found.remedy) == ("missing", install_advice(extra))
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_metal_is_ready_only_if_it_agrees_with_the_cpu(difference, state):
 
 def test_a_difference_names_its_layer():
     with pytest.raises(CheckFailed, match=r"LSTM by 0\.3"):
-        judged({"GRU": 0.0, "LSTM": 0.3})
+        largest_difference({"GRU": 0.0, "LSTM": 0.3})
 
 
 @pytest.mark.needs("tensorflow")

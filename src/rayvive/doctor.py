@@ -1,13 +1,4 @@
-"""What this machine can do, and how to get the rest.
-
-From a machine's facts to what it can do.
-
-The facts about a machine that decide what runs on it. Nothing heavy is imported to find them.
-
-Whether a TensorFlow device computes what the CPU does.
-
-The comparison runs in a process of its own: a plugin that does not suit its TensorFlow can end the process.
-"""
+"""Finding out what this machine can do, Apple's GPU included, and how to get the rest."""
 
 from __future__ import annotations
 
@@ -23,7 +14,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Literal
 
-from rayvive.errors import CheckFailed, MissingDependency, RayviveError
+from rayvive.errors import CheckFailed, MissingDependency, RayviveError, install_advice
 from rayvive.resources import recipe_root
 
 _CONTAINER_MARKERS = ("/.dockerenv", "/run/.containerenv")
@@ -47,6 +38,7 @@ class Machine:
 
 
 def this_machine() -> Machine:
+    """Describe this machine, without importing any framework."""
     system = platform.system()
     return Machine(
         system,
@@ -91,7 +83,11 @@ _SECONDS_TO_COMPARE = 600
 
 
 def require_agreement(device: str = "/GPU:0", python: Path | None = None) -> float:
-    """The largest difference from the CPU, in this Python or in the `python` of an old stack."""
+    """Compare a TensorFlow device with the CPU, and return the largest difference.
+
+    It runs in a child process, of this Python or of an old stack's `python`, because a plugin that does
+    not suit its TensorFlow can end the process.
+    """
     comparison = recipe_root() / "legacy" / "compare_devices.py"
     command = [str(python or sys.executable), str(comparison), device]
     environment = {**os.environ, "TF_USE_LEGACY_KERAS": "0" if python else "1", "TF_CPP_MIN_LOG_LEVEL": "3"}
@@ -104,10 +100,11 @@ def require_agreement(device: str = "/GPU:0", python: Path | None = None) -> flo
     if done.returncode:
         cause = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
         raise MissingDependency(f"TensorFlow cannot compute on {device}: {cause}")
-    return judged(json.loads(done.stdout.splitlines()[-1]))
+    return largest_difference(json.loads(done.stdout.splitlines()[-1]))
 
 
-def judged(differences: Mapping[str, float]) -> float:
+def largest_difference(differences: Mapping[str, float]) -> float:
+    """Return the largest of the layers' differences, or raise if one is past the tolerance."""
     # Written so that NaN fails.
     if wrong := [f"{layer} by {size:.2g}" for layer, size in differences.items() if not size <= TOLERANCE]:
         raise CheckFailed(f"it differs from the CPU: {', '.join(wrong)}")
@@ -115,6 +112,7 @@ def judged(differences: Mapping[str, float]) -> float:
 
 
 def require_metal_in_stack(python: Path, device: str = "/GPU:0") -> None:
+    """Raise unless Metal computes what the CPU does, in the stack of this `python`."""
     try:
         require_agreement(device, python)
     except RayviveError as error:
@@ -134,7 +132,9 @@ _EXTRAS = (
     ("torch", "Read torch model files", "torch onnxscript dm-tree"),
     ("rllib", "Fine-tune, and use Ray clusters", "ray torch dm-tree jsonschema"),
     ("plot", "Plot and film evaluations", "matplotlib pillow av pygame"),
-    ("stacks", "Make environments with the old Ray", "uv"),
+    ("stacks", "Make environments with the old Ray", "uv packaging poetry-core pip-requirements-parser"),
+    ("serve", "Serve agents over HTTP", "starlette uvicorn orjson"),
+    ("remote", "Open agents by URI", "fsspec s3fs gcsfs"),
     ("build", "Audit and publish wheels", "cyclonedx-python-lib packaging pyelftools twine wheel"),
 )
 _OTHER_NAMES = {
@@ -160,16 +160,13 @@ class Finding:
 
 
 def examine(machine: Machine, check_metal: Callable[[], float] = require_agreement) -> list[Finding]:
+    """Return a finding for the base install, each extra, Docker and Metal."""
     return [
         _by_packages(machine, "base", "Run agents and old scripts", "onnxruntime onnx numpy gymnasium"),
         *(_by_packages(machine, *extra) for extra in _EXTRAS),
         _docker(machine),
         _metal(machine, check_metal),
     ]
-
-
-def _install(extra: str) -> str:
-    return "pip install rayvive" if extra == "base" else f"pip install 'rayvive[{extra}]'"
 
 
 def _version(machine: Machine, package: str) -> str | None:
@@ -180,7 +177,8 @@ def _version(machine: Machine, package: str) -> str | None:
 def _by_packages(machine: Machine, extra: str, ability: str, packages: str) -> Finding:
     versions = {package: _version(machine, package) for package in packages.split()}
     if absent := [package for package, version in versions.items() if version is None]:
-        return Finding(extra, ability, "missing", f"no {', '.join(absent)}", _install(extra))
+        remedy = "In rayvive's clone: pip install ." if extra == "base" else install_advice(extra)
+        return Finding(extra, ability, "missing", f"no {', '.join(absent)}", remedy)
     return Finding(extra, ability, "ready", " ".join(map(str, next(iter(versions.items())))))
 
 
@@ -202,17 +200,17 @@ def _metal(machine: Machine, check: Callable[[], float]) -> Finding:
         return finding(
             "unavailable",
             f"Metal is not reachable from a Linux container, even on a Mac; {where}",
-            f"On a Mac, outside Docker: {_install('metal')}",
+            f"Use a Mac, outside Docker. {install_advice('metal')}",
         )
     if machine.python > NEWEST_METAL_PYTHON:
-        remedy = f"In a Python 3.11 or 3.12 environment: {_install('metal')}"
+        remedy = f"Use Python 3.11 or 3.12. {install_advice('metal')}"
         return finding("unavailable", "tensorflow-metal has no wheel for this Python", remedy)
     if "tensorflow-metal" not in machine.packages:
-        return finding("missing", "no tensorflow-metal", _install("metal"))
+        return finding("missing", "no tensorflow-metal", install_advice("metal"))
     tensorflow = _version(machine, "tensorflow")
     if not (tensorflow or "").startswith(METAL_TENSORFLOW):
         detail = f"tensorflow-metal needs TensorFlow {METAL_TENSORFLOW}x, and this has {tensorflow or 'none'}"
-        return finding("missing", detail, _install("metal"))
+        return finding("missing", detail, install_advice("metal"))
     try:
         return finding("ready", f"agrees with the CPU to {check():.1e}; used only by `rayvive run --metal`")
     except RayviveError as error:

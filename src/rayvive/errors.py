@@ -8,7 +8,7 @@ from types import ModuleType
 
 
 def printable(text: object, keep: str = "") -> str:
-    """`text` with control characters escaped, so that a file cannot drive the terminal."""
+    """Escape the control characters of `text` but those in `keep`, so that it is safe to print."""
     return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in str(text))
 
 
@@ -47,16 +47,20 @@ class MissingDependency(RayviveError):
 
 
 class RayviveWarning(UserWarning):
-    """Something was chosen or left out on the user's behalf."""
+    """Something that the user should know, and that cannot change an action or a return."""
 
     def __init__(self, message: str) -> None:
         super().__init__(printable(message, keep="\n"))
 
 
+def install_advice(extra: str) -> str:
+    """Say how to install an extra. It names a clone, because rayvive is on no package index."""
+    return f"To get rayvive[{extra}], run this in rayvive's clone: pip install '.[{extra}]'"
+
+
 def missing_extra(module: str, extra: str, purpose: str) -> MissingDependency:
-    return MissingDependency(
-        f"{purpose} needs {module}, which is not installed. Install it with: pip install 'rayvive[{extra}]'"
-    )
+    """Return the error for a module that `purpose` needs and that `extra` installs."""
+    return MissingDependency(f"{purpose} needs {module}, which is not installed. {install_advice(extra)}")
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:

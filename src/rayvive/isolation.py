@@ -5,7 +5,6 @@ Ray listens on every interface and has no password, so it is only ever started l
 
 from __future__ import annotations
 
-import fcntl
 import functools
 import os
 import shutil
@@ -42,6 +41,8 @@ def _unshare() -> list[str] | None:
 
 
 def _run_inside(command: list[str]) -> int:
+    import fcntl  # Windows has none, and imports this module too
+
     with socket.socket() as handle:  # the `ip` program may be absent
         fcntl.ioctl(handle, _SET_FLAGS, struct.pack("16sH22x", b"lo", _UP))
     socket.sethostname("localhost")  # Ray looks its own name up

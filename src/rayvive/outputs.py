@@ -21,15 +21,17 @@ _SIGNATURE_REACH = 2**16
 
 
 def nothing(path: Path) -> bool:
+    """Let an output replace no existing file."""
     return False
 
 
 def anything(path: Path) -> bool:
+    """Let an output replace any existing file."""
     return True
 
 
 def signed(signature: bytes) -> Replaces:
-    """Recognises the files that have `signature` near their start or their end."""
+    """Let an output replace the files that have `signature` near their start or their end."""
 
     def has_signature(path: Path) -> bool:
         with path.open("rb") as file:
@@ -41,12 +43,12 @@ def signed(signature: bytes) -> Replaces:
 
 
 def is_litter(name: str) -> bool:
-    """What a desktop, or a rayvive that was killed, leaves in a folder."""
+    """Return whether a desktop, or a rayvive that was killed, left this file in a folder."""
     return name.startswith((*_LITTER, SCRATCH_PREFIX))
 
 
 def user_path(path: PathLike) -> Path:
-    """A shell leaves the `~` of `--output=~/x` alone, and turns an unset variable into an empty name."""
+    """Expand `~`, which a shell leaves in `--output=~/x`, and refuse the empty name of an unset variable."""
     if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in os.fspath(path):
         raise RayviveError(f"{path!r} is not a path. Name a file or a folder.")
     return Path(os.path.expanduser(path))
@@ -84,6 +86,7 @@ def staged(
 def write_whole(
     target: PathLike, content: bytes | str, replaces: Replaces = nothing, inputs: Iterable[PathLike] = ()
 ) -> None:
+    """Write one file by the rules of `staged`."""
     with staged(target, replaces, inputs) as path:
         path.write_bytes(content.encode() if isinstance(content, str) else content)
 
@@ -180,6 +183,6 @@ def _move_back(moved: Path, origin: Path) -> None:
 def _inherit_permissions(new: Path, earlier: Path) -> None:
     if earlier.exists():
         status = earlier.stat()
-        with suppress(PermissionError):  # only root can give a file away
-            shutil.chown(new, status.st_uid, status.st_gid)
+        with suppress(PermissionError, AttributeError):  # only root gives a file away, and not on Windows
+            os.chown(new, status.st_uid, status.st_gid)
         shutil.copymode(earlier, new)

@@ -1,14 +1,10 @@
-"""The entry point, which finds a command and runs it.
-
-How a command ends when it fails or is stopped: one line, the usual exit status, nothing left behind.
-"""
+"""The entry point: finds a command, runs it, and turns a failure into one line and an exit status."""
 
 from __future__ import annotations
 
 import importlib
 import io
 import os
-import signal
 import sys
 import warnings
 from collections.abc import Iterator
@@ -20,56 +16,6 @@ import click
 from rayvive._version import __version__
 from rayvive.errors import MissingDependency, RayviveError, RayviveWarning
 from rayvive.signals import unwind_on_signal
-
-
-@contextmanager
-def failures_in_one_line() -> Iterator[None]:
-    show_other, shown = warnings.showwarning, set[str]()
-
-    def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
-        if not issubclass(category, RayviveWarning):
-            show_other(message, category, *place, **more)
-        elif str(message) not in shown:  # `verify` reads an agent twice
-            shown.add(str(message))
-            click.echo(f"note: {message}", err=True)
-
-    warnings.showwarning = show
-    try:
-        yield
-    except RayviveError as error:
-        with suppress(OSError):
-            click.echo(f"error: {error}", err=True)
-        sys.exit(error.exit_status)
-    finally:
-        warnings.showwarning = show_other
-
-
-@contextmanager
-def system_errors_in_one_line() -> Iterator[None]:
-    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
-        sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        try:
-            yield
-        finally:
-            _flush_standard_output()
-    except BrokenPipeError:
-        sys.exit(128 + signal.SIGPIPE)
-    except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        raise RayviveError(f"{place}{error.strerror or error}. Mend that, and try again.") from error
-    except MemoryError as error:
-        raise MissingDependency("This machine ran out of memory. Free some, and try again.") from error
-
-
-def _flush_standard_output() -> None:
-    try:
-        print(end="", flush=True)
-    except OSError as error:
-        # Or Python tries again as it exits, and prints its own complaint.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        raise OSError(error.errno, error.strerror, "standard output") from error
-
 
 # Each command, and the module of this package that defines it.
 COMMANDS = {
@@ -92,6 +38,56 @@ COMMANDS = {
 # Such a program keeps its own tracebacks, signals and standard output.
 _RUN_A_USERS_PROGRAM = ("run", "rollout")
 _COMMAND = "rayvive.command"
+_BROKEN_PIPE_STATUS = 141  # 128 + SIGPIPE
+
+
+@contextmanager
+def _report_errors() -> Iterator[None]:
+    show_other, shown = warnings.showwarning, set[str]()
+
+    def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
+        if not issubclass(category, RayviveWarning):
+            show_other(message, category, *place, **more)
+        elif str(message) not in shown:  # `verify` reads an agent twice
+            shown.add(str(message))
+            click.echo(f"note: {message}", err=True)
+
+    warnings.showwarning = show
+    try:
+        yield
+    except RayviveError as error:
+        with suppress(OSError):
+            click.echo(f"error: {error}", err=True)
+        sys.exit(error.exit_status)
+    finally:
+        warnings.showwarning = show_other
+
+
+@contextmanager
+def _convert_system_errors() -> Iterator[None]:
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        try:
+            yield
+        finally:
+            _flush_standard_output()
+    except BrokenPipeError:
+        sys.exit(_BROKEN_PIPE_STATUS)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        raise RayviveError(f"{place}{error.strerror or error}. Mend that, and try again.") from error
+    except MemoryError as error:
+        raise MissingDependency("This machine ran out of memory. Free some, and try again.") from error
+
+
+def _flush_standard_output() -> None:
+    try:
+        print(end="", flush=True)
+    except OSError as error:
+        # Or Python tries again as it exits, and prints its own complaint.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise OSError(error.errno, error.strerror, "standard output") from error
 
 
 class _LazyCommands(click.Group):
@@ -111,14 +107,14 @@ class _LazyCommands(click.Group):
         ctx.meta[_COMMAND] = next(iter(args), None)
         if ctx.meta[_COMMAND] in COMMANDS:
             return super().parse_args(ctx, args)
-        with failures_in_one_line(), system_errors_in_one_line():  # --help and --version print here
+        with _report_errors(), _convert_system_errors():  # --help and --version print here
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with failures_in_one_line():
+        with _report_errors():
             if ctx.meta[_COMMAND] in _RUN_A_USERS_PROGRAM:
                 return super().invoke(ctx)
-            with system_errors_in_one_line(), unwind_on_signal():
+            with _convert_system_errors(), unwind_on_signal():
                 return super().invoke(ctx)
 
 
