@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from rayvive.checkpoint import Named, laid_over, read_given_config
+from rayvive.compat.callbacks import DefaultCallbacks
 from rayvive.compat.pickles.old_pickles import claim_old_name
-from rayvive.compat.training import DefaultCallbacks
 from rayvive.errors import RayviveError
 from rayvive.releases.behaviour import Behaviour
 from rayvive.releases.defaults import ABSENT, model_defaults

@@ -15,6 +15,7 @@ import numpy as np
 
 from rayvive.checkpoint import POLICY_STATE, SavedPolicy
 from rayvive.compat.actions import clip_action, normalize_action, previous_actions, row_of, states_in
+from rayvive.compat.callbacks import DefaultCallbacks
 from rayvive.compat.config import (
     DEFAULT_POLICY_ID,
     Config,
@@ -36,7 +37,7 @@ from rayvive.compat.restore import (
     with_weights,
 )
 from rayvive.compat.saved_settings import open_checkpoint, require_any, restore_found
-from rayvive.compat.training import DefaultCallbacks, refuse_acting_changes
+from rayvive.compat.training import refuse_acting_changes
 from rayvive.compat.unserved import OF_POLICY, with_unserved
 from rayvive.errors import RayviveError
 from rayvive.releases.behaviour import Behaviour

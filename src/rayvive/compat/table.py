@@ -311,7 +311,7 @@ SCRIPT_TABLE = merged(
     _ours("compat.training", "Tuner", "ray.tune ray.tune.tuner"),
     # Callbacks and logging
     _ours(
-        "compat.training",
+        "compat.callbacks",
         "DefaultCallbacks MultiCallbacks make_multi_callbacks=MultiCallbacks",
         _under_both("callbacks"),
     ),

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Mapping
-from functools import cached_property
+from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from rayvive.compat.analysis import ExperimentAnalysis, ResultGrid
@@ -69,27 +68,6 @@ def pretty_print(result: Mapping[str, Any]) -> str:
 
     shown = {key: value for key, value in result.items() if value is not None and key != "config"}
     return yaml.safe_dump(json.loads(json.dumps(shown, default=str)))
-
-
-class DefaultCallbacks:
-    """`evaluate()` calls those of a subclass that concern an episode."""
-
-    def __init__(self, legacy_callbacks_dict: Any = None) -> None:
-        self.legacy_callbacks = legacy_callbacks_dict or {}
-
-    def _ignore(self, *args: Any, **kwargs: Any) -> None:
-        pass
-
-    on_episode_start = on_episode_step = on_episode_end = _ignore
-
-
-def MultiCallbacks(classes: Iterable[type]) -> type:
-    def to_each(event: str) -> Any:
-        return lambda self, **facts: [getattr(each, event)(**facts) for each in self.members]
-
-    events = {name: to_each(name) for name in vars(DefaultCallbacks) if name.startswith("on_")}
-    members = cached_property(lambda self: [cls() for cls in classes])
-    return type("MultiCallbacks", (DefaultCallbacks,), {**events, "members": members})
 
 
 class Logger:
