@@ -34,6 +34,10 @@ class MissingInformation(RayviveError):
         self.needs = tuple(needs)
 
 
+class NoWeights(RayviveError):
+    """A policy has no weights in its checkpoint, because it was scripted."""
+
+
 class CheckFailed(RayviveError):
     """A comparison or an audit ran, and found a fault."""
 
