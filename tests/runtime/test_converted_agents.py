@@ -52,7 +52,7 @@ def forge(folder, graph=None, **changes):
         entry.update(bytes=len(graph), sha256=manifest.sha256(graph))
     entry.update(changes)
     (folder / "manifest.json").write_text(
-        manifest.manifest_text(content["policies"], {}, ["default_policy"], {})
+        manifest.manifest_text({"policies": content["policies"], "policy_ids": ["default_policy"]})
     )
 
 
@@ -94,7 +94,7 @@ def test_hints_for_a_converted_agent_are_reported_as_unused(folder):
         ("manifest.json", lambda data: b"[" * 100_000, "not JSON"),
         ("manifest.json", lambda data: b"[]", "not the manifest"),
         ("manifest.json", lambda data: data.replace(b'"epsilon": 0.0', b'"epsilon": 0.5'), "altered"),
-        ("manifest.json", lambda data: data.replace(b'version": 2', b'version": 3'), "newer"),
+        ("manifest.json", lambda data: data.replace(b'version": 3', b'version": 4'), "newer"),
     ],
 )
 def test_damage_is_named(folder, name, spoil, message):
@@ -268,3 +268,39 @@ def test_saving_into_the_working_folder_keeps_that_folder(tmp_path):
     code = "import os, sys, rayvive; rayvive.load(sys.argv[1]).save('.'); print(*sorted(os.listdir()))"
     command = [sys.executable, "-c", code, AGENTS / "ray085_ppo_multiagent" / "agent"]
     assert subprocess.check_output(command, cwd=tmp_path, text=True).split()[0] == "manifest.json"
+
+
+def test_no_private_setting_of_an_environment_is_stored(agent, tmp_path):
+    private = {"api_key": "hush", "account": 73519, "nested": {"urls": ["hush"]}}
+    config = {
+        "env": "Trading-v0",
+        "env_config": {**private, "is_live": False},
+        "evaluation_config": {"env_config": private, "explore": False},
+        "multiagent": {"policies": {"a": [None, None, None, {"env_config": private}]}},
+        "model": {"custom_model_config": private, "max_seq_len": 7},
+        "input": "s3://hush",
+        "pin": 73519,
+        "lr_schedule": [(0, 1e-3), (np.int64(10), 0.0)],
+        "vf_clip_param": float("inf"),
+    }
+    rayvive.Agent(agent.policies, config, timesteps_total=5, kl_coeffs={"a": 0.3}).save(tmp_path / "once")
+    rayvive.load(tmp_path / "once").save(tmp_path / "twice")
+    for folder in tmp_path.iterdir():
+        text, stored = (folder / "manifest.json").read_text(), rayvive.load(folder)
+        assert "hush" not in text and " 73519" not in text
+        assert (stored.env_config, stored.missing_env_settings) == (None, tuple(private))
+        assert (stored.timesteps_total, stored.kl_coeffs) == (5, {"a": 0.3})
+        assert stored.config == {
+            "env": "Trading-v0",
+            "env_config": {"is_live": False},
+            "evaluation_config": {"explore": False},
+            "model": {"max_seq_len": 7},
+            "lr_schedule": [[0, 1e-3], [10, 0.0]],
+            "vf_clip_param": float("inf"),
+        }
+
+
+@pytest.mark.parametrize("env", ["/home/me/game.x86_64", "https://me:hush@simulator/Maze-v0"])
+def test_nor_is_a_path_or_address_that_stands_for_the_environment(agent, tmp_path, env):
+    rayvive.Agent(agent.policies, {"env": env}).save(tmp_path / "converted")
+    assert rayvive.load(tmp_path / "converted").env_id is None

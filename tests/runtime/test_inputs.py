@@ -2,7 +2,6 @@
 
 import copy
 import pickle
-from collections import OrderedDict
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +13,9 @@ from places import AGENTS
 from runtime.test_spaces import SPACES
 from small_policies import policy_that_shows_its_input, policy_with_chosen_logits
 
-from rayvive import RayviveError, spaces
+from rayvive import MissingInformation, Policy, RayviveError, spaces
+from rayvive.graph.builder import GraphBuilder
+from rayvive.graph.policy_spec import PolicySpec
 from rayvive.runtime.inputs import RawVectorWriter
 from rayvive.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Repeated, Tuple
 
@@ -22,6 +23,8 @@ ENTRY_POINTS = {
     "step": lambda policy, obs: policy.step(obs),
     "step_batch": lambda policy, obs: policy.step_batch([obs]),
     "episode": lambda policy, obs: policy.episode().act(obs),
+    "act": lambda policy, obs: policy.act(obs),
+    "one row": lambda policy, obs: policy.step_batch(spaces.stack([obs])),
     "predict": lambda policy, obs: policy.predict(obs),
 }
 
@@ -108,12 +111,6 @@ def as_lists(value):
     return [as_lists(member) for member in value] if isinstance(value, tuple) else np.asarray(value).tolist()
 
 
-def stacked(rows):
-    if isinstance(rows[0], dict):
-        return {key: stacked([row[key] for row in rows]) for key in rows[0]}
-    return tuple(map(stacked, zip(*rows, strict=True))) if isinstance(rows[0], tuple) else np.stack(rows)
-
-
 ALIKE = st.builds(lambda space, count: Tuple((space,) * count), SPACES, st.integers(2, 3))
 
 
@@ -123,10 +120,10 @@ def test_a_batch_in_any_form_equals_its_single_steps_or_is_refused_as_ambiguous(
     theirs.seed(0)
     rows = [theirs.sample() for _ in range(count)]
     singles = [policy.step(row).logits for row in rows]
-    for batch in (rows, stacked(rows)):
+    for batch in (rows, spaces.stack(rows)):
         np.testing.assert_array_equal(policy.step_batch(batch).logits, singles)
     by_key = {key: [row[key] for row in rows] for key in rows[0]} if isinstance(space, Dict) else rows
-    for batch in (tuple(rows), [as_lists(row) for row in rows], as_lists(stacked(rows)), by_key):
+    for batch in (tuple(rows), [as_lists(row) for row in rows], as_lists(spaces.stack(rows)), by_key):
         try:
             logits = policy.step_batch(batch).logits
         except RayviveError as error:
@@ -135,8 +132,8 @@ def test_a_batch_in_any_form_equals_its_single_steps_or_is_refused_as_ambiguous(
             np.testing.assert_allclose(logits, singles, rtol=1e-6)
 
 
-def written(space, value, dict_order="by_name"):
-    return RawVectorWriter(space, "It", True, dict_order).batch([value], "float32")[0].tolist()
+def written(space, value):
+    return RawVectorWriter(space, "It", True).batch([value], "float32")[0].tolist()
 
 
 def test_a_list_is_padded_behind_its_length():
@@ -144,13 +141,6 @@ def test_a_list_is_padded_behind_its_length():
     assert written(space, [([0.5], 2)]) == written(space, np.float32([1, 0.5, 2, 0, 0])) == [1, 0.5, 2, 0, 0]
     with pytest.raises(RayviveError, match="3 entries"):
         written(space, [([0], 0)] * 3)
-
-
-def test_rllib_s_preprocessor_paired_a_dict_s_values_with_the_members_by_position():
-    space = Dict((("b", Box((1,))), ("a", Box((1,)))))
-    assert written(space, {"b": [2], "a": [1]}, "by_position") == [1, 2]
-    assert written(space, OrderedDict(b=[2], a=[1]), "by_position") == [2, 1]
-    assert written(space, {"b": [2], "a": [1]}, "by_name") == [2, 1]
 
 
 def play(episode, recording, steps):
@@ -170,7 +160,7 @@ def test_an_episode_is_the_same_whenever_it_is_watched_or_refuses_a_step(recurre
         assert episode.act(obs, reward) == step.action
         obs[:] = np.nan  # as an environment that reuses its array may
         with pytest.raises(RayviveError, match="NaN"):
-            episode.act(obs)
+            episode.act(obs, reward)
         if t in watched or t == 8:
             np.testing.assert_equal(tuple(episode.last_step), tuple(step))
 
@@ -180,19 +170,70 @@ def test_a_copy_of_an_episode_goes_its_own_way(recurrent, clone):
     policy, recording = recurrent
     episode = policy.episode()
     for t in range(3):
-        episode.act(recording.obs(t))
+        episode.act(recording.obs(t), recording.prev_reward(t))
     other = clone(episode)
     np.testing.assert_equal(*(tuple(play(each, recording, range(3, 8))) for each in (episode, other)))
 
 
-def test_an_episode_s_state_can_be_changed(recurrent):
+def test_episodes_that_reuse_buffers_do_not_disturb_each_other(recurrent):
+    policy, recording = recurrent
+    expected = tuple(play(policy.episode(), recording, range(4)))
+    first, second = policy.episode(), policy.episode()
+    for t in range(4):
+        for episode in (first, second):
+            episode.act(recording.obs(t), recording.prev_reward(t))
+            policy.episode().act(recording.obs(7))
+    np.testing.assert_equal([tuple(first.last_step), tuple(second.last_step)], [expected] * 2)
+
+
+@pytest.mark.parametrize("left_out", ["prev_action", "prev_reward"])
+@pytest.mark.parametrize("rows", [None, 1, 3])
+def test_a_previous_action_or_reward_may_be_left_out_only_at_the_start(recurrent, left_out, rows):
+    policy, recording = recurrent
+    obs = recording.obs(0) if rows is None else np.stack([recording.obs(0)] * rows)
+    step = policy.step if rows is None else policy.step_batch
+    first = step(obs, policy.initial_state(rows))
+    np.testing.assert_allclose(np.atleast_2d(first.logits)[-1], recording.arrays["logits"][0], atol=1e-4)
+    given = {"prev_action": first.raw_action, "prev_reward": np.ones(rows or ()), left_out: None}
+    with pytest.raises(MissingInformation, match=left_out):
+        step(obs, first.state, **given)
+
+
+@pytest.mark.parametrize("is_watched", [False, True])
+def test_an_episode_needs_the_reward_after_its_first_step(recurrent, is_watched):
     policy, recording = recurrent
     episode = policy.episode()
-    for t in range(3):
-        episode.act(recording.obs(t))
-    episode.state[0][:] = 0
-    episode.state, episode.last_step = (episode.state[0], policy.initial_state()[1]), None
-    np.testing.assert_allclose(play(episode, recording, [0]).logits, recording.arrays["logits"][0], atol=1e-4)
+    for _ in range(2):
+        assert episode.act(recording.obs(0)) == recording.arrays["action"][0]
+        assert not is_watched or episode.last_step
+        with pytest.raises(MissingInformation, match="reward"):
+            episode.act(recording.obs(1))
+        episode.reset()
+
+
+def test_with_no_state_to_show_the_start_the_previous_action_is_always_needed():
+    builder = GraphBuilder()
+    logits = builder.op("Add", builder.input("obs", [2]), builder.input("prev_action", [1]))
+    policy = Policy(PolicySpec(Box((2,)), Discrete(2), builder.step_graph(logits, 2)))
+    with pytest.raises(MissingInformation, match="initial_action"):
+        policy.step([1, 2])
+    assert policy.step([1, 2], prev_action=policy.initial_action()).logits.tolist() == [1, 2]
+    assert play_twice(policy.episode(), [1, 2]).logits.tolist() == [2, 3]
+
+
+def play_twice(episode, obs):
+    episode.act(obs), episode.act(obs)
+    return episode.last_step
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+def test_the_network_takes_its_own_shape_or_flat_rows_and_no_other(rows):
+    policy, batch = policy_that_shows_its_input(Box((4, 2, 3))), np.arange(rows * 24.0).reshape(rows, 24)
+    for shape in [(24,), (4, 2, 3)]:
+        np.testing.assert_array_equal(policy.step_network(batch.reshape(rows, *shape)).logits, batch)
+    for shape in [(3, 4, 2), (8, 3), (2, 4, 3)]:
+        with pytest.raises(RayviveError, match=r"rows of shape \(4, 2, 3\)"):
+            policy.step_network(batch.reshape(rows, *shape))
 
 
 def test_threads_share_a_batch(recurrent):

@@ -1,7 +1,9 @@
 import os
+import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -11,6 +13,7 @@ from places import AGENTS
 
 import rayvive
 from rayvive import MissingInformation, RayviveError
+from rayvive.errors import NoWeights
 
 RECURRENT = AGENTS / "ray084_ppo_lstm_prev_action_reward"
 
@@ -96,8 +99,9 @@ def test_of_several_policies_one_must_be_named():
 
 def test_a_policy_that_cannot_act_raises_its_own_reason(recurrent):
     agent = rayvive.Agent({"broken": MissingInformation("pass its spaces"), "fine": recurrent[0]})
-    with pytest.warns(rayvive.RayviveWarning, match="broken"):
-        assert agent.policy() is recurrent[0]
+    with pytest.raises(MissingInformation, match="Name one"):
+        agent.policy()
+    assert rayvive.Agent({"scripted": NoWeights("none"), "fine": recurrent[0]}).policy() is recurrent[0]
     with pytest.raises(MissingInformation, match="pass its spaces"):
         agent.policy("broken")
 
@@ -127,3 +131,36 @@ def test_the_user_s_own_telemetry_setting_stands():
     code = "import os, rayvive; print(os.environ['ORT_DISABLE_TELEMETRY'])"
     environment = {**os.environ, "ORT_DISABLE_TELEMETRY": "0"}
     assert subprocess.check_output([sys.executable, "-c", code], env=environment, text=True).strip() == "0"
+
+
+def test_forked_workers_do_not_draw_the_same_samples():
+    script = """
+import multiprocessing, numpy as np
+from small_policies import policy_with_chosen_logits
+from rayvive.spaces import Discrete
+policy, obs = policy_with_chosen_logits(Discrete(9)), np.zeros(9)
+episode = policy.episode(explore=True)
+ways = [lambda: policy.step(obs, explore=True).action, lambda: episode.act(obs)]
+ways.append(lambda: policy.predict(obs)[0])
+def draw(_):
+    return [[int(way()) for _ in range(30)] for way in ways]
+draw(0)
+with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
+    print(*[a != b for a, b in zip(*pool.map(draw, range(2), 1))])
+"""
+    output = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parents[1], text=True)
+    assert output.split() == ["True"] * 3
+
+
+def test_an_agent_shows_its_policies_and_escapes_what_a_checkpoint_names(recurrent):
+    agent = rayvive.Agent({"<b>": recurrent[0], "other": RayviveError("no\nmore")}, {"env": "maze"})
+    assert repr(agent).splitlines()[0] == "<rayvive.Agent of Ray 0.8.4 for maze"
+    assert repr(agent).splitlines()[2] == "  other: cannot act: no>"
+    assert "&lt;b&gt;" in agent._repr_html_() and "PPO" in agent._repr_html_()
+
+
+def test_a_config_that_holds_code_is_pickled_as_data(recurrent):
+    config = {"env": "maze", "lr": 0.1, "env_config": {"walls": {1: (2, 3)}, "reward": lambda: 0}}
+    agent = pickle.loads(pickle.dumps(rayvive.Agent({"only": recurrent[0]}, config, timesteps_total=7)))
+    assert (agent.config["lr"], agent.config["env_config"]["walls"]) == (0.1, {1: (2, 3)})
+    assert (agent.env_config, agent.missing_env_settings, agent.timesteps_total) == (None, ("reward",), 7)

@@ -34,7 +34,7 @@ def return_of_an_episode(policy, length):
     env, episode, total = Mirror(policy, length), policy.episode(), 0.0
     obs, is_over = env.reset()[0], False
     while not is_over:
-        obs, reward, is_over, *_ = env.step(episode.act(obs))
+        obs, reward, is_over, *_ = env.step(episode.act(obs, 0.0))
         total += reward
     return total
 

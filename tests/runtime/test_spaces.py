@@ -1,5 +1,4 @@
 import json
-from collections import OrderedDict
 
 import gymnasium
 import numpy as np
@@ -83,18 +82,6 @@ NESTED = Dict((("a", Box((2,))), ("b", Tuple((Discrete(3), MultiDiscrete((2, 2))
 def test_an_observation_that_does_not_fit_is_refused(space, obs, message):
     with pytest.raises(RayviveError, match=message):
         policy_that_shows_its_input(space).step(obs)
-
-
-def test_the_order_of_a_plain_dict_does_not_matter():
-    policy = policy_that_shows_its_input(Dict((("a", Box((1,))), ("b", Box((1,))))))
-    assert policy.step({"b": [2], "a": [1]}).logits.tolist() == [1, 2]
-
-
-def test_an_order_that_rllib_would_have_read_differently_is_refused():
-    policy = policy_that_shows_its_input(Dict((("b", Box((1,))), ("a", Box((1,))))))
-    assert policy.step(OrderedDict(b=[2], a=[1])).logits.tolist() == [2, 1]
-    with pytest.raises(RayviveError, match="in the order"):
-        policy.step({"b": [2], "a": [1]})
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Protocol
 
+import numpy as np
+
+from rayvive.errors import MissingInformation, RayviveError
 from rayvive.graph.model import Array, StepGraph
 from rayvive.graph.traced import Traced
-from rayvive.spaces import Space
+from rayvive.releases.history import Release, parse_release
+from rayvive.spaces import Space, has_dict, needs_dict_order, order_as_read
 
 Distribution = Literal["default", "q_values", "deterministic", "squashed_gaussian", "beta", "traced"]
 Scaling = Literal["none", "clip", "unsquash"]
@@ -34,8 +38,9 @@ class Preprocessing:
     With `ram_wraps`, the offset was subtracted in the Box's own dtype, so that uint8 wrapped around.
     `traced` is the user's own preprocessor, in place of all that.
 
-    `dict_order` is how a Dict's values met its members. The preprocessor paired them `by_position`, after
-    sorting any dict but an OrderedDict. It is `unknown` without a Dict, and in the first stored format.
+    `dict_order` is `by_name` where the observation space lists its members as the network reads them. It is
+    `by_position` where RLlib's preprocessor paired them and `with_dict_order` has not been told what the
+    environment returned. It is `unknown` without a Dict, and in the first stored format.
     """
 
     one_hot_multi_discrete: bool = False
@@ -46,6 +51,23 @@ class Preprocessing:
     dict_order: Literal["unknown", "by_position", "by_name"] = "unknown"
 
 
+class FilterStatistics(Protocol):
+    """What a MeanStdFilter saved."""
+
+    @property
+    def mean(self) -> Array: ...
+    @property
+    def std(self) -> Array: ...
+    @property
+    def demean(self) -> bool: ...
+    @property
+    def destd(self) -> bool: ...
+    @property
+    def clip(self) -> float | None: ...
+    @property
+    def epsilon(self) -> float: ...
+
+
 @dataclass(frozen=True, eq=False)
 class ObservationFilter:
     """A frozen MeanStdFilter: clip((x - mean) / divisor), on the flat preprocessed input, in float64."""
@@ -53,6 +75,16 @@ class ObservationFilter:
     mean: Array
     divisor: Array
     clip: float | None = None
+
+    @classmethod
+    def from_statistics(cls, saved: FilterStatistics) -> ObservationFilter:
+        mean = saved.mean if saved.demean else np.zeros_like(saved.mean)
+        return cls(mean, saved.std + saved.epsilon if saved.destd else np.ones_like(saved.std), saved.clip)
+
+    def apply(self, value: Any) -> Array:
+        """Filter in NumPy. The statistics must have the shape of the last axes of `value`."""
+        scaled: Array = (np.asarray(value) - self.mean) / self.divisor
+        return np.clip(scaled, -self.clip, self.clip) if self.clip else scaled
 
 
 @dataclass(frozen=True)
@@ -74,7 +106,8 @@ class ActionRule:
     and left the scaling to a wrapper. With `clips_first`, the raw action is clipped to the Box's bounds
     before it is unsquashed. `categorical_integer_box` is false where a release treated an integer Box like
     any other. A squashed Gaussian clips its log standard deviations to `log_std_range`; without
-    `squashes_greedy`, its greedy action is the bare mean.
+    `squashes_greedy`, its greedy action is the bare mean. `unsupported_exploration` names a way of
+    exploring that rayvive does not reproduce; such a policy acts greedily only.
     """
 
     distribution: Distribution = "default"
@@ -87,20 +120,47 @@ class ActionRule:
     clips_first: bool = False
     traced: Traced | None = None
     squashes_greedy: bool = True
+    unsupported_exploration: str | None = None
+
+    def check_can_sample(self) -> None:
+        """Raise `RayviveError` if samples would not follow the old distribution."""
+        if self.unsupported_exploration:
+            raise RayviveError(
+                f"This policy explored with {self.unsupported_exploration}, which rayvive does not "
+                "reproduce. Act greedily (explore=False), or run it on the real Ray (`rayvive stack`)."
+            )
 
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a policy came from, for people to read. None means that the files do not say."""
+    """Where a policy came from, as the text that is stored and shown. None means that no file says."""
 
     release: str | None = None
     algorithm: str | None = None
     framework: str | None = None
     network: str | None = None
 
+    @property
+    def release_range(self) -> Release | None:
+        first, _, last = (self.release or "").partition(" to ")
+        earliest, latest = parse_release(first), parse_release(last or first)
+        return Release(earliest.earliest, latest.latest) if earliest and latest else None
+
+    @property
+    def algorithms(self) -> tuple[str, ...]:
+        """Each algorithm that fits the files. They all act alike."""
+        return tuple(self.algorithm.split(" or ")) if self.algorithm else ()
+
+    @property
+    def is_custom(self) -> bool:
+        """Whether the network was traced from the user's own model."""
+        return (self.network or "").startswith("custom")
+
 
 @dataclass(frozen=True, eq=False)
 class PolicySpec:
+    """One policy: observation -> preprocessing -> filter -> step graph -> action rule."""
+
     observation_space: Space
     action_space: Space
     graph: StepGraph
@@ -108,3 +168,36 @@ class PolicySpec:
     filter: ObservationFilter | None = None
     action_rule: ActionRule = field(default_factory=ActionRule)
     origin: Origin = field(default_factory=Origin)
+
+
+def with_dict_order(spec: PolicySpec, returned: Any = None) -> PolicySpec:
+    """Return a spec whose observation space lists each Dict's members as the network reads them.
+
+    Args:
+        spec: A policy. It is returned as it is if its order is settled already.
+        returned: What the training environment returned: "plain", "ordered" or one of its observations.
+            None if that is not known.
+
+    Raises:
+        MissingInformation: `returned` is None, and the order depends on it.
+    """
+    space, rule = spec.observation_space, spec.preprocessing
+    if rule.dict_order == "by_name" or not has_dict(space):
+        return spec
+    if returned is None:
+        if not needs_dict_order(space):
+            return spec
+        raise MissingInformation(
+            f"The keys of {space} are not sorted, so the network learned one order if the environment "
+            "returned plain dicts, and another if it returned OrderedDicts. Pass that environment as env=, "
+            'or say which: config={"observation_dicts": "plain"}, or "ordered" for OrderedDicts in the '
+            "order of the space (--config).",
+            needs=["config.observation_dicts"],
+        )
+    as_read = order_as_read(space, returned)
+    if rule.dict_order == "unknown" and as_read != space:
+        raise RayviveError(
+            "This agent was stored without saying whether RLlib's preprocessor read its dicts. Convert the "
+            "checkpoint again."
+        )
+    return replace(spec, observation_space=as_read, preprocessing=replace(rule, dict_order="by_name"))

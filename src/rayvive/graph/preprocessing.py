@@ -1,11 +1,4 @@
-"""From an observation's raw vector to a network's input: the old preprocessors and the filter.
-
-A policy's pieces joined into larger graphs.
-
-Observations as the new API stack flattens them: the leaves end to end, each Discrete one-hot.
-
-Checks that a policy's pieces fit one another, whether they were built or read from a file.
-"""
+"""From an observation's raw vector to a network's input: the old preprocessors and the filter."""
 
 from __future__ import annotations
 
@@ -17,16 +10,17 @@ from rayvive.errors import RayviveError
 from rayvive.graph.actions import logits_size
 from rayvive.graph.builder import GraphBuilder, int64s
 from rayvive.graph.model import LOGITS, OBS, PREV_ACTION, PREV_REWARD, VALUE, Graph, Port, state_in, state_out
+from rayvive.graph.pixels import add_pixel_preprocessing
 from rayvive.graph.policy_spec import ObservationFilter, PolicySpec, Preprocessing
 from rayvive.spaces import (
     Box,
     Dict,
-    Discrete,
     Leaf,
     MultiDiscrete,
     Repeated,
     Space,
     Tuple,
+    categories,
     leaves,
     vector_size,
 )
@@ -43,8 +37,8 @@ def input_shape(space: Space, preprocessing: Preprocessing) -> tuple[int, ...]:
         return (1 + space.max_len * math.prod(input_shape(space.child, preprocessing)),)
     if isinstance(space, Tuple | Dict):
         return (sum(math.prod(input_shape(leaf, preprocessing)) for _, leaf in leaves(space)),)
-    if categories := _categories(space, preprocessing):
-        return (sum(categories),)
+    if counts := _categories(space, preprocessing):
+        return (sum(counts),)
     if preprocessing.pixels and space.shape == ATARI_SCREEN:
         pixels = preprocessing.pixels
         return (pixels.dim, pixels.dim, 1 if pixels.grayscale else 3)
@@ -74,9 +68,11 @@ def add_filter(builder: GraphBuilder, value: str, rule: ObservationFilter) -> st
 
 
 def _categories(leaf: Leaf, preprocessing: Preprocessing) -> tuple[int, ...]:
-    if isinstance(leaf, Discrete):
-        return (leaf.n,)
-    return leaf.nvec if isinstance(leaf, MultiDiscrete) and preprocessing.one_hot_multi_discrete else ()
+    return (
+        ()
+        if isinstance(leaf, MultiDiscrete) and not preprocessing.one_hot_multi_discrete
+        else categories(leaf)
+    )
 
 
 def _is_atari(leaf: Leaf, preprocessing: Preprocessing) -> bool:
@@ -100,8 +96,6 @@ def _add_leaf(builder: GraphBuilder, value: str, leaf: Leaf, preprocessing: Prep
             wrapped = builder.op("Add", shifted, np.array(256, dtype))
             shifted = builder.op("Where", builder.op("Less", value, offset), wrapped, shifted)
         return builder.op("Div", shifted, divisor)
-    from rayvive.graph.pixels import add_pixel_preprocessing
-
     assert preprocessing.pixels is not None
     return add_pixel_preprocessing(builder, value, preprocessing.pixels, dtype)
 
@@ -134,20 +128,24 @@ def _add_one_hot(
             category += range(count) if count else [-1]
             column += 1
     repeated = builder.op("Gather", value, int64s(sources), axis=1)
-    categories = np.array(category, dtype)
-    one_hot = builder.cast(builder.op("Equal", repeated, categories), dtype)
-    return one_hot if min(category) >= 0 else builder.op("Where", categories >= 0, one_hot, repeated)
+    wanted = np.array(category, dtype)
+    one_hot = builder.cast(builder.op("Equal", repeated, wanted), dtype)
+    return one_hot if min(category) >= 0 else builder.op("Where", wanted >= 0, one_hot, repeated)
 
 
 def raw_vector_dtype(spec: PolicySpec) -> str:
-    return "float32" if spec.filter is None else "float64"
+    """Return float64 where rounding the observation to float32 could change the network's input."""
+    traced = spec.preprocessing.traced
+    return "float64" if spec.filter else traced.graph.inputs[OBS].dtype if traced else "float32"
 
 
 def add_network_input(builder: GraphBuilder, raw_vector: str, spec: PolicySpec) -> str:
     """Preprocess and filter a raw vector of `raw_vector_dtype`; the result is float32."""
     dtype = raw_vector_dtype(spec)
     value = add_preprocessing(builder, raw_vector, spec.observation_space, spec.preprocessing, dtype)
-    return value if spec.filter is None else add_filter(builder, value, spec.filter)
+    if spec.filter is not None:
+        return add_filter(builder, value, spec.filter)
+    return value if dtype == "float32" else builder.cast(value, "float32")
 
 
 def from_raw_vector(spec: PolicySpec) -> Graph:
@@ -163,12 +161,8 @@ def from_raw_vector(spec: PolicySpec) -> Graph:
     return builder.graph()
 
 
-def categories(leaf: Leaf) -> tuple[int, ...]:
-    return (leaf.n,) if isinstance(leaf, Discrete) else leaf.nvec if isinstance(leaf, MultiDiscrete) else ()
-
-
 def add_raw_vector(builder: GraphBuilder, flattened: str, space: Space, dtype: str = "float32") -> str:
-    """With each Discrete as its index again."""
+    """Undo the flattening of the new API stack, in which each Discrete is one-hot."""
     pieces = [
         (size, bool(categories(leaf)))
         for _, leaf in leaves(space)
@@ -186,6 +180,7 @@ def add_raw_vector(builder: GraphBuilder, flattened: str, space: Space, dtype: s
 
 
 def check_consistency(spec: PolicySpec) -> None:
+    """Raise `RayviveError` unless the spaces, the filter and the network fit one another."""
     graph = spec.graph
     input_size = math.prod(input_shape(spec.observation_space, spec.preprocessing))
     expected = {OBS: Port((input_size,)), LOGITS: Port((logits_size(spec.action_space, spec.action_rule),))}

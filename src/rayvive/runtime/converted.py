@@ -1,9 +1,4 @@
-"""Opening a converted agent.
-
-Writing a converted agent.
-
-Refusing a stored graph that is malformed, or whose step would take too much memory.
-"""
+"""Reading and writing a converted agent, whose graphs are vetted as a stranger's would be."""
 
 from __future__ import annotations
 
@@ -12,11 +7,11 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rayvive.errors import MissingInformation, RayviveError
+from rayvive.errors import MissingInformation, NoWeights, RayviveError
 from rayvive.graph.builder import ONNX_TYPES
 from rayvive.graph.model import Graph
 from rayvive.graph.onnx_io import MAX_FILE_BYTES, from_onnx, to_model, write_onnx
@@ -34,11 +29,22 @@ from rayvive.runtime.manifest import (
 )
 from rayvive.runtime.policy import Policy
 from rayvive.runtime.session import MAX_STEP_BYTES, PROVIDERS, Session, past_memory_limit, session_options
+from rayvive.runtime.stored_config import from_stored, public_config
 from rayvive.spaces import from_json, vector_size
 
 MAX_NODES = 100_000
 _BYTES_A_NUMBER = 8  # the widest type
 _LARGEST_SHAPE_OPERAND = 64
+
+
+class StoredAgent(NamedTuple):
+    """The arguments of `Agent`."""
+
+    policies: Mapping[str, Policy | RayviveError]
+    config: Mapping[str, Any]
+    missing_env_settings: tuple[str, ...]
+    timesteps_total: int | None
+    kl_coeffs: Mapping[str, float]
 
 
 def vet(graph: Graph, raw_vector_size: int = 0) -> bool:
@@ -98,28 +104,41 @@ def _inferred_shapes(graph: Graph) -> dict[str, list[Any]]:
     return {output.name: output.shape for output in session.get_outputs()}
 
 
-def read_converted(folder: Path) -> tuple[dict[str, Policy | RayviveError], dict[str, Any]]:
-    """The policies, and what was kept of the config."""
+def read_converted(folder: Path) -> StoredAgent:
+    """Open a converted agent of any format version. Raises `RayviveError` if it is damaged."""
     manifest = read_manifest(folder)
-    policies: dict[str, Policy | RayviveError] = {}
     try:
-        config = dict(manifest.get("config", {}))
-        files = [entry["file"] for entry in manifest["policies"].values()]
-        if len(set(files)) < len(files):
+        entries = manifest["policies"]
+        if len({entry["file"] for entry in entries.values()}) < len(entries):
             raise ValueError("two policies name one file")
-        for policy_id in dict.fromkeys(manifest["policy_ids"]):
-            if policy_id in manifest["policies"]:
-                policies[policy_id] = _read_policy(folder, manifest["policies"][policy_id])
-            else:
-                skipped = manifest["skipped"][policy_id]
-                kind = MissingInformation if skipped["missing_information"] else RayviveError
-                policies[policy_id] = kind(
-                    f"{folder}: the policy {policy_id!r} was left out of this converted agent. Convert the "
-                    f"checkpoint again once this is settled: {skipped['reason']}"
-                )
-    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        policies = {
+            policy_id: _read_policy(folder, entries[policy_id])
+            if policy_id in entries
+            else _read_reason(folder, policy_id, **manifest["skipped"][policy_id])
+            for policy_id in dict.fromkeys(manifest["policy_ids"])
+        }
+        timesteps = manifest.get("timesteps_total")
+        return StoredAgent(
+            policies,
+            dict(from_stored(manifest.get("config", {}))),
+            tuple(map(str, manifest.get("withheld_env_settings", ()))),
+            None if timesteps is None else int(timesteps),
+            {name: float(number) for name, number in manifest.get("kl_coeffs", {}).items()},
+        )
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
         raise damaged(folder / MANIFEST_NAME, f"it is malformed ({error!r})") from error
-    return policies, config
+
+
+def _read_reason(
+    folder: Path, policy_id: str, reason: str, missing_information: bool, no_weights: bool | None = None
+) -> RayviveError:
+    if no_weights is None:  # formats 1 and 2 said so only in these words
+        no_weights = "has no weights in the checkpoint" in reason
+    kind = NoWeights if no_weights else MissingInformation if missing_information else RayviveError
+    return kind(
+        f"{folder}: the policy {policy_id!r} was left out of this converted agent. Convert the "
+        f"checkpoint again once this is settled: {reason}"
+    )
 
 
 def _read_policy(folder: Path, entry: dict[str, Any]) -> Policy:
@@ -144,19 +163,39 @@ def checked_policy(entry: dict[str, Any], graph: Graph) -> Policy:
     return Policy(spec, is_capped=not has_known_sizes)
 
 
-def write_agent(policies: Mapping[str, Policy | RayviveError], config: dict[str, Any], folder: Path) -> None:
-    entries: dict[str, Any] = {}
-    skipped: dict[str, Any] = {}
+def write_agent(agent: StoredAgent, folder: Path) -> None:
+    """Write a converted agent, whole or not at all."""
+    config, settings = (
+        public_config(agent.config),
+        agent.config.get("env_config", {} if agent.config.get("env") else None),
+    )
+    if isinstance(settings, Mapping):
+        stored = config.setdefault("env_config", {})
+        withheld = [str(key) for key in settings if key not in stored]
+    else:
+        withheld, config["env_config"] = [], None
+    content: dict[str, Any] = {
+        "policy_ids": list(agent.policies),
+        "config": config,
+        "withheld_env_settings": list(dict.fromkeys([*agent.missing_env_settings, *withheld])),
+        "timesteps_total": None if agent.timesteps_total is None else int(agent.timesteps_total),
+        "kl_coeffs": {name: float(kl) for name, kl in agent.kl_coeffs.items() if math.isfinite(kl)},
+        "policies": {},
+        "skipped": {},
+    }
     with staged(folder, replaces=is_member, is_folder=True) as scratch:
         scratch.mkdir()
-        for index, (policy_id, policy) in enumerate(policies.items()):
+        for index, (policy_id, policy) in enumerate(agent.policies.items()):
             if isinstance(policy, RayviveError):
-                is_curable = isinstance(policy, MissingInformation)
-                skipped[policy_id] = {"reason": str(policy), "missing_information": is_curable}
+                content["skipped"][policy_id] = {
+                    "reason": str(policy),
+                    "missing_information": isinstance(policy, MissingInformation),
+                    "no_weights": isinstance(policy, NoWeights),
+                }
             else:
                 # Numbered, because a policy id comes from the checkpoint and may be any text.
-                entries[policy_id] = _write_policy(policy, scratch / f"policy_{index}.onnx")
-        (scratch / MANIFEST_NAME).write_text(manifest_text(entries, skipped, list(policies), config), "ascii")
+                content["policies"][policy_id] = _write_policy(policy, scratch / f"policy_{index}.onnx")
+        (scratch / MANIFEST_NAME).write_text(manifest_text(content), "ascii")
         read_manifest(scratch)  # nothing is replaced by an agent that is past a limit of the reader
 
 

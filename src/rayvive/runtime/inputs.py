@@ -1,17 +1,21 @@
-"""The one check of observations and previous actions, which also lays their leaves end to end."""
+"""Checking observations and previous actions, and laying their leaves end to end in a raw vector."""
 
 from __future__ import annotations
 
 import math
+import operator
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from rayvive.errors import RayviveError
+from rayvive.errors import MissingInformation, RayviveError
 from rayvive.graph.model import Array
-from rayvive.spaces import Box, Dict, Discrete, Leaf, MultiBinary, Repeated, Space, Tuple, leaves, vector_size
+from rayvive.spaces import Box, Dict, Discrete, Leaf, Repeated, Space, Tuple, categories, leaves, vector_size
+from rayvive.spaces.dict_order import keys_as_read, needs_dict_order
+
+_SCALARS = frozenset({int, float, np.int64, np.int32, np.float32, np.float64})
 
 
 class _Ambiguous(RayviveError):
@@ -19,46 +23,112 @@ class _Ambiguous(RayviveError):
 
 
 def as_numbers(value: Any, what: str, is_finite: bool = False) -> Array:
-    """NaN is never a number here: a network turns it into action 0."""
+    """Return `value` as an array of numbers. NaN is refused, since a network turns it into action 0."""
     try:
         array = np.asarray(value)
         if array.dtype.kind == "O":  # as a table's row may be
             array = np.asarray(array.tolist())
     except (TypeError, ValueError, RuntimeError) as error:
         raise RayviveError(f"{what} is not an array of numbers ({error}).") from error
-    is_masked = isinstance(value, np.ndarray) and hasattr(value, "mask") and value.mask.any()
-    if array.dtype.kind not in "fiub" or is_masked:
+    kind = array.dtype.kind
+    if kind not in "fiub" or (array is not value and np.ndarray in type(value).__mro__ and _is_masked(value)):
         raise RayviveError(f"{what} must hold numbers, but is {type(value).__name__} {value!r:.60}.")
-    if array.dtype.kind == "f" and array.size:
-        if (first_nan := array.flat[array.argmax()]) != first_nan:
+    if kind == "f" and array.size:
+        if (highest := array.item(array.argmax())) != highest:  # argmax finds a NaN if there is one
             raise RayviveError(f"{what} holds NaN, on which no agent can act. Check where it comes from.")
-        if is_finite and np.isinf(array).any():
+        if is_finite and (highest == math.inf or array.item(array.argmin()) == -math.inf):
             raise RayviveError(f"{what} is infinite, which has no meaning. Check where it comes from.")
     return array
 
 
 class RawVectorWriter:
-    """Writes values of one space. `what` names them in errors, and `dict_order` is `Preprocessing`'s."""
+    """Checks values of one space, and writes them as raw vectors. A dict is read by name.
 
-    def __init__(self, space: Space, what: str, is_observation: bool, dict_order: str = "by_name") -> None:
-        self._space, self._what = space, what
-        self._is_observation, self._dict_order = is_observation, dict_order
+    Args:
+        space: The space of the values.
+        what: Their name in error messages.
+        is_observation: An observation may be infinite, and an action may not.
+        checks_dict_order: Refuse a dict that RLlib would have read in another order. This is for policies
+            of which it is not known what the training environment returned.
+    """
+
+    def __init__(
+        self, space: Space, what: str, is_observation: bool, checks_dict_order: bool = False
+    ) -> None:
+        self.space, self._what = space, what
+        self._is_observation, self._checks_dict_order = is_observation, checks_dict_order
         self._leaves: list[tuple[Leaf, slice, str]] = []
+        self._member_writers: dict[tuple[Space, str], RawVectorWriter] = {}
         end = 0
         for path, leaf in leaves(space):
             label = what + "".join(f"[{key!r}]" for key in path)
             self._leaves.append((leaf, slice(end, end := end + leaf.size), label))
 
     def write(self, value: Any, vector: Array) -> None:
-        for (leaf, place, label), member in zip(self._leaves, self._flat(self._space, value), strict=True):
+        """Write one value into `vector`."""
+        for (leaf, place, label), member in zip(self._leaves, self._flat(self.space, value), strict=True):
             if type(leaf) is Discrete and isinstance(member, int | np.integer) and 0 <= member < leaf.n:
                 vector[place.start] = member
             else:
                 vector[place] = self._checked(leaf, member, label, is_batch=False).ravel()
 
+    def bind(self, vector: Array, batch: tuple[int, ...]) -> Callable[[Any], None]:
+        """Return a function that writes one value into `vector`, with a leading axis if `batch` is (1,).
+
+        It copies the common types directly, and sends all else to the checks that explain what is wrong.
+        """
+        copy = self._copier(self.space, vector, batch)
+        numbers, find_nan, is_observation = vector.data, vector.argmax, self._is_observation
+
+        def write(value: Any) -> None:
+            if copy(value):
+                if is_observation:
+                    if (highest := numbers[find_nan()]) == highest:
+                        return
+                elif math.isfinite(sum(numbers)):
+                    return
+            if not batch:
+                self.write(value, vector)
+            elif len(rows := self.batch(value, vector.dtype.name)) == 1:
+                vector[:] = rows[0]
+            else:
+                raise RayviveError(f"{self._what} has {len(rows)} rows. Pass one for each of 1.")
+
+        return write
+
+    def _copier(self, space: Space, vector: Array, batch: tuple[int, ...]) -> Callable[[Any], bool]:
+        """A function that copies a value of the usual type, and returns False for any other."""
+        if not isinstance(space, Tuple | Dict):
+            return _leaf_copier(space, vector, batch)
+        items = space.items if isinstance(space, Dict) else tuple(enumerate(space.spaces))
+        end, keys = 0, [key for key, _ in items]
+        copiers = [
+            (key, self._copier(member, vector[end : (end := end + vector_size(member))], batch))
+            for key, member in items
+        ]
+        usual: type | None = tuple
+        if isinstance(space, Dict):
+            usual = None if self._misread(space, dict.fromkeys(keys)) else dict
+
+        def copy(value: Any) -> bool:
+            if type(value) is usual:
+                if len(value) != len(keys):
+                    return False
+            elif usual is tuple or type(value) is not OrderedDict or list(value) != keys:
+                return False
+            try:
+                for key, copy_member in copiers:
+                    if not copy_member(value[key]):
+                        return False
+            except KeyError:
+                return False
+            return True
+
+        return copy
+
     def batch(self, value: Any, dtype: str) -> Array:
-        """`value` nests like the space with a batch axis on each leaf, or is a list of single values."""
-        space = self._space
+        """Return one raw vector a row. `value` has a batch axis on each leaf, or is a list of values."""
+        space = self.space
         if not isinstance(space, Tuple | Dict):
             array = self._checked(space, value, self._what, is_batch=True)
             return np.ascontiguousarray(array.reshape(len(array), space.size), dtype)
@@ -69,7 +139,7 @@ class RawVectorWriter:
         by_member = None
         try:
             by_member = self._by_member(value, dtype)
-        except _Ambiguous:
+        except (_Ambiguous, MissingInformation):
             raise
         except RayviveError:
             pass
@@ -87,15 +157,17 @@ class RawVectorWriter:
         return by_row
 
     def _by_row(self, values: Any, dtype: str) -> Array:
-        rows = np.empty((len(values), vector_size(self._space)), dtype)
-        for single, row in zip(values, rows, strict=True):
-            self.write(single, row)
+        rows = np.empty((len(values), vector_size(self.space)), dtype)
+        write = self.bind(vector := np.empty(rows.shape[1], dtype), ())
+        for index, value in enumerate(values):
+            write(value)
+            rows[index] = vector
         return rows
 
     def _by_member(self, value: Any, dtype: str) -> Array:
         columns = [
             self._writer(space, f"{self._what}[{key!r}]").batch(member, dtype)
-            for key, space, member in self._members(self._space, value)
+            for key, space, member in self._members(self.space, value)
             if any(leaves(space))
         ]
         if len(counts := {len(column) for column in columns}) > 1:
@@ -119,10 +191,8 @@ class RawVectorWriter:
                 f"Pass it as the environment gives it; {hint}."
             )
         if not isinstance(leaf, Box):
-            counts = (
-                2 if isinstance(leaf, MultiBinary) else leaf.n if isinstance(leaf, Discrete) else leaf.nvec
-            )
-            if not ((array >= 0) & (array < counts) & (array == array.astype(float).round())).all():
+            is_member = (array >= 0) & (array < (leaf.n if type(leaf) is Discrete else categories(leaf) or 2))
+            if not is_member.all() or (array.dtype.kind == "f" and (array % 1).any()):
                 raise RayviveError(f"{label} is {array}, which is not in {leaf}. Check where it comes from.")
         return array
 
@@ -138,12 +208,15 @@ class RawVectorWriter:
             )
         vector, writer = np.zeros(leaf.size), self._writer(leaf.child, f"{label}, in an entry,")
         vector[0] = len(entries)
-        for entry, place in zip(entries, np.split(vector[1:], leaf.max_len), strict=False):
+        for entry, place in zip(entries, vector[1:].reshape(leaf.max_len, -1), strict=False):
             writer.write(entry, place)
         return vector
 
     def _writer(self, space: Space, what: str) -> RawVectorWriter:
-        return RawVectorWriter(space, what, self._is_observation, self._dict_order)
+        if (writer := self._member_writers.get((space, what))) is None:
+            writer = RawVectorWriter(space, what, self._is_observation, self._checks_dict_order)
+            self._member_writers[space, what] = writer
+        return writer
 
     def _flat(self, space: Space, value: Any) -> Iterator[Any]:
         if isinstance(space, Tuple | Dict):
@@ -157,12 +230,61 @@ class RawVectorWriter:
             if not isinstance(value, Mapping) or value.keys() != {key for key, _ in space.items}:
                 found = f"the keys {list(value)}" if isinstance(value, Mapping) else type(value).__name__
                 raise RayviveError(f"{self._what} must be a dict that fits {space}, not {found}.")
-            keys = _keys_as_read(space, value, self._dict_order)
-            return [(key, member, value[key]) for key, (_, member) in zip(keys, space.items, strict=True)]
+            if self._misread(space, value):
+                raise MissingInformation(
+                    f"RLlib would have read this {type(value).__name__} in the order "
+                    f"{keys_as_read(space, value)}, but the space is {space}, and it is not known which "
+                    "order the network learned. Act with policy.with_dict_order(OBS), where OBS is an "
+                    "observation of the training environment, or load with observation_dicts in the config: "
+                    "'plain' if it returned plain dicts, 'ordered' for OrderedDicts in the space's order.",
+                    needs=["config.observation_dicts"],
+                )
+            return [(key, member, value[key]) for key, member in space.items]
         assert isinstance(space, Tuple)
         if not _is_sequence(value) or len(value) != len(space.spaces):
             raise RayviveError(f"{self._what} must be a tuple that fits {space}, not {value!r:.60}.")
         return list(zip(range(len(value)), space.spaces, value, strict=True))
+
+    def _misread(self, space: Dict, value: Mapping[Any, Any]) -> bool:
+        if not self._checks_dict_order:
+            return False
+        return keys_as_read(space, value) != [key for key, _ in space.items]
+
+
+def _leaf_copier(leaf: Leaf, vector: Array, batch: tuple[int, ...]) -> Callable[[Any], bool]:
+    ndarray, shape = np.ndarray, batch + leaf.shape
+    view, counts = vector.reshape(shape), categories(leaf) or (2,) * (type(leaf) is not Box and leaf.size)
+
+    def copy_box(value: Any) -> bool:
+        if type(value) is ndarray and value.shape == shape and value.dtype.kind in "fiub":
+            view[...] = value
+            return True
+        return False
+
+    def copy_index(value: Any) -> bool:
+        if type(value) is ndarray and value.shape == shape:
+            value = value.item()
+        elif batch:
+            return False
+        if type(value) in _SCALARS and 0 <= value < counts[0] and value == int(value):
+            vector[0] = value
+            return True
+        return False
+
+    def copy_indices(value: Any) -> bool:
+        if not copy_box(value):
+            return False
+        indices = vector.tolist()
+        is_whole = value.dtype.kind != "f" or ((value == view).all() and all(map(float.is_integer, indices)))
+        return bool(is_whole and min(indices) >= 0 and all(map(operator.lt, indices, counts)))
+
+    if isinstance(leaf, Repeated):
+        return lambda value: False
+    return copy_box if isinstance(leaf, Box) else copy_index if isinstance(leaf, Discrete) else copy_indices
+
+
+def _is_masked(array: Any) -> bool:
+    return hasattr(array, "mask") and bool(array.mask.any())
 
 
 def _is_sequence(value: Any) -> bool:
@@ -179,42 +301,5 @@ def _is_tuple_of_batches(space: Space, value: Any) -> bool:
     return all(_is_tuple_of_batches(*pair) or not isinstance(pair[1], tuple) for pair in pairs)
 
 
-def _keys_as_read(space: Dict, value: Mapping[Any, Any], dict_order: str) -> list[Any]:
-    """For each member of `space`, the key of the value that stands in its place.
-
-    RLlib's preprocessor paired them by position, after sorting any dict but an OrderedDict. Where that
-    would have failed, the environment must have given another order in training, and names decide.
-    """
-    keys = [key for key, _ in space.items]
-    read = list(value) if isinstance(value, OrderedDict) else sorted(value, key=_sort_key)
-    if read == keys or dict_order == "by_name":
-        return keys
-    shapes = {key: [leaf.shape for _, leaf in leaves(member)] for key, member in space.items}
-    pairs = [(shapes[ours], shapes[theirs]) for ours, theirs in zip(keys, read, strict=True)]
-    if any([*map(math.prod, ours)] != [*map(math.prod, theirs)] for ours, theirs in pairs):
-        return keys
-    if dict_order == "by_position" and all(ours == theirs for ours, theirs in pairs):
-        return read
-    raise RayviveError(
-        f"RLlib read this observation's members in the order {read}, but the space lists them as {keys}. "
-        "If the environment gave it so in training, load the agent with an observation_space in the first "
-        "order; if not, pass an OrderedDict in the second."
-    )
-
-
 def depends_on_dict_type(space: Space, dict_order: str) -> bool:
-    """Whether a plain dict is read otherwise than by its names, which is all that an export can go by."""
-    if isinstance(space, Dict):
-        keys, members = zip(*space.items, strict=True) if space.items else ((), ())
-        try:
-            if _keys_as_read(space, dict.fromkeys(keys), dict_order) != list(keys):
-                return True
-        except RayviveError:
-            return True
-    else:
-        members = space.spaces if isinstance(space, Tuple) else ()
-    return any(depends_on_dict_type(member, dict_order) for member in members)
-
-
-def _sort_key(key: str | int) -> tuple[bool, str | int]:
-    return isinstance(key, str), key
+    return dict_order != "by_name" and needs_dict_order(space)

@@ -1,11 +1,4 @@
-"""The converted agent: a JSON manifest, and one ONNX step graph for each policy.
-
-The manifest's envelope: its name, format version and checksum.
-
-Telling a converted agent from a checkpoint, and its files from a user's own.
-
-A policy's entry in the manifest: all of it but the graph's nodes and arrays.
-"""
+"""The files of a converted agent: how they are recognised, and what the manifest holds."""
 
 from __future__ import annotations
 
@@ -39,7 +32,7 @@ from rayvive.outputs import is_litter, signed
 
 MANIFEST_NAME = "manifest.json"
 FORMAT = "rayvive-agent"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_MANIFEST_BYTES = 64 * 2**20
 MAX_MANIFEST_VALUES = 4_000_000
 MAX_MANIFEST_CONTAINERS = 500_000
@@ -56,17 +49,13 @@ def _checksum(manifest: dict[str, Any]) -> str:
     return sha256(json.dumps(content, separators=(",", ":")).encode())
 
 
-def manifest_text(
-    policies: dict[str, Any], skipped: dict[str, Any], order: list[str], config: dict[str, Any]
-) -> str:
+def manifest_text(content: dict[str, Any]) -> str:
+    """Return the manifest with this content, between its format and its checksum."""
     manifest = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "written_by": f"rayvive {__version__}",
-        "policy_ids": order,
-        "config": config,
-        "policies": policies,
-        "skipped": skipped,
+        **content,
     }
     return json.dumps({**manifest, "checksum": _checksum(manifest)}, indent=1, allow_nan=False) + "\n"
 

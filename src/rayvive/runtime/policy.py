@@ -1,127 +1,72 @@
-"""One policy of an agent, and its way through one episode.
-
-stable-baselines3's calling convention, on top of a batched step.
-"""
+"""One policy of an agent, and its way through one episode."""
 
 from __future__ import annotations
 
+import functools
 import math
+import os
 from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rayvive.errors import MissingInformation, RayviveError
-from rayvive.graph.model import OBS, PREV_ACTION, PREV_REWARD, Array
-from rayvive.graph.policy_spec import PolicySpec
-from rayvive.graph.preprocessing import check_consistency, raw_vector_dtype
+from rayvive.graph.model import PREV_ACTION, PREV_REWARD, Array
+from rayvive.graph.policy_spec import PolicySpec, Preprocessing, with_dict_order
+from rayvive.graph.preprocessing import check_consistency, input_shape
 from rayvive.runtime.inputs import as_numbers
-from rayvive.runtime.steppers import RowStepper, State, Step, Steppers, action_writer, initial_state
-from rayvive.spaces import Dict, Repeated, Space, Tuple, leaves, nest, to_gymnasium, vector_size
+from rayvive.runtime.steppers import RowStepper, State, Step, Steppers, initial_state
+from rayvive.spaces import (
+    Box,
+    Dict,
+    Repeated,
+    Space,
+    Tuple,
+    from_vector,
+    leaves,
+    nest,
+    row_of,
+    to_gymnasium,
+    to_vector,
+    vector_size,
+)
 
 if TYPE_CHECKING:
     import gymnasium
 
     Seed = np.random.Generator | int | None
 
-
-def predict(
-    steppers: Steppers, observation: Any, state: Any, episode_start: Any, deterministic: bool, reward: Any
-) -> tuple[Any, Any]:
-    spec = steppers.spec
-    if PREV_REWARD in spec.graph.inputs and reward is None:
-        raise MissingInformation(
-            "This policy reads the previous reward, which stable-baselines3 does not pass, and would act "
-            "differently without it. Call predict with reward=, or use rayvive.evaluate or policy.episode()."
-        )
-    is_batch = _is_batch(spec.observation_space, observation)
-    if is_batch:
-        rows = steppers.observations.batch(observation, raw_vector_dtype(spec))
-    else:
-        rows = np.empty((1, vector_size(spec.observation_space)), raw_vector_dtype(spec))
-        steppers.observations.write(observation, rows[0])
-    count = len(rows)
-    starts = _for_each(state is None if episode_start is None else episode_start, count, "episode_start") != 0
-
-    # The previous action travels as the state's last member.
-    reads_action = PREV_ACTION in spec.graph.inputs
-    initial = initial_state(spec, (count,))
-    initial += (np.zeros((count, vector_size(spec.action_space)), np.float32),) * reads_action
-    memory = _restarted(state, initial, starts) if initial else []
-    previous = _nested(spec.action_space, memory.pop()) if reads_action else None
-    rewards = None if reward is None else np.where(starts, 0.0, _for_each(reward, count, "reward"))
-    # From NumPy's global generator, which stable-baselines3's `set_random_seed` seeds.
-    seed = None if deterministic else np.random.randint(2**31)
-    stepper = steppers.batch()
-    step = stepper.step(
-        rows, memory, previous, rewards, None if seed is None else np.random.default_rng(seed)
-    )
-
-    if reads_action:
-        state = (*step.state, action_writer(spec).batch(step.raw_action, "float32"))
-    elif initial:
-        state = step.state
-    if not is_batch:
-        return _row(step.action, 0), state
-    is_nested = isinstance(spec.action_space, Tuple | Dict)
-    return [_row(step.action, index) for index in range(count)] if is_nested else step.action, state
-
-
-def _is_batch(space: Space, observation: Any) -> bool:
-    try:
-        for path, leaf in leaves(space):
-            member = observation
-            for key in path:
-                member = member[key]
-            if isinstance(leaf, Repeated) or np.ndim(member) <= len(leaf.shape):
-                return False
-    except (LookupError, TypeError, ValueError):
-        return False  # and the check of a single observation says what is wrong
-    return True
-
-
-def _for_each(value: Any, count: int, what: str) -> Array:
-    numbers = as_numbers(value, what)
-    if numbers.shape not in ((), (count,)):
-        raise RayviveError(f"{what} has shape {numbers.shape}. Pass one for each of {count} environments.")
-    return np.broadcast_to(numbers, (count,))
-
-
-def _restarted(state: Any, initial: tuple[Array, ...], starts: Array) -> list[Array]:
-    if state is None:
-        return list(initial)
-    given = [as_numbers(member, "The state") for member in state] if isinstance(state, tuple | list) else []
-    if [member.shape for member in given] != [member.shape for member in initial]:
-        raise RayviveError("The state does not fit these observations. Pass None, or what predict last gave.")
-    return [np.where(starts, first.T, member.T).T for first, member in zip(initial, given, strict=True)]
-
-
-def _nested(space: Space, rows: Array) -> Any:
-    parts = [leaf for _, leaf in leaves(space)]
-    columns = np.split(rows, np.cumsum([leaf.size for leaf in parts])[:-1], axis=1)
-    shaped = (column.reshape(len(rows), *leaf.shape) for column, leaf in zip(columns, parts, strict=True))
-    return nest(space, shaped)
-
-
-def _row(batch: Any, index: int) -> Any:
-    if isinstance(batch, dict):
-        return {key: _row(member, index) for key, member in batch.items()}
-    return tuple(_row(member, index) for member in batch) if isinstance(batch, tuple) else batch[index]
-
-
 __all__ = ["Episode", "Policy", "Step"]
 
 
 class Policy:
-    """Computes what the old policy computed. It keeps nothing between calls, and threads may share it."""
+    """Computes what an old policy computed. It keeps nothing between calls, so threads may share it.
+
+    Args:
+        spec: The network and all that surrounds it.
+        is_capped: Limit the memory of a step. This is for a stranger's graph whose sizes are not known.
+
+    Attributes:
+        reads_prev_action: Whether the network reads the previous action.
+        reads_prev_reward: Whether it reads the previous reward.
+    """
 
     def __init__(self, spec: PolicySpec, is_capped: bool = False) -> None:
-        """`is_capped` is for a stranger's graph whose need of memory is not known beforehand."""
         check_consistency(spec)
         self.spec = spec
+        self.reads_prev_action = PREV_ACTION in spec.graph.inputs
+        self.reads_prev_reward = PREV_REWARD in spec.graph.inputs
         self._steppers = Steppers(spec, is_capped)
-        self._idle_steppers: list[RowStepper] = []
+        self._count_rows = _row_counter(spec.observation_space)
+        # Steppers that no call is using. `pop` is atomic, so no two threads get the same buffers.
+        self._for_step: list[RowStepper] = []
+        self._for_act: list[RowStepper] = []
+        self._for_step_batch: list[RowStepper] = []
+        self._for_predict: list[RowStepper] = []
+        self._for_episodes: list[deque[RowStepper]] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.spec, self._steppers.is_capped)
@@ -132,19 +77,45 @@ class Policy:
 
     @cached_property
     def observation_space(self) -> gymnasium.Space[Any]:
+        """The gymnasium space of raw observations."""
         return to_gymnasium(self.spec.observation_space)
 
     @cached_property
     def action_space(self) -> gymnasium.Space[Any]:
+        """The gymnasium space of the environment's actions."""
         return to_gymnasium(self.spec.action_space)
 
     @property
     def is_recurrent(self) -> bool:
+        """Whether the policy carries a state from step to step."""
         return bool(self.spec.graph.initial_state)
 
     def initial_state(self, batch_size: int | None = None) -> tuple[Array, ...]:
-        """The state at an episode's start, in the old model's order; `batch_size` is for `step_batch`."""
+        """Return the state at an episode's start, in the old model's order.
+
+        Args:
+            batch_size: The number of rows, for `step_batch`.
+        """
         return initial_state(self.spec, () if batch_size is None else (batch_size,))
+
+    def initial_action(self, batch_size: int | None = None) -> Any:
+        """Return the zeros that stood for the previous action at an episode's start.
+
+        Args:
+            batch_size: The number of rows, for `step_batch`.
+        """
+        batch, space = () if batch_size is None else (batch_size,), self.spec.action_space
+        return nest(space, (np.zeros(batch + leaf.shape, leaf.dtype)[()] for _, leaf in leaves(space)))
+
+    def with_dict_order(self, returned: Any) -> Policy:
+        """Return this policy, told in which order it read the members of a Dict in training.
+
+        Args:
+            returned: An observation of the training environment, or what its dicts were: "plain", or
+                "ordered" for OrderedDicts in the order of the space.
+        """
+        spec = with_dict_order(self.spec, returned)
+        return self if spec is self.spec else Policy(spec, self._steppers.is_capped)
 
     def step(
         self,
@@ -155,20 +126,59 @@ class Policy:
         explore: bool = False,
         rng: Seed = None,
     ) -> Step:
-        """Act on one observation, given as the environment gives it.
+        """Act on one observation.
 
-        `prev_action` and `prev_reward` reach the network as given; None means zeros. With `explore`, the
-        action is sampled from `rng`, a NumPy generator or a seed.
+        Args:
+            obs: The observation, as the environment gives it.
+            state: `initial_state()`, or the `state` of the last step.
+            prev_action: The `raw_action` of the last step.
+            prev_reward: What the last action earned. Both may be left out with the initial state, and where
+                the network does not read them.
+            explore: Sample the action as old RLlib did, instead of taking the likeliest.
+            rng: A NumPy generator or a seed, for `explore`.
+
+        Raises:
+            MissingInformation: The network reads a previous action or reward that was left out.
+            RayviveError: An input does not fit, or the network gives NaN.
         """
-        idle = self._idle_steppers
+        idle = self._for_step
         try:
-            stepper = idle.pop()  # atomic, so no two threads get the same buffers
+            stepper = idle.pop()
         except IndexError:
-            stepper = self._steppers.row()
+            stepper = self._steppers.row((), with_value=True)
         try:
             stepper.set_state(state)
             generator = _generator(rng) if explore else None
             return stepper.step(*stepper.advance(obs, prev_action, prev_reward, generator))
+        finally:
+            idle.append(stepper)
+
+    def act(
+        self,
+        obs: Any,
+        state: State = (),
+        prev_action: Any = None,
+        prev_reward: float | None = None,
+        rng: np.random.Generator | None = None,
+    ) -> tuple[Any, Any, tuple[Array, ...]]:
+        """Like `step`, but faster, because it leaves out the logits and the value.
+
+        Args:
+            obs, state, prev_action, prev_reward: As for `step`.
+            rng: A NumPy generator to sample from, or None for the likeliest action.
+
+        Returns:
+            The action, the raw action and the next state.
+        """
+        idle = self._for_act
+        try:
+            stepper = idle.pop()
+        except IndexError:
+            stepper = self._steppers.row((), with_value=False)
+        try:
+            stepper.set_state(state)
+            action, raw_action = stepper.advance(obs, prev_action, prev_reward, rng)
+            return action, raw_action, stepper.state() if stepper.states_out else ()
         finally:
             idle.append(stepper)
 
@@ -182,13 +192,28 @@ class Policy:
         rng: Seed = None,
         threads: int = 1,
     ) -> Step:
-        """`step`, with a leading batch axis on every array that goes in or comes out.
+        """Like `step`, with a leading batch axis on every array that goes in or comes out.
 
-        `threads` share the work of this one call, which pays from about a hundred rows.
+        Args:
+            obs: The same nesting as one observation, of batched arrays; or a list of observations.
+            state, prev_action, prev_reward, explore, rng: As for `step`.
+            threads: How many threads share this one call. More than one pays from about a hundred rows.
         """
-        rows = self._steppers.observations.batch(obs, raw_vector_dtype(self.spec))
         generator = _generator(rng) if explore else None
-        return self._steppers.batch(threads).step(rows, state, prev_action, prev_reward, generator)
+        if self._count_rows(obs, False) != 1 or threads != 1:
+            steppers = self._steppers
+            rows = steppers.observations.batch(obs, steppers.dtype)
+            return steppers.batch(True, threads).step(rows, state, prev_action, prev_reward, generator)
+        idle = self._for_step_batch
+        try:
+            stepper = idle.pop()
+        except IndexError:
+            stepper = self._steppers.row((1,), with_value=True)
+        try:
+            stepper.set_state(state)
+            return stepper.step(*stepper.advance(obs, prev_action, prev_reward, generator))
+        finally:
+            idle.append(stepper)
 
     def step_network(
         self,
@@ -199,21 +224,48 @@ class Policy:
         explore: bool = False,
         rng: Seed = None,
     ) -> Step:
-        """`step_batch` with no preprocessing and no filter, as the old `Policy.compute_actions` was."""
-        rows, (size,) = as_numbers(network_input, "The batch"), self.spec.graph.inputs[OBS].shape
-        if not rows.ndim or math.prod(rows.shape[1:]) != size:
-            raise RayviveError(
-                f"The batch has shape {rows.shape}, but the network reads rows of {size} numbers. "
-                "Pass preprocessed observations, with a leading batch axis."
-            )
-        rows = np.ascontiguousarray(rows.reshape(len(rows), size), np.float32)
-        generator = _generator(rng) if explore else None
-        return self._steppers.network.step(rows, state, prev_action, prev_reward, generator)
+        """Like `step_batch` with no preprocessing and no filter, as the old `Policy.compute_actions` was.
+
+        Args:
+            network_input: A batch of preprocessed observations, each in the network's shape or flat.
+            state, prev_action, prev_reward, explore, rng: As for `step`.
+        """
+        network, shape = self._network
+        rows = network_input if type(network_input) is np.ndarray else as_numbers(network_input, "The batch")
+        if rows.shape[1:] != shape:
+            sizes = [size for size in rows.shape[1:] if size != 1]
+            if not rows.ndim or sizes not in (
+                [n for n in each if n != 1] for each in (shape, [math.prod(shape)])
+            ):
+                raise RayviveError(
+                    f"The batch has shape {rows.shape}, but the network reads rows of shape {shape}. "
+                    "Pass preprocessed observations, with a leading batch axis."
+                )
+            rows = rows.reshape(len(rows), *shape)
+        return (network or self).step_batch(rows, state, prev_action, prev_reward, explore, rng)
+
+    @cached_property
+    def _network(self) -> tuple[Policy | None, tuple[int, ...]]:
+        """The policy without preprocessing and filter (None if it has neither), and its input's shape."""
+        spec = self.spec
+        shape = input_shape(spec.observation_space, spec.preprocessing)
+        if isinstance(spec.observation_space, Box) and (spec.preprocessing, spec.filter) == (
+            Preprocessing(),
+            None,
+        ):
+            return None, shape
+        bare = replace(spec, observation_space=Box(shape), preprocessing=Preprocessing(), filter=None)
+        return Policy(bare, self._steppers.is_capped), shape
 
     def episode(self, seed: Seed = None, explore: bool | None = None) -> Episode:
-        """Start an episode: greedy with no seed and sampled with one, unless `explore` says otherwise."""
+        """Start an episode, which carries the state and the previous action for you.
+
+        Args:
+            seed: A NumPy generator or a seed. With one, actions are sampled; without, they are greedy.
+            explore: Whether to sample, whatever `seed` is.
+        """
         samples = seed is not None if explore is None else explore
-        return Episode(self, _generator(seed) if samples else None)
+        return Episode(self, _generator(seed) if samples and seed is not None else None, bool(samples))
 
     def predict(
         self,
@@ -224,12 +276,94 @@ class Policy:
         *,
         reward: Any = None,
     ) -> tuple[Any, Any]:
-        """The action and the next state, for one observation or a batch, as stable-baselines3 gives them.
+        """Act on one observation or a batch, with the arguments and results of stable-baselines3.
 
-        The state is reset wherever `episode_start` is true. A policy that reads the previous reward needs
-        `reward`.
+        Args:
+            observation: One observation, or a batch.
+            state: None, or what the last call returned. It carries the previous action too.
+            episode_start: For each observation, whether it starts an episode, which resets its state.
+            deterministic: Take the likeliest action. Samples follow `np.random.seed`.
+            reward: What the last action earned. A policy that reads it needs this.
+
+        Returns:
+            The action and the next state.
         """
-        return predict(self._steppers, observation, state, episode_start, deterministic, reward)
+        if reward is None and self.reads_prev_reward:
+            raise MissingInformation(
+                "This policy reads the previous reward, which stable-baselines3 does not pass, and would act "
+                "differently without it. Call predict with reward=, or use policy.episode()."
+            )
+        rng, count, steppers = (
+            None if deterministic else _global_generator(),
+            self._count_rows(observation, True),
+            self._steppers,
+        )
+        rows = None
+        if count is not None and count != 1:
+            count = len(rows := steppers.observations.batch(observation, steppers.dtype))
+        memory, previous, rewards = self._unpack(state, episode_start, reward, count)
+        if count is None:
+            action, raw_action, memory = self.act(observation, memory, previous, rewards, rng)
+            memory = tuple([member[None] for member in memory]) if memory else ()
+        elif rows is None:
+            idle = self._for_predict
+            try:
+                stepper = idle.pop()
+            except IndexError:
+                stepper = steppers.row((1,), with_value=False)
+            try:
+                stepper.set_state(memory)
+                action, raw_action = stepper.advance(observation, previous, rewards, rng)
+                memory = stepper.state() if memory else ()
+            finally:
+                idle.append(stepper)
+        else:
+            action, raw_action, _, _, memory = steppers.batch(False).step(
+                rows, memory, previous, rewards, rng
+            )
+        if self.reads_prev_action:
+            memory += (to_vector(self.spec.action_space, raw_action).reshape(count or 1, -1),)
+        if count is not None and type(action) is not np.ndarray:
+            action = [row_of(action, index) for index in range(count)]
+        return action, memory or state
+
+    def _unpack(self, state: Any, episode_start: Any, reward: Any, count: int | None) -> tuple[Any, Any, Any]:
+        """From the arguments of `predict` to the state, previous action and previous reward of a step."""
+        rows, shapes = 1 if count is None else count, self._memory_shapes
+        starts = None if episode_start is None else _for_each(episode_start, rows, "episode_start")
+        if not shapes and not self.reads_prev_reward:
+            return (), None, None
+        if state is None or not shapes:
+            memory = self._initial_memory(rows)
+            starts = np.ones(rows) if starts is None and state is None else starts
+        else:
+            memory = [*state] if isinstance(state, tuple | list) else []
+            memory = [x if type(x) is np.ndarray else as_numbers(x, "The state") for x in memory]
+            if [member.shape for member in memory] != [(rows, *shape) for shape in shapes]:
+                raise RayviveError(
+                    "The state does not fit these observations. Pass None, or what predict last gave."
+                )
+        if self.reads_prev_reward and (type(reward) is not float or count is not None):
+            reward = np.full(rows, _for_each(reward, rows, "reward"), float)
+            reward = reward if count is not None else reward.item()
+        if starts is not None and np.count_nonzero(starts):
+            pairs = zip(self._initial_memory(rows), memory, strict=True)
+            memory = [np.where(starts, first.T, member.T).T for first, member in pairs]
+            if self.reads_prev_reward:
+                reward = 0.0 if count is None else np.where(starts, 0.0, reward)
+        if count is None:
+            memory = [member[0] for member in memory]
+        previous = from_vector(self.spec.action_space, memory.pop()) if self.reads_prev_action else None
+        return tuple(memory), previous, reward
+
+    @cached_property
+    def _memory_shapes(self) -> list[tuple[int, ...]]:
+        return [member.shape[1:] for member in self._initial_memory(1)]
+
+    def _initial_memory(self, rows: int) -> list[Array]:
+        """The state of `predict`, whose last member is the previous action's raw vector if that is read."""
+        zeros = np.zeros((rows, vector_size(self.spec.action_space)), np.float32)
+        return [*self.initial_state(rows), *[zeros] * self.reads_prev_action]
 
 
 class Episode:
@@ -239,9 +373,9 @@ class Episode:
     a ring of steppers, each of which writes where the next reads. A step that is refused changes nothing.
     """
 
-    def __init__(self, policy: Policy, rng: np.random.Generator | None = None) -> None:
+    def __init__(self, policy: Policy, rng: np.random.Generator | None = None, explore: bool = False) -> None:
         self.policy = policy
-        self._rng = rng
+        self._rng, self._is_unseeded = rng, explore and rng is None
         self._ring: deque[RowStepper] = deque()  # the last to have run, then the next
         self._is_watched = False
         self.reset()
@@ -250,6 +384,10 @@ class Episode:
         self._copy_out()
         return {**vars(self), "_ring": deque()}
 
+    def __del__(self) -> None:
+        if self._ring:  # binding buffers takes as long as many steps, so the next episode reuses them
+            self.policy._for_episodes.append(self._ring)
+
     def reset(self) -> None:
         """Forget the episode so far. The random numbers go on, so the next episode differs."""
         self._state = self.policy.initial_state()
@@ -257,58 +395,120 @@ class Episode:
         # The action and the raw one, while the rest of the last step lies in the ring.
         self._actions: tuple[Any, Any] | None = None
 
-    def act(self, obs: Any, reward: float = 0.0) -> Any:
-        """The action for the environment. `reward` is what the previous action earned."""
-        ring = self._ring
+    def act(self, obs: Any, reward: float | None = None) -> Any:
+        """Return the action for the environment.
+
+        Args:
+            obs: The observation, as the environment gives it.
+            reward: What the previous action earned. A policy that reads it needs it after the first step.
+
+        Raises:
+            MissingInformation: The policy reads the reward, which was left out.
+            RayviveError: An input does not fit, or the network gives NaN.
+        """
+        ring, rng = self._ring, _generator(None) if self._is_unseeded else self._rng
+        if reward is None and self.policy.reads_prev_reward:
+            if self._actions is not None or self._last_step is not None:
+                raise MissingInformation(
+                    "This policy reads the previous reward, and would act differently without it. "
+                    "Pass what the last action earned: episode.act(obs, reward)."
+                )
+            reward = 0.0
         # Training fed back the action before it was clipped or rescaled.
         if self._actions is not None:
             previous = self._actions[1]
         else:
-            previous = None if self._last_step is None else self._last_step.raw_action
+            policy, last = self.policy, self._last_step
+            previous = (
+                last.raw_action if last else policy.initial_action() if policy.reads_prev_action else None
+            )
             if self._is_watched:
-                step = self.policy.step(obs, self._state, previous, reward, self._rng is not None, self._rng)
+                step = policy.step(obs, self._state, previous, reward, rng is not None, rng)
                 self._state, self._last_step, self._is_watched = step.state, step, False
                 return step.action
             if not ring:
-                ring.extend(self.policy._steppers.ring())
+                try:
+                    ring = self._ring = policy._for_episodes.pop()
+                except IndexError:
+                    ring.extend(policy._steppers.ring())
             ring[1].set_state(self._state)
-        self._actions = actions = ring[1].advance(obs, previous, reward, self._rng)
+        self._actions = actions = ring[1].advance(obs, previous, reward, rng)
         ring.rotate(-1)
         return actions[0]
 
     @property
-    def state(self) -> tuple[Any, ...]:
+    def state(self) -> tuple[Array, ...]:
+        """The recurrent state that the next step will read."""
         self._copy_out()
         return self._state
 
-    @state.setter
-    def state(self, state: tuple[Any, ...]) -> None:
-        self._copy_out()
-        self._state = state
-
     @property
     def last_step(self) -> Step | None:
+        """All that the last step computed, or None before the first."""
         self._copy_out()
         return self._last_step
-
-    @last_step.setter
-    def last_step(self, step: Step | None) -> None:
-        self._copy_out()
-        self._last_step = step
 
     def _copy_out(self) -> None:
         self._is_watched = True
         if self._actions is not None:
-            step = (
-                self._ring[0].step(*self._actions)._replace(value=self.policy._steppers.value(self._ring[0]))
-            )
+            stepper = self._ring[0]
+            step = stepper.step(*self._actions)._replace(value=self.policy._steppers.value(stepper))
             self._state, self._last_step, self._actions = step.state, step, None
 
 
+def _row_counter(space: Space) -> Callable[[Any, bool], int | None]:
+    """A function that tells the length of a batch from its first leaf, and gives None for a single value."""
+    path, leaf = next(((p, leaf) for p, leaf in leaves(space) if not isinstance(leaf, Repeated)), ((), None))
+    rank = np.inf if leaf is None else len(leaf.shape)
+    is_nested, ndarray = isinstance(space, Tuple | Dict), np.ndarray
+
+    def count_rows(value: Any, takes_lists: bool) -> int | None:
+        try:
+            if is_nested:
+                for key in path:
+                    value = value[key]
+            if type(value) is ndarray:
+                return len(value) if value.ndim > rank else None
+            is_batch = takes_lists and not isinstance(value, int | np.generic) and np.ndim(value) > rank
+            return len(value) if is_batch else None
+        except (LookupError, TypeError, ValueError):
+            return None  # and the check of the value says what is wrong
+
+    return count_rows
+
+
+def _for_each(value: Any, count: int, what: str) -> Array:
+    numbers = as_numbers(value, what)
+    if numbers.shape not in ((count,), ()):
+        raise RayviveError(f"{what} has shape {numbers.shape}. Pass one for each of {count} environments.")
+    return numbers
+
+
 def _generator(seed: Seed) -> np.random.Generator:
+    if seed is None:
+        return _process_generator(os.getpid())
+    if type(seed) is np.random.Generator:
+        return seed
     try:
         return np.random.default_rng(seed)
     except (TypeError, ValueError) as error:
         raise RayviveError(
             f"{seed!r} is no seed. Pass a NumPy Generator, or an integer from 0 up."
         ) from error
+
+
+@functools.lru_cache(maxsize=1)
+def _process_generator(process_id: int) -> np.random.Generator:
+    """One for each process, so that forked workers do not draw the same numbers."""
+    return np.random.default_rng()
+
+
+def _global_generator() -> np.random.Generator:
+    """NumPy's global stream if it was seeded, as stable-baselines3's `set_random_seed` does."""
+    bits = np.random.get_bit_generator()
+    return _wrap(bits) if bits.seed_seq is None else _generator(None)
+
+
+@functools.lru_cache(maxsize=1)
+def _wrap(bits: np.random.BitGenerator) -> np.random.Generator:
+    return np.random.Generator(bits)

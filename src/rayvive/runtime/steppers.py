@@ -1,7 +1,4 @@
-"""The two ways to run a step: one row through bound buffers, or a batch.
-
-What one step returns.
-"""
+"""The two ways to run a step: one row through bound buffers, or a batch."""
 
 from __future__ import annotations
 
@@ -11,21 +8,34 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rayvive.errors import RayviveError
+from rayvive.errors import MissingInformation, RayviveError
 from rayvive.graph.model import LOGITS, OBS, PREV_ACTION, PREV_REWARD, VALUE, Array, state_in, state_out
 from rayvive.graph.policy_spec import PolicySpec
-from rayvive.graph.preprocessing import from_raw_vector
-from rayvive.runtime.distributions import ActionChooser
+from rayvive.graph.preprocessing import from_raw_vector, raw_vector_dtype
+from rayvive.runtime.actions import LARGEST_UNSHIFTED, action_chooser
 from rayvive.runtime.inputs import RawVectorWriter, as_numbers
 from rayvive.runtime.session import BoundBuffers, Session, run_failure
 from rayvive.spaces import Box, Discrete
 
+State = Sequence[Any] | None
+Batch = tuple[int, ...]  # the leading axes of every array: () or (rows,)
+# From an observation, the previous action and reward, and random numbers, to the action and the raw one.
+Advance = Callable[[Any, Any, Any, "np.random.Generator | None"], tuple[Any, Any]]
+
+_MAX_THREADS = 256
+# One holds the last step while the next is computed, and a third the state that the last began with.
+_RING_SIZE = 3
+
 
 class Step(NamedTuple):
-    """The arrays are the caller's own: no later call writes to them.
+    """What one step computed. No later call writes to these arrays. From `step_batch`, each has a batch axis.
 
-    `action` is what the environment takes, and `raw_action` the same before clipping or rescaling.
-    `value` is None where the policy has no value function. From `step_batch`, each has a batch axis.
+    Attributes:
+        action: What the environment takes.
+        raw_action: The same before clipping or rescaling. Training fed this back as the previous action.
+        logits: The inputs of the action distribution, the Q-values, or a deterministic actor's output.
+        value: The value estimate, or None where the policy has no value function.
+        state: The recurrent state for the next step; () for a feed-forward policy.
     """
 
     action: Any
@@ -35,25 +45,20 @@ class Step(NamedTuple):
     state: tuple[Array, ...]
 
 
-State = Sequence[Any] | None
-# From an observation, the previous action and reward, and random numbers, to the action and the raw one.
-Advance = Callable[[Any, Any, Any, "np.random.Generator | None"], tuple[Any, Any]]
-
-_MAX_THREADS = 256
-# One holds the last step while the next is computed, and a third the state that the last began with.
-_RING_SIZE = 3
-
-
 class Steppers:
-    """All of one policy's. Each needs a session of its own, which is made when it is first asked for."""
+    """Makes the steppers of one policy. Each kind needs a session, which is built when first asked for."""
 
     def __init__(self, spec: PolicySpec, is_capped: bool) -> None:
         self.spec, self.is_capped = spec, is_capped
-        self.observations = observation_writer(spec)
-        self._by_threads: dict[int, BatchStepper] = {}
+        is_unsettled = spec.preprocessing.dict_order != "by_name"
+        self.observations = RawVectorWriter(spec.observation_space, "The observation", True, is_unsettled)
+        self.actions = RawVectorWriter(spec.action_space, "prev_action", is_observation=False)
+        self.choose = action_chooser(spec.action_space, spec.action_rule)
+        self._sessions: dict[tuple[bool, int | None, int], Session] = {}
+        self._batch_steppers: dict[tuple[bool, int], BatchStepper] = {}
 
-    def row(self) -> RowStepper:
-        return RowStepper(self.spec, self._whole)
+    def row(self, batch: Batch, with_value: bool) -> RowStepper:
+        return RowStepper(self, self._session(with_value, rows=1), batch)
 
     def ring(self) -> list[RowStepper]:
         """Steppers that leave the value out, each of which writes its state where the next one reads."""
@@ -62,55 +67,42 @@ class Steppers:
         for before, after in zip(states, states[1:] + states[:1], strict=True):
             shared = {state_in(index): row for index, row in enumerate(before)}
             shared |= {state_out(index): row for index, row in enumerate(after)}
-            steppers.append(RowStepper(self.spec, self._actor, shared))
+            steppers.append(RowStepper(self, self._session(False, rows=1), (), shared))
         return steppers
 
     def value(self, stepper: RowStepper) -> float | None:
-        """What a stepper of the ring left out of its last step."""
+        """Compute what a stepper of the ring left out of its last step."""
         if VALUE not in self.spec.graph.outputs:
             return None
-        return float(
-            self._whole.run({name: stepper.rows[name][None] for name in self._whole.inputs})[VALUE][0]
-        )
+        session = self._session(True, rows=1)
+        return float(session.run({name: stepper.rows[name][None] for name in session.inputs})[VALUE][0])
 
-    def batch(self, threads: int = 1) -> BatchStepper:
+    def batch(self, with_value: bool, threads: int = 1) -> BatchStepper:
         if not isinstance(threads, int | np.integer) or not 1 <= threads <= _MAX_THREADS:
             raise RayviveError(f"threads is {threads!r}. Pass a whole number from 1 to {_MAX_THREADS}.")
-        if threads not in self._by_threads:
-            session = Session(from_raw_vector(self.spec), threads=int(threads), is_capped=self.is_capped)
-            self._by_threads[threads] = BatchStepper(self.spec, session)
-        return self._by_threads[threads]
+        if (key := (with_value, threads)) not in self._batch_steppers:
+            self._batch_steppers[key] = BatchStepper(self, self._session(with_value, None, int(threads)))
+        return self._batch_steppers[key]
 
     @cached_property
-    def network(self) -> BatchStepper:
-        """For rows that are preprocessed and filtered already."""
-        return BatchStepper(self.spec, Session(self.spec.graph, is_capped=self.is_capped))
+    def dtype(self) -> str:
+        return raw_vector_dtype(self.spec)
 
-    @cached_property
-    def _whole(self) -> Session:
-        return Session(from_raw_vector(self.spec), batch=1, is_capped=self.is_capped)
-
-    @cached_property
-    def _actor(self) -> Session:
-        if VALUE not in self.spec.graph.outputs:
-            return self._whole
-        actor = from_raw_vector(self.spec).pruned(name for name in self.spec.graph.outputs if name != VALUE)
-        return Session(actor, batch=1, is_capped=self.is_capped)
+    def _session(self, with_value: bool, rows: int | None, threads: int = 1) -> Session:
+        outputs = self.spec.graph.outputs
+        if (key := (with_value or VALUE not in outputs, rows, threads)) not in self._sessions:
+            graph = from_raw_vector(self.spec).pruned(name for name in outputs if with_value or name != VALUE)
+            self._sessions[key] = Session(graph, rows, threads, self.is_capped)
+        return self._sessions[key]
 
 
-def initial_state(spec: PolicySpec, batch: tuple[int, ...]) -> tuple[Array, ...]:
-    return tuple(np.broadcast_to(row, batch + row.shape).copy() for row in spec.graph.initial_state)
+def initial_state(spec: PolicySpec, batch: Batch) -> tuple[Array, ...]:
+    """Return new copies of the state at an episode's start."""
+    return tuple([np.full(batch + row.shape, row) for row in spec.graph.initial_state])
 
 
-def observation_writer(spec: PolicySpec) -> RawVectorWriter:
-    return RawVectorWriter(spec.observation_space, "The observation", True, spec.preprocessing.dict_order)
-
-
-def action_writer(spec: PolicySpec) -> RawVectorWriter:
-    return RawVectorWriter(spec.action_space, "prev_action", is_observation=False)
-
-
-def checked_state(spec: PolicySpec, state: State, batch: tuple[int, ...]) -> list[Array]:
+def checked_state(spec: PolicySpec, state: State, batch: Batch) -> list[Array]:
+    """Return the members of `state` as arrays, or raise `RayviveError` if they do not fit."""
     expected = [batch + initial.shape for initial in spec.graph.initial_state]
     try:
         members = [] if state is None else list(state)
@@ -126,16 +118,25 @@ def checked_state(spec: PolicySpec, state: State, batch: tuple[int, ...]) -> lis
     return arrays
 
 
-def _checked_reward(prev_reward: Any, batch: tuple[int, ...]) -> Array:
-    rewards = (
-        np.zeros(batch) if prev_reward is None else as_numbers(prev_reward, "prev_reward", is_finite=True)
-    )
+def _check_is_start(spec: PolicySpec, state: Sequence[Array], left_out: str) -> None:
+    """Zeros stand for the previous action and reward only where the state shows that an episode starts."""
+    if not state or not all((a == b).all() for a, b in zip(state, spec.graph.initial_state, strict=True)):
+        passed = "the last step's raw_action" if left_out == PREV_ACTION else "what the last action earned"
+        first = "policy.initial_action()" if left_out == PREV_ACTION else "0.0"
+        raise MissingInformation(
+            f"This policy reads {left_out}, and would act differently without it. Pass {passed}, or {first} "
+            "at the start of an episode."
+        )
+
+
+def _checked_reward(prev_reward: Any, batch: Batch) -> Array:
+    rewards = as_numbers(prev_reward, "prev_reward", is_finite=True)
     if rewards.shape != batch:
         raise RayviveError(f"prev_reward has shape {rewards.shape}. Pass one number for each observation.")
     return rewards
 
 
-def _no_action() -> RayviveError:
+def _nan_logits() -> RayviveError:
     return RayviveError(
         "The network gives NaN for this input, so there is no action to take. Check the observation for "
         "infinite or huge numbers. If it has none, training had diverged: use an earlier checkpoint."
@@ -143,127 +144,174 @@ def _no_action() -> RayviveError:
 
 
 class RowStepper:
-    """Owns one set of buffers, and so serves one call at a time. `shared` are buffers to use as they are."""
+    """Steps one row through its own buffers, and so serves one call at a time.
 
-    def __init__(self, spec: PolicySpec, session: Session, shared: Mapping[str, Array] | None = None) -> None:
-        self._spec, self._buffers = spec, BoundBuffers(session, shared)
+    Args:
+        steppers: What all steppers of the policy share.
+        session: A session for one row.
+        batch: (1,) if every array that goes in or comes out has a leading axis, or else ().
+        shared: Buffers to use as they are.
+    """
+
+    def __init__(
+        self, steppers: Steppers, session: Session, batch: Batch, shared: Mapping[str, Array] | None = None
+    ) -> None:
+        self._spec, self._batch, self._buffers = steppers.spec, batch, BoundBuffers(session, shared)
         self.rows = rows = self._buffers.rows
-        indices = range(len(spec.graph.initial_state))
-        self._states_in = [(row := rows[state_in(index)], row.shape, row.ravel().data) for index in indices]
-        self._states_out = [rows[state_out(index)] for index in indices]
-        self._logits = rows[LOGITS]
-        self._value = rows[VALUE].reshape(1).data if VALUE in rows else None
-        self.advance = _advance(spec, session, self._buffers)
+        indices = range(len(self._spec.graph.initial_state))
+        self._states_in = [rows[state_in(index)] for index in indices]
+        self._state_slots = [(row, batch + row.shape, row.ravel().data) for row in self._states_in]
+        self.states_out = [self._shaped(rows[state_out(index)]) for index in indices]
+        self._logits = self._shaped(rows[LOGITS])
+        self._value = rows[VALUE].reshape(1) if VALUE in rows else None
+        self.advance = self._make_advance(steppers, session)
+
+    def _shaped(self, row: Array) -> Array:
+        return row.reshape(self._batch + row.shape)
 
     def set_state(self, state: Any) -> None:
-        if type(state) is tuple and not state and not self._states_in:
+        if type(state) is tuple and not state and not self._state_slots:
             return
         try:
-            for array, (row, shape, numbers) in zip(state, self._states_in, strict=True):
+            for array, (row, shape, numbers) in zip(state, self._state_slots, strict=True):
                 if type(array) is not np.ndarray or array.shape != shape or array.dtype.kind != "f":
                     raise ValueError
                 row[...] = array
-                if (first_nan := numbers[row.argmax()]) != first_nan:
+                if (highest := numbers[row.argmax()]) != highest:
                     raise ValueError
         except (TypeError, ValueError):
-            for array, (row, *_) in zip(checked_state(self._spec, state, ()), self._states_in, strict=True):
+            for array, row in zip(
+                checked_state(self._spec, state, self._batch), self._states_in, strict=True
+            ):
                 row[...] = array
 
+    def state(self) -> tuple[Array, ...]:
+        """Return a copy of the state that the last `advance` computed."""
+        return tuple(map(np.ndarray.copy, self.states_out))
+
     def step(self, action: Any, raw_action: Any) -> Step:
-        """What the last `advance` computed, copied out."""
-        value = None if self._value is None else self._value[0]
-        state = tuple(map(np.ndarray.copy, self._states_out))
+        """Return a copy of all that the last `advance` computed."""
+        value: Any = self._value
+        if value is not None:
+            value = value.copy() if self._batch else value.item()
+        state = tuple(map(np.ndarray.copy, self.states_out))
         return tuple.__new__(Step, (action, raw_action, self._logits.copy(), value, state))
 
+    def _make_advance(self, steppers: Steppers, session: Session) -> Advance:
+        """The hot path.
 
-def _advance(spec: PolicySpec, session: Session, buffers: BoundBuffers) -> Advance:
-    """The hot path.
+        It is a closure because locals are faster than attributes, and it takes the commonest types directly.
+        The weights push NumPy's code out of the cache at every step, so single numbers are read through a
+        memoryview. `argmax` finds a NaN if there is one.
+        """
+        spec, batch, rows, states = self._spec, self._batch, self.rows, self._states_in
+        run, binding = session.onnxruntime.run_with_iobinding, self._buffers.binding
+        ndarray, int64, inf = np.ndarray, np.int64, np.inf
 
-    It is a closure because locals are faster than attributes, and it takes the common types directly and
-    sends all else to the checks that explain what is wrong. The weights push NumPy's code out of the cache
-    at every step, so single numbers are read through a memoryview. `argmax` finds a NaN if there is one.
-    """
-    run, binding, rows = session.onnxruntime.run_with_iobinding, buffers.binding, buffers.rows
-    ndarray, int64, inf = np.ndarray, np.int64, np.inf
-
-    space, obs_vector = spec.observation_space, rows[OBS]
-    box_shape = space.shape if isinstance(space, Box) and space.size else None
-    obs_box = obs_vector if box_shape is None else obs_vector.reshape(box_shape)
-    obs_numbers, find_nan = obs_vector.data, obs_vector.argmax
-    write_obs, write_action = observation_writer(spec).write, action_writer(spec).write
-    action_vector, reward_cell = rows.get(PREV_ACTION), rows.get(PREV_REWARD)
-
-    logits = rows[LOGITS]
-    scores, find_best = logits.data, logits.argmax
-    choices = spec.action_space.n if isinstance(spec.action_space, Discrete) else 0
-    takes_the_best = bool(choices) and spec.action_rule.traced is None
-    choose = ActionChooser(spec.action_space, spec.action_rule).choose
-
-    def advance(
-        obs: Any, prev_action: Any, prev_reward: Any, rng: np.random.Generator | None
-    ) -> tuple[Any, Any]:
-        if type(obs) is ndarray and obs.shape == box_shape and obs.dtype.kind in "fiub":
-            obs_box[...] = obs
-            if (first_nan := obs_numbers[find_nan()]) != first_nan:
-                write_obs(obs, obs_vector)
-        else:
-            write_obs(obs, obs_vector)
-
+        space, obs_vector = spec.observation_space, rows[OBS]
+        box_shape = batch + space.shape if isinstance(space, Box) and space.size else None
+        obs_box = obs_vector if box_shape is None else obs_vector.reshape(box_shape)
+        obs_numbers, find_nan = obs_vector.data, obs_vector.argmax
+        write_obs = steppers.observations.bind(obs_vector, batch)
+        action_vector, reward_cell = rows.get(PREV_ACTION), rows.get(PREV_REWARD)
         if action_vector is not None:
-            if prev_action is None:
-                action_vector.fill(0)
-            elif type(prev_action) is int64 and 0 <= prev_action < choices:
-                action_vector[0] = prev_action
+            write_action = steppers.actions.bind(action_vector, batch)
+
+        logits, choose, rule = self._logits, steppers.choose, spec.action_rule
+        scores, find_best = rows[LOGITS].data, logits.argmax
+        choices = spec.action_space.n if isinstance(spec.action_space, Discrete) else 0
+        takes_the_best = bool(choices) and rule.traced is None
+        is_softmax = takes_the_best and rule.distribution != "q_values" and not rule.unsupported_exploration
+        all_actions = np.arange(choices if batch else 0).reshape(-1, 1)
+
+        def advance(
+            obs: Any, prev_action: Any, prev_reward: Any, rng: np.random.Generator | None
+        ) -> tuple[Any, Any]:
+            if type(obs) is ndarray and obs.shape == box_shape and obs.dtype.kind in "fiub":
+                obs_box[...] = obs
+                if (highest := obs_numbers[find_nan()]) != highest:
+                    write_obs(obs)
             else:
-                write_action(prev_action, action_vector)
-        if reward_cell is not None:
-            is_plain = type(prev_reward) is float and -inf < prev_reward < inf
-            reward_cell[()] = prev_reward if is_plain else _checked_reward(prev_reward, ())
+                write_obs(obs)
 
-        try:
-            run(binding)
-        except Exception as error:
-            raise run_failure(error) from error
+            if action_vector is not None:
+                if type(prev_action) is int64 and 0 <= prev_action < choices and not batch:
+                    action_vector[0] = prev_action
+                elif prev_action is None:
+                    _check_is_start(spec, states, PREV_ACTION)
+                    action_vector.fill(0)
+                else:
+                    write_action(prev_action)
+            if reward_cell is not None:
+                if type(prev_reward) is float and -inf < prev_reward < inf and not batch:
+                    reward_cell[()] = prev_reward
+                elif prev_reward is None:
+                    _check_is_start(spec, states, PREV_REWARD)
+                    reward_cell.fill(0)
+                else:
+                    reward_cell[()] = _checked_reward(prev_reward, batch).item()
 
-        best = find_best()
-        if (score := scores[best]) != score:
-            raise _no_action()
-        return (best, best) if takes_the_best and rng is None else choose(logits, rng)
+            try:
+                run(binding)
+            except Exception as error:
+                raise run_failure(error) from error
 
-    return advance
+            best = find_best()
+            if (score := scores[best]) != score:
+                raise _nan_logits()
+            if rng is None:
+                if not takes_the_best:
+                    return choose(logits, None)
+            elif is_softmax and -LARGEST_UNSHIFTED < score < LARGEST_UNSHIFTED:
+                noise = rng.gumbel(0.0, 1.0, choices)
+                noise += scores
+                best = noise.argmax()
+            else:
+                return choose(logits, rng)
+            return (all_actions[best].copy(), all_actions[best].copy()) if batch else (best, best)
+
+        return advance
 
 
 class BatchStepper:
-    """Holds no buffers, so any number of threads may share it."""
+    """Steps any number of rows. It holds no buffers, so threads may share it."""
 
-    def __init__(self, spec: PolicySpec, session: Session) -> None:
-        self._spec, self._session = spec, session
-        self._actions = action_writer(spec)
-        self._chooser = ActionChooser(spec.action_space, spec.action_rule)
+    def __init__(self, steppers: Steppers, session: Session) -> None:
+        self._spec, self._session, self._choose = steppers.spec, session, steppers.choose
+        self._actions = steppers.actions
+        indices = range(len(self._spec.graph.initial_state))
+        self._names_in, self._names_out = [*map(state_in, indices)], [*map(state_out, indices)]
 
     def step(
         self, rows: Array, state: State, prev_action: Any, prev_reward: Any, rng: np.random.Generator | None
     ) -> Step:
+        """`rows` are the observations' raw vectors."""
         batch, ports = rows.shape[:1], self._session.inputs
         if not len(rows):
             raise RayviveError("The batch is empty. Pass at least one observation.")
-        states = checked_state(self._spec, state, batch)
-        feeds = {state_in(index): array for index, array in enumerate(states)}
-        if PREV_ACTION in ports:
-            feeds[PREV_ACTION] = self._previous_actions(prev_action, batch + ports[PREV_ACTION].shape)
-        if PREV_REWARD in ports:
-            feeds[PREV_REWARD] = _checked_reward(prev_reward, batch)
-        feeds = {name: np.ascontiguousarray(array, np.float32) for name, array in feeds.items()}
+        is_stateless = type(state) is tuple and not state and not self._names_in
+        states = [] if is_stateless else checked_state(self._spec, state, batch)
+        feeds = {OBS: rows}
+        for name, array in zip(self._names_in, states, strict=True):
+            feeds[name] = np.ascontiguousarray(array, np.float32)
+        for name, given in ((PREV_ACTION, prev_action), (PREV_REWARD, prev_reward)):
+            if name in ports:
+                feeds[name] = self._previous(name, given, states, batch + ports[name].shape)
 
-        results = self._session.run({OBS: rows, **feeds})
-        if np.isnan(results[LOGITS]).any():
-            raise _no_action()
-        action, raw_action = self._chooser.choose(results[LOGITS], rng)
-        next_state = tuple(results[state_out(index)] for index in range(len(states)))
-        return Step(action, raw_action, results[LOGITS], results.get(VALUE), next_state)
+        results = self._session.run(feeds)
+        logits = results[LOGITS]
+        if (highest := logits.item(logits.argmax())) != highest:
+            raise _nan_logits()
+        action, raw_action = self._choose(logits, rng)
+        next_state = tuple(map(results.__getitem__, self._names_out))
+        return tuple.__new__(Step, (action, raw_action, logits, results.get(VALUE), next_state))
 
-    def _previous_actions(self, prev_action: Any, shape: tuple[int, ...]) -> Array:
-        actions = np.zeros(shape) if prev_action is None else self._actions.batch(prev_action, "float32")
-        if actions.shape != shape:
+    def _previous(self, name: str, given: Any, states: list[Array], shape: tuple[int, ...]) -> Array:
+        if given is None:
+            _check_is_start(self._spec, states, name)
+            return np.zeros(shape, np.float32)
+        if name == PREV_REWARD:
+            return np.ascontiguousarray(_checked_reward(given, shape), np.float32)
+        if (actions := self._actions.batch(given, "float32")).shape != shape:
             raise RayviveError(f"prev_action has {len(actions)} rows. Pass one for each of {shape[0]}.")
         return actions

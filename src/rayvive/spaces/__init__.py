@@ -1,5 +1,6 @@
 """Observation and action spaces as plain data, so that acting never has to import gymnasium."""
 
+from rayvive.spaces.dict_order import has_dict, needs_dict_order, order_as_read, sort_keys
 from rayvive.spaces.formats import from_json, to_json
 from rayvive.spaces.gym import from_gym, to_gymnasium
 from rayvive.spaces.kinds import (
@@ -12,10 +13,25 @@ from rayvive.spaces.kinds import (
     Repeated,
     Space,
     Tuple,
+    categories,
+    innermost,
     leaves,
-    nest,
     one_hot_size,
     vector_size,
+)
+from rayvive.spaces.nested import (
+    as_ordered,
+    flatten_structure,
+    from_vector,
+    leaf_values,
+    map_leaves,
+    map_nested,
+    member_at,
+    nest,
+    row_of,
+    stack,
+    to_vector,
+    unflatten_structure,
 )
 
 __all__ = [
@@ -28,12 +44,29 @@ __all__ = [
     "Repeated",
     "Space",
     "Tuple",
+    "as_ordered",
+    "categories",
+    "flatten_structure",
     "from_gym",
     "from_json",
+    "from_vector",
+    "has_dict",
+    "innermost",
+    "leaf_values",
     "leaves",
+    "map_leaves",
+    "map_nested",
+    "member_at",
+    "needs_dict_order",
     "nest",
     "one_hot_size",
+    "order_as_read",
+    "row_of",
+    "sort_keys",
+    "stack",
     "to_gymnasium",
     "to_json",
+    "to_vector",
+    "unflatten_structure",
     "vector_size",
 ]

@@ -1,6 +1,7 @@
-"""Spaces as JSON, in the one form that manifests and recordings share.
+"""Spaces as JSON and as text.
 
-Spaces as text: as typed, as `str(space)` gives them, and as gym printed them. Nothing is evaluated.
+The JSON form is shared by manifests and recordings. The text form is what users type, what `str(space)`
+gives and what gym printed. It is parsed, never evaluated.
 """
 
 from __future__ import annotations
@@ -11,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from rayvive.errors import RayviveError
+from rayvive.errors import MissingInformation, RayviveError
+from rayvive.spaces.dict_order import ORDERED, PLAIN
 from rayvive.spaces.kinds import (
     MAX_DEPTH,
     Box,
@@ -22,10 +24,12 @@ from rayvive.spaces.kinds import (
     Repeated,
     Space,
     Tuple,
+    sorted_keys,
 )
 
 
 def to_json(space: Space) -> dict[str, Any]:
+    """Return the JSON form of a space."""
     if isinstance(space, Box):
         low, high = (None if b is None else _spell_infinity(b.tolist()) for b in (space.low, space.high))
         shape = list(space.shape)
@@ -53,6 +57,7 @@ def _spell_infinity(bound: Any) -> Any:
 
 
 def from_json(form: Any) -> Space:
+    """Read the JSON form of a space. Raises `RayviveError` where it is malformed."""
     try:
         return _from_json(form, depth=0)
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError, IndexError) as error:
@@ -107,16 +112,26 @@ _DTYPES = {"float": "float64", "int": "int64", "bool": "bool", "bool_": "bool"} 
 }
 
 
-def parse_space(text: str, *, printed_by_gym: bool = False) -> Space:
+def parse_space(text: str, *, printed_by_gym: bool = False, dicts: str | None = None) -> Space:
     """Read a space such as `Box(5,4,26)`, `Box(-1,1,(3,))` or `Dict(a: Box(3), b: Discrete(2))`.
 
     A Box given by its shape alone has unknown bounds, and so has one whose bounds are shortened with "...".
-    Some gyms printed only the lowest and highest bound; with `printed_by_gym` those count as unknown too.
+    `OrderedDict(...)` is a Dict in the order written.
+
+    Args:
+        text: The space.
+        printed_by_gym: Some gyms printed only the lowest and highest bound, so those count as unknown too.
+            A Dict is in the order written.
+        dicts: How to take a `Dict(...)` whose keys are not sorted: "ordered" as written, "plain" sorted.
+
+    Raises:
+        MissingInformation: There is such a Dict, and `dicts` is None.
+        RayviveError: The text is not a space.
     """
     try:
         if len(text) > MAX_TEXT:
             raise ValueError(f"it is longer than {MAX_TEXT:,} characters")
-        parser = _Parser(text, printed_by_gym)
+        parser = _Parser(text, printed_by_gym, ORDERED if printed_by_gym else dicts)
         space = parser.value(depth=0)
         if not isinstance(space, Space) or parser.peek():
             raise ValueError("one space was expected")
@@ -126,8 +141,8 @@ def parse_space(text: str, *, printed_by_gym: bool = False) -> Space:
 
 
 class _Parser:
-    def __init__(self, text: str, printed_by_gym: bool) -> None:
-        self.text, self.position, self.printed_by_gym = text, 0, printed_by_gym
+    def __init__(self, text: str, printed_by_gym: bool, dicts: str | None) -> None:
+        self.text, self.position, self.printed_by_gym, self.dicts = text, 0, printed_by_gym, dicts
 
     def take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
         if match := pattern.match(self.text, self.position):
@@ -154,7 +169,24 @@ class _Parser:
         if name == "..." or not self.text[self.position : self.position + 8].lstrip().startswith("("):
             return name
         self.peek()
-        return _build(name, self.items(depth, keyed=name == "dict"), self.printed_by_gym)
+        kind = "dict" if name == "ordereddict" else name
+        space = _build(kind, self.items(depth, keyed=kind == "dict"), self.printed_by_gym)
+        return self.in_order(space) if name == "dict" and isinstance(space, Dict) else space
+
+    def in_order(self, space: Dict) -> Dict:
+        """Gym sorted the keys of a plain dict and kept those of an OrderedDict, and printed both alike."""
+        members = dict(space.items)
+        keys = sorted_keys(members)
+        if self.dicts == PLAIN:
+            return Dict(tuple((key, members[key]) for key in keys))
+        if space.is_sorted or self.dicts == ORDERED:
+            return space
+        raise MissingInformation(
+            f"The keys {list(members)} of a Dict are not sorted, and the network depends on their order. If "
+            f"the environment made the space from a plain dict, gym sorted it: write them as {keys}. If it "
+            "used an OrderedDict or pairs, or gym printed this text, write OrderedDict(...) for Dict(...).",
+            needs=["observation_space"],
+        )
 
     def items(self, depth: int, keyed: bool) -> list[Any]:
         closer = _CLOSERS[self.text[self.position]]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -42,7 +43,7 @@ def from_gym(space: Any) -> Space:
 
 
 def to_gymnasium(space: Space) -> gymnasium.Space[Any]:
-    """A Box whose bounds are not known gets the widest that its dtype allows."""
+    """Return the gymnasium space. A Box whose bounds are not known gets the widest that its dtype allows."""
     from gymnasium import spaces
 
     if isinstance(space, Box):
@@ -63,6 +64,24 @@ def to_gymnasium(space: Space) -> gymnasium.Space[Any]:
     # gymnasium sorts a plain dict's keys, and keeps the order of an OrderedDict.
     members: dict[Any, Any] = OrderedDict((key, to_gymnasium(member)) for key, member in space.items)
     return spaces.Dict(members)
+
+
+def env_agent_ids(env: Any) -> list[Any]:
+    """Return the agents that a multi-agent environment announces. More may join."""
+    return list(getattr(env, "possible_agents", None) or getattr(env, "_agent_ids", None) or ())
+
+
+def env_space(env: Any, role: str, agent: Any = None) -> Any:
+    """Return the gym space `role` of an environment, or of one of its agents; None if it declares none."""
+    space = getattr(env, role, None)
+    if agent is None:
+        return space if hasattr(space, "contains") else None
+    for by_agent in (getattr(env, f"{role}s", None), getattr(space, "spaces", space)):
+        if isinstance(by_agent, Mapping) and agent in by_agent:
+            return by_agent[agent]
+    if hasattr(space, "contains"):
+        return space
+    return space(agent) if callable(space) else None  # PettingZoo
 
 
 def _cast_bound(bound: Any, dtype: np.dtype[Any]) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -42,8 +42,9 @@ def _compact_bound(bound: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.float
 
 
 class Box:
-    """`low` and `high` are None where no file gave them, and have no axes where they are uniform.
+    """An array of numbers.
 
+    `low` and `high` are None where no file gave them, and have no axes where they are uniform.
     A Box may be empty, as a member of a Dict is where an environment has none of some object.
     """
 
@@ -106,6 +107,8 @@ class Box:
 
 @dataclass(frozen=True, repr=False)
 class Discrete:
+    """An integer from 0 to `n - 1`."""
+
     n: int
     shape = ()
     size = 1
@@ -120,6 +123,8 @@ class Discrete:
 
 @dataclass(frozen=True, repr=False)
 class MultiDiscrete:
+    """A vector of integers, each from 0 to its entry of `nvec`, less one."""
+
     nvec: tuple[int, ...]
     dtype = np.dtype(np.int64)
 
@@ -142,6 +147,8 @@ class MultiDiscrete:
 
 @dataclass(frozen=True, repr=False)
 class MultiBinary:
+    """An array of zeros and ones."""
+
     shape: tuple[int, ...]
     dtype = np.dtype(np.int8)
 
@@ -158,6 +165,8 @@ class MultiBinary:
 
 @dataclass(frozen=True, repr=False)
 class Tuple:
+    """One value of each of `spaces`."""
+
     spaces: tuple[Space, ...]
 
     def __repr__(self) -> str:
@@ -166,13 +175,18 @@ class Tuple:
 
 @dataclass(frozen=True, repr=False)
 class Dict:
-    """Members are flattened in the order of `items`."""
+    """One value for each key. Members are flattened in the order of `items`."""
 
-    items: tuple[tuple[str | int, Space], ...]
+    items: tuple[tuple[Key, Space], ...]
 
     def __repr__(self) -> str:
         members = (f"{key!r}: {space!r}" for key, space in self.items)
-        return f"Dict({', '.join(members)})"
+        return f"{'Dict' if self.is_sorted else 'OrderedDict'}({', '.join(members)})"
+
+    @property
+    def is_sorted(self) -> bool:
+        keys = [key for key, _ in self.items]
+        return keys == sorted_keys(keys)
 
 
 @dataclass(frozen=True, repr=False)
@@ -204,7 +218,8 @@ class Repeated:
 
 Leaf = Box | Discrete | MultiDiscrete | MultiBinary | Repeated
 Space = Leaf | Tuple | Dict
-LeafPath = tuple[str | int, ...]
+Key = str | int
+LeafPath = tuple[Key, ...]
 
 
 def leaves(space: Space, path: LeafPath = ()) -> Iterator[tuple[LeafPath, Leaf]]:
@@ -216,13 +231,20 @@ def leaves(space: Space, path: LeafPath = ()) -> Iterator[tuple[LeafPath, Leaf]]
         yield path, space
 
 
-def nest(space: Space, values: Iterator[Any]) -> Any:
-    """Arrange one value for each leaf, given in flattening order, as `space` nests them."""
-    if isinstance(space, Tuple):
-        return tuple(nest(member, values) for member in space.spaces)
-    if isinstance(space, Dict):
-        return {key: nest(member, values) for key, member in space.items}
-    return next(values)
+def innermost(space: Space) -> Iterator[Leaf]:
+    """Like `leaves`, without the paths, and with the leaves of a Repeated's entries in its place."""
+    for _, leaf in leaves(space):
+        yield from innermost(leaf.child) if isinstance(leaf, Repeated) else [leaf]
+
+
+def sorted_keys(keys: Iterable[Key]) -> list[Key]:
+    """Sort the keys of a Dict, numbers before text."""
+    return sorted(keys, key=lambda key: (isinstance(key, str), key))
+
+
+def categories(leaf: Leaf) -> tuple[int, ...]:
+    """The sizes of the one-hot vectors that encode a Discrete or MultiDiscrete; () for other leaves."""
+    return (leaf.n,) if isinstance(leaf, Discrete) else leaf.nvec if isinstance(leaf, MultiDiscrete) else ()
 
 
 def vector_size(space: Space) -> int:
@@ -236,9 +258,7 @@ def one_hot_size(space: Space) -> int:
         return sum(one_hot_size(leaf) for _, leaf in leaves(space))
     if isinstance(space, Repeated):
         return 1 + space.max_len * one_hot_size(space.child)
-    if isinstance(space, MultiDiscrete):
-        return sum(space.nvec)
-    return space.n if isinstance(space, Discrete) else space.size
+    return sum(categories(space)) or space.size
 
 
 def leaf_name(prefix: str, path: LeafPath) -> str:

@@ -1,0 +1,182 @@
+"""From logits to actions, greedy or sampled, in NumPy. Logits may have a leading batch axis."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rayvive.graph.actions import BETA_INPUT_LIMIT, ActionHead, action_heads, raw_bounds
+from rayvive.graph.model import LOGITS, Array
+from rayvive.graph.policy_spec import ActionRule, PolicySpec
+from rayvive.graph.traced import NOISE, Traced
+from rayvive.runtime.inputs import as_numbers
+from rayvive.runtime.session import Session
+from rayvive.spaces import Box, Dict, Discrete, Space, Tuple, leaf_values, nest
+from rayvive.spaces.scaling import BoxScaler
+
+# Each takes logits and a generator, and is greedy where that is None.
+Sampler = Callable[[Array, "np.random.Generator | None"], Any]  # gives the raw action of one leaf
+Chooser = Callable[[Array, "np.random.Generator | None"], tuple[Any, Any]]  # gives the action and the raw one
+
+# Logits beyond this size, such as a mask's -3.4e38 on every action, would absorb the noise.
+LARGEST_UNSHIFTED = 1e6
+_MASKED = np.finfo(np.float32).min
+
+
+def action_chooser(space: Space, rule: ActionRule) -> Chooser:
+    """Return the function that gives the environment's action and the raw one."""
+    heads, traced = action_heads(space, rule), rule.traced
+    parts = [(slice(head.start, head.stop), _sampler(head, rule), _scaler(head, rule)) for head in heads]
+    _, sample_leaf, scale_leaf = parts[0]
+
+    def choose_leaf(logits: Array, rng: np.random.Generator | None) -> tuple[Any, Any]:
+        raw_action = sample_leaf(logits, rng)
+        return scale_leaf(raw_action), raw_action
+
+    def choose_nested(logits: Array, rng: np.random.Generator | None) -> tuple[Any, Any]:
+        actions, raw_actions = [], []
+        for columns, sample, scale in parts:
+            raw_actions.append(raw_action := sample(logits[..., columns], rng))
+            actions.append(scale(raw_action))
+        return arrange(iter(actions)), arrange(iter(raw_actions))
+
+    arrange = _nester(space)
+    choose = choose_nested if isinstance(space, Tuple | Dict) else choose_leaf
+    if traced is None and not rule.unsupported_exploration:
+        return choose
+
+    def choose_custom(logits: Array, rng: np.random.Generator | None) -> tuple[Any, Any]:
+        if rng is not None:
+            rule.check_can_sample()
+        return choose(_traced_raw_vector(traced, logits, rng) if traced else logits, rng)
+
+    return choose_custom
+
+
+def environment_action(spec: PolicySpec, raw_action: Any) -> Any:
+    """Clip or rescale a raw action, or a batch of them, as the policy's release did."""
+    space = spec.action_space
+    pairs = zip(_scalers(space, spec.action_rule), leaf_values(space, raw_action), strict=True)
+    return nest(space, (scale(np.asarray(member))[()] for scale, member in pairs))
+
+
+@functools.lru_cache(maxsize=64)
+def _scalers(space: Space, rule: ActionRule) -> list[Callable[[Any], Any]]:
+    return [_scaler(head, rule) for head in action_heads(space, rule)]
+
+
+def _nester(space: Space) -> Callable[[Any], Any]:
+    """`nest` for one space, without its recursion where the space has one level."""
+    if isinstance(space, Tuple) and not any(isinstance(member, Tuple | Dict) for member in space.spaces):
+        return tuple
+    if isinstance(space, Dict) and not any(isinstance(member, Tuple | Dict) for _, member in space.items):
+        keys = [key for key, _ in space.items]
+        return lambda values: dict(zip(keys, values, strict=False))
+    return functools.partial(nest, space)
+
+
+def _scaler(head: ActionHead, rule: ActionRule) -> Callable[[Any], Any]:
+    if head.scaling == "none" or not isinstance(head.leaf, Box):
+        return lambda action: action.copy() if type(action) is np.ndarray else action
+    scaler = BoxScaler(head.leaf)
+    if head.scaling == "clip":
+        return scaler.clip
+    if rule.clips_first and not head.categories:
+        return lambda action: scaler.unsquash(scaler.clip(action))
+    return scaler.unsquash
+
+
+def _sampler(head: ActionHead, rule: ActionRule) -> Sampler:
+    if head.kind == "traced":
+        dtype = np.float32 if head.leaf.dtype.kind == "f" else head.leaf.dtype
+        return lambda vector, _: vector.astype(dtype).reshape(vector.shape[:-1] + head.leaf.shape)[()]
+    if head.categories:
+        flat = _categorical_sampler(head, rule)
+        if isinstance(head.leaf, Discrete):
+            return flat
+    else:
+        flat = _continuous_sampler(head, rule)
+    if len(shape := head.leaf.shape) == 1:
+        return flat
+    return lambda logits, rng: flat(logits, rng).reshape(logits.shape[:-1] + shape)
+
+
+def _categorical_sampler(head: ActionHead, rule: ActionRule) -> Sampler:
+    """Samples by adding Gumbel noise, or for Q-values by epsilon-greedy choice among the unmasked."""
+    groups = None
+    if not isinstance(head.leaf, Discrete):
+        # A row of columns for each choice. A short row repeats its last column, which argmax never prefers.
+        ends = np.fromiter(itertools.accumulate(head.categories), np.intp)[:, None]
+        groups = np.minimum(
+            ends - np.array(head.categories)[:, None] + np.arange(max(head.categories)), ends - 1
+        )
+    dtype, is_epsilon_greedy = head.leaf.dtype, head.kind == "q_values"
+
+    def sample(logits: Array, rng: np.random.Generator | None) -> Any:
+        scores = logits if groups is None else logits.take(groups, -1)
+        if rng is not None:
+            noise = rng.gumbel(0.0, 1.0, logits.shape)
+            noise = noise if groups is None else noise.take(groups, -1)
+            if is_epsilon_greedy:
+                is_random = rng.random((*scores.shape[:-1], 1)) < rule.epsilon
+                scores = np.where(is_random & (scores > _MASKED), noise, scores)
+            elif (
+                logits.item(logits.argmin()) > -LARGEST_UNSHIFTED
+                and logits.item(logits.argmax()) < LARGEST_UNSHIFTED
+            ):
+                noise += scores
+                scores = noise
+            else:
+                scores = scores.astype(np.float64) - scores.max(-1, keepdims=True) + noise
+        indices = scores.argmax(-1)
+        return indices if groups is None else indices.astype(dtype, copy=False)
+
+    return sample
+
+
+def _continuous_sampler(head: ActionHead, rule: ActionRule) -> Sampler:
+    kind, size = head.kind, head.leaf.size
+    first, second = (..., slice(size)), (..., slice(size, None))
+    lowest, highest = (np.array(bound, np.float32) for bound in rule.log_std_range)
+    low, high = raw_bounds(head)
+
+    def beta(logits: Array, rng: np.random.Generator | None) -> Array:
+        clipped = np.minimum(np.maximum(logits, -BETA_INPUT_LIMIT), BETA_INPUT_LIMIT)
+        concentrations = np.log1p(np.exp(clipped)) + 1
+        a, b = concentrations[first], concentrations[second]
+        return np.asarray(a / (a + b) if rng is None else rng.beta(a, b), np.float32)
+
+    def gaussian(logits: Array, rng: np.random.Generator | None) -> Array:
+        mean = logits[first]
+        if rng is None:
+            return np.tanh(mean) if kind == "squashed_gaussian" and rule.squashes_greedy else mean.copy()
+        action: Array = rng.standard_normal(mean.shape).astype(np.float32)
+        if kind == "gaussian":
+            action *= np.exp(logits[second])
+        elif kind == "squashed_gaussian":
+            action *= np.exp(np.minimum(np.maximum(logits[second], lowest), highest))
+        else:
+            action *= rule.noise_stddev
+        action += mean
+        if kind == "deterministic":
+            return np.minimum(np.maximum(action, low), high, out=action)
+        return action if kind == "gaussian" else np.tanh(action, out=action)
+
+    return beta if kind == "beta" else gaussian
+
+
+def _traced_raw_vector(traced: Traced, logits: Array, rng: np.random.Generator | None) -> Array:
+    feeds = {LOGITS: np.ascontiguousarray(logits.reshape(-1, logits.shape[-1]))}
+    if rng is not None:
+        feeds[NOISE] = rng.random((len(feeds[LOGITS]), traced.noise_size()), np.float32)
+    (actions,) = _traced_session(traced, rng is not None).run(feeds).values()
+    return as_numbers(actions, f"The action from {traced.name}").reshape(*logits.shape[:-1], -1)
+
+
+@functools.lru_cache(maxsize=64)
+def _traced_session(traced: Traced, samples: bool) -> Session:
+    return Session(traced.action_graph(samples), is_capped=True)

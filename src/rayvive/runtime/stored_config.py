@@ -1,0 +1,76 @@
+"""Which settings of a config leave the machine inside a converted agent.
+
+An environment's settings may hold keys, addresses and paths, anywhere in a config and under any name. So only
+what is listed here is stored, and of `env_config` only its switches.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+_PLAYING = (
+    "horizon soft_horizon no_done_at_end normalize_actions clip_actions clip_rewards preprocessor_pref "
+    "is_atari image_library explore evaluation_config.explore env_config.frameskip "
+    "model.dim model.framestack model.num_framestacks"
+)
+_TRAINING = (
+    "gamma lr lr_schedule lambda lambda_ use_gae use_critic kl_coeff kl_target use_kl_loss clip_param "
+    "vf_clip_param vf_loss_coeff vf_share_layers entropy_coeff entropy_coeff_schedule grad_clip grad_clip_by "
+    "train_batch_size train_batch_size_per_learner sgd_minibatch_size minibatch_size num_sgd_iter num_epochs "
+    "shuffle_sequences shuffle_batch_per_epoch rollout_fragment_length sample_batch_size batch_mode "
+    "num_workers num_env_runners num_envs_per_worker num_envs_per_env_runner num_learners "
+    "model.max_seq_len model.vf_share_layers"
+)
+# Stored as true, since only whether they were set matters.
+_FLAGS = "model.custom_preprocessor multiagent.observation_fn"
+_WORD = re.compile(r"[a-z_-]{1,30}")
+_ENV_ID = re.compile(r"([\w-]+/)?[\w.-]+")  # and no path or address
+_ABSENT = object()
+
+
+def public_config(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings of `config` that may be stored, as JSON data."""
+    env, settings = config.get("env"), config.get("env_config")
+    public: dict[str, Any] = {"env": env if isinstance(env, str) and _ENV_ID.fullmatch(env) else None}
+    if isinstance(settings, Mapping):
+        public["env_config"] = {
+            key: value
+            for key, value in settings.items()
+            if isinstance(key, str) and (value is None or isinstance(value, bool))
+        }
+    for name in f"{_PLAYING} {_TRAINING} {_FLAGS}".split():
+        section, _, key = name.rpartition(".")
+        source = config.get(section) if section else config
+        if isinstance(source, Mapping) and key in source:
+            value = (True if source[key] else None) if name in _FLAGS.split() else _as_json(source[key])
+            if value is not _ABSENT:
+                (public.setdefault(section, {}) if section else public)[key] = value
+    return public
+
+
+def _as_json(value: Any) -> Any:
+    """A number, a switch, one of RLlib's words or a schedule; `_ABSENT` for all else."""
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        entries = [*map(_as_json, value)]
+        return _ABSENT if any(entry is _ABSENT for entry in entries) else entries
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": str(value)}  # JSON has no infinity
+    if isinstance(value, str):
+        return value if _WORD.fullmatch(value) else _ABSENT
+    return value if value is None or isinstance(value, int | float) else _ABSENT
+
+
+def from_stored(value: Any) -> Any:
+    """Undo the spelling of infinite numbers in what `public_config` returned."""
+    if isinstance(value, dict):
+        if isinstance(value.get("float"), str) and len(value) == 1:
+            return float(value["float"])
+        return {key: from_stored(member) for key, member in value.items()}
+    return [*map(from_stored, value)] if isinstance(value, list) else value
