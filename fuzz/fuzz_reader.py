@@ -21,7 +21,7 @@ with atheris.instrument_imports(include=["rayvive"]):
 
     import rayvive.checkpoint.new_stack.modules
     import rayvive.checkpoint.unpacking
-    from rayvive.checkpoint.limits import Allowance, Unreadable
+    from rayvive.checkpoint.limits import ReadBudget, Unreadable
     from rayvive.checkpoint.pickles.parser import parse
 
     if "--build" in sys.argv:
@@ -37,7 +37,7 @@ def mutate(data, max_size, seed):
     rng = random.Random(seed)
     if data and inputs.KINDS[data[0] % len(inputs.KINDS)] in inputs.PICKLES and rng.random() < 0.5:
         try:
-            root = [parse(data[1:], Allowance())]
+            root = [parse(data[1:], ReadBudget())]
             for _ in range(rng.randint(1, 3)):
                 places = list(_places(root, set()))
                 others = [rng.choice(places)[0], copy.deepcopy(rng.choice(ODD_VALUES))]

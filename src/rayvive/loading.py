@@ -1,28 +1,29 @@
-"""`load`: from a path to an agent."""
+"""Opens an agent. Every command and method comes through `read_agent`, so all check their hints alike."""
 
 from __future__ import annotations
 
-import os
 import warnings
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rayvive.errors import MissingDependency, MissingInformation, RayviveError, RayviveWarning
-from rayvive.outputs import user_path
+from rayvive.outputs import PathLike, user_path
 from rayvive.runtime.agent import Agent
 from rayvive.runtime.manifest import converted_folder
 from rayvive.runtime.policy import Policy
 
+# A converted agent needs neither the reader nor the networks, and starts sooner without importing them.
 if TYPE_CHECKING:
     from rayvive.checkpoint import SavedAgent, SavedPolicy
     from rayvive.graph.custom_model import ModelSource
     from rayvive.networks.implied import Implied
+    from rayvive.releases.history import Release
+    from rayvive.spaces import Space
 
-PathLike = str | os.PathLike[str]
-_MOST_EXPLAINED = 4
+_MAX_EXPLAINED_POLICIES = 4
 Consulted = dict[str, dict[str, tuple[Any, bool]]]
 """By policy id, the settings that its network looked up: the value, and whether a config stated it."""
 
@@ -38,36 +39,38 @@ def load(
     *,
     release: str | None = None,
     algorithm: str | None = None,
+    filesystem: Any = None,
 ) -> Agent:
-    """Open a checkpoint or a converted agent. The other arguments say what the files may not.
+    """Open a checkpoint or a converted agent. The other arguments are hints, for what the files do not say.
 
     Args:
-        path: A checkpoint file, any folder above it, an archive of one, or a converted agent.
-        model_file: The Python file with the agent's custom model. It is run; nothing else is.
+        path: A checkpoint file, any folder above it, an archive of one, or a converted agent. It may be a
+            URI, such as "s3://bucket/trial".
+        model_file: The Python file with the agent's custom model. It is run.
         model_class: The class in that file, where the file does not register it.
-        config: A dict or a file, laid over the config that was found. `{}` accepts the release's defaults.
+        config: A dict or a file, merged into the saved config. `{}` accepts the release's defaults.
         observation_space: A gymnasium space or its text form, or a dict of them by policy id.
         action_space: The same, for actions.
         env: An environment or a Gym id, to take the spaces from.
         release: The Ray version that saved the agent, such as "0.8.5".
         algorithm: The algorithm that trained it, such as "PPO".
+        filesystem: The pyarrow or fsspec filesystem that `path` is in.
+
+    Returns:
+        The agent. If only some of its policies can be built, `Agent.policy` raises for the others.
 
     Raises:
         MissingInformation: The files cannot settle something. The message says what to pass.
-        RayviveError: No policy can be built. If only some cannot, `Agent.policy` raises for those.
+        RayviveError: The files are damaged, a hint does not fit them, or no policy can be built.
     """
     hints = {"config": config, "env": env, "release": release, "algorithm": algorithm}
     hints.update(observation_space=observation_space, action_space=action_space)
-    opened = open_agent(path, model_file, model_class, **hints)
-    for note in opened.notes:
-        warnings.warn(RayviveWarning(note), stacklevel=2)
-    require_acting_policy(opened.agent)
-    return opened.agent
+    return read_agent(path, model_file, model_class, filesystem=filesystem, **hints).load()
 
 
 @dataclass(frozen=True)
 class OpenedAgent:
-    """An agent none of whose policies need act. `saved` is None for a converted one."""
+    """A loaded agent whose policies may have failed to build. `saved` is None for a converted one."""
 
     agent: Agent
     saved: SavedAgent | None
@@ -76,85 +79,125 @@ class OpenedAgent:
     implied: dict[str, Implied] = field(default_factory=dict)
 
 
-def read_saved(path: PathLike, **hints: Any) -> SavedAgent | None:
-    """What a checkpoint says, with no network built, or None for a converted agent. Takes `load`'s hints."""
-    from rayvive.checkpoint import Hints, opened, read_checkpoint
+@dataclass(frozen=True)
+class AgentSource:
+    """An agent's files, read and checked against the hints. Either `saved` or `converted` is set."""
 
-    hints = {name: hint for name, hint in hints.items() if name not in ("model_file", "model_class")}
-    with opened(path) as unpacked:
-        return None if converted_folder(unpacked) else read_checkpoint(unpacked, Hints(**hints))
+    saved: SavedAgent | None = None
+    converted: Agent | None = None
+    notes: tuple[str, ...] = ()
+    model_file: PathLike | None = None
+    model_class: str | None = None
 
+    @property
+    def config(self) -> Mapping[str, Any]:
+        """The trainer's config, with the config hint."""
+        if self.converted:
+            return getattr(self.converted, "config", {})
+        return self.saved.merged_config if self.saved else {}
 
-def open_agent(
-    path: PathLike, model_file: PathLike | None = None, model_class: str | None = None, **hints: Any
-) -> OpenedAgent:
-    """The one way in for every command and call, so that each hint is used, refused or warned of."""
-    path = user_path(path)
-    if folder := converted_folder(path):
-        return _open_converted(folder, model_file=model_file, model_class=model_class, **hints)
+    @property
+    def release(self) -> Release | None:
+        """The Ray releases that can have saved the agent."""
+        if self.converted:
+            policies = map(self.converted.policy, self.converted.acting_policy_ids)
+            return next((getattr(policy.spec.origin, "releases", None) for policy in policies), None)
+        return self.saved.release if self.saved else None
 
-    from rayvive.checkpoint import Hints, opened, read_checkpoint, unused_settings
+    def build(
+        self,
+        observation_space: Mapping[str, Space] | None = None,
+        action_space: Mapping[str, Space] | None = None,
+        observation_dicts: str | Mapping[str, Any] | None = None,
+    ) -> OpenedAgent:
+        """Build the policies. The arguments are an environment's, and only fill in what is still unknown.
 
-    with opened(path) as unpacked:
-        if unpacked != path and (folder := converted_folder(unpacked)):
-            return _open_converted(folder, model_file=model_file, model_class=model_class, **hints)
-        saved = read_checkpoint(unpacked, Hints(**hints))
-    consulted: Consulted = {}
-    with _model_file(model_file, model_class) as models:
-        agent = build_agent(saved, models, consulted)
-    notes = [*saved.notes, *unused_settings(saved, consulted)]
-    is_built = len(consulted) == sum(bool(policy.weights) for policy in saved.policies.values())
-    if model_file and is_built and not any("model.*" in settings for settings in consulted.values()):
-        notes.append(
-            f"{model_file} has no effect: the config names no model that needs it. If the agent had one, "
-            'pass config={"model": {"custom_model": NAME}}.'
-        )
-    return OpenedAgent(agent, saved, tuple(notes), consulted, _explain_questions(agent, saved))
+        Args:
+            observation_space: The spaces by policy id.
+            action_space: The same, for actions.
+            observation_dicts: "plain", "ordered", or a first observation by policy id.
+        """
+        if self.converted:
+            return OpenedAgent(self.converted, None, self.notes)
+        from rayvive.checkpoint import unused_settings
+        from rayvive.checkpoint.space_sources import with_env_spaces
 
-
-def _explain_questions(agent: Agent, saved: SavedAgent) -> dict[str, Implied]:
-    """Adds to a question what the weights imply, and what would be asked next."""
-    asking = [
-        (policy, error)
-        for policy in saved.policies.values()
-        if isinstance(error := agent.policies[policy.policy_id], MissingInformation)
-        and not (policy.has_config and policy.observation_space and policy.action_space)
-    ]
-    found = {}
-    for policy, error in asking[:_MOST_EXPLAINED]:
-        from rayvive.networks.implied import implied
-
-        sizes = found[policy.policy_id] = implied(policy)
-        lines = [str(error), f"Its weights imply {sizes}."] if str(sizes) else [str(error)]
-        for actions, question in list(sizes.questions.items())[:1]:
-            is_sure = len(sizes.questions) >= len(sizes.actions)
-            lines.append(
-                question if is_sure else f"If its actions are a {type(actions).__name__}: {question}"
+        assert self.saved is not None
+        policies = {
+            name: with_env_spaces(policy, (observation_space or {}).get(name), (action_space or {}).get(name))
+            for name, policy in self.saved.policies.items()
+        }
+        saved = replace(self.saved, policies=policies)
+        consulted: Consulted = {}
+        with _open_model_file(self.model_file, self.model_class) as models:
+            agent = build_agent(saved, models, consulted)
+        notes = [*self.notes, *unused_settings(saved, consulted)]
+        is_built = len(consulted) == sum(bool(policy.weights) for policy in policies.values())
+        if self.model_file and is_built and not any("model.*" in settings for settings in consulted.values()):
+            notes.append(
+                f"{self.model_file} has no effect: the config names no model that needs it. If the agent had "
+                'one, pass config={"model": {"custom_model": NAME}}.'
             )
-        error.args = ("\n".join(lines),)
-    return found
+        return OpenedAgent(agent, saved, tuple(notes), consulted, _explain_questions(agent, saved))
+
+    def load(self, **from_env: Any) -> Agent:
+        """Like `build`, but warn of the notes, and raise if no policy can act."""
+        opened = self.build(**from_env)
+        for note in opened.notes:
+            warnings.warn(RayviveWarning(note), stacklevel=3)
+        require_acting_policy(opened.agent)
+        return opened.agent
 
 
-def _open_converted(folder: Path, env: Any = None, **hints: Any) -> OpenedAgent:
+def read_agent(
+    path: PathLike,
+    model_file: PathLike | None = None,
+    model_class: str | None = None,
+    *,
+    filesystem: Any = None,
+    **hints: Any,
+) -> AgentSource:
+    """Read an agent's files once, and check the hints against them. The arguments are those of `load`."""
+    if model_class is not None and model_file is None:
+        raise RayviveError("model_class names a class in a model file. Pass model_file (--model-file) too.")
+    is_local = filesystem is None and "://" not in str(path)
+    if is_local and (folder := converted_folder(user_path(path))):
+        return _read_converted(folder, model_file=model_file, **hints)
+
+    from rayvive.checkpoint import Hints, local_copy, read_checkpoint
+
+    with local_copy(path, filesystem) as local:
+        if (not is_local or local != user_path(path)) and (folder := converted_folder(local)):
+            return _read_converted(folder, model_file=model_file, **hints)
+        saved = read_checkpoint(local, Hints(**hints))
+    return AgentSource(saved, None, saved.notes, model_file, model_class)
+
+
+def open_agent(path: PathLike, **hints: Any) -> OpenedAgent:
+    """Read an agent and build its policies, with no warning or error for those that cannot act."""
+    return read_agent(path, **hints).build()
+
+
+def read_saved(path: PathLike, **hints: Any) -> SavedAgent | None:
+    return read_agent(path, **hints).saved
+
+
+def _read_converted(folder: Path, env: Any = None, from_script: bool = False, **hints: Any) -> AgentSource:
     """An environment is often named for another purpose, such as to be played, so it gets no warning."""
     from rayvive.runtime.converted import read_converted
 
-    unused = ", ".join(name for name, hint in hints.items() if hint not in (None, {}))
+    unused = ", ".join(name for name, hint in hints.items() if hint not in (None, {}) and not from_script)
     note = f"{folder} is already converted, so these have no effect: {unused}. Give them with its checkpoint."
-    return OpenedAgent(Agent(*read_converted(folder)), None, (note,) if unused else ())
+    return AgentSource(converted=Agent(*read_converted(folder)), notes=(note,) if unused else ())
 
 
-def _model_file(path: PathLike | None, model_class: str | None) -> AbstractContextManager[ModelSource | None]:
+def _open_model_file(path: PathLike | None, name: str | None) -> AbstractContextManager[ModelSource | None]:
     if path is None:
-        if model_class is not None:
-            raise RayviveError(
-                "model_class names a class in a model file. Pass model_file (--model-file) too."
-            )
         return nullcontext()
     from rayvive.tracing.sources import ModelFile
 
     try:
-        return ModelFile(user_path(path), model_class)
+        return ModelFile(user_path(path), name)
     except OSError as error:
         raise RayviveError(
             f"{path}: cannot be read ({error.strerror}). Check the model file's path."
@@ -162,17 +205,17 @@ def _model_file(path: PathLike | None, model_class: str | None) -> AbstractConte
 
 
 def build_agent(saved: SavedAgent, models: ModelSource | None, consulted: Consulted | None = None) -> Agent:
-    """A policy that cannot be built keeps its reason, and does not block the others."""
+    """Build each policy. One that cannot be built keeps its reason, and does not block the others."""
     policies = {}
     for policy_id, policy in saved.policies.items():
         settings: dict[str, tuple[Any, bool]] = {}
-        policies[policy_id] = _build(policy, models, settings)
+        policies[policy_id] = _build_policy(policy, models, settings)
         if consulted is not None and isinstance(policies[policy_id], Policy):
             consulted[policy_id] = settings
-    return Agent(policies, next(iter(saved.policies.values())).config)
+    return Agent(policies, saved.merged_config)
 
 
-def _build(
+def _build_policy(
     saved: SavedPolicy, models: ModelSource | None, consulted: dict[str, tuple[Any, bool]]
 ) -> Policy | RayviveError:
     from rayvive.networks.build import build_policy
@@ -184,16 +227,43 @@ def _build(
     try:
         return Policy(spec)
     except RayviveError as error:
-        return type(error)(f"{saved.path}: policy {saved.policy_id!r}: {error}")
+        error.args = (f"{saved.path}: policy {saved.policy_id!r}: {error}",)
+        return error
+
+
+def _explain_questions(agent: Agent, saved: SavedAgent) -> dict[str, Implied]:
+    """Add to each question what the weights imply, and what would be asked next."""
+    asking = [
+        (policy, error)
+        for policy in saved.policies.values()
+        if isinstance(error := agent.policies[policy.policy_id], MissingInformation)
+        and not (policy.has_config and policy.observation_space and policy.action_space)
+    ]
+    found = {}
+    for policy, error in asking[:_MAX_EXPLAINED_POLICIES]:
+        from rayvive.networks.implied import implied
+
+        sizes = found[policy.policy_id] = implied(policy)
+        lines = [str(error), f"Its weights imply {sizes}."] if str(sizes) else [str(error)]
+        for actions, question in list(sizes.questions.items())[:1]:
+            is_sure = len(sizes.questions) >= len(sizes.actions)
+            lines.append(
+                str(question) if is_sure else f"If its actions are a {type(actions).__name__}: {question}"
+            )
+        error.args = ("\n".join(lines),)
+    return found
 
 
 def require_acting_policy(agent: Agent) -> None:
-    """Where no policy can act, raise their reasons as the kind that the user can best do something about."""
+    """Raise the policies' reasons if none can act, as the kind of error that the user can best act on."""
     reasons = [reason for reason in agent.policies.values() if isinstance(reason, RayviveError)]
     if len(reasons) < len(agent.policies):
         return
     if len(reasons) == 1:
         raise reasons[0]
-    kinds = (MissingDependency, MissingInformation)
-    kind = next((kind for kind in kinds if any(isinstance(r, kind) for r in reasons)), RayviveError)
-    raise kind("\n".join(["No policy of this agent can be built.", *(f"- {reason}" for reason in reasons)]))
+    message = "\n".join(["No policy of this agent can be built.", *(f"- {reason}" for reason in reasons)])
+    if any(isinstance(reason, MissingDependency) for reason in reasons):
+        raise MissingDependency(message)
+    if questions := [reason for reason in reasons if isinstance(reason, MissingInformation)]:
+        raise MissingInformation(message, needs=dict.fromkeys(n for each in questions for n in each.needs))
+    raise RayviveError(message)

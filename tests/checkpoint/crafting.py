@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from rayvive.checkpoint.limits import Allowance
+from rayvive.checkpoint.limits import ReadBudget
 from rayvive.checkpoint.pickles.parser import Call, Global, parse
 
 
@@ -140,7 +140,7 @@ def dense_weights(sizes, policy="default_policy", seed=0):
 
 def tree_of(path):
     """A pickle file's tree, with a worker's pickle opened as `Nested`."""
-    tree = parse(path.read_bytes(), Allowance())
+    tree = parse(path.read_bytes(), ReadBudget())
     if isinstance(tree, dict) and isinstance(tree.get("worker"), bytes | memoryview):
-        tree["worker"] = Nested(parse(tree["worker"], Allowance()))
+        tree["worker"] = Nested(parse(tree["worker"], ReadBudget()))
     return tree

@@ -4,7 +4,7 @@ from checkpoint import crafting
 from checkpoint.crafting import Raw, call
 from checkpoint.samples import only_policy, read, recorded_parts
 
-from rayvive.checkpoint.limits import Allowance
+from rayvive.checkpoint.limits import ReadBudget
 from rayvive.checkpoint.pickles.parser import parse
 from rayvive.spaces import from_json
 
@@ -23,7 +23,7 @@ def saved_with(tmp_path, node):
 
 @pytest.mark.parametrize("part", recorded_parts("filters"))
 def test_a_filter_computes_what_its_release_did(part, tmp_path):
-    path = saved_with(tmp_path, parse(part["pickle"], Allowance()))
+    path = saved_with(tmp_path, parse(part["pickle"], ReadBudget()))
     saved = only_policy(path, observation_space=from_json(part["space"]) if "space" in part else None).filter
     limit = saved.clip or np.inf
     result = np.clip((part["input"] - saved.mean) / (saved.std + saved.epsilon), -limit, limit)

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from rayvive.checkpoint.limits import Allowance, Unreadable
+from rayvive.checkpoint.limits import ReadBudget, Unreadable
 from rayvive.checkpoint.pickles.arrays import as_array
 from rayvive.checkpoint.pickles.parser import parse
 from rayvive.checkpoint.pickles.values import ValueReader
@@ -29,11 +29,11 @@ NUMBER_TYPES = st.sampled_from(["?", "u1", "i2", ">i4", "i8", "f2", "f4", ">f4",
 
 
 def load(data):
-    return ValueReader(Allowance()).read(parse(data, Allowance()))
+    return ValueReader(ReadBudget()).read(parse(data, ReadBudget()))
 
 
 def load_array(data):
-    return as_array(parse(data, Allowance()), Allowance())
+    return as_array(parse(data, ReadBudget()), ReadBudget())
 
 
 @given(PLAIN, PROTOCOLS)

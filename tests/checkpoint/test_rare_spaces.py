@@ -6,7 +6,7 @@ import pickle
 import pytest
 
 from rayvive import RayviveError, spaces
-from rayvive.checkpoint.limits import Allowance
+from rayvive.checkpoint.limits import ReadBudget
 from rayvive.checkpoint.pickles.parser import parse
 from rayvive.checkpoint.pickles.values import ValueReader
 from rayvive.spaces import Box, Dict, Discrete, Repeated
@@ -21,8 +21,8 @@ RARE = [
 
 
 def unpickled(value):
-    allowance = Allowance()
-    return ValueReader(allowance).read(parse(pickle.dumps(value, 4), allowance))
+    budget = ReadBudget()
+    return ValueReader(budget).read(parse(pickle.dumps(value, 4), budget))
 
 
 @pytest.mark.parametrize("space", RARE, ids=str)

@@ -1,12 +1,27 @@
-"""Reading a checkpoint as data. What lies above `loading` imports from here, not from a module inside."""
+"""Reads a checkpoint's files as plain data. No code in them is run."""
 
-from rayvive.checkpoint.archives import opened
-from rayvive.checkpoint.config.checks import acting_settings, unused_settings
-from rayvive.checkpoint.config.merge import laid_over
+from rayvive.checkpoint.config.checks import (
+    MODEL_SECTIONS,
+    MODEL_SETTINGS,
+    OWN_SETTINGS,
+    TRAINER_SETTINGS,
+    acting_settings,
+    unused_settings,
+)
+from rayvive.checkpoint.config.merge import (
+    ABSENT,
+    KeyPath,
+    differing_settings,
+    merge_configs,
+    policy_config,
+    same_setting,
+    setting_at,
+)
 from rayvive.checkpoint.config.saved_config import config_from_json
-from rayvive.checkpoint.files import on_disk
+from rayvive.checkpoint.files import download, local_path
 from rayvive.checkpoint.hints import Hints, read_given_config
 from rayvive.checkpoint.limits import Unreadable
+from rayvive.checkpoint.locations import is_uri, local_copy
 from rayvive.checkpoint.reader import read_checkpoint
 from rayvive.checkpoint.saved import (
     FLAT_VECTOR,
@@ -18,13 +33,22 @@ from rayvive.checkpoint.saved import (
     listed_name,
 )
 from rayvive.checkpoint.search import POLICY_STATE
+from rayvive.checkpoint.trials import latest_checkpoints
 from rayvive.checkpoint.weights import OPTIMIZER_KEY, refuse_non_finite
 
+laid_over = merge_configs
+
 __all__ = [
+    "ABSENT",
     "FLAT_VECTOR",
+    "MODEL_SECTIONS",
+    "MODEL_SETTINGS",
     "OPTIMIZER_KEY",
+    "OWN_SETTINGS",
     "POLICY_STATE",
+    "TRAINER_SETTINGS",
     "Hints",
+    "KeyPath",
     "Named",
     "SavedAgent",
     "SavedFilter",
@@ -33,12 +57,20 @@ __all__ = [
     "WeightLayout",
     "acting_settings",
     "config_from_json",
+    "differing_settings",
+    "download",
+    "is_uri",
     "laid_over",
+    "latest_checkpoints",
     "listed_name",
-    "on_disk",
-    "opened",
+    "local_copy",
+    "local_path",
+    "merge_configs",
+    "policy_config",
     "read_checkpoint",
     "read_given_config",
     "refuse_non_finite",
+    "same_setting",
+    "setting_at",
     "unused_settings",
 ]

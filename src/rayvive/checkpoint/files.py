@@ -1,21 +1,18 @@
-"""Reading one file within its limit, and turning what is wrong with it into an error that names it.
-
-Says what a file is, when it is not what its name promises.
-"""
+"""Reads one file of a checkpoint within its limit, and names what is wrong with a damaged one."""
 
 from __future__ import annotations
 
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from rayvive.checkpoint.limits import MIB, Allowance, OverLimit, Unreadable
+from rayvive.checkpoint.limits import MAX_CHECKPOINT_BYTES, MIB, OverLimit, ReadBudget, Unreadable
 from rayvive.checkpoint.pickles.parser import Call, Global, mapping, name_of, parse
-from rayvive.errors import RayviveError
+from rayvive.errors import RayviveError, printable
 
 HEAD_BYTES = 512
 GIVE_A_CHECKPOINT = (
@@ -26,6 +23,7 @@ NO_MODULE = (
     "Give the whole checkpoint's folder, which holds `learner` or `learner_group`.",
 )
 
+_ARCHIVE_STARTS = (b"PK\x03\x04", b"PK\x05\x06", b"\x1f\x8b", b"BZh", b"\xfd7zXZ\0")
 _PICKLE_START = re.compile(rb"\x80[\x02-\x05]|\x80\Z|\(dp\d|\}q|c[\w.]+\r?\n\w+\r?\n")
 _WEB_PAGE = re.compile(
     rb"(?i)(\xef\xbb\xbf)?\s*(<!--.*?-->\s*)?<(!doctype|html|head|body|\?xml|meta|script)", re.S
@@ -55,11 +53,15 @@ _OTHER_LIBRARIES = (
 )
 
 
+def is_archive(head: bytes) -> bool:
+    return head.startswith(_ARCHIVE_STARTS) or head[257:263] in (b"ustar\0", b"ustar ")
+
+
 def is_pickle(head: bytes) -> bool:
     return _PICKLE_START.match(head) is not None
 
 
-def refuse_stand_in(head: bytes) -> None:
+def reject_placeholder_file(head: bytes) -> None:
     """Refuse what a failed download leaves in a file's place."""
     if not head:
         raise Unreadable("it is empty")
@@ -75,8 +77,8 @@ def refuse_stand_in(head: bytes) -> None:
         )
 
 
-def refuse_all_but_pickle(head: bytes) -> None:
-    refuse_stand_in(head)
+def require_pickle(head: bytes) -> None:
+    reject_placeholder_file(head)
     for pattern, what in _OTHER_FORMATS[:1] if is_pickle(head) else _OTHER_FORMATS:
         if re.match(pattern, head, re.DOTALL):
             raise Unreadable(f"it is {what}, not a file of an RLlib checkpoint", GIVE_A_CHECKPOINT)
@@ -130,40 +132,71 @@ def other_library(file_names: Iterable[str]) -> str | None:
     return None
 
 
-# The temporary folder of each archive that is open, and the archive.
-open_archives: dict[Path, Path] = {}
-
-
-def shown(path: Path) -> Path:
-    """`path` as the user knows it: inside its archive, not inside our temporary folder."""
-    for folder, archive in list(open_archives.items()):
-        if path.is_relative_to(folder):
-            return shown(archive) / path.relative_to(folder)
-    return path
-
-
-def on_disk(path: Path) -> Path:
-    """The reverse of `shown`, for as long as the archive is open."""
-    for folder, archive in reversed(list(open_archives.items())):
-        if path.is_relative_to(shown(archive)):
-            return folder / path.relative_to(shown(archive))
-    return path
+# Each temporary copy that is open, and the archive or remote store that it is a copy of.
+_copies: dict[Path, Path] = {}
+# The remote files that are not downloaded yet. Each function takes a size limit, or None for the first bytes.
+pending_downloads: dict[Path, Callable[[int | None], None]] = {}
 
 
 @contextmanager
-def blaming(path: Path) -> Iterator[None]:
-    """Whatever goes wrong in the block is a fault of this file."""
+def temporary_copy(origin: Path) -> Iterator[Path]:
+    """An empty folder for a copy of `origin`. Messages name its files as if they were still in `origin`."""
+    import tempfile
+
+    with report_errors_for(origin):
+        scratch = tempfile.TemporaryDirectory(prefix="rayvive-", ignore_cleanup_errors=True)
+    with scratch:
+        # The search for a config climbs two folders, and must stay within ours.
+        folder = Path(scratch.name).resolve() / "copy" / "content"
+        with report_errors_for(origin):
+            folder.mkdir(parents=True)
+        _copies[folder] = origin
+        try:
+            yield folder
+        except RayviveError as error:
+            error.args = (str(error).replace(str(folder), printable(display_path(origin)).removesuffix("/")),)
+            raise
+        finally:
+            del _copies[folder]
+
+
+def display_path(path: Path) -> Path:
+    """`path` as the user knows it: inside its archive or bucket, not inside our temporary copy."""
+    for folder, origin in list(_copies.items()):
+        if path.is_relative_to(folder):
+            return display_path(origin) / path.relative_to(folder)
+    return path
+
+
+def local_path(path: Path) -> Path:
+    """The reverse of `display_path`, for as long as the copy is open."""
+    for folder, origin in reversed(list(_copies.items())):
+        if path.is_relative_to(display_path(origin)):
+            return folder / path.relative_to(display_path(origin))
+    return path
+
+
+def download(path: Path, limit: int | None = MAX_CHECKPOINT_BYTES) -> None:
+    """Fetch a remote file's content, or with no `limit` only its first bytes. A local file needs nothing."""
+    if pending_downloads and (fetch := pending_downloads.get(path.resolve())):
+        fetch(limit)
+
+
+@contextmanager
+def report_errors_for(path: Path) -> Iterator[None]:
+    """Raise whatever goes wrong in the block as a `RayviveError` that names `path`."""
     try:
         yield
     except Unreadable as error:
-        raise RayviveError(f"{shown(path)}: {error}. {error.advice}") from None
+        raise RayviveError(f"{display_path(path)}: {error}. {error.advice}") from None
     except OSError as error:
         raise RayviveError(
-            f"{shown(path)}: cannot be read ({error.strerror or error}). Check the path and its permissions."
+            f"{display_path(path)}: cannot be read ({error.strerror or error}). "
+            "Check the path and its permissions."
         ) from None
     except MemoryError:
         raise RayviveError(
-            f"{shown(path)}: there is not enough memory to read it. Give this process more."
+            f"{display_path(path)}: there is not enough memory to read it. Give this process more."
         ) from None
 
 
@@ -171,25 +204,26 @@ def read_head(path: Path) -> bytes:
     # Opening a pipe or a device could wait for ever.
     if not stat.S_ISREG(path.stat().st_mode):
         raise Unreadable("it is not a regular file", "Give the path of a file.")
+    download(path, None)
     with path.open("rb", buffering=0) as file:
         return file.read(HEAD_BYTES)
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
-    refuse_stand_in(read_head(path))
+    reject_placeholder_file(read_head(path))
+    if path.stat().st_size > limit:
+        raise OverLimit(f"it is larger than {limit / MIB:g} MiB")
+    download(path, limit)
     with path.open("rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        if size > limit:
-            raise OverLimit(f"it is larger than {limit / MIB:g} MiB")
-        return file.read(size)
+        return file.read(min(os.fstat(file.fileno()).st_size, limit))
 
 
-def read_pickle(path: Path, limit: int, allowance: Allowance, last_key: str | None = None) -> Any:
-    refuse_all_but_pickle(read_head(path))
+def read_pickle(path: Path, limit: int, budget: ReadBudget, last_key: str | None = None) -> Any:
+    require_pickle(read_head(path))
     data = read_bytes(path, limit)
-    allowance.admit_file(len(data))
+    budget.admit_file(len(data))
     with checking_line_ends(data):
-        return parse(data, allowance, last_key)
+        return parse(data, budget, last_key)
 
 
 def is_file(path: Path) -> bool:

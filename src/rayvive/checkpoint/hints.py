@@ -13,15 +13,15 @@ from rayvive.checkpoint import limits
 from rayvive.checkpoint.config.checks import model_differences
 from rayvive.checkpoint.config.merge import (
     Config,
-    Place,
+    KeyPath,
     as_config,
-    at,
     is_rllib_config,
-    laid_over,
+    merge_configs,
+    setting_at,
     wraps_config,
 )
 from rayvive.checkpoint.config.saved_config import read_config_file
-from rayvive.checkpoint.files import shown
+from rayvive.checkpoint.files import display_path
 from rayvive.checkpoint.saved import Named
 from rayvive.errors import RayviveError
 from rayvive.outputs import user_path
@@ -38,6 +38,9 @@ class Hints:
 
     `config` is a dict or a JSON, YAML or pickle file. `env` is an environment or the id of one.
     `release` is such as "0.8.5", and `algorithm` such as "PPO".
+
+    With `from_script`, the hints are an old script's own trainer config and environment. Their spaces then
+    outrank the saved ones, as they did on old Ray.
     """
 
     config: Mapping[str, Any] | str | os.PathLike[str] | None = None
@@ -46,6 +49,7 @@ class Hints:
     env: Any = None
     release: str | Release | None = None
     algorithm: str | None = None
+    from_script: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,7 @@ class GivenConfig:
     algorithm: str | None = None
     source: str = "config"
     written: Config = field(default_factory=dict)
-    root: Place = ()
+    root: KeyPath = ()
 
 
 def read_given_config(given: Any) -> GivenConfig:
@@ -73,8 +77,8 @@ def read_given_config(given: Any) -> GivenConfig:
         raise RayviveError(f"config must be a dict or the path of a file, not a {type(given).__name__}.")
     written = _out_of_wandb(written)
     root = _root(written, source)
-    experiment = at(written, root[:-1]) if root else {}
-    config = as_config(at(written, root))
+    experiment = setting_at(written, root[:-1]) if root else {}
+    config = as_config(setting_at(written, root))
     if experiment.get("env") is not None:
         config["env"] = experiment["env"]
     if wraps_config(config) and not is_rllib_config(config):
@@ -94,9 +98,9 @@ def config_beside(near: list[Path], far: list[Path], given: GivenConfig, notes: 
     for path in files:
         with suppress(RayviveError):
             if is_rllib_config((found := read_given_config(path)).config or {}):
-                configs[path] = replace(found, source=str(shown(path)))
+                configs[path] = replace(found, source=str(display_path(path)))
     if given.config is not None or given.user_settings:
-        chosen = laid_over({"model": dict(MODEL_DEFAULTS)}, given.config or {})
+        chosen = merge_configs({"model": dict(MODEL_DEFAULTS)}, given.config or {})
         for found in [] if os.path.lexists(given.source) else configs.values():
             if differences := ", ".join(model_differences(found.config or {}, chosen)):
                 notes.append(
@@ -105,12 +109,12 @@ def config_beside(near: list[Path], far: list[Path], given: GivenConfig, notes: 
         return given
     own = [path for path in near if path in configs]
     if len(own) == 1 and (path := own[0]).stem in ("config", "params"):
-        notes.append(f"Took the settings from {shown(path)}, since Tune's params.json is not there.")
+        notes.append(f"Took the settings from {display_path(path)}, since Tune's params.json is not there.")
         return configs[path]
     for path in files:
         if path in configs or path.stem in ("config", "params"):
             notes.append(
-                f"{shown(path)} may be this agent's config. If so, pass it as config= (--config FILE)."
+                f"{display_path(path)} may be this agent's config. If so, pass it as config= (--config FILE)."
             )
     return given
 
@@ -123,7 +127,7 @@ def _out_of_wandb(config: Config) -> Config:
     return config
 
 
-def _root(written: Config, source: str) -> Place:
+def _root(written: Config, source: str) -> KeyPath:
     """`rllib train` wraps the config, {name: {run: PPO, config: {...}}}, as does a line of result.json."""
     if _is_experiment(written):
         return ("config",)

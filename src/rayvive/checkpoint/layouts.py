@@ -10,14 +10,14 @@ from rayvive.checkpoint import limits
 from rayvive.checkpoint.files import (
     HEAD_BYTES,
     NO_MODULE,
-    blaming,
+    display_path,
     is_file,
     is_pickle,
     other_pickle,
     read_pickle,
-    shown,
+    report_errors_for,
 )
-from rayvive.checkpoint.limits import Allowance, OverLimit, Unreadable
+from rayvive.checkpoint.limits import OverLimit, ReadBudget, Unreadable
 from rayvive.checkpoint.pickles.arrays import as_bytes
 from rayvive.checkpoint.pickles.parser import entries, mapping, parse
 from rayvive.checkpoint.pickles.values import ValueReader
@@ -63,32 +63,32 @@ class Stored:
     files: list[Path] = field(default_factory=list)
 
 
-def read_stored(checkpoint: Path, allowance: Allowance) -> Stored:
+def read_stored(checkpoint: Path, budget: ReadBudget) -> Stored:
     if checkpoint.suffix == _MSGPACK and is_file(checkpoint):
         checkpoint = checkpoint.parent
     if not checkpoint.is_dir() and checkpoint.suffix not in (".pkl", ".pt", ".json", ".msgpack"):
-        stored = _read_file(checkpoint, allowance)
+        stored = _read_file(checkpoint, budget)
     else:
         from rayvive.checkpoint.new_stack import modules  # the oldest agents start sooner without it
 
         if modules.is_new_stack(home := algorithm_folder(checkpoint)):
-            return _with_modules(checkpoint, modules.read_modules(home, allowance), allowance)
-        stored = (_read_folder if checkpoint.is_dir() else _read_file)(checkpoint, allowance)
+            return _with_modules(checkpoint, modules.read_modules(home, budget), budget)
+        stored = (_read_folder if checkpoint.is_dir() else _read_file)(checkpoint, budget)
         for name, policy in stored.policies.items():
-            with blaming(policy.file):
-                policy.module = modules.in_policy(name, policy.spec, ValueReader(allowance))
+            with report_errors_for(policy.file):
+                policy.module = modules.in_policy(name, policy.spec, ValueReader(budget))
     if not stored.policies:
         raise RayviveError(
-            f"{shown(stored.file)}: it holds no policy. From Ray 2.1, the folder `policies` must lie beside "
-            "it. Copy the whole checkpoint again."
+            f"{display_path(stored.file)}: it holds no policy. From Ray 2.1, the folder `policies` must "
+            "lie beside it. Copy the whole checkpoint again."
         )
     return stored
 
 
-def _with_modules(checkpoint: Path, found: StoredModules, allowance: Allowance) -> Stored:
+def _with_modules(checkpoint: Path, found: StoredModules, budget: ReadBudget) -> Stored:
     if policy_folders(found.home):  # up to Ray 2.37, an old Policy could hold each module
         stored = _read_folder(
-            checkpoint if algorithm_folder(checkpoint) != checkpoint else found.home, allowance
+            checkpoint if algorithm_folder(checkpoint) != checkpoint else found.home, budget
         )
     else:
         stored = Stored(found.home, found.algorithm, is_folder=True)
@@ -116,17 +116,17 @@ def _state_file(folder: Path, name: str) -> Path:
     return packed if is_file(packed) and not is_file(folder / name) else state_file(folder, name)
 
 
-def _read_tree(path: Path, allowance: Allowance) -> Any:
+def _read_tree(path: Path, budget: ReadBudget) -> Any:
     if path.suffix != _MSGPACK:
-        return read_pickle(path, limits.MAX_CHECKPOINT_BYTES, allowance, last_key=REPLAY_BUFFER)
+        return read_pickle(path, limits.MAX_CHECKPOINT_BYTES, budget, last_key=REPLAY_BUFFER)
     from rayvive.checkpoint.new_stack.components import read_msgpack
 
-    return read_msgpack(path, allowance)
+    return read_msgpack(path, budget)
 
 
-def _read_file(path: Path, allowance: Allowance) -> Stored:
-    with blaming(path):
-        tree = _read_tree(path, allowance)
+def _read_file(path: Path, budget: ReadBudget) -> Stored:
+    with report_errors_for(path):
+        tree = _read_tree(path, budget)
         outer = mapping(tree) or {}
         if "weights" in outer and "filter" in outer:  # ES and ARS have no worker
             return Stored(
@@ -141,17 +141,17 @@ def _read_file(path: Path, allowance: Allowance) -> Stored:
             outer = {"worker": outer}
         if "env_runner" in outer or "learner_group" in outer:
             raise Unreadable(*NO_MODULE)
-        worker = _worker(outer.get("worker", outer.get("evaluator")), allowance)
+        worker = _worker(outer.get("worker", outer.get("evaluator")), budget)
         if worker.keys().isdisjoint(("state", "policy_states", "policy_ids")):
             raise other_pickle(tree)
         return Stored(path, outer, worker, _policies_of_worker(path, worker))
 
 
-def _worker(node: Any, allowance: Allowance) -> dict[Any, Any]:
+def _worker(node: Any, budget: ReadBudget) -> dict[Any, Any]:
     """Up to Ray 2.0, the worker's state is a second pickle inside the first."""
-    content = as_bytes(node, allowance)
+    content = as_bytes(node, budget)
     if content is not None and is_pickle(bytes(content[:HEAD_BYTES])):
-        node = parse(content, allowance)
+        node = parse(content, budget)
     return entries(node)
 
 
@@ -172,14 +172,14 @@ def _check_count(count: int) -> None:
         raise OverLimit(f"it has more than {limits.MAX_POLICIES:,} policies")
 
 
-def _read_folder(folder: Path, allowance: Allowance) -> Stored:
+def _read_folder(folder: Path, budget: ReadBudget) -> Stored:
     is_one_policy = is_file(_state_file(folder, POLICY_STATE)) and not policy_folders(folder)
     home = algorithm_folder(folder)
-    with blaming(folder):
+    with report_errors_for(folder):
         folders = [folder] if is_one_policy else policy_folders(folder)
         _check_count(len(folders))
     state_file = _state_file(home, ALGORITHM_STATE)
-    stored = _read_file(state_file, allowance) if state_file.exists() else Stored(folder)
+    stored = _read_file(state_file, budget) if state_file.exists() else Stored(folder)
     stored.is_folder = True
     listed = stored.worker.get("policy_ids")
     expected = (
@@ -190,13 +190,13 @@ def _read_folder(folder: Path, allowance: Allowance) -> Stored:
     filters = {policy_id(key): node for key, node in entries(stored.worker, "filters").items()}
 
     for policy_folder in folders:
-        name, policy = _read_policy_folder(policy_folder, expected, allowance)
+        name, policy = _read_policy_folder(policy_folder, expected, budget)
         policy.filter = filters.get(name)
         stored.policies[printable(policy_folder.name) if name in stored.policies else name] = policy
     for name in [] if is_one_policy else expected:
         problem = RayviveError(
-            f"{shown(folder)}: the folder policies/{name} is missing. Copy the whole checkpoint again; a "
-            "policy that was not trained may never have been saved."
+            f"{display_path(folder)}: the folder policies/{name} is missing. Copy the whole checkpoint "
+            "again; a policy that was not trained may never have been saved."
         )
         stored.policies.setdefault(name, StoredPolicy(folder, problem=problem))
     return stored
@@ -210,12 +210,12 @@ def algorithm_folder(checkpoint: Path) -> Path:
     return parent.parent if is_file(_state_file(parent.parent, ALGORITHM_STATE)) else checkpoint
 
 
-def _read_policy_folder(folder: Path, expected: list[str], allowance: Allowance) -> tuple[str, StoredPolicy]:
+def _read_policy_folder(folder: Path, expected: list[str], budget: ReadBudget) -> tuple[str, StoredPolicy]:
     name = printable(folder.resolve().name if folder.name in ("", "..") else folder.name)
     path = _state_file(folder, POLICY_STATE)
     try:
-        with blaming(path):
-            tree = _read_tree(path, allowance)
+        with report_errors_for(path):
+            tree = _read_tree(path, budget)
             state = entries(tree)
             if "weights" not in state:
                 raise other_pickle(tree)

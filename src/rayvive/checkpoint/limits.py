@@ -33,7 +33,7 @@ USE_REAL_RAY = "Run it on the real Ray that wrote it, which `rayvive stack` make
 
 
 class Unreadable(Exception):
-    """Why some content cannot be used. `files.blaming` adds the name of the file."""
+    """Why some content cannot be used. `files.report_errors_for` adds the name of the file."""
 
     def __init__(self, cause: str, advice: str = "Copy or download it again from its source.") -> None:
         super().__init__(cause)
@@ -46,7 +46,7 @@ class OverLimit(Unreadable):
 
 
 @dataclass
-class Allowance:
+class ReadBudget:
     """What is left to spend on one checkpoint or config, all its layers together."""
 
     instructions: int = MAX_INSTRUCTIONS

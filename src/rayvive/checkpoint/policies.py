@@ -1,9 +1,4 @@
-"""The algorithm, where a name states it. Telling it from weights and settings is left to `networks`.
-
-Puts one policy together from its stored parts, the trial's config and the caller's hints.
-
-The connectors of the old API stack, which stood between environment and policy from Ray 2.0.
-"""
+"""Reads one policy: its config, algorithm, spaces, connectors, weights and filter."""
 
 from __future__ import annotations
 
@@ -12,10 +7,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from rayvive.checkpoint.config.merge import Config, PolicyEntry, as_policy_entry, laid_over, policy_entries
-from rayvive.checkpoint.files import NO_MODULE, shown
+from rayvive.checkpoint.config.merge import (
+    Config,
+    PolicyEntry,
+    as_policy_entry,
+    merge_configs,
+    policy_entries,
+)
+from rayvive.checkpoint.files import NO_MODULE, display_path
 from rayvive.checkpoint.layouts import StoredPolicy
-from rayvive.checkpoint.limits import USE_REAL_RAY, Allowance, Unreadable
+from rayvive.checkpoint.limits import USE_REAL_RAY, ReadBudget, Unreadable
 from rayvive.checkpoint.new_stack.pipelines import AGENT_HINT, for_one_agent
 from rayvive.checkpoint.pickles.parser import attributes, entries
 from rayvive.checkpoint.pickles.values import ValueReader
@@ -49,7 +50,7 @@ def algorithm_of_trainer(algorithm_class: Any, config: dict[str, Any]) -> str | 
     return None
 
 
-def of_policy(policy_class: Named | None, trainer: str | None) -> str | None:
+def _algorithm_of_policy(policy_class: Named | None, trainer: str | None) -> str | None:
     if policy_class is None or not _may_be_rllibs(policy_class):
         return trainer
     return algorithms.of_policy(policy_class.name, trainer)
@@ -74,7 +75,7 @@ Connectors = dict[str, dict[Any, Any]]
 
 _FILTERS = ("MeanStdObservationFilterAgentConnector", "ConcurrentMeanStdObservationFilterAgentConnector")
 # In the only order that RLlib itself gave them.
-KNOWN = (
+_KNOWN_CONNECTORS = (
     "ClipRewardAgentConnector",
     "ObsPreprocessorConnector",
     *_FILTERS,
@@ -87,12 +88,12 @@ KNOWN = (
 )
 
 
-def read(state: Any, allowance: Allowance) -> Connectors:
+def _read_connectors(state: Any, budget: ReadBudget) -> Connectors:
     found: Connectors = {}
     for side in ("agent", "action"):
         members = _pair(entries(state, "connector_configs").get(side))[1]
         members = members if isinstance(members, list | tuple) else ()
-        allowance.spend_values(1 + len(members))
+        budget.spend_values(1 + len(members))
         for name, fields in map(_pair, members):
             name = name[:100] if isinstance(name, str) else ""
             found[f"{name}, twice" if name in found else name] = entries(fields)
@@ -103,17 +104,17 @@ def _pair(node: Any) -> Any:
     return node if isinstance(node, list | tuple) and len(node) == 2 else ("", None)
 
 
-def refuse_unknown(connectors: Connectors) -> None:
+def _refuse_unknown_connectors(connectors: Connectors) -> None:
     for name in connectors:
-        if name not in KNOWN:
+        if name not in _KNOWN_CONNECTORS:
             raise Unreadable(f"it uses the connector {name!r}, whose code we do not have", USE_REAL_RAY)
-    if list(connectors) != sorted(connectors, key=KNOWN.index):
+    if list(connectors) != sorted(connectors, key=_KNOWN_CONNECTORS.index):
         raise Unreadable(
             f"its connectors run in an order of their own: {', '.join(connectors)}", USE_REAL_RAY
         )
 
 
-def as_settings(connectors: Connectors) -> dict[str, Any]:
+def _connector_settings(connectors: Connectors) -> dict[str, Any]:
     """A restored policy ran its saved connectors, whatever its config said; these settings say the same."""
     if not connectors:
         return {}
@@ -133,7 +134,7 @@ def as_settings(connectors: Connectors) -> dict[str, Any]:
     )
 
 
-def connector_filter_fields(connectors: Connectors) -> dict[Any, Any] | None:
+def _connector_filter(connectors: Connectors) -> dict[Any, Any] | None:
     return next((connectors[name] for name in _FILTERS if name in connectors), None)
 
 
@@ -151,6 +152,7 @@ class PolicyReader:
     spaces: GivenSpaces
     trainer_algorithm: str | None
     notes: list[str]
+    from_script: bool
     marks: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
@@ -168,7 +170,7 @@ class PolicyReader:
             try:
                 part(policy, stored)
             except Unreadable as error:
-                message = f"{shown(stored.file)}: policy {policy.policy_id!r}: {error}. {error.advice}"
+                message = f"{display_path(stored.file)}: policy {policy.policy_id!r}: {error}. {error.advice}"
                 policy.problem = policy.problem or RayviveError(message)
 
     def _fill_config(self, policy: SavedPolicy, stored: StoredPolicy) -> None:
@@ -176,15 +178,17 @@ class PolicyReader:
         in_found = self._found_entries.get(policy.policy_id, PolicyEntry())
         in_given = self._given_entries.get(policy.policy_id, PolicyEntry())
         config, is_whole = self.found, "framework" in spec.config and "gamma" in spec.config
-        own = laid_over(in_found.config, spec.config, self.values.allowance)
+        own = merge_configs(in_found.config, spec.config, self.values.budget)
         own = {k: v for k, v in own.items() if k not in _SAMPLER_KEYS or (is_whole and k not in self.found)}
-        in_connectors = as_settings(read(stored.state, self.values.allowance))
+        in_connectors = _connector_settings(_read_connectors(stored.state, self.values.budget))
         for layer in (own, in_connectors, self.given, in_given.config):
-            config = laid_over(config, layer, self.values.allowance) if layer else config
-        policy.config = laid_over(config, {}, self.values.allowance)
+            config = merge_configs(config, layer, self.values.budget) if layer else config
+        policy.config = merge_configs(config, {}, self.values.budget)
         policy.has_config |= is_whole
         policy.policy_class = spec.policy_class or in_given.policy_class or in_found.policy_class
-        policy.algorithm = policy.algorithm or of_policy(policy.policy_class, self.trainer_algorithm)
+        policy.algorithm = policy.algorithm or _algorithm_of_policy(
+            policy.policy_class, self.trainer_algorithm
+        )
         if stored.module and not stored.module.is_in_policy:
             return
         is_new = any(spec.config.get(key, self.found.get(key)) is True for key in SWITCHES)
@@ -201,7 +205,7 @@ class PolicyReader:
                 getattr(in_found, role),
             ]
             spaces = spaces_in_config(
-                role, [*found, self.found.get(role)], config.get("env"), self.values.allowance
+                role, [*found, self.found.get(role)], config.get("env"), self.values.budget
             )
             setattr(policy, role, settle(role, policy.policy_id, self.spaces, spaces))
 
@@ -209,11 +213,11 @@ class PolicyReader:
         """`policy.config` is the algorithm's, with the hints over it. Its `model` is the old stack's."""
         assert stored.module is not None
         own_entry = self._given_entries.get(policy.policy_id, PolicyEntry())
-        given = laid_over(self.given, own_entry.config)
+        given = merge_configs(self.given, own_entry.config)
         model = stored.module.model_config
         # A whole config, such as the trial's params.json, has a `model` that the module never followed.
         for key in ("model", "model_config") if given.keys().isdisjoint(SWITCHES) else ():
-            model = laid_over(model, given[key]) if isinstance(given.get(key), dict) else model
+            model = merge_configs(model, given[key]) if isinstance(given.get(key), dict) else model
         policy.weights = stored.module.weights or policy.weights
         policy.module = module = replace(stored.module, weights=policy.weights)
         policy.config = {**policy.config, "model": model}
@@ -230,18 +234,18 @@ class PolicyReader:
                 module.action_space if role == "action_space" else None
             )
             in_config = [getattr(own_entry, role), self.given.get(role)]
-            found = [saved] if saved else spaces_in_config(role, in_config, None, self.values.allowance)
+            found = [saved] if saved else spaces_in_config(role, in_config, None, self.values.budget)
             setattr(policy, role, settle(role, policy.policy_id, self.spaces, found))
         if pipeline:
             policy.config.update({key: value for key, value in pipeline.scaling.items() if key not in given})
 
     def _fill_weights(self, policy: SavedPolicy, stored: StoredPolicy) -> None:
-        weights = read_weights(stored.state, self.values.allowance)
+        weights = read_weights(stored.state, self.values.budget)
         policy.weights, policy.weight_layout = weights.arrays, weights.layout
         self.marks |= weights.marks
         if has_weights_key(stored.state):
             names = {key for key in entries(stored.state) if isinstance(key, str)}
-            self.values.allowance.spend_values(len(names))
+            self.values.budget.spend_values(len(names))
             policy.traces |= names
             self.marks |= names & {"policy_spec"}
             if "policy_spec" in names:
@@ -249,11 +253,11 @@ class PolicyReader:
         refuse_non_finite(weights.arrays)
 
     def _fill_filter(self, policy: SavedPolicy, stored: StoredPolicy) -> None:
-        saved_connectors = read(stored.state, self.values.allowance)
-        refuse_unknown(saved_connectors)
-        in_connector = connector_filter_fields(saved_connectors)
+        saved_connectors = _read_connectors(stored.state, self.values.budget)
+        _refuse_unknown_connectors(saved_connectors)
+        in_connector = _connector_filter(saved_connectors)
         own_entry = self._given_entries.get(policy.policy_id, PolicyEntry())
-        asked = laid_over(self.given, own_entry.config).get("observation_filter")
+        asked = merge_configs(self.given, own_entry.config).get("observation_filter")
         if isinstance(asked, str) and asked == "NoFilter":
             if in_connector or "destd" in attributes(stored.filter):
                 self.notes.append(f"The saved filter of policy {policy.policy_id!r} was left out, as asked.")
@@ -271,8 +275,8 @@ class PolicyReader:
             return
         self.marks.add(f"filter with{'' if 'no_preprocessor' in fields else 'out'} no_preprocessor")
         self.marks.add("filter with rs" if "rs" in fields else "filter with running_stats")
-        policy.filter = read_filter(fields, policy.observation_space, self.values.allowance)
-        if in_connector and policy.filter:
+        policy.filter = read_filter(fields, policy.observation_space, self.values.budget)
+        if in_connector and policy.filter and not self.from_script:
             self.notes.append(
                 f"Policy {policy.policy_id!r} filters its observations, as in training and evaluation. "
                 "From Ray 2.2, compute_single_action skipped that step; to skip it too, pass "

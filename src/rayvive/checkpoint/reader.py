@@ -6,14 +6,14 @@ import os
 from pathlib import Path
 
 from rayvive.checkpoint import limits, trials
-from rayvive.checkpoint.archives import opened
 from rayvive.checkpoint.config.checks import check_given
-from rayvive.checkpoint.config.merge import as_config, laid_over
+from rayvive.checkpoint.config.merge import as_config, merge_configs
 from rayvive.checkpoint.config.saved_config import read_trial_config
-from rayvive.checkpoint.files import blaming, is_file, shown
+from rayvive.checkpoint.files import display_path, is_file, report_errors_for
 from rayvive.checkpoint.hints import Hints, config_beside, read_given_config
 from rayvive.checkpoint.layouts import REPLAY_BUFFER, Stored, algorithm_folder, read_stored
-from rayvive.checkpoint.limits import Allowance
+from rayvive.checkpoint.limits import ReadBudget
+from rayvive.checkpoint.locations import local_copy
 from rayvive.checkpoint.pickles.parser import entries, mapping
 from rayvive.checkpoint.pickles.values import ValueReader
 from rayvive.checkpoint.policies import PolicyReader, algorithm_of_folder, algorithm_of_trainer
@@ -35,12 +35,14 @@ from rayvive.releases.history import Release, given_release, parse_release
 
 def read_checkpoint(path: str | os.PathLike[str], hints: Hints | None = None) -> SavedAgent:
     """`path` is a checkpoint, its metadata file, any folder above it, or an archive of one."""
-    with opened(path) as root, blaming(root):
+    with local_copy(path) as root, report_errors_for(root):
         try:
             root.stat()
         except (FileNotFoundError, NotADirectoryError):
             cause = "it is a link to nothing" if os.path.islink(root) else "no such file or folder"
-            raise RayviveError(f"{shown(root)}: {cause}. Give a checkpoint, or a folder above one.") from None
+            raise RayviveError(
+                f"{display_path(root)}: {cause}. Give a checkpoint, or a folder above one."
+            ) from None
         notes: list[str] = []
         return _read(trials.choose(root, notes), hints or Hints(), notes)
 
@@ -48,22 +50,22 @@ def read_checkpoint(path: str | os.PathLike[str], hints: Hints | None = None) ->
 def _read(checkpoint: Path, hints: Hints, notes: list[str]) -> SavedAgent:
     hinted_release, given = given_release(hints.release), read_given_config(hints.config)
     hinted_algorithm = _given_algorithm(hints.algorithm)
-    values = ValueReader(Allowance())
-    stored = read_stored(checkpoint, values.allowance)
+    values = ValueReader(ReadBudget())
+    stored = read_stored(checkpoint, values.budget)
     home = algorithm_folder(checkpoint) if stored.is_folder else checkpoint
     record = _read_metadata(home, notes)
     config_files = trials.config_files(home, record.experiment_id if record else None, notes)
     trial = read_trial_config(config_files, set(stored.policies), notes)
-    with blaming(stored.file):
+    with report_errors_for(stored.file):
         own_config = as_config(values.read(stored.trainer.get("config", stored.worker.get("policy_config"))))
         algorithm_class = values.read(stored.trainer.get("algorithm_class"))
 
-    layers = {str(shown(path)): config for path, config in trial.layers.items()}
+    layers = {str(display_path(path)): config for path, config in trial.layers.items()}
     found = trial.config
     for path, layer in ((record and record.path, record and record.config), (stored.file, own_config)):
         if path and layer:
-            layers[str(shown(path))] = as_config(layer)
-            found = laid_over(found or {}, as_config(layer))
+            layers[str(display_path(path))] = as_config(layer)
+            found = merge_configs(found or {}, as_config(layer))
     files = [stored.file, *(policy.file for policy in stored.policies.values()), *trial.layers]
     files += [*stored.files, record.path] if record else stored.files
     if found is None and not (trial.user_settings or stored.is_folder):
@@ -73,7 +75,7 @@ def _read(checkpoint: Path, hints: Hints, notes: list[str]) -> SavedAgent:
             )
         near, far = trials.other_config_files(checkpoint)
         given = config_beside(near, far, given, notes)
-        files += [path for path in near if hints.config is None and str(shown(path)) == given.source]
+        files += [path for path in near if hints.config is None and str(display_path(path)) == given.source]
     notes += (f"Left out {failure}" for failure in trial.failures)
     has_config, found = found is not None or given.config is not None, found or {}
 
@@ -82,20 +84,21 @@ def _read(checkpoint: Path, hints: Hints, notes: list[str]) -> SavedAgent:
         found,
         given.config or {},
         spaces := read_given_spaces(hints, stored.policies.keys()),
-        algorithm_of_trainer(algorithm_class, laid_over(found, given.config or {})),
+        algorithm_of_trainer(algorithm_class, merge_configs(found, given.config or {})),
         notes,
+        hints.from_script,
     )
     policies = {}
     for name, stored_policy in stored.policies.items():
         policies[name] = SavedPolicy(
             name,
-            shown(checkpoint),
+            display_path(checkpoint),
             dating.UNDATED,
             weights={},
             has_config=has_config,
             user_settings=given.user_settings or trial.user_settings,
             algorithm=hinted_algorithm or canonical(given.algorithm or ""),
-            folder_algorithm=algorithm_of_folder(shown(checkpoint)),
+            folder_algorithm=algorithm_of_folder(display_path(checkpoint)),
             traces=_traces(stored, name),
         )
         reader.fill(policies[name], stored_policy)
@@ -109,17 +112,18 @@ def _read(checkpoint: Path, hints: Hints, notes: list[str]) -> SavedAgent:
         if hinted_algorithm:
             notes.append(f"The files say that {other} trained this agent. Took {hinted_algorithm}, as asked.")
     saved = SavedAgent(
-        shown(checkpoint),
+        display_path(checkpoint),
         release,
         policies,
         _iteration(checkpoint, stored, record),
-        files=tuple(shown(file) for file in dict.fromkeys(files) if is_file(file)),
+        files=tuple(display_path(file) for file in dict.fromkeys(files) if is_file(file)),
         config=found,
+        merged_config=merge_configs(found or next(iter(policies.values())).config, given.config or {}),
         layers=(*layers.items(), (given.source, given.config or given.user_settings)),
     )
     if given.written and "ray_params" not in given.user_settings:  # Overcooked's own, which networks reads
         notes += check_given(given.written, given.root, given.source, saved)
-    saved.notes = (*notes, *doubts(hints, spaces, policies))
+    saved.notes = (*notes, *([] if hints.from_script else doubts(hints, spaces, policies)))
     return saved
 
 
@@ -144,7 +148,7 @@ def _given_algorithm(name: object) -> str | None:
 def _read_metadata(checkpoint: Path, notes: list[str]) -> Metadata | None:
     path = metadata_file(checkpoint)
     try:
-        return read_metadata(path, Allowance(limits.MAX_CONFIG_INSTRUCTIONS)) if path else None
+        return read_metadata(path, ReadBudget(limits.MAX_CONFIG_INSTRUCTIONS)) if path else None
     except RayviveError as error:
         notes.append(f"Left out {error}")
         return None

@@ -58,6 +58,7 @@ class SavedFilter:
     clip: float | None
     epsilon: float = 1e-8
     keeps_dtype: bool = False
+    count: int | None = None  # of the observations behind the statistics
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,4 +160,5 @@ class SavedAgent:
     files: tuple[Path, ...] = ()
     notes: tuple[str, ...] = ()
     config: dict[str, Any] = field(default_factory=dict)  # the trainer's own, from the files alone
+    merged_config: dict[str, Any] = field(default_factory=dict)  # the same, with the config hint
     layers: tuple[tuple[str, dict[str, Any]], ...] = ()  # each source of settings, least authoritative first

@@ -1,7 +1,4 @@
-"""Finds the checkpoints at or under a path by their content, whatever they were renamed to.
-
-The small files beside a checkpoint: Tune's metadata, and `rllib_checkpoint.json` from Ray 2.1.
-"""
+"""Finds checkpoints and their metadata by content, whatever they were renamed to."""
 
 from __future__ import annotations
 
@@ -18,21 +15,21 @@ from typing import Any
 from rayvive.checkpoint import limits
 from rayvive.checkpoint.files import (
     GIVE_A_CHECKPOINT,
-    blaming,
+    display_path,
     is_file,
     is_pickle,
     other_library,
     read_bytes,
     read_head,
     read_pickle,
-    shown,
+    report_errors_for,
 )
-from rayvive.checkpoint.limits import Allowance, Unreadable
+from rayvive.checkpoint.limits import ReadBudget, Unreadable
 from rayvive.checkpoint.pickles.parser import entries, mapping
 from rayvive.checkpoint.pickles.values import ValueReader
 from rayvive.outputs import is_litter
 
-SUFFIX = ".tune_metadata"
+METADATA_SUFFIX = ".tune_metadata"
 MARKER = "rllib_checkpoint.json"
 
 
@@ -49,8 +46,8 @@ class Metadata:
 def metadata_file(checkpoint: Path) -> Path | None:
     """Looked for beside the file and, where that is a link, beside what it links to."""
     for path in (checkpoint, checkpoint.resolve()):
-        folder, own = (path, SUFFIX) if path.is_dir() else (path.parent, path.name + SUFFIX)
-        for name in (own, SUFFIX):
+        folder, own = (path, METADATA_SUFFIX) if path.is_dir() else (path.parent, path.name + METADATA_SUFFIX)
+        for name in (own, METADATA_SUFFIX):
             if is_file(folder / name):
                 return folder / name
     return _left_behind(checkpoint.parent) if is_file(checkpoint) else None
@@ -59,20 +56,22 @@ def metadata_file(checkpoint: Path) -> Path | None:
 def _left_behind(folder: Path) -> Path | None:
     """A folder's only metadata file, where the checkpoint was renamed without it."""
     with suppress(OSError):
-        names = [name for name in os.listdir(folder) if name.endswith(SUFFIX) and not is_litter(name)]
-        if len(names) == 1 and not os.path.lexists(folder / names[0].removesuffix(SUFFIX)):
+        names = [
+            name for name in os.listdir(folder) if name.endswith(METADATA_SUFFIX) and not is_litter(name)
+        ]
+        if len(names) == 1 and not os.path.lexists(folder / names[0].removesuffix(METADATA_SUFFIX)):
             return folder / names[0]
     return None
 
 
-def read_metadata(path: Path, allowance: Allowance, with_config: bool = True) -> Metadata:
-    with blaming(path):
-        fields = mapping(read_pickle(path, limits.MAX_PICKLED_CONFIG_BYTES, allowance))
+def read_metadata(path: Path, budget: ReadBudget, with_config: bool = True) -> Metadata:
+    with report_errors_for(path):
+        fields = mapping(read_pickle(path, limits.MAX_PICKLED_CONFIG_BYTES, budget))
         if fields is None or not ("iteration" in fields or "ray_version" in fields):
             raise Unreadable("it is some other pickle, not Tune's metadata")
         version, iteration, experiment = map(fields.get, ("ray_version", "iteration", "experiment_id"))
         config = entries(fields, "last_result").get("config") if with_config else None
-        config = ValueReader(allowance).read(config)
+        config = ValueReader(budget).read(config)
     return Metadata(
         path,
         keys=frozenset(key for key in fields if isinstance(key, str)),
@@ -89,7 +88,7 @@ def as_iteration(value: object) -> int | None:
 
 def read_marker(path: Path) -> dict[str, Any]:
     """Its `state_file` is never followed: it names a place on the machine that wrote it."""
-    with blaming(path):
+    with report_errors_for(path):
         try:
             marker = json.loads(read_bytes(path, limits.MIB))
         except (ValueError, RecursionError) as error:
@@ -146,10 +145,10 @@ def find_checkpoints(path: Path, notes: list[str]) -> tuple[list[Path], list[Pat
             if (sure := _is_checkpoint_file(folder / name, names)) is not None:
                 (certain if sure else doubtful).setdefault(os.path.realpath(folder / name), folder / name)
     if closed:  # Tune made each trial's folder for its owner alone
-        cause = f"the folder {shown(closed[0])} cannot be read"
+        cause = f"the folder {display_path(closed[0])} cannot be read"
         if not (certain or doubtful):
             raise Unreadable(cause, "Check its permissions; in Docker, pass --user with its owner's id.")
-        notes.append(f"Not all of {shown(path)} was searched: {cause}.")
+        notes.append(f"Not all of {display_path(path)} was searched: {cause}.")
     found = list((certain or doubtful).values())
     return found or [_damaged_checkpoint([path for path in seen if not os.path.isdir(path)])], seen
 
@@ -166,7 +165,7 @@ def _of_file(path: Path, notes: list[str]) -> tuple[list[Path], list[Path]]:
         return [path.parent], []
     if not _is_companion(path):
         return [path], []
-    named = path.parent / path.name.removesuffix(SUFFIX)
+    named = path.parent / path.name.removesuffix(METADATA_SUFFIX)
     if named != path and is_file(named):
         return [named], []
     found, seen = find_checkpoints(path.parent, notes)
@@ -242,7 +241,7 @@ def _is_renamed_state(path: Path) -> bool:
 
 
 def _is_companion(path: Path) -> bool:
-    return path.name in _COMPANIONS or path.name.endswith(SUFFIX)
+    return path.name in _COMPANIONS or path.name.endswith(METADATA_SUFFIX)
 
 
 def _is_checkpoint_folder(folder: Path, names: dict[str, None], subfolders: list[str]) -> bool:
@@ -259,7 +258,7 @@ def _is_checkpoint_file(path: Path, names: dict[str, None]) -> bool | None:
     """True where it surely is one, even if damaged; False where it may be; None where it is not."""
     if _is_companion(path):
         return None
-    if TUNE_FILE.fullmatch(path.name) or path.name + SUFFIX in names:
+    if TUNE_FILE.fullmatch(path.name) or path.name + METADATA_SUFFIX in names:
         return True
     with suppress(OSError, Unreadable):
         head = read_head(path)[:48]
@@ -271,7 +270,9 @@ def _is_checkpoint_file(path: Path, names: dict[str, None]) -> bool | None:
 def _damaged_checkpoint(files: list[Path]) -> Path:
     """Where no file looks like a checkpoint, the one that should have: reading it will name the damage."""
     others = [path for path in files if not _is_companion(path)]
-    marked = {path.parent for path in files if path.name == ".is_checkpoint" or path.name.endswith(SUFFIX)}
+    marked = {
+        path.parent for path in files if path.name == ".is_checkpoint" or path.name.endswith(METADATA_SUFFIX)
+    }
     suspects = [path for path in others if path.parent in marked or TUNE_FOLDER.fullmatch(path.parent.name)]
     library = other_library(path.name for path in others)
     archives = [path for path in others if path.name.endswith(_ARCHIVE_SUFFIXES)]
@@ -285,6 +286,7 @@ def _damaged_checkpoint(files: list[Path]) -> Path:
         raise Unreadable(f"it holds {library}, not an RLlib checkpoint", GIVE_A_CHECKPOINT)
     if archives:
         raise Unreadable(
-            "it holds no unpacked RLlib checkpoint", f"Give the archive itself, such as {shown(archives[0])}"
+            "it holds no unpacked RLlib checkpoint",
+            f"Give the archive itself, such as {display_path(archives[0])}",
         )
     raise Unreadable("no RLlib checkpoint was found in it" if files else "it is empty", GIVE_A_CHECKPOINT)

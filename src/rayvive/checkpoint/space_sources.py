@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rayvive.checkpoint.hints import Hints
-from rayvive.checkpoint.limits import Allowance, Unreadable
+from rayvive.checkpoint.limits import ReadBudget, Unreadable
 from rayvive.checkpoint.saved import Named, SavedPolicy, UnusableSpace
 from rayvive.errors import MissingInformation, RayviveError
 from rayvive.spaces import (
@@ -130,14 +130,14 @@ def _outline(space: Space) -> list[tuple[type, int]]:
     return [(type(leaf), one_hot_size(leaf)) for _, leaf in leaves(space)]
 
 
-def spaces_in_config(role: str, values: Iterable[Any], env_id: Any, allowance: Allowance) -> list[Found]:
+def spaces_in_config(role: str, values: Iterable[Any], env_id: Any, budget: ReadBudget) -> list[Found]:
     """`values` are what the files hold in a space's place, the most authoritative first."""
     spaces = []
     for value in values:
-        allowance.spend_values(len(value) // 4 if isinstance(value, str) else 0)
+        budget.spend_values(len(value) // 4 if isinstance(value, str) else 0)
         spaces.append(space := _from_config(value))
         for _, leaf in leaves(space) if isinstance(space, Space) else ():
-            allowance.spend_values(leaf.size if isinstance(leaf, MultiDiscrete) else 1)
+            budget.spend_values(leaf.size if isinstance(leaf, MultiDiscrete) else 1)
     if isinstance(env_id, str) and (standard := standard_spaces(env_id[:100])):
         spaces.append(parse_space(standard[ROLES.index(role)]))
     if any(isinstance(space, Box) and space.shape == _ATARI_SCREEN for space in spaces):
@@ -175,6 +175,16 @@ def settle(role: str, policy_id: str, given: GivenSpaces, found: list[Found]) ->
             "its action space is Repeated, which RLlib allowed only for observations", "Check it."
         )
     return space
+
+
+def with_env_spaces(policy: SavedPolicy, observations: Space | None, actions: Space | None) -> SavedPolicy:
+    """`policy` with the spaces and bounds that it lacks taken from those of its environment."""
+    own = policy.observation_space, policy.action_space
+    return replace(
+        policy,
+        observation_space=_with_bounds(own[0], observations) if own[0] else observations,
+        action_space=_with_bounds(own[1], actions) if own[1] else actions,
+    )
 
 
 def _with_bounds(space: Space, other: object) -> Space:

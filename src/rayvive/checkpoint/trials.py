@@ -8,12 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from rayvive.checkpoint import limits
-from rayvive.checkpoint.files import is_file, shown
-from rayvive.checkpoint.limits import Allowance
+from rayvive.checkpoint.files import display_path, is_file, report_errors_for
+from rayvive.checkpoint.limits import ReadBudget
 from rayvive.checkpoint.search import (
     CONFIG_FILES,
     MARKER,
-    SUFFIX,
+    METADATA_SUFFIX,
     TUNE_FILE,
     TUNE_FOLDER,
     Metadata,
@@ -36,18 +36,42 @@ def choose(root: Path, notes: list[str]) -> Path:
     chosen = _latest(root, found, notes)
     if others := _passed_over(chosen, found, seen):
         notes.append(
-            f"Took {shown(chosen)}, and passed over {shown(others[-1])}, which may be later or of another "
-            "run, but is not a whole checkpoint. If that one was meant, copy or unpack it again."
+            f"Took {display_path(chosen)}, and passed over {display_path(others[-1])}, which may be later "
+            "or of another run, but is not a whole checkpoint. If that one was meant, copy it again."
         )
     return chosen
 
 
+def latest_checkpoints(root: Path) -> list[Path]:
+    """The latest checkpoint of each trial under `root`, or all of a trial whose order is unknown.
+
+    Raises:
+        RayviveError: There is no checkpoint, or `root` cannot be searched.
+    """
+    with report_errors_for(root):
+        found, _ = find_checkpoints(root, [])
+    latest = []
+    for trial, paths in sorted(_by_trial(found).items()):
+        try:
+            latest.append(_latest(trial, paths, []))
+        except MissingInformation:
+            latest += paths
+    return latest
+
+
+def _by_trial(checkpoints: list[Path]) -> dict[Path, list[Path]]:
+    trials: dict[Path, list[Path]] = {}
+    for path in checkpoints:
+        trials.setdefault(_trial(path), []).append(path)
+    return trials
+
+
 def _passed_over(chosen: Path, found: list[Path], seen: list[Path]) -> list[Path]:
     """What is left of other checkpoints: their folders, metadata and markers, or unfinished data."""
-    whole = {*found, *(path.with_name(path.name + SUFFIX) for path in found if path.name)}
+    whole = {*found, *(path.with_name(path.name + METADATA_SUFFIX) for path in found if path.name)}
     whole |= {_folder(path) for path in found}
     trial, iteration = _trial(chosen), iteration_in_name(chosen)
-    if iteration is None and seen and (record := _metadata(metadata_file(chosen), Allowance())):
+    if iteration is None and seen and (record := _metadata(metadata_file(chosen), ReadBudget())):
         iteration = record.iteration
         whole.add(record.path)
     remains = []
@@ -59,7 +83,7 @@ def _passed_over(chosen: Path, found: list[Path], seen: list[Path]) -> list[Path
             home = path.parent.parent if TUNE_FOLDER.fullmatch(path.parent.name) else path.parent
             is_later = iteration is None or int(number[1]) > iteration
             remains += [path] if is_later or home not in (trial, _folder(chosen)) else []
-        elif path.name in (MARKER, ".is_checkpoint", SUFFIX) and path.parent not in whole:
+        elif path.name in (MARKER, ".is_checkpoint", METADATA_SUFFIX) and path.parent not in whole:
             is_part = TUNE_FOLDER.fullmatch(path.parent.name) or chosen.is_relative_to(path.parent)
             remains += [] if is_part else [path.parent]
     return sorted(remains, key=lambda path: int(match[1]) if (match := _NUMBERED.match(path.name)) else 0)
@@ -73,10 +97,7 @@ def _latest(root: Path, found: list[Path], notes: list[str]) -> Path:
     found = finished or found
     if len(found) == 1:
         return found[0]
-    trials: dict[Path, list[Path]] = {}
-    for path in found:
-        trials.setdefault(_trial(path), []).append(path)
-    if len(trials) > 1:
+    if len(trials := _by_trial(found)) > 1:
         # The folder of a trial that has others inside it would only raise this question again.
         outer = {parent for trial in trials for parent in trial.parents}
         places = [
@@ -86,8 +107,8 @@ def _latest(root: Path, found: list[Path], notes: list[str]) -> Path:
 
     iterations = [iteration_in_name(path) for path in found]
     if None in iterations or iterations.count(max(n or 0 for n in iterations)) > 1:
-        allowance = Allowance()
-        records = [_metadata(metadata_file(path), allowance) for path in found]
+        budget = ReadBudget()
+        records = [_metadata(metadata_file(path), budget) for path in found]
         if len({record.experiment_id for record in records if record and record.experiment_id}) > 1:
             raise _ask(root, "checkpoints of several trials", found)
         iterations = [
@@ -98,7 +119,7 @@ def _latest(root: Path, found: list[Path], notes: list[str]) -> Path:
         raise _ask(root, f"{len(found)} checkpoints, and nothing says which is the latest", found)
     chosen = found[iterations.index(highest)]
     notes.append(
-        f"Of {len(found)} checkpoints, took the one with the highest iteration, {highest}: {shown(chosen)}"
+        f"Of {len(found)} checkpoints, took that of the highest iteration, {highest}: {display_path(chosen)}"
     )
     return chosen
 
@@ -127,9 +148,7 @@ def config_files(checkpoint: Path, experiment_id: str | None, notes: list[str]) 
             and not TUNE_FOLDER.fullmatch(folder.name)
             and _has_other_trials(folder.parent, experiment_id)
         ):
-            notes.append(
-                f"{shown(above[0])} was left out: that folder also holds another trial's checkpoints."
-            )
+            notes.append(f"{display_path(above[0])} was left out: its folder also holds another trial.")
             above = []
         own_names = {path.name for path in own}
         if files := [path for path in above if path.name not in own_names] + own:
@@ -191,22 +210,24 @@ def _trial(checkpoint: Path) -> Path:
 def _has_other_trials(folder: Path, experiment_id: str | None) -> bool:
     if experiment_id is None:
         return False
-    allowance = Allowance(limits.MAX_CONFIG_INSTRUCTIONS)
+    budget = ReadBudget(limits.MAX_CONFIG_INSTRUCTIONS)
     with suppress(OSError):
-        for pattern in (f"*{SUFFIX}", f"checkpoint_*/*{SUFFIX}"):
+        for pattern in (f"*{METADATA_SUFFIX}", f"checkpoint_*/*{METADATA_SUFFIX}"):
             for path, _ in zip(folder.glob(pattern), range(_MOST_NEIGHBOURS), strict=False):
-                if (record := _metadata(path, allowance)) and record.experiment_id:
+                if (record := _metadata(path, budget)) and record.experiment_id:
                     return record.experiment_id != experiment_id
     return False
 
 
-def _metadata(path: Path | None, allowance: Allowance) -> Metadata | None:
+def _metadata(path: Path | None, budget: ReadBudget) -> Metadata | None:
     with suppress(RayviveError):
-        return read_metadata(path, allowance, with_config=False) if path else None
+        return read_metadata(path, budget, with_config=False) if path else None
     return None
 
 
 def _ask(root: Path, what: str, places: list[Path]) -> MissingInformation:
-    lines = [f"  {shown(place)}" for place in places[:_MOST_LISTED]]
+    lines = [f"  {display_path(place)}" for place in places[:_MOST_LISTED]]
     lines += [f"  and {len(places) - _MOST_LISTED} more"] * (len(places) > _MOST_LISTED)
-    return MissingInformation("\n".join([f"{shown(root)}: it holds {what}. Give the path of one:", *lines]))
+    return MissingInformation(
+        "\n".join([f"{display_path(root)}: it holds {what}. Give the path of one:", *lines])
+    )

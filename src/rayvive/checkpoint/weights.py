@@ -1,7 +1,4 @@
-"""A policy's weights, out of each form that its saved state has had.
-
-Observation filters, as objects in the worker's state and as connector states from Ray 2.1.
-"""
+"""Reads the numbers that a policy learned: its weights, and the statistics of its observation filter."""
 
 from __future__ import annotations
 
@@ -13,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rayvive.checkpoint import limits
-from rayvive.checkpoint.limits import USE_REAL_RAY, Allowance, OverLimit, Unreadable
+from rayvive.checkpoint.limits import USE_REAL_RAY, OverLimit, ReadBudget, Unreadable
 from rayvive.checkpoint.pickles.arrays import as_array, from_packed_text, is_tensor
 from rayvive.checkpoint.pickles.parser import attributes, maker, mapping, name_of
 from rayvive.checkpoint.saved import FLAT_VECTOR, SavedFilter, WeightLayout, listed_name
@@ -38,24 +35,24 @@ def has_weights_key(state: Any) -> bool:
     return "weights" in fields and ("global_timestep" in fields or maker(fields["weights"]) != "_reconstruct")
 
 
-def read_weights(state: Any, allowance: Allowance) -> Weights:
+def read_weights(state: Any, budget: ReadBudget) -> Weights:
     weights = Weights()
     node = _unwrapped(state, weights.marks)
     if (named := mapping(node)) is not None:
         if not all(isinstance(name, str) for name in named):
             raise _own_policy("its weights have names that are not text")
-        nodes = {printable(name): value for name, value in _counted(named, allowance).items()}
+        nodes = {printable(name): value for name, value in _counted(named, budget).items()}
         nodes.pop(OPTIMIZER_KEY, None)
     elif isinstance(node, list | tuple):
         weights.layout = "listed"
-        nodes = {listed_name(index): value for index, value in enumerate(_counted(node, allowance))}
+        nodes = {listed_name(index): value for index, value in enumerate(_counted(node, budget))}
     elif node is None:
         return weights
     else:
         weights.layout, nodes = "flat", {FLAT_VECTOR: node}
 
     for name, value in nodes.items():
-        array = np.array(value) if type(value) in (float, bool) else as_array(value, allowance)
+        array = np.array(value) if type(value) in (float, bool) else as_array(value, budget)
         if type(value) is int and abs(value) < 2**63:
             array = np.array(value)
         if array is None:
@@ -107,10 +104,10 @@ def _is_weights_and_exploration(state: Any) -> bool:
     return all(type(value) in (int, float, bool) or maker(value) == "scalar" for value in state[1:])
 
 
-def _counted(nodes: Any, allowance: Allowance) -> Any:
+def _counted(nodes: Any, budget: ReadBudget) -> Any:
     if len(nodes) > limits.MAX_WEIGHTS:
         raise OverLimit(f"it has more than {limits.MAX_WEIGHTS:,} weights")
-    allowance.spend_values(sum(4 + len(node) // 16 if isinstance(node, str) else 4 for node in nodes))
+    budget.spend_values(sum(4 + len(node) // 16 if isinstance(node, str) else 4 for node in nodes))
     return nodes
 
 
@@ -144,7 +141,8 @@ _FORMS = (
 _UNREAD = ("num_pushes_delta", "mean_delta_array", "sum_sq_diff_delta_array")
 _FILTER_FIELDS = ("shape", "no_preprocessor", "demean", "destd", "clip", "rs", "running_stats", "buffer")
 
-Statistics = tuple[NDArray[np.float64], NDArray[np.float64]]
+Statistics = tuple[NDArray[np.float64], NDArray[np.float64], int]
+"""The mean, the standard deviation and the number of observations."""
 
 
 def filter_fields(node: Any) -> dict[Any, Any] | None:
@@ -160,7 +158,7 @@ def filter_fields(node: Any) -> dict[Any, Any] | None:
     return attributes(node)
 
 
-def read_filter(fields: dict[Any, Any], space: Space | None, allowance: Allowance) -> SavedFilter | None:
+def read_filter(fields: dict[Any, Any], space: Space | None, budget: ReadBudget) -> SavedFilter | None:
     # Ray 1.10 added this attribute in the change that raised epsilon and began to keep the dtype.
     is_later = "no_preprocessor" in fields
     epsilon = 1e-6 if is_later else 1e-8
@@ -168,27 +166,28 @@ def read_filter(fields: dict[Any, Any], space: Space | None, allowance: Allowanc
     if stats is None:
         raise _unknown_fields(fields)
     if fields.get("no_preprocessor") is not True:
-        mean, std = _statistics(stats[0] if isinstance(stats, list) and len(stats) == 1 else stats, allowance)
+        only = stats[0] if isinstance(stats, list) and len(stats) == 1 else stats
+        mean, std, count = _statistics(only, budget)
     elif shape is None:
         return None  # a discrete observation, which the filter let through
     else:
-        mean, std = _joined(stats, space, epsilon, allowance)
+        mean, std, count = _joined(stats, space, epsilon, budget)
     demean, destd, clip = fields.get("demean"), fields.get("destd"), fields.get("clip")
     if not (type(demean) is type(destd) is bool and (clip is None or _is_number(clip))):
         raise _unknown_fields(fields)
-    return SavedFilter(mean, std, demean, destd, float(clip) if clip else None, epsilon, keeps_dtype=is_later)
+    return SavedFilter(mean, std, demean, destd, float(clip) if clip else None, epsilon, is_later, count)
 
 
 def _is_number(value: Any) -> bool:
     return type(value) in (int, float) and 0 <= value < 1e300
 
 
-def _statistics(node: Any, allowance: Allowance) -> Statistics:
+def _statistics(node: Any, budget: ReadBudget) -> Statistics:
     fields = mapping(node) or attributes(node)
     names = next((form for form in _FORMS if fields.keys() >= set(form)), None)
     if names is None:
         raise _unknown_fields(fields)
-    count, mean, squares = (_numbers(fields[name], allowance) for name in names)
+    count, mean, squares = (_numbers(fields[name], budget) for name in names)
     if count.size != 1 or mean.shape != squares.shape or mean.size == 0:
         raise _damaged()
     with np.errstate(all="ignore"):
@@ -196,25 +195,25 @@ def _statistics(node: Any, allowance: Allowance) -> Statistics:
         if names is _FORMS[-1]:  # this form rounds the variance, and has none before a second observation
             std = np.sqrt(np.maximum(squares / (count[0] - 1) if count[0] > 1 else 0 * mean, 0), dtype="f4")
             std = std.astype(np.float64)
-    if not (np.isfinite(mean).all() and np.isfinite(std).all()):
+    if not (np.isfinite(mean).all() and np.isfinite(std).all() and np.isfinite(count[0])):
         raise Unreadable(
             "the statistics of its observation filter hold NaN or infinity", "Use an earlier checkpoint."
         )
-    return mean, std
+    return mean, std, int(count[0])
 
 
-def _numbers(node: Any, allowance: Allowance) -> NDArray[np.float64]:
+def _numbers(node: Any, budget: ReadBudget) -> NDArray[np.float64]:
     if _is_number(node):
         return np.array([float(node)])
-    array = from_packed_text(node, allowance) if isinstance(node, str) else as_array(node, allowance)
+    array = from_packed_text(node, budget) if isinstance(node, str) else as_array(node, budget)
     if array is None:
         raise _damaged()
-    allowance.spend_bytes(8 * array.size - array.nbytes)
+    budget.spend_bytes(8 * array.size - array.nbytes)
     with np.errstate(invalid="ignore"):
         return array.astype(np.float64).ravel()
 
 
-def _joined(stats: Any, space: Space | None, epsilon: float, allowance: Allowance) -> Statistics:
+def _joined(stats: Any, space: Space | None, epsilon: float, budget: ReadBudget) -> Statistics:
     """With the preprocessor off, each leaf of the space has statistics of its own."""
     if space is None:
         raise Unreadable("its filter needs the observation space", "Pass observation_space.")
@@ -226,17 +225,18 @@ def _joined(stats: Any, space: Space | None, epsilon: float, allowance: Allowanc
     for path, leaf in members.items():
         if isinstance(leaf, Discrete | MultiDiscrete):
             width = leaf.n if isinstance(leaf, Discrete) else sum(leaf.nvec)
-            allowance.spend_bytes(16 * width)
-            parts.append((np.zeros(width), np.full(width, 1 - epsilon)))
+            budget.spend_bytes(16 * width)
+            parts.append((np.zeros(width), np.full(width, 1 - epsilon), 0))
             continue
-        parts.append(_statistics(_member(stats, path) if listed is None else listed.get(path), allowance))
+        parts.append(_statistics(_member(stats, path) if listed is None else listed.get(path), budget))
         if parts[-1][0].size != math.prod(leaf.shape):
             raise Unreadable(
                 f"its filter does not fit the observation space {space}", "Check observation_space."
             )
     if not parts:
         raise _damaged()
-    return np.concatenate([mean for mean, _ in parts]), np.concatenate([std for _, std in parts])
+    means, stds, counts = zip(*parts, strict=True)
+    return np.concatenate(means), np.concatenate(stds), max(counts)
 
 
 def _member(node: Any, path: tuple[str | int, ...]) -> Any:

@@ -1,10 +1,4 @@
-"""Which settings change actions, where each value came from, and which of the caller's had no effect.
-
-Finds what a person wrote in a config, and what would otherwise be passed over in silence.
-
-A *stray* is a setting that changes actions, under a name or in a place where RLlib does not look for it. One
-that only repeats the value in force does no harm, and neither does one that the trial's own files have too.
-"""
+"""Checks a config hint, so that no setting that changes actions is ignored or overruled in silence."""
 
 from __future__ import annotations
 
@@ -14,17 +8,16 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-import numpy as np
-
 from rayvive.checkpoint.config.merge import (
     ABSENT,
     Config,
-    Place,
+    KeyPath,
     as_config,
-    at,
-    laid_over,
+    merge_configs,
     policy_config,
     policy_entries,
+    same_setting,
+    setting_at,
     wraps_config,
 )
 from rayvive.checkpoint.new_stack.pipelines import AGENT_HINT
@@ -44,6 +37,8 @@ MODEL_SETTINGS = (
     *(key for key in MODEL_DEFAULTS if not _NOT_FOR_ACTING.fullmatch(key)),
     "hidden_activation",
 )
+# Ours, not RLlib's: they answer what no file of Ray's records.
+OWN_SETTINGS = ("tensorflow_version", "image_library", "observation_dicts", AGENT_HINT)
 # Nobody writes so many by hand.
 KEYS_OF_WHOLE_CONFIG = 30
 
@@ -56,17 +51,21 @@ def acting_settings(saved: SavedAgent, policy_id: str, used: Consulted) -> dict[
     policy, settings = saved.policies[policy_id], {}
     used = {**used, "observation_filter": (_filter_name(policy), policy.filter is not None)}
     if "model.*" in used:
-        used |= {".".join(place): (value, True) for place, value in _stated(policy.config) if len(place) > 1}
+        used |= {
+            ".".join(place): (value, True) for place, value in _acting_values(policy.config) if len(place) > 1
+        }
     layers = [(source, _for_policy(layer, policy)) for source, layer in reversed(saved.layers)]
     of_authors = [source for source, layer in saved.layers if layer and layer is policy.user_settings]
     for name, (value, is_stated) in sorted(used.items()):
         place = tuple(name.split("."))
-        is_off = (value is None and "activation" not in name) or (same(value, UNSET) and name != "v_min")
-        if is_off or (place[-1].startswith("_") and same(value, False)):
+        is_off = (value is None and "activation" not in name) or (
+            same_setting(value, UNSET) and name != "v_min"
+        )
+        if is_off or (place[-1].startswith("_") and same_setting(value, False)):
             continue
         # The files' own `model` is the old stack's, which a module never read.
         holders = layers[:1] if policy.module and place[0] == "model" else layers
-        sources = [source for source, layer in holders if same(at(layer, place), value)]
+        sources = [source for source, layer in holders if same_setting(setting_at(layer, place), value)]
         if is_stated or sources:
             settings[name] = value, (*sources, *of_authors, str(policy.path))[0]
         else:
@@ -82,17 +81,19 @@ def unused_settings(saved: SavedAgent, consulted: Mapping[str, Consulted]) -> li
         policy = saved.policies[policy_id]
         used = {**used, "observation_filter": (_filter_name(policy), True)}
         own, asked = policy_config(saved.config, policy_id), _for_policy(given, policy)
-        changes = dict(_stated(asked))
+        changes = dict(_acting_values(asked))
         if policy.module and len(given) < KEYS_OF_WHOLE_CONFIG:  # each release gave modules other keys
             own = {**own, "model": policy.module.model_config}
             changes |= {("model", str(key)): value for key, value in asked.get("model", {}).items()}
         for place, value in changes.items():
             name = ".".join(place)
             is_used = f"{place[0]}.*" in used or any(key.startswith(f"{name}.") for key in used)
-            is_used |= name in used and (same(used[name][0], value) or not isinstance(value, str | int))
+            is_used |= name in used and (
+                same_setting(used[name][0], value) or not isinstance(value, str | int)
+            )
             # A whole config also has the defaults of all that its algorithm did not use.
-            is_default = len(given) >= KEYS_OF_WHOLE_CONFIG and at(own, place) is ABSENT
-            is_idle = not (is_used or is_default or same(in_force(own, place), value))
+            is_default = len(given) >= KEYS_OF_WHOLE_CONFIG and setting_at(own, place) is ABSENT
+            is_idle = not (is_used or is_default or same_setting(effective_value(own, place), value))
             unused[name] = unused.get(name, True) and is_idle
     notes = []
     for name in filter(unused.get, unused):
@@ -106,7 +107,9 @@ def unused_settings(saved: SavedAgent, consulted: Mapping[str, Consulted]) -> li
 def _for_policy(config: Config, policy: SavedPolicy) -> Config:
     config = policy_config(config, policy.policy_id)
     section = config.get("model_config")
-    return laid_over(config, {"model": section}) if policy.module and isinstance(section, dict) else config
+    return (
+        merge_configs(config, {"model": section}) if policy.module and isinstance(section, dict) else config
+    )
 
 
 def _filter_name(policy: SavedPolicy) -> str:
@@ -119,19 +122,9 @@ def _filter_name(policy: SavedPolicy) -> str:
 
 def model_differences(first: Config, second: Config) -> list[str]:
     """The settings that two files of one trial give differently, as after an edit of one."""
-    pairs = {place: (value, at(second, place)) for place, value in _stated(first)}
+    pairs = {place: (value, setting_at(second, place)) for place, value in _acting_values(first)}
     plain = {place: pair for place, pair in pairs.items() if all(map(_is_plain, pair))}
-    return [".".join(place) for place, pair in plain.items() if not same(*pair)]
-
-
-def same(one: Any, other: Any) -> bool:
-    """Equal, however a file spells a list."""
-    one, other = (value.tolist() if isinstance(value, np.ndarray) else value for value in (one, other))
-    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
-        return len(one) == len(other) and all(map(same, one, other))
-    if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(same(one[key], other[key]) for key in one)
-    return (one == other) is True
+    return [".".join(place) for place, pair in plain.items() if not same_setting(*pair)]
 
 
 def _is_plain(value: Any) -> bool:
@@ -141,71 +134,76 @@ def _is_plain(value: Any) -> bool:
     return isinstance(value, int) or (isinstance(value, str) and not value.startswith("<"))
 
 
-def in_force(config: Config, place: Place) -> Any:
-    value = at(config, place)
-    return at({"model": dict(MODEL_DEFAULTS)}, place) if value is ABSENT else value
+def effective_value(config: Config, place: KeyPath) -> Any:
+    value = setting_at(config, place)
+    return setting_at({"model": dict(MODEL_DEFAULTS)}, place) if value is ABSENT else value
 
 
-def _stated(config: Config) -> Iterator[tuple[Place, Any]]:
+def _acting_values(config: Config) -> Iterator[tuple[KeyPath, Any]]:
     """Those of its settings that can change actions."""
-    places: list[Place] = [(name,) for name in TRAINER_SETTINGS]
+    places: list[KeyPath] = [(name,) for name in TRAINER_SETTINGS]
     places += [(section, name) for section in MODEL_SECTIONS for name in MODEL_SETTINGS]
-    return ((place, value) for place in places if (value := at(config, place)) is not ABSENT)
+    return ((place, value) for place in places if (value := setting_at(config, place)) is not ABSENT)
 
 
 # By its letters alone, so that `fcnetActivation` and curly quotes are seen through.
-_PLACES: dict[str, Place] = {name.replace("_", ""): ("model", name) for name in MODEL_SETTINGS[:-1]}
-_PLACES |= {name.replace("_", ""): (name,) for name in TRAINER_SETTINGS}
+_PLACES: dict[str, KeyPath] = {name.replace("_", ""): ("model", name) for name in MODEL_SETTINGS[:-1]}
+_PLACES |= {name.replace("_", ""): (name,) for name in (*TRAINER_SETTINGS, *OWN_SETTINGS)}
 # Other programs have settings of these names too.
 _COMMON_WORDS = ("dim", "hiddens", "noisy", "grayscale", "framestack")
-_OF_SAC = ("hidden_activation", "hidden_layer_sizes")
+_MODEL_KEYS = {*MODEL_DEFAULTS, "hidden_activation", "hidden_layer_sizes", "tensorflow_version"}
 _MOST_CHECKED, _DEEPEST = 500, 8
 _KEYS_OF_REAL_CONFIG = 5
 
 
 @dataclass(frozen=True)
-class _Stray:
-    """`meant` is None for an unknown key. `odds` say whether the writer meant that setting."""
+class _Misplaced:
+    """A setting that changes actions, under a name or in a place where RLlib does not look for it.
 
-    place: Place
+    `meant` is None for an unknown key. `odds` say whether the writer meant that setting.
+    """
+
+    place: KeyPath
     value: Any
-    meant: Place | None
+    meant: KeyPath | None
     odds: Literal["sure", "likely", "possible"] = "sure"
 
 
-def check_given(written: Config, root: Place, source: str, saved: SavedAgent) -> list[str]:
-    """Refuses a stray that would change the agent, and returns warnings of the doubtful ones.
+def check_given(written: Config, root: KeyPath, source: str, saved: SavedAgent) -> list[str]:
+    """Refuse a misplaced setting that would change the agent, and return warnings of the doubtful ones.
+
+    One that only repeats the value in effect does no harm, and neither does one that the trial also has.
 
     `written` is what the caller gave, and `root` where the trainer's config lies in it.
     """
     from rayvive.releases.defaults import top_level_keys
 
-    config, known = as_config(at(written, root)), top_level_keys() | {"replay_mode", "policy_graphs"}
-    count = len(config.keys() & known)
+    config, known = as_config(setting_at(written, root)), top_level_keys() | {"replay_mode", "policy_graphs"}
+    count, known = len(config.keys() & known), known | set(OWN_SETTINGS)
     if any(policy.module for policy in saved.policies.values()):  # `unused_settings` checks a module's keys
-        config = {
-            key: value for key, value in config.items() if key not in ("model", "model_config", AGENT_HINT)
-        }
+        config = {key: value for key, value in config.items() if key not in ("model", "model_config")}
     unknown, notes = [], []
-    strays = [*_strays(config, root, known, saved.policies), *_around(written, root)]
-    for stray in strays[:_MOST_CHECKED]:
-        name, inside = ".".join(map(str, stray.place))[:200], stray.place[len(root) :]
+    misplaced = [*_misplaced_settings(config, root, known, saved.policies), *_outside_config(written, root)]
+    for setting in misplaced[:_MOST_CHECKED]:
+        name, inside = ".".join(map(str, setting.place))[:200], setting.place[len(root) :]
         named = [policy_id for policy_id in saved.policies if policy_id in inside]
         own = saved.config
         if named and "policies" in inside:
             own, inside = policy_config(own, named[0]), inside[inside.index(named[0]) + 1 :]
-        if same(at(own, inside), stray.value):
+        if same_setting(setting_at(own, inside), setting.value):
             continue
         configs = [saved.policies[policy_id].config for policy_id in named or saved.policies]
-        if stray.meant is None or all(same(in_force(each, stray.meant), stray.value) for each in configs):
-            unknown += [f"`{name}`"] if stray.meant is None or stray.odds == "likely" else []
+        if setting.meant is None or all(
+            same_setting(effective_value(each, setting.meant), setting.value) for each in configs
+        ):
+            unknown += [f"`{name}`"] if setting.meant is None or setting.odds == "likely" else []
             continue
-        message = f"{source}: `{name}` has no effect. {_remedy(stray, named, saved)}"
+        message = f"{source}: `{name}` has no effect. {_remedy(setting, named, saved)}"
         # A config that an agent was really trained with may hold anything that RLlib passed over.
-        is_mistake = stray.odds == "sure" or (stray.odds == "likely" and count < _KEYS_OF_REAL_CONFIG)
-        if is_mistake and (named or at(config, stray.meant) is ABSENT):
+        is_mistake = setting.odds == "sure" or (setting.odds == "likely" and count < _KEYS_OF_REAL_CONFIG)
+        if is_mistake and (named or setting_at(config, setting.meant) is ABSENT):
             raise RayviveError(message)
-        if stray.odds != "possible" or count < KEYS_OF_WHOLE_CONFIG:
+        if setting.odds != "possible" or count < KEYS_OF_WHOLE_CONFIG:
             notes.append(message)
     if unknown and count < KEYS_OF_WHOLE_CONFIG and not wraps_config(config):
         notes.append(f"{source}: RLlib has no setting {', '.join(unknown[:10])}, so that has no effect.")
@@ -214,23 +212,23 @@ def check_given(written: Config, root: Place, source: str, saved: SavedAgent) ->
 
 def is_lost(key: Any, dropped: Any, kept: Any) -> bool:
     """Whether a setting that changes actions is lost if `key` has the value `kept`, and not `dropped`."""
-    strays = _hidden({key: dropped}, ("model",))
-    return any(not same(at(kept, stray.place[2:]), stray.value) for stray in strays)
+    misplaced = _nested_settings({key: dropped}, ("model",))
+    return any(not same_setting(setting_at(kept, setting.place[2:]), setting.value) for setting in misplaced)
 
 
-def _strays(
-    config: Config, place: Place, known: Collection[str], policy_ids: Collection[str]
-) -> Iterator[_Stray]:
+def _misplaced_settings(
+    config: Config, place: KeyPath, known: Collection[str], policy_ids: Collection[str]
+) -> Iterator[_Misplaced]:
     """Those of a trainer's config, or of a policy's overrides."""
     for key, value in list(config.items())[: 2 * _MOST_CHECKED]:
         here = (*place, key)
         if key in MODEL_SECTIONS and isinstance(value, dict):
-            for name in [name for name in value if name not in (*MODEL_DEFAULTS, *_OF_SAC)][:_MOST_CHECKED]:
-                for stray in _unknown_key((*here, name), value[name]):
+            for name in [name for name in value if name not in _MODEL_KEYS][:_MOST_CHECKED]:
+                for setting in _unknown_key((*here, name), value[name]):
                     # A custom model is handed the whole section, and may read anything there.
-                    if not value.get("custom_model") or (stray.meant and stray.odds == "sure"):
-                        meant = stray.meant
-                        yield replace(stray, meant=(key, meant[1])) if meant and meant[1:] else stray
+                    if not value.get("custom_model") or (setting.meant and setting.odds == "sure"):
+                        meant = setting.meant
+                        yield replace(setting, meant=(key, meant[1])) if meant and meant[1:] else setting
         elif key == "policies" and isinstance(value, dict):
             yield from _of_policies(value, here, known, policy_ids)
         elif key == "multiagent" and isinstance(value, dict):
@@ -242,64 +240,68 @@ def _strays(
         elif key not in known or (key == "_model_config" and isinstance(value, dict) and value):
             yield from _unknown_key(here, value)
         elif "model" not in key.lower() and key != "exploration_config":  # one indent too many
-            yield from (replace(s, odds="possible") for s in _hidden(value, here) if len(s.meant or ()) > 1)
+            yield from (
+                replace(s, odds="possible") for s in _nested_settings(value, here) if len(s.meant or ()) > 1
+            )
 
 
 def _of_policies(
-    policies: Config, place: Place, known: Collection[str], policy_ids: Collection[str]
-) -> Iterator[_Stray]:
+    policies: Config, place: KeyPath, known: Collection[str], policy_ids: Collection[str]
+) -> Iterator[_Misplaced]:
     entries = policy_entries({"policies": policies})
     unnamed = [policy_id for policy_id in policy_ids if policy_id not in entries]
     for name, entry in entries.items():
         here, written = (*place, name), policies.get(name)
         if name not in policy_ids:
             # With every saved policy named, the others are only those that were not saved.
-            yield from _hidden(entry.config, here) if unnamed else ()
+            yield from _nested_settings(entry.config, here) if unnamed else ()
         elif entry.config:
-            yield from _strays(entry.config, here, known, policy_ids)
+            yield from _misplaced_settings(entry.config, here, known, policy_ids)
         elif isinstance(written, dict):
-            yield from _hidden({key: item for key, item in written.items() if key not in SPEC_FIELDS}, here)
+            yield from _nested_settings(
+                {key: item for key, item in written.items() if key not in SPEC_FIELDS}, here
+            )
         elif isinstance(written, list | tuple):
-            yield from (stray for item in written for stray in _hidden(item, here))
+            yield from (setting for item in written for setting in _nested_settings(item, here))
 
 
-def _around(written: Config, root: Place) -> Iterator[_Stray]:
+def _outside_config(written: Config, root: KeyPath) -> Iterator[_Misplaced]:
     """Those beside the trainer's config, in an experiment's file."""
     for depth, key in enumerate(root):
-        others = {name: value for name, value in at(written, root[:depth]).items() if name != key}
-        yield from _hidden(others, root[:depth])
+        others = {name: value for name, value in setting_at(written, root[:depth]).items() if name != key}
+        yield from _nested_settings(others, root[:depth])
 
 
-def _unknown_key(place: Place, value: Any) -> list[_Stray]:
+def _unknown_key(place: KeyPath, value: Any) -> list[_Misplaced]:
     import difflib
 
-    if found := list(_hidden({place[-1]: value}, place[:-1], is_beside_settings=True)):
+    if found := list(_nested_settings({place[-1]: value}, place[:-1], is_beside_settings=True)):
         return found
     letters = _letters(place[-1])
     if isinstance(value, dict) and "model" in letters and len(place) < _DEEPEST:
-        inner = (stray for key in list(value)[:50] for stray in _unknown_key((*place, key), value[key]))
-        if found := [stray for stray in inner if stray.meant]:
+        inner = (setting for key in list(value)[:50] for setting in _unknown_key((*place, key), value[key]))
+        if found := [setting for setting in inner if setting.meant]:
             return found
     for match in difflib.get_close_matches(letters, _PLACES, n=1, cutoff=0.9):
-        return [_Stray(place, value, _PLACES[match])]
+        return [_Misplaced(place, value, _PLACES[match])]
     if re.search("activ|nonlin|^actf", letters) and not isinstance(value, dict | bool):
         layers = "conv" if re.search("conv|cnn", letters) else "fcnet"
-        return [_Stray(place, value, ("model", f"{layers}_activation"), "likely")]
+        return [_Misplaced(place, value, ("model", f"{layers}_activation"), "likely")]
     for match in difflib.get_close_matches(letters, _PLACES, n=1, cutoff=0.8):
-        return [_Stray(place, value, _PLACES[match], "likely")]
-    return [_Stray(place, value, None)]
+        return [_Misplaced(place, value, _PLACES[match], "likely")]
+    return [_Misplaced(place, value, None)]
 
 
-def _hidden(section: Any, place: Place, is_beside_settings: bool = False) -> Iterator[_Stray]:
+def _nested_settings(section: Any, place: KeyPath, is_beside_settings: bool = False) -> Iterator[_Misplaced]:
     """The settings that change actions, at any depth of a section that RLlib does not read."""
     for key, value in section.items() if isinstance(section, dict) and len(place) < _DEEPEST else ():
         letters = _letters(key)
         is_ours = letters not in _COMMON_WORDS or is_beside_settings or place[-1:] == ("model",)
         if letters in _PLACES and is_ours:
-            yield _Stray((*place, key), value, _PLACES[letters])
+            yield _Misplaced((*place, key), value, _PLACES[letters])
         else:
             for item in value if isinstance(value, list | tuple) else [value]:
-                yield from _hidden(item, (*place, key))
+                yield from _nested_settings(item, (*place, key))
 
 
 def _letters(key: Any) -> str:
@@ -307,20 +309,20 @@ def _letters(key: Any) -> str:
     return re.sub("[^a-z0-9]", "", re.split("[./]", re.split("[:=]", str(key)[:200])[0])[-1].lower())
 
 
-def _remedy(stray: _Stray, named: list[str], saved: SavedAgent) -> str:
-    if ":" in str(stray.place[-1]):
+def _remedy(setting: _Misplaced, named: list[str], saved: SavedAgent) -> str:
+    if ":" in str(setting.place[-1]):
         return "Put a space after the colon."
-    if re.search("[\u2018-\u201f]", "".join(map(str, stray.place))):
+    if re.search("[\u2018-\u201f]", "".join(map(str, setting.place))):
         return "Write its quotes straight, not curly."
     try:
-        text = json.dumps(stray.value)
+        text = json.dumps(setting.value)
     except (TypeError, ValueError):
         text = "..."
     text = text if len(text) < 200 else "..."
-    for key in reversed(stray.meant or ()):
+    for key in reversed(setting.meant or ()):
         text = f'{{"{key}": {text}}}'
     if named:
         return f'For that policy alone, write {{"policies": {{"{named[0]}": {{"config": {text}}}}}}}.'
-    if "policies" in stray.place:
+    if "policies" in setting.place:
         return f"The checkpoint's policies are {', '.join(map(repr, list(saved.policies)[:20]))}."
     return f"Write {text} if that was meant, or else take it out."

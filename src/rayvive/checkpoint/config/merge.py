@@ -1,17 +1,20 @@
-"""The shapes that an RLlib config comes in, and how one is laid over another."""
+"""Merges and compares RLlib configs, and finds the policies' entries in them."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from rayvive.checkpoint.layouts import policy_id
-from rayvive.checkpoint.limits import Allowance
+from rayvive.checkpoint.limits import ReadBudget
 from rayvive.checkpoint.pickles.values import SPEC_FIELDS
 from rayvive.checkpoint.saved import Named
 
 Config = dict[str, Any]
-Place = tuple[str, ...]
+KeyPath = tuple[str, ...]
 """The keys that lead to a setting."""
 ABSENT = object()
 
@@ -99,20 +102,44 @@ def as_config(value: Any) -> Config:
     return config
 
 
-def at(config: Any, place: Place) -> Any:
+def setting_at(config: Any, place: KeyPath) -> Any:
     for key in place:
         config = config.get(key, ABSENT) if isinstance(config, dict) else ABSENT
     return config
 
 
+def same_setting(one: Any, other: Any) -> bool:
+    """Equal, however a file spells a list."""
+    one, other = (value.tolist() if isinstance(value, np.ndarray) else value for value in (one, other))
+    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
+        return len(one) == len(other) and all(map(same_setting, one, other))
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(same_setting(one[key], other[key]) for key in one)
+    return (one == other) is True
+
+
+def differing_settings(one: Any, other: Any, place: KeyPath = ()) -> Iterator[KeyPath]:
+    """The keys at which two configs differ."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        for key in {**one, **other}:
+            yield from differing_settings(one.get(key, ABSENT), other.get(key, ABSENT), (*place, key))
+    elif not same_setting(one, other):
+        yield place
+
+
 def policy_config(config: Config, policy_id: str) -> Config:
     """A trainer's config with one policy's overrides."""
-    return laid_over(config, policy_entries(config).get(policy_id, PolicyEntry()).config)
+    return merge_configs(config, policy_entries(config).get(policy_id, PolicyEntry()).config)
 
 
-def laid_over(base: Config, top: Config, allowance: Allowance | None = None) -> Config:
-    if allowance:
-        allowance.spend_values(len(base) // 4)
+def merge_configs(base: Config, top: Config, budget: ReadBudget | None = None) -> Config:
+    """A copy of `base` with the settings of `top`, merged section by section. Neither is changed.
+
+    As in RLlib, an `exploration_config` of another type replaces the earlier one. A grid search with several
+    values leaves the value of `base`.
+    """
+    if budget:
+        budget.spend_values(len(base) // 4)
     merged = dict(base)
     for key, value in top.items():
         below = merged.get(key)
@@ -128,8 +155,8 @@ def laid_over(base: Config, top: Config, allowance: Allowance | None = None) -> 
                 or "type" not in value
                 or str(value["type"]) == str(below.get("type"))
             )
-            merged[key] = laid_over(
-                below if is_same_kind and isinstance(below, dict) else {}, value, allowance
+            merged[key] = merge_configs(
+                below if is_same_kind and isinstance(below, dict) else {}, value, budget
             )
         else:
             merged[key] = value

@@ -11,9 +11,16 @@ from typing import Any
 
 from rayvive.checkpoint import limits
 from rayvive.checkpoint.config.checks import is_lost, model_differences
-from rayvive.checkpoint.config.merge import Config, as_config, is_rllib_config, laid_over, policy_entries
-from rayvive.checkpoint.files import blaming, is_pickle, read_bytes, read_head, read_pickle, shown
-from rayvive.checkpoint.limits import Allowance, OverLimit, Unreadable
+from rayvive.checkpoint.config.merge import Config, as_config, is_rllib_config, merge_configs, policy_entries
+from rayvive.checkpoint.files import (
+    display_path,
+    is_pickle,
+    read_bytes,
+    read_head,
+    read_pickle,
+    report_errors_for,
+)
+from rayvive.checkpoint.limits import OverLimit, ReadBudget, Unreadable
 from rayvive.checkpoint.pickles.values import ValueReader
 from rayvive.checkpoint.saved import Named
 from rayvive.errors import RayviveError
@@ -44,7 +51,7 @@ def read_trial_config(files: list[Path], policy_ids: set[str], notes: list[str])
     trial = TrialConfig()
     for path in files:
         try:
-            with blaming(path):
+            with report_errors_for(path):
                 if _CONFIG_REPR.match(read_head(path)):
                     continue
             config = read_config_file(path, pickled=path.suffix == ".pkl")
@@ -53,7 +60,9 @@ def read_trial_config(files: list[Path], policy_ids: set[str], notes: list[str])
             continue
         named = policy_entries(config).keys()
         if named and policy_ids.isdisjoint(named) and named != {"default_policy"}:
-            notes.append(f"{shown(path)} was left out: it names other policies than the checkpoint holds.")
+            notes.append(
+                f"{display_path(path)} was left out: it names other policies than the checkpoint holds."
+            )
             continue
         trial.layers[path] = config
         if (path.stem == "config" and not is_rllib_config(config)) or not isinstance(
@@ -63,25 +72,23 @@ def read_trial_config(files: list[Path], policy_ids: set[str], notes: list[str])
         elif path.name == "params.pkl":  # the same config as params.json, with nothing lost to text
             if differences := model_differences(trial.config or {}, config):
                 notes.append(
-                    f"{shown(path)} and params.json differ in {', '.join(differences)}. Took the pickle's, "
-                    "as RLlib did; to take the other's, pass it as config (--config FILE)."
+                    f"{display_path(path)} and params.json differ in {', '.join(differences)}. "
+                    "Took the pickle's, as RLlib did; to take the other's, pass it as config (--config FILE)."
                 )
             trial.config = {**(trial.config or {}), **config}
         else:
-            trial.config = laid_over(trial.config or {}, config)
+            trial.config = merge_configs(trial.config or {}, config)
     return trial
 
 
 def read_config_file(path: Path, pickled: bool | None = None) -> Config:
-    allowance = Allowance(limits.MAX_CONFIG_INSTRUCTIONS)
-    with blaming(path):
+    budget = ReadBudget(limits.MAX_CONFIG_INSTRUCTIONS)
+    with report_errors_for(path):
         if is_pickle(read_head(path)) if pickled is None else pickled:
-            config = ValueReader(allowance).read(
-                read_pickle(path, limits.MAX_PICKLED_CONFIG_BYTES, allowance)
-            )
+            config = ValueReader(budget).read(read_pickle(path, limits.MAX_PICKLED_CONFIG_BYTES, budget))
         else:
             tree = _parse_text(path, read_bytes(path, limits.MAX_JSON_BYTES))
-            config = _with_names(ValueReader(allowance).read(tree))
+            config = _with_names(ValueReader(budget).read(tree))
         if not isinstance(config, dict):
             raise Unreadable("it does not hold a config, which is a mapping of settings", _GIVE_A_CONFIG)
         if "worker" in config and not is_rllib_config(as_config(config)):
@@ -90,7 +97,7 @@ def read_config_file(path: Path, pickled: bool | None = None) -> Config:
 
 
 def config_from_json(text: str, source: str) -> Any:
-    with blaming(Path(source)):
+    with report_errors_for(Path(source)):
         return _parse_json(os.fsencode(text))
 
 

@@ -11,19 +11,19 @@ from pathlib import Path
 from typing import Any
 
 from rayvive.checkpoint import limits
-from rayvive.checkpoint.files import blaming, other_pickle, read_bytes, read_head, read_pickle
-from rayvive.checkpoint.limits import Allowance, OverLimit, Unreadable
+from rayvive.checkpoint.files import other_pickle, read_bytes, read_head, read_pickle, report_errors_for
+from rayvive.checkpoint.limits import OverLimit, ReadBudget, Unreadable
 from rayvive.checkpoint.pickles.arrays import is_tensor
 from rayvive.checkpoint.pickles.parser import Call, Global, argument, entries, maker, mapping, name_of, parse
 from rayvive.checkpoint.pickles.values import ValueReader
 from rayvive.checkpoint.saved import REPLAY_BUFFER, Named
 
-CONSTRUCTION = "class_and_ctor_args.pkl"
+CONSTRUCTOR_FILE = "class_and_ctor_args.pkl"
 _LONGEST_MSGPACK_LIST = 2**16  # msgpack takes the memory for a list before it has read the members
 
 
 @dataclass(frozen=True)
-class Construction:
+class Constructor:
     """A class and what it was called with, still as parsed trees."""
 
     made_by: Named
@@ -31,11 +31,11 @@ class Construction:
     keywords: dict[Any, Any]
 
 
-def as_construction(parts: Any) -> Construction:
+def as_constructor(parts: Any) -> Constructor:
     """`parts` are the class, its arguments and its keywords."""
     match parts:
         case (Global() | Call() as made_by, [*arguments], keywords) if mapping(keywords) is not None:
-            return Construction(name_of(made_by), tuple(arguments), entries(keywords))
+            return Constructor(name_of(made_by), tuple(arguments), entries(keywords))
     raise Unreadable("it is damaged: it does not say how a class was constructed")
 
 
@@ -46,25 +46,25 @@ class ComponentReader:
     values: ValueReader
     files: list[Path] = field(default_factory=list)
 
-    def construction(self, folder: Path) -> Construction:
-        with blaming(path := folder / CONSTRUCTION):
+    def constructor(self, folder: Path) -> Constructor:
+        with report_errors_for(path := folder / CONSTRUCTOR_FILE):
             self.files.append(path)
-            tree = read_pickle(path, limits.MAX_PICKLED_CONFIG_BYTES, self.values.allowance)
+            tree = read_pickle(path, limits.MAX_PICKLED_CONFIG_BYTES, self.values.budget)
             call = entries(tree).get("ctor_args_and_kwargs")
             if not isinstance(call, tuple | list):
                 raise other_pickle(tree)
-            return as_construction((entries(tree).get("class"), *call[:3]))
+            return as_constructor((entries(tree).get("class"), *call[:3]))
 
     def state(self, path: Path) -> dict[Any, Any]:
-        allowance = self.values.allowance
-        with blaming(path):
+        budget = self.values.budget
+        with report_errors_for(path):
             self.files.append(path)
             if path.suffix == ".msgpack":
-                tree = read_msgpack(path, allowance)
+                tree = read_msgpack(path, budget)
             elif read_head(path).startswith(b"PK\x03\x04"):
-                tree = _read_torch_archive(path, allowance)
+                tree = _read_torch_archive(path, budget)
             else:  # also under the name .pt, from Ray 2.33 to 2.40
-                tree = read_pickle(path, limits.MAX_CHECKPOINT_BYTES, allowance, REPLAY_BUFFER)
+                tree = read_pickle(path, limits.MAX_CHECKPOINT_BYTES, budget, REPLAY_BUFFER)
             if mapping(tree) is None:
                 raise other_pickle(tree)
             return entries(tree)
@@ -76,13 +76,13 @@ def state_file(folder: Path, stem: str) -> Path:
     return next((path for path in paths if os.path.lexists(path)), paths[1])
 
 
-def read_msgpack(path: Path, allowance: Allowance) -> Any:
+def read_msgpack(path: Path, budget: ReadBudget) -> Any:
     """The tree that a pickle of the same state would give."""
     import msgpack
 
     def counted(container: Any) -> Any:
-        allowance.instructions -= 1 + len(container)
-        if allowance.instructions <= 0:
+        budget.instructions -= 1 + len(container)
+        if budget.instructions <= 0:
             raise OverLimit("it holds millions of values")
         return container
 
@@ -94,7 +94,7 @@ def read_msgpack(path: Path, allowance: Allowance) -> Any:
         return Call(Global("numpy", "_frombuffer"), parts)
 
     data = read_bytes(path, limits.MAX_CHECKPOINT_BYTES)
-    allowance.admit_file(len(data))
+    budget.admit_file(len(data))
     try:
         return msgpack.unpackb(
             data,
@@ -109,10 +109,10 @@ def read_msgpack(path: Path, allowance: Allowance) -> Any:
         raise Unreadable("it is not whole msgpack: cut short or damaged") from error
 
 
-def _read_torch_archive(path: Path, allowance: Allowance) -> Any:
+def _read_torch_archive(path: Path, budget: ReadBudget) -> Any:
     """What `torch.save` writes: a pickle, and a member for the elements of each tensor."""
     data = read_bytes(path, limits.MAX_CHECKPOINT_BYTES)
-    allowance.admit_file(len(data))
+    budget.admit_file(len(data))
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             members = {member.filename.partition("/")[2]: member for member in archive.infolist()}
@@ -120,10 +120,10 @@ def _read_torch_archive(path: Path, allowance: Allowance) -> Any:
             def content(name: str) -> bytes:
                 if members[name].compress_type != zipfile.ZIP_STORED:  # torch compresses nothing
                     raise zipfile.BadZipFile
-                allowance.spend_bytes(members[name].file_size)
+                budget.spend_bytes(members[name].file_size)
                 return archive.read(members[name])
 
-            tree = parse(content("data.pkl"), allowance)
+            tree = parse(content("data.pkl"), budget)
             for storage in (argument(node, 0) for node in entries(tree).values() if is_tensor(node)):
                 match argument(storage, 0) if maker(storage) == "persistent_id" else None:
                     case (_, _, str(key), *_):

@@ -12,9 +12,9 @@ from typing import Any
 from numpy.typing import NDArray
 
 from rayvive.checkpoint import limits
-from rayvive.checkpoint.files import blaming, is_file, read_bytes
-from rayvive.checkpoint.limits import Allowance, OverLimit, Unreadable
-from rayvive.checkpoint.new_stack.components import CONSTRUCTION, ComponentReader, state_file
+from rayvive.checkpoint.files import is_file, read_bytes, report_errors_for
+from rayvive.checkpoint.limits import OverLimit, ReadBudget, Unreadable
+from rayvive.checkpoint.new_stack.components import CONSTRUCTOR_FILE, ComponentReader, state_file
 from rayvive.checkpoint.new_stack.pipelines import TO_MODULE, read_pipeline
 from rayvive.checkpoint.pickles.arrays import as_array
 from rayvive.checkpoint.pickles.parser import attributes, entries, mapping, name_of
@@ -68,17 +68,17 @@ class StoredModules:
 
 def is_new_stack(path: Path) -> bool:
     folder = _folder(path)
-    if not (path.is_dir() or path.name in (CONSTRUCTION, *_MARKERS) or path.stem == _WEIGHTS):
+    if not (path.is_dir() or path.name in (CONSTRUCTOR_FILE, *_MARKERS) or path.stem == _WEIGHTS):
         return path.name == f"{_ALGORITHM_STATE}.msgpack"
     return _is_component(folder) or any(os.path.isdir(folder / place) for place in (*_PLACES[:4], TO_MODULE))
 
 
-def read_modules(path: Path, allowance: Allowance) -> StoredModules:
+def read_modules(path: Path, budget: ReadBudget) -> StoredModules:
     """A part of a checkpoint is read with the rest, which holds its connectors."""
-    reader, given = ComponentReader(ValueReader(allowance)), _folder(path)
+    reader, given = ComponentReader(ValueReader(budget)), _folder(path)
     home = _home(given)
     is_one_module = _is_module(given)
-    with blaming(given):
+    with report_errors_for(given):
         folders = {_module_id(given): given} if is_one_module else _module_folders(home, reader)
     stored = StoredModules(home, _release(reader, home, *folders.values()), files=reader.files)
     is_in_policy, pipeline = os.path.isdir(home / "policies"), None  # a Policy has its own connectors
@@ -118,7 +118,7 @@ def _folder(path: Path) -> Path:
 
 def _is_component(folder: Path) -> bool:
     return (
-        os.path.lexists(folder / CONSTRUCTION)
+        os.path.lexists(folder / CONSTRUCTOR_FILE)
         or os.path.lexists(folder / DESCRIPTION)
         or _has_weights(folder)
     )
@@ -175,8 +175,8 @@ def _module_folders(home: Path, reader: ComponentReader) -> dict[str, Path]:
         return {_DEFAULT_MODULE: holder}
     if len(members := _members(holder)) > limits.MAX_POLICIES:
         raise OverLimit(f"it has more than {limits.MAX_POLICIES:,} modules")
-    if is_file(holder / CONSTRUCTION):
-        made_by = reader.construction(holder).made_by
+    if is_file(holder / CONSTRUCTOR_FILE):
+        made_by = reader.constructor(holder).made_by
         if not made_by.module.startswith("ray.rllib.core."):
             raise Unreadable(
                 f"its modules are joined by {made_by}, whose code we do not have",
@@ -201,20 +201,20 @@ def _release(reader: ComponentReader, *folders: Path) -> Release:
     if _weights_file(folders[-1]).suffix != ".pt":
         return PICKLE_RELEASES
     with suppress(RayviveError):
-        return KEYWORD_RELEASES if reader.construction(folders[-1]).keywords else CONFIG_RELEASES
+        return KEYWORD_RELEASES if reader.constructor(folders[-1]).keywords else CONFIG_RELEASES
     return COMPONENT_RELEASES
 
 
 def _algorithm(home: Path, reader: ComponentReader) -> dict[str, Any]:
     path = state_file(home, _ALGORITHM_STATE)
-    if not is_file(home / CONSTRUCTION):
+    if not is_file(home / CONSTRUCTOR_FILE):
         return reader.state(path) if os.path.lexists(path) else {}
     if _has_weights(home) or not (is_file(path) or os.path.isdir(home / "learner_group")):
         return {}
-    saved = reader.construction(home)
+    saved = reader.constructor(home)
     found = {"algorithm_class": saved.made_by, "config": (*saved.arguments, saved.keywords.get("config"))[0]}
     with suppress(RayviveError):  # only metrics and the iteration are lost, so they get a budget of their own
-        aside = ComponentReader(ValueReader(Allowance(limits.MAX_CONFIG_INSTRUCTIONS)), reader.files)
+        aside = ComponentReader(ValueReader(ReadBudget(limits.MAX_CONFIG_INSTRUCTIONS)), reader.files)
         found["training_iteration"] = aside.state(path).get("training_iteration")
     return found
 
@@ -222,17 +222,17 @@ def _algorithm(home: Path, reader: ComponentReader) -> dict[str, Any]:
 def _read_module(folder: Path, reader: ComponentReader) -> SavedModule:
     if is_file(path := folder / DESCRIPTION):
         reader.files.append(path)
-        with blaming(path):
+        with report_errors_for(path):
             module_class, fields = _described(path)
     else:
-        saved, path = reader.construction(folder), folder / CONSTRUCTION
+        saved, path = reader.constructor(folder), folder / CONSTRUCTOR_FILE
         # Up to Ray 2.37 the only argument is an RLModuleConfig, and 2.38 has both forms.
         module_class, fields = saved.made_by, saved.keywords or attributes((*saved.arguments, None)[0])
-    with blaming(path):
+    with report_errors_for(path):
         module = _as_module(module_class, fields, reader.values)
     state = reader.state(path := _weights_file(folder))
-    with blaming(path):
-        return replace(module, weights=_weights(state, reader.values.allowance))
+    with report_errors_for(path):
+        return replace(module, weights=_weights(state, reader.values.budget))
 
 
 def _described(path: Path) -> tuple[Named, dict[Any, Any]]:
@@ -275,12 +275,12 @@ def _as_module(module_class: Named, fields: dict[Any, Any], values: ValueReader)
     )
 
 
-def _weights(state: dict[Any, Any], allowance: Allowance) -> dict[str, NDArray[Any]]:
+def _weights(state: dict[Any, Any], budget: ReadBudget) -> dict[str, NDArray[Any]]:
     if len(state) > limits.MAX_WEIGHTS:
         raise OverLimit(f"it has more than {limits.MAX_WEIGHTS:,} weights")
     weights = {}
     for name, node in state.items():
-        if not isinstance(name, str) or (array := as_array(node, allowance)) is None:
+        if not isinstance(name, str) or (array := as_array(node, budget)) is None:
             raise Unreadable(f"its entry {name!r:.80} is not an array of numbers with a name")
         weights[name] = array
     refuse_non_finite(weights)

@@ -1,7 +1,4 @@
-"""The connectors between environment and modules, in their order. An unknown one is refused by name.
-
-What each connector makes of a space, and so which of an environment's agents a module played.
-"""
+"""Reads the connectors between environment and modules. An unknown one is refused by name."""
 
 from __future__ import annotations
 
@@ -11,13 +8,13 @@ from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
-from rayvive.checkpoint.files import blaming, is_file
+from rayvive.checkpoint.files import is_file, report_errors_for
 from rayvive.checkpoint.limits import MAX_POLICIES, MAX_SPACE_MEMBERS, USE_REAL_RAY, OverLimit, Unreadable
 from rayvive.checkpoint.new_stack.components import (
-    CONSTRUCTION,
+    CONSTRUCTOR_FILE,
     ComponentReader,
-    Construction,
-    as_construction,
+    Constructor,
+    as_constructor,
     state_file,
 )
 from rayvive.checkpoint.pickles.parser import Call, Global, entries, name_of
@@ -45,12 +42,12 @@ def read_pipeline(checkpoint: Path, config: dict[Any, Any], reader: ComponentRea
     runners = (checkpoint / "env_runner", checkpoint, checkpoint / "eval_env_runner")
     runner = next((folder for folder in runners if os.path.isdir(folder / TO_MODULE)), None)
     if runner is None:
-        with blaming(checkpoint):
+        with report_errors_for(checkpoint):
             return _from_config(config, reader) if config else None
     folder = runner / TO_MODULE
-    pipeline = reader.construction(folder)
+    pipeline = reader.constructor(folder)
     listed = _listed(folder, pipeline, reader)
-    with blaming(folder):
+    with report_errors_for(folder):
         observations, actions = _spaces(pipeline, reader)
         connectors = [_connector(each, reader) for each in listed]
         if "connectors" not in pipeline.keywords:
@@ -80,19 +77,19 @@ def read_pipeline(checkpoint: Path, config: dict[Any, Any], reader: ComponentRea
     )
 
 
-def _listed(folder: Path, pipeline: Construction, reader: ComponentReader) -> list[Construction]:
-    with blaming(folder):
+def _listed(folder: Path, pipeline: Constructor, reader: ComponentReader) -> list[Constructor]:
+    with report_errors_for(folder):
         listed = pipeline.keywords.get("connectors")
         if listed is None:  # before Ray 2.39, each has a folder and nothing lists them
-            listed = sorted(path for path in folder.iterdir() if is_file(path / CONSTRUCTION))
+            listed = sorted(path for path in folder.iterdir() if is_file(path / CONSTRUCTOR_FILE))
         if not isinstance(listed, list | tuple) or not listed:
             raise Unreadable("its connectors are missing", "Copy the whole checkpoint again.")
         if len(listed) > _MOST_CONNECTORS:
             raise OverLimit(f"it has more than {_MOST_CONNECTORS} connectors")
-        return [reader.construction(x) if isinstance(x, Path) else as_construction(x) for x in listed]
+        return [reader.constructor(x) if isinstance(x, Path) else as_constructor(x) for x in listed]
 
 
-def _spaces(saved: Construction, reader: ComponentReader) -> list[Any]:
+def _spaces(saved: Constructor, reader: ComponentReader) -> list[Any]:
     spaces = [reader.values.read(node) for node in (*saved.arguments, None, None)[:2]]
     return [space if isinstance(space, Space | UnusableSpace) else None for space in spaces]
 
@@ -104,7 +101,7 @@ def _known_name(made_by: Named) -> str:
     return name
 
 
-def _connector(saved: Construction, reader: ComponentReader) -> SavedConnector:
+def _connector(saved: Constructor, reader: ComponentReader) -> SavedConnector:
     name = _known_name(saved.made_by)
     if name in PLUMBING:
         return SavedConnector(name)
@@ -119,8 +116,8 @@ def _connector(saved: Construction, reader: ComponentReader) -> SavedConnector:
 
 
 def _scaling(folder: Path, reader: ComponentReader) -> dict[str, Any]:
-    listed = _listed(folder, reader.construction(folder), reader)
-    with blaming(folder):
+    listed = _listed(folder, reader.constructor(folder), reader)
+    with report_errors_for(folder):
         acting = [each for saved in listed if (each := _connector(saved, reader)).name not in PLUMBING]
         if (names := [each.name for each in acting]) not in ([], [SCALING]):
             raise Unreadable(f"its connectors {', '.join(names)} are not reproduced there", USE_REAL_RAY)
@@ -130,7 +127,7 @@ def _scaling(folder: Path, reader: ComponentReader) -> dict[str, Any]:
 def _filters(folder: Path, reader: ComponentReader) -> dict[Any, tuple[SavedFilter, ...]]:
     agents = reader.state(path := state_file(folder, "state"))
     found = {}
-    with blaming(path):
+    with report_errors_for(path):
         if len(agents) > MAX_POLICIES:
             raise OverLimit(f"it has more than {MAX_POLICIES:,} agents")
         for agent, node in agents.items():
@@ -143,9 +140,9 @@ def _filters(folder: Path, reader: ComponentReader) -> dict[Any, tuple[SavedFilt
             }
             listed = saved.get("running_stats")
             listed = listed[:MAX_SPACE_MEMBERS] if isinstance(listed, list) else [listed]
-            reader.values.allowance.spend_values(20 * len(listed))
+            reader.values.budget.spend_values(20 * len(listed))
             each = (
-                read_filter({**fields, "running_stats": stats}, None, reader.values.allowance)
+                read_filter({**fields, "running_stats": stats}, None, reader.values.budget)
                 for stats in listed
             )
             found[agent] = tuple(filter(None, each))
@@ -210,7 +207,7 @@ def _connector_classes(function: Any, reader: ComponentReader) -> set[Named]:
     """Every class and function that a function which was pickled by value refers to."""
     named, waiting, seen = set(), [function], set()
     while waiting:
-        reader.values.allowance.spend_values(1)
+        reader.values.budget.spend_values(1)
         if id(node := waiting.pop()) in seen:
             continue
         seen.add(id(node))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rayvive.checkpoint.limits import Allowance, Unreadable
+from rayvive.checkpoint.limits import ReadBudget, Unreadable
 from rayvive.checkpoint.pickles.parser import Call, Global, argument, entries, maker, name_of, parse_first
 
 _NUMBER_TYPES = {"b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"}
@@ -39,14 +39,14 @@ _NPY_HEADER = re.compile(
 )
 
 
-def as_bytes(node: Any, allowance: Allowance) -> bytes | memoryview | None:
+def as_bytes(node: Any, budget: ReadBudget) -> bytes | memoryview | None:
     """The content of a bytes object in any of its spellings; Python 2 wrote it as a string."""
     if maker(node) in ("bytearray", "bytes"):
         node = argument(node, 0) or b""
     if maker(node) == "encode":
         node = argument(node, 0)
     if isinstance(node, str):
-        allowance.spend_bytes(len(node))
+        budget.spend_bytes(len(node))
         return node.encode("latin-1", "replace")
     return node if isinstance(node, bytes | memoryview) else None
 
@@ -69,7 +69,7 @@ def is_tensor(node: Any) -> bool:
     return maker(node) in _TENSOR_MAKERS
 
 
-def as_array(node: Any, allowance: Allowance) -> NDArray[Any] | None:
+def as_array(node: Any, budget: ReadBudget) -> NDArray[Any] | None:
     """None where `node` is not an array of plain numbers."""
     if maker(node) in _WRAPPERS:
         node = argument(node, 0)
@@ -79,32 +79,32 @@ def as_array(node: Any, allowance: Allowance) -> NDArray[Any] | None:
     made_by = maker(node)
     if made_by == "_reconstruct" and isinstance(node.state, tuple) and len(node.state) == 5:
         _, shape, dtype, fortran, data = node.state
-        return _view(data, dtype, shape, fortran is True or fortran == 1, allowance)
+        return _view(data, dtype, shape, fortran is True or fortran == 1, budget)
     if made_by in _BUFFER_MAKERS and len(node.arguments) in (4, 5):
         data, dtype, shape, order = node.arguments[:4]
-        array = _view(data, dtype, shape, order == "F", allowance)
+        array = _view(data, dtype, shape, order == "F", budget)
         return array if array is None or order != "K" else _transposed(array, argument(node, 4))
     if made_by == "scalar":
-        return _view(argument(node, 1), argument(node, 0), (), False, allowance)
-    return _tensor(node, allowance) if is_tensor(node) else None
+        return _view(argument(node, 1), argument(node, 0), (), False, budget)
+    return _tensor(node, budget) if is_tensor(node) else None
 
 
-def from_packed_text(text: str, allowance: Allowance) -> NDArray[Any]:
+def from_packed_text(text: str, budget: ReadBudget) -> NDArray[Any]:
     """An array as Ray 2 writes it into a dict: base64 of zlib of the .npy format."""
     import binascii
     import zlib
 
-    allowance.spend_bytes(len(text))
+    budget.spend_bytes(len(text))
     try:
-        content = zlib.decompressobj().decompress(binascii.a2b_base64(text), allowance.array_bytes + 1)
+        content = zlib.decompressobj().decompress(binascii.a2b_base64(text), budget.array_bytes + 1)
     except (ValueError, zlib.error) as error:
         raise Unreadable("it is damaged: a compressed array does not unpack") from error
-    if len(content) > allowance.array_bytes:
-        allowance.spend_bytes(len(content))
+    if len(content) > budget.array_bytes:
+        budget.spend_bytes(len(content))
     if header := _NPY_HEADER.match(content):
         shape = tuple(map(int, re.findall(rb"\d+", header[3])))
         data = memoryview(content)[header.end() :]
-        if (array := _view(data, header[1].decode(), shape, header[2] == b"True", allowance)) is not None:
+        if (array := _view(data, header[1].decode(), shape, header[2] == b"True", budget)) is not None:
             return array
     raise Unreadable("it is damaged: a compressed array does not hold plain numbers")
 
@@ -127,13 +127,13 @@ def _shape(node: Any) -> tuple[int, ...]:
     return shape
 
 
-def _view(data: Any, dtype: Any, shape: Any, fortran: bool, allowance: Allowance) -> NDArray[Any] | None:
+def _view(data: Any, dtype: Any, shape: Any, fortran: bool, budget: ReadBudget) -> NDArray[Any] | None:
     if (dtype := as_dtype(dtype)) is None:
         return None
-    shape, content = _shape(shape), as_bytes(data, allowance)
+    shape, content = _shape(shape), as_bytes(data, budget)
     if content is None or len(content) != math.prod(shape) * dtype.itemsize:
         raise Unreadable(f"it is damaged: an array of shape {shape} holds {len(content or b''):,} bytes")
-    allowance.spend_bytes(len(content))
+    budget.spend_bytes(len(content))
     array = np.frombuffer(content, dtype).reshape(shape, order="F" if fortran else "C")
     return array if dtype.isnative else array.astype(dtype.newbyteorder("="))
 
@@ -145,8 +145,8 @@ def _transposed(array: NDArray[Any], axes: Any) -> NDArray[Any]:
     return array.transpose(axes)
 
 
-def _tensor(node: Call, allowance: Allowance) -> NDArray[Any] | None:
-    storage = _storage(argument(node, 0), allowance)
+def _tensor(node: Call, budget: ReadBudget) -> NDArray[Any] | None:
+    storage = _storage(argument(node, 0), budget)
     if storage is None:
         return None
     (offset,), shape, strides = (
@@ -159,25 +159,25 @@ def _tensor(node: Call, allowance: Allowance) -> NDArray[Any] | None:
     reach = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=False))
     if len(shape) != len(strides) or offset + reach >= storage.size:
         raise Unreadable("it is damaged: a tensor reaches outside its storage")
-    allowance.spend_bytes(math.prod(shape) * storage.itemsize)
+    budget.spend_bytes(math.prod(shape) * storage.itemsize)
     byte_strides = [stride * storage.itemsize for stride in strides]
     return np.ndarray(shape, storage.dtype, storage, offset * storage.itemsize, byte_strides)
 
 
-def _storage(node: Any, allowance: Allowance) -> NDArray[Any] | None:
+def _storage(node: Any, budget: ReadBudget) -> NDArray[Any] | None:
     """torch nests a whole file here: five pickles, the element count, then the elements.
 
     The fourth pickle gives the type and the device. A GPU's elements are written like any others.
     """
     if maker(node) == "persistent_id":  # in a zip archive, whose reader put the elements here
-        return _elements(node, as_bytes(node.state, allowance) or b"")
-    content = as_bytes(argument(node, 0), allowance) if maker(node) == "_load_from_bytes" else None
+        return _elements(node, as_bytes(node.state, budget) or b"")
+    content = as_bytes(argument(node, 0), budget) if maker(node) == "_load_from_bytes" else None
     if content is None:
         return None
-    allowance.spend_bytes(len(content))
+    budget.spend_bytes(len(content))
     parts = []
     for _ in range(5):
-        part, content = parse_first(content, allowance)
+        part, content = parse_first(content, budget)
         parts.append(part)
     return _elements(parts[3], content[8:], int.from_bytes(content[:8], "little"))
 

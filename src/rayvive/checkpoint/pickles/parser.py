@@ -2,8 +2,6 @@
 
 The standard unpicklers cannot be made safe by `find_class` alone: they size the memo and buffers from the
 file's claims and hash whatever it gives as a key. They also copy every buffer, where we keep a view.
-
-The inert stand-ins for what a pickle names and calls, and ways to look at them.
 """
 
 from __future__ import annotations
@@ -16,7 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from rayvive.checkpoint.limits import Allowance, OverLimit, Unreadable
+from rayvive.checkpoint.limits import OverLimit, ReadBudget, Unreadable
 from rayvive.checkpoint.saved import Named
 
 _MAPPINGS = {"OrderedDict", "defaultdict", "dict", "Counter"}
@@ -147,24 +145,24 @@ class Cut(Unreadable):
         super().__init__("it is cut short: it ends before the data that it announces")
 
 
-def parse(data: bytes | memoryview, allowance: Allowance, last_key: str | None = None) -> Any:
+def parse(data: bytes | memoryview, budget: ReadBudget, last_key: str | None = None) -> Any:
     """The tree of a buffer that holds exactly one pickle.
 
     Where the outermost dict has a very long value under `last_key`, it ends there, with the value None.
     """
-    tree, rest = parse_first(data, allowance, last_key)
+    tree, rest = parse_first(data, budget, last_key)
     if len(rest) > 2 or bytes(rest).strip():
         raise Unreadable(f"it is damaged: {len(rest):,} stray bytes follow the end of the pickle")
     return tree
 
 
 def parse_first(
-    data: bytes | memoryview, allowance: Allowance, last_key: str | None = None
+    data: bytes | memoryview, budget: ReadBudget, last_key: str | None = None
 ) -> tuple[Any, memoryview]:
     """The tree of the first pickle in a buffer, and what follows it."""
     machine = _Machine(memoryview(data))
     try:
-        return machine.run(allowance, last_key), machine.data[machine.position :]
+        return machine.run(budget, last_key), machine.data[machine.position :]
     except (LookupError, ValueError, TypeError) as error:
         raise Unreadable(f"it is damaged: the pickle makes no sense at byte {machine.position:,}") from error
 
@@ -178,21 +176,21 @@ class _Machine:
         self.memo: list[Any] = []
         self.unsalted_keys = 0
 
-    def run(self, allowance: Allowance, last_key: str | None) -> Any:
-        while not self.run_stretch(allowance):
+    def run(self, budget: ReadBudget, last_key: str | None) -> Any:
+        while not self.run_stretch(budget):
             if last_key and (items := self.outer_items_up_to(last_key)):
                 self.position = len(self.data)
                 return self.set_items([*items, None], self.stack[0])
-            if allowance.instructions <= 0:
+            if budget.instructions <= 0:
                 raise OverLimit("its pickles hold millions of instructions")
         (tree,) = self.stack
         return tree
 
-    def run_stretch(self, allowance: Allowance) -> bool:
+    def run_stretch(self, budget: ReadBudget) -> bool:
         """Whether the pickle ended."""
         data, size, count = self.data, len(self.data), 0
         try:
-            for count in range(min(allowance.instructions, _STRETCH)):  # noqa: B007
+            for count in range(min(budget.instructions, _STRETCH)):  # noqa: B007
                 if self.position >= size:
                     raise Cut
                 opcode = data[self.position]
@@ -201,7 +199,7 @@ class _Machine:
                     return True
                 _INSTRUCTIONS[opcode](self)
         finally:
-            allowance.instructions -= count + 1
+            budget.instructions -= count + 1
         return False
 
     def outer_items_up_to(self, key: str) -> list[Any]:

@@ -1,7 +1,4 @@
-"""A parsed tree as plain data: finite, without cycles, and with `Named` for every foreign object.
-
-Spaces from a pickle: the objects of every gym and gymnasium, and the dicts that Ray 2 writes.
-"""
+"""Turns a parsed pickle into plain data: finite, without cycles, and with `Named` for foreign objects."""
 
 from __future__ import annotations
 
@@ -10,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rayvive.checkpoint.limits import MAX_NESTING, MAX_SPACE_MEMBERS, Allowance, OverLimit
+from rayvive.checkpoint.limits import MAX_NESTING, MAX_SPACE_MEMBERS, OverLimit, ReadBudget
 from rayvive.checkpoint.pickles.arrays import as_array, as_bytes, as_dtype, from_packed_text
 from rayvive.checkpoint.pickles.parser import Call, Global, argument, attributes, maker, mapping, name_of
 from rayvive.checkpoint.saved import Named, UnusableSpace
@@ -34,8 +31,8 @@ def is_space(node: Any) -> bool:
 class SpaceReader:
     """Reads each space once, however often the pickle refers to it."""
 
-    def __init__(self, allowance: Allowance) -> None:
-        self._allowance = allowance
+    def __init__(self, budget: ReadBudget) -> None:
+        self._allowance = budget
         self._read: dict[tuple[int, int], tuple[Any, Space, int]] = {}
 
     def read(self, node: Any) -> Space | UnusableSpace:
@@ -143,20 +140,20 @@ _CONTAINER_VALUES = 4
 class ValueReader:
     """Shared containers are copied apart and paid for, so that whoever walks the result is bounded too."""
 
-    def __init__(self, allowance: Allowance) -> None:
-        self.allowance = allowance
-        self.spaces = SpaceReader(allowance)
+    def __init__(self, budget: ReadBudget) -> None:
+        self.budget = budget
+        self.spaces = SpaceReader(budget)
         self._open: set[int] = set()
 
     def read(self, node: Any) -> Any:
         if isinstance(node, str | bytes | memoryview):
-            self.allowance.spend_values(len(node) // _CHARACTERS_PER_VALUE)
+            self.budget.spend_values(len(node) // _CHARACTERS_PER_VALUE)
             return bytes(node) if isinstance(node, memoryview) else node
         if isinstance(node, Global):
             return name_of(node)
         if not isinstance(node, Call | dict | list | tuple):
             return node
-        self.allowance.spend_values(_CONTAINER_VALUES)
+        self.budget.spend_values(_CONTAINER_VALUES)
         if id(node) in self._open:
             return Named("", "cycle")
         if len(self._open) >= MAX_NESTING:
@@ -169,20 +166,20 @@ class ValueReader:
 
     def _compound(self, node: Any) -> Any:
         if isinstance(node, list | tuple):
-            self.allowance.spend_values(len(node))
+            self.budget.spend_values(len(node))
             items = [self.read(item) for item in node]
             return tuple(items) if isinstance(node, tuple) else items
         if is_space(node):
             return self.spaces.read(node)
         if (entries := mapping(node)) is not None:
-            self.allowance.spend_values(2 * len(entries))
+            self.budget.spend_values(2 * len(entries))
             return {self._key(key): self.read(value) for key, value in entries.items()}
-        if (array := as_array(node, self.allowance)) is not None:
+        if (array := as_array(node, self.budget)) is not None:
             return array if array.ndim else array.item()
         if maker(node) in ("set", "frozenset") and isinstance(argument(node, 0), list | tuple):
             return list(self._compound(argument(node, 0)))
         if maker(node) == "encode" or (maker(node) == "bytes" and not node.arguments):
-            return self.read(as_bytes(node, self.allowance))
+            return self.read(as_bytes(node, self.budget))
         name, fields = name_of(node), attributes(node)
         if name.name == "PolicySpec":  # a named tuple at first, later a class
             return self.read(tuple(map(fields.get, SPEC_FIELDS)) if fields else node.arguments)
@@ -192,8 +189,8 @@ class ValueReader:
 
     def _key(self, key: Any) -> Any:
         if not isinstance(key, str):
-            self.allowance.spend_values(20)  # these could be chosen to collide
+            self.budget.spend_values(20)  # these could be chosen to collide
         if isinstance(key, Call):
-            number = as_array(key, self.allowance) if maker(key) == "scalar" else None
+            number = as_array(key, self.budget) if maker(key) == "scalar" else None
             return Named("", "key") if number is None else number.item()
         return self.read(key)

@@ -28,8 +28,8 @@ from rayvive.checkpoint import (
     Named,
     SavedAgent,
     SavedPolicy,
-    on_disk,
-    opened,
+    local_copy,
+    local_path,
     read_checkpoint,
     read_given_config,
 )
@@ -228,7 +228,7 @@ def record(
     if converted_folder(path):
         raise RayviveError(f"{path}: the old stack cannot open a converted agent. Give its checkpoint.")
 
-    with opened(path) as root, tempfile.TemporaryDirectory(prefix="rayvive-record-") as scratch:
+    with local_copy(path) as root, tempfile.TemporaryDirectory(prefix="rayvive-record-") as scratch:
         saved, work = read_checkpoint(root, Hints(**hints)), Path(scratch)
         for note in saved.notes:
             warnings.warn(RayviveWarning(note), stacklevel=2)
@@ -242,7 +242,7 @@ def record(
         if isinstance(hints.get("env"), str):
             for policy in job["policies"].values():
                 policy["env"] = hints["env"]
-        files, checkpoint = [on_disk(file) for file in saved.files], on_disk(saved.path)
+        files, checkpoint = [local_path(file) for file in saved.files], local_path(saved.path)
         if job["new_stack"]:  # Ray reads more of such a folder than we do
             files = sorted(
                 {*files, *(file for file in checkpoint.rglob("*") if file.suffix in _STATE_SUFFIXES)}
