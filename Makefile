@@ -11,7 +11,7 @@ BASE_INSTALL := $(if $(OWN_VENV),$(VENV)/.base)
 DEVELOPMENT_INSTALL := $(if $(OWN_VENV),$(VENV)/.development-$(EXTRAS))
 LIGHT_LINTERS = $(PYTHON) -m ruff check . && $(PYTHON) -m ruff format --check . && $(dir $(PYTHON))lint-imports
 
-.PHONY: smoke quick test lint test-installs benchmark
+.PHONY: smoke quick test lint test-installs
 
 smoke: $(BASE_INSTALL)
 	$(PYTHON) -m rayvive smoke agents
@@ -33,10 +33,6 @@ lint: $(PYTHON)
 
 test-installs: $(PYTHON)
 	$(PYTHON) -m pytest -n 2 -m system tests/test_installs.py tests/compat $(PYTEST_ARGS)
-
-benchmark: $(PYTHON)
-	PATH="$(abspath $(dir $(PYTHON))):$$PATH" $(PYTHON) -m benchmarks.speed --chart docs/speed.png
-	$(PYTHON) -m benchmarks.converting
 
 $(VENV)/.base: pyproject.toml
 	@for python in python3 python3.14 python3.13 python3.12 python3.11; do \

@@ -93,6 +93,7 @@ def measure(subject: Subject, base_python: Path, old_python: Path, rounds: int, 
         servers = {
             "ray": [*old_ray, "serve", job],
             "rayvive": [*ours, "serve", job, converted],
+            "shim": [sys.executable, "-m", "rayvive", "run", old_ray[1], "serve", job],
             "rllib": [sys.executable, "-m", "benchmarks.speed.rllib_worker", job],
         }
         workers = {peer: running.enter_context(_started(*command)) for peer, command in servers.items()}
@@ -100,6 +101,9 @@ def measure(subject: Subject, base_python: Path, old_python: Path, rounds: int, 
         for worker in workers.values():
             worker.answer()
         turns = ["ray step", "rayvive act", "rayvive step", "rayvive bare", "rllib step"]
+        turns += [
+            f"{peer} compute_{call}" for call in ("action", "single_action") for peer in ("ray", "shim")
+        ]
         turns += ["wide batch 256", "wide two threads"]
         turns += [f"{peer} batch {size}" for size in (32, 256) for peer in ("ray", "rayvive")]
         for _ in range(rounds):

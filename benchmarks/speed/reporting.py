@@ -42,6 +42,10 @@ ROWS = (
     Row("First action: Ray 0.8.5 / checkpoint", "ray start", "checkpoint start", "s", 10),
     Row("Peak memory: Ray 0.8.5 / converted", "ray memory", "converted memory", "MiB", 5),
     Row("Peak memory: Ray 0.8.5 / checkpoint", "ray memory", "checkpoint memory", "MiB", 5),
+    *(
+        Row(f"`{call}`, sampled: Ray 0.8.5 / shim", f"ray {call}", f"shim {call}", "µs", 25)
+        for call in ("compute_action", "compute_single_action")
+    ),
 )
 
 

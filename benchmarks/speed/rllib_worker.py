@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import sys
+from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -41,27 +43,31 @@ class ConvLSTM(TorchRLModule):
         return {"action_dist_inputs": self.logits(h)[:, None], "state_out": {"h": h, "c": c}}
 
 
-def main(job: dict[str, Any]) -> None:
+def make_step(job: dict[str, Any]) -> Callable[[np.ndarray, Any], tuple[Any, list[Any]]]:
+    """Return a function from an observation and a state, or None, to the greedy action and the next state."""
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
     spaces = {
         "observation_space": gymnasium.spaces.Box(-np.inf, np.inf, tuple(job["obs_shape"])),
         "action_space": gymnasium.spaces.Discrete(job["actions"]),
     }
-    obs = serving.recorded_inputs(job)[0][None]
     if options := job["model"].get("custom_options"):
-        module, obs = ConvLSTM(**spaces, model_config=options), obs[None]
-        state = {"state_in": {name: torch.zeros(1, options["CELL_SIZE"]) for name in "hc"}}
+        module = ConvLSTM(**spaces, model_config=options)
+        zeros = torch.zeros(2, 1, options["CELL_SIZE"]).unbind()
     else:
         sizes = asdict(DefaultModelConfig(vf_share_layers=False))
-        module, state = DefaultPPOTorchRLModule(**spaces, model_config=sizes, inference_only=True), {}
+        module = DefaultPPOTorchRLModule(**spaces, model_config=sizes, inference_only=True)
 
-    def step() -> Any:
-        logits = module.forward_inference({"obs": torch.from_numpy(obs), **state})["action_dist_inputs"]
-        return logits.numpy().argmax()
+    def step(obs: np.ndarray, state: Any) -> tuple[Any, list[Any]]:
+        batch = {"obs": torch.from_numpy(obs[None, None] if options else obs[None])}
+        if options:
+            batch["state_in"] = dict(zip("hc", zeros if state is None else torch.tensor(state), strict=True))
+        outputs = module.forward_inference(batch)
+        return outputs["action_dist_inputs"].numpy().argmax(), list(outputs.get("state_out", {}).values())
 
-    serving.serve({"step": step})
+    return step
 
 
 if __name__ == "__main__":
-    main(json.loads(sys.argv[1]))
+    job = json.loads(sys.argv[1])
+    serving.serve({"step": partial(make_step(job), serving.recorded_inputs(job)[0], None)})

@@ -1,4 +1,4 @@
-"""The published Ray 0.8.5. Arguments: `start` or `serve`, and the job."""
+"""An old script, for the published Ray 0.8.5 and for `rayvive run`. Arguments: `start` or `serve`, and the job."""
 
 import importlib
 import json
@@ -57,7 +57,11 @@ def main(mode, job, scratch):
         serving.reply(serving.peak_memory())
         return
     ray.shutdown()  # acting needs none of Ray's other processes, and they would share the core
-    calls = {"step": step}
+    calls = {
+        "step": step,
+        "compute_action": partial(trainer.compute_action, obs, state, policy_id=job["policy_id"]),
+        "compute_single_action": partial(policy.compute_single_action, obs, state),
+    }
     for size, batch in batches.items():
         states = [np.tile(row, (size, 1)) for row in state]
         calls["batch {}".format(size)] = partial(policy.compute_actions, batch, states, explore=False)

@@ -25,6 +25,7 @@ COMMANDS = {
     "evaluate": "evaluate",
     "rollout": "evaluate",
     "run": "run",
+    "serve": "serve",
     "cluster": "cluster",
     "stack": "stack",
     "record": "verify",

@@ -1,0 +1,1 @@
+"""`rayvive serve`: an agent behind HTTP. The client carries the state, so the server keeps none."""
