@@ -1,4 +1,4 @@
-"""`rayvive serve` beside Ray Serve with today's RLlib, and under load. Needs Linux, two cores and `ray[serve]`.
+"""`rayvive serve` beside Ray Serve with today's RLlib. Needs Linux, two cores and `ray[serve]`.
 
 Each server has one core and the clients the other. Run it with `make benchmark-serve`.
 """
@@ -122,7 +122,7 @@ def compare(subject: Subject, seconds: float) -> str:
         asyncio.run(play(subject, 2, checks_actions=False))
         theirs = asyncio.run(play(subject, min(seconds, 10), checks_actions=False))
     return (
-        f"{subject.label}: {ours / theirs:.1f} times Ray Serve ({ours:,.0f} / {theirs:,.0f} requests a second). "
+        f"{subject.label}: {ours / theirs:.1f} times Ray Serve ({ours:,.0f} / {theirs:,.0f} a second). "
         f"{ours * seconds:,.0f} right actions; memory went from {before:.0f} to {after:.0f} MiB."
     )
 

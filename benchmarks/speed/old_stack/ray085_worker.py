@@ -1,4 +1,4 @@
-"""An old script, for the published Ray 0.8.5 and for `rayvive run`. Arguments: `start` or `serve`, and the job."""
+"""An old script, for Ray 0.8.5 and for the shim. Arguments: `start` or `serve`, and the job."""
 
 import importlib
 import json
