@@ -27,7 +27,10 @@ _TO_THE_END = np.iinfo(np.int64).max
 
 
 class GraphBuilder:
-    """With a `prefix` of its own, its `nodes` and `constants` can be added to a finished graph."""
+    """Collects nodes in running order.
+
+    With a `prefix` of its own, its `nodes` and `constants` can be added to a finished graph.
+    """
 
     def __init__(self, opset: int = OPSET, prefix: str = "") -> None:
         self._opset, self._prefix = opset, prefix
@@ -100,8 +103,7 @@ class GraphBuilder:
         names.update({name: self.constant(array) for name, array in graph.constants.items()})
         for node in graph.nodes:
             names.update({name: self._fresh(node.op) for name in node.outputs if name})
-            node_inputs, node_outputs = (tuple(names[n] for n in ns) for ns in (node.inputs, node.outputs))
-            self.nodes.append(Node(node.op, node_inputs, node_outputs, node.attributes))
+            self.nodes.append(node.renamed(names))
         return {name: names[name] for name in graph.outputs}
 
     def state(self, initial: Array, is_memory: bool = False) -> str:

@@ -37,8 +37,14 @@ class Node:
     outputs: tuple[str, ...]
     attributes: Mapping[str, Any] = field(default_factory=dict)
 
+    def renamed(self, names: Mapping[str, str]) -> Node:
+        """Return this node with the values that `names` lists under their new names."""
+        inputs, outputs = (tuple(names.get(n, n) for n in each) for each in (self.inputs, self.outputs))
+        return Node(self.op, inputs, outputs, self.attributes)
+
 
 def needed_nodes(nodes: Sequence[Node], wanted: Iterable[str], given: Container[str] = ()) -> list[Node]:
+    """Return the nodes that compute `wanted` from `given`, in running order."""
     missing, kept = {name for name in wanted if name not in given}, []
     for node in reversed(nodes):
         if missing.intersection(node.outputs):

@@ -1,7 +1,4 @@
-"""Graphs to and from the bytes of an ONNX file.
-
-ONNX's protobuf classes, without the second that importing the `onnx` package takes.
-"""
+"""Graphs to and from the bytes of an ONNX file."""
 
 from __future__ import annotations
 
@@ -27,7 +24,7 @@ _GENERATED_MODULE = "onnx_ml_pb2"
 
 @functools.cache
 def schema() -> Any:
-    """The module that holds `ModelProto` and its parts."""
+    """Return the module that holds `ModelProto`, without the second that importing `onnx` takes."""
     package = None if "onnx" in sys.modules else importlib.util.find_spec("onnx")
     if package is not None and package.origin is not None:
         # The generated module needs only protobuf, which gives the same classes to a later `import onnx`.
@@ -43,7 +40,8 @@ def schema() -> Any:
 PRODUCER = "rayvive"
 MAX_FILE_BYTES = 2**31 - 2**20  # protobuf's limit, less room for the header
 
-_IR_VERSION = 8
+# The first opset that needs each IR version. Narrow runtimes refuse a newer one than they know.
+_IR_VERSIONS = {25: 13, 24: 12, 23: 11, 21: 10, 19: 9, 15: 8, 0: 7}
 _LENGTH_DELIMITED = 2
 _DTYPES = {number: np.dtype(name) for name, number in ONNX_TYPES.items()}
 _TYPED_FIELDS = {
@@ -63,7 +61,8 @@ def to_onnx(graph: Graph, *, batch: int | None = None, left_out: Collection[str]
 
 def to_model(graph: Graph, batch: int | None = None, left_out: Collection[str] = ()) -> Any:
     """`to_onnx`, as a `ModelProto`."""
-    model = schema().ModelProto(ir_version=_IR_VERSION, producer_name=PRODUCER, producer_version=__version__)
+    ir_version = next(version for opset, version in _IR_VERSIONS.items() if graph.opset >= opset)
+    model = schema().ModelProto(ir_version=ir_version, producer_name=PRODUCER, producer_version=__version__)
     model.opset_import.add(domain="", version=graph.opset)
     model.graph.name = "step"
     for protos, ports in ((model.graph.input, graph.inputs), (model.graph.output, graph.outputs)):

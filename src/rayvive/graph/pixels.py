@@ -57,20 +57,26 @@ def _total(builder: GraphBuilder, terms: list[str]) -> str:
 
 
 def _resize_bilinearly(builder: GraphBuilder, image: str, side: int, target: int) -> str:
-    """In fixed point. The products need 27 bits, hence float64."""
+    """In fixed point. A product of 27 bits is taken in two parts, each of which float32 holds exactly."""
     centres = ((np.arange(target) + 0.5) * (1 / (target / side)) - 0.5).astype(np.float32)
     left = np.floor(centres)
     taps = [
-        (np.clip(left + step, 0, side - 1).astype(np.int64), np.rint(share * _FIXED_POINT_ONE).astype(float))
+        (
+            np.clip(left + step, 0, side - 1).astype(np.int64),
+            np.rint(share * _FIXED_POINT_ONE).astype(np.float32),
+        )
         for step, share in enumerate([1 - (centres - left), centres - left])
     ]
 
     def shifted(value: str, bits: int) -> str:
-        return builder.op("Floor", builder.op("Mul", value, np.array(2.0**-bits)))
+        return builder.op("Floor", builder.op("Mul", value, 2.0**-bits))
 
-    rows = shifted(_total(builder, _weighted(builder, builder.cast(image, "float64"), taps, axis=2)), 4)
-    total = _total(builder, [shifted(term, 16) for term in _weighted(builder, rows, taps, axis=1)])
-    return builder.cast(shifted(builder.op("Add", total, np.array(2.0)), 2), "float32")
+    rows, terms = shifted(_total(builder, _weighted(builder, image, taps, axis=2)), 4), []
+    for sources, weights in taps:
+        picked = builder.op("Gather", rows, sources, axis=1)
+        high, low = (builder.op("Mul", picked, part.reshape(-1, 1, 1)) for part in np.divmod(weights, 64))
+        terms.append(shifted(builder.op("Add", high, shifted(low, 6)), 10))
+    return shifted(builder.op("Add", _total(builder, terms), 2.0), 2)
 
 
 def _resize_by_area(builder: GraphBuilder, image: str, side: int, target: int) -> str:

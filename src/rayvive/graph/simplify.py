@@ -1,7 +1,4 @@
-"""Passes that take the shape arithmetic out of a graph. Each gives a graph with the same function.
-
-What is known of each value of a graph, from running it at two batch sizes.
-"""
+"""Taking the shape arithmetic out of a graph, with what running it at two batch sizes shows."""
 
 from __future__ import annotations
 
@@ -12,25 +9,22 @@ import numpy as np
 
 from rayvive.errors import RayviveError
 from rayvive.graph.builder import int64s
+from rayvive.graph.folding import fold_constants
 from rayvive.graph.model import AnyGraph, Array, Arrays, Graph, Node
-from rayvive.graph.onnx_io import schema, to_onnx
+from rayvive.graph.onnx_io import to_model
+from rayvive.graph.session import make_session
 
 SHAPE_READERS = ("Shape", "Size")
 
 
 def run_each(graph: Graph, all_inputs: Sequence[Arrays], names: Iterable[str] | None = None) -> list[Arrays]:
     """Any of the graph's values (by default, its outputs), computed by its operators as they stand."""
-    import onnxruntime
-
     names = list(graph.outputs if names is None else names)
-    model = schema().ModelProto.FromString(to_onnx(replace(graph, outputs={})))
+    model = to_model(replace(graph, outputs={}))
     for name in names:
         model.graph.output.add(name=name)
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
     try:
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        session = make_session(model.SerializeToString(), optimizes=False)
         results = [session.run(names, {name: inputs[name] for name in graph.inputs}) for inputs in all_inputs]
     except Exception as error:  # onnxruntime's errors share no other base
         cause = " ".join(str(error).split())[:300]
@@ -39,7 +33,10 @@ def run_each(graph: Graph, all_inputs: Sequence[Arrays], names: Iterable[str] | 
 
 
 class Survey:
-    """`probes` are inputs at two batch sizes above 1, which tell the batch axis from the others."""
+    """What is known of each value of a graph.
+
+    `probes` are inputs at two batch sizes above 1, which tell the batch axis from the others.
+    """
 
     def __init__(self, graph: Graph, probes: Sequence[Arrays] = ()) -> None:
         probes = probes or [
@@ -63,6 +60,13 @@ class Survey:
 
     def values(self, name: str) -> list[Array]:
         return [trial[name] for trial in self._trials]
+
+    def constant_results(self, node: Node) -> Arrays | None:
+        """The node's results, if no data reaches them and they are the same at both batch sizes."""
+        pairs = {name: self.values(name) for name in node.outputs if name}
+        is_free = self.is_data_free(*pairs) and node.op != "SplitToSequence"
+        is_constant = is_free and all(np.array_equal(a, b) for a, b in pairs.values())
+        return {name: pair[0] for name, pair in pairs.items()} if is_constant else None
 
     def is_static(self, name: str) -> bool:
         """Whether it comes from weights and constants alone."""
@@ -112,25 +116,13 @@ _KEEP_ORDER = (
 
 
 def simplified(graph: AnyGraph, probes: Sequence[Arrays] = ()) -> AnyGraph:
+    """Return a graph with the same function and weights, and fewer nodes."""
     graph = graph.pruned()
     survey = Survey(graph, probes)  # every value keeps its name, so one survey serves all passes
-    graph = _fold_constants(graph, survey)
+    graph = fold_constants(graph, lambda node, _: survey.constant_results(node))
     for rewrite in (_pick_as_slice, _clip_as_hard_sigmoid, _view_as_reshape, _expand_to_fixed_shape):
         graph = _rewritten(graph, survey, rewrite)
     return _join_reshapes(graph, survey).pruned()
-
-
-def _fold_constants(graph: AnyGraph, survey: Survey) -> AnyGraph:
-    """A value that no data reaches, and that is the same at both batch sizes, is a constant."""
-    constants, nodes = dict(graph.constants), []
-    for node in graph.nodes:
-        outputs = {name: survey.values(name) for name in node.outputs if name}
-        is_free = survey.is_data_free(*outputs) and node.op != "SplitToSequence"
-        if is_free and all(np.array_equal(a, b) for a, b in outputs.values()):
-            constants.update((name, pair[0]) for name, pair in outputs.items())
-        else:
-            nodes.append(node)
-    return replace(graph, nodes=tuple(nodes), constants=constants)
 
 
 def _rewritten(

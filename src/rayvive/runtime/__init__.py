@@ -1,1 +1,1 @@
-"""Acting with a policy, storing it, and replaying a recording. Knows nothing of checkpoints."""
+"""Acting with a policy, storing it and exporting it. Nothing here knows of checkpoints."""

@@ -15,6 +15,7 @@ from rayvive.errors import MissingInformation, NoWeights, RayviveError
 from rayvive.graph.builder import ONNX_TYPES
 from rayvive.graph.model import Graph
 from rayvive.graph.onnx_io import MAX_FILE_BYTES, from_onnx, to_model, write_onnx
+from rayvive.graph.session import MAX_STEP_BYTES, make_session
 from rayvive.outputs import staged
 from rayvive.runtime.manifest import (
     MANIFEST_NAME,
@@ -28,7 +29,7 @@ from rayvive.runtime.manifest import (
     to_entry,
 )
 from rayvive.runtime.policy import Policy
-from rayvive.runtime.session import MAX_STEP_BYTES, PROVIDERS, Session, past_memory_limit, session_options
+from rayvive.runtime.session import Session, past_memory_limit
 from rayvive.runtime.stored_config import from_stored, public_config
 from rayvive.spaces import from_json, vector_size
 
@@ -48,7 +49,10 @@ class StoredAgent(NamedTuple):
 
 
 def vet(graph: Graph, raw_vector_size: int = 0) -> bool:
-    """Whether every size is known beforehand. If not, it is tried under the cap that it must keep."""
+    """Refuse a graph that is malformed or needs too much memory, and return whether all its sizes are known.
+
+    If they are not, it is tried once under the memory limit.
+    """
     _check_order(graph)
     shapes = {name: [1, *port.shape] for name, port in graph.inputs.items()} | _inferred_shapes(graph)
     known = {name: shape for name, shape in shapes.items() if all(isinstance(size, int) for size in shape)}
@@ -81,8 +85,6 @@ def _check_order(graph: Graph) -> None:
 
 def _inferred_shapes(graph: Graph) -> dict[str, list[Any]]:
     """Of each node's results, as onnxruntime infers them. It also checks each operator and type."""
-    import onnxruntime
-
     arrays = {**graph.weights, **graph.constants}
     small = {name: array for name, array in arrays.items() if array.size <= _LARGEST_SHAPE_OPERAND}
     model = to_model(replace(graph, weights={}, constants=small), batch=1)
@@ -95,10 +97,8 @@ def _inferred_shapes(graph: Graph) -> dict[str, list[Any]]:
             tensor.shape.dim.add(dim_value=size)
     for name in {name for node in graph.nodes for name in node.outputs} - {"", *graph.outputs}:
         model.graph.output.add(name=name)
-    options = session_options()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, PROVIDERS)
+        session = make_session(model.SerializeToString(), optimizes=False)
     except Exception as error:
         raise RayviveError(f"it is malformed ({error})") from error
     return {output.name: output.shape for output in session.get_outputs()}

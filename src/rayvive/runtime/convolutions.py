@@ -1,7 +1,6 @@
-"""Finding towers: runs of convolutions and activations on an image of known size.
+"""Rewriting convolutions in whichever of three equal forms needs the least work.
 
-Rewriting each tower of convolutions in whichever of three equal forms needs the least work.
-
+A tower is a run of convolutions and activations on an image of known size.
 onnxruntime's fast kernels want long rows and a channel count that is a multiple of 4. A game's grid,
 such as 5 x 4 x 26, has neither.
 
@@ -155,6 +154,7 @@ _LARGEST_KERNELS = 2**25  # in multiplications, of which the new kernels have no
 
 
 def lower_convolutions(graph: Graph, is_batched: bool) -> Graph:
+    """Return a graph with the same function, in which each tower has its cheapest form."""
     constants = dict(graph.constants)
     replacements: dict[str, list[Node]] = {}
     for tower in find_towers(graph):
@@ -168,14 +168,9 @@ def lower_convolutions(graph: Graph, is_batched: bool) -> Graph:
         inner = (*part.constants, *(node.outputs[0] for node in part.nodes))
         names = {name: f"{result}/{name}" for name in inner} | {"source": tower.source, "result": result}
         constants.update({names[name]: array for name, array in part.constants.items()})
-        replacements[result] = [_renamed(node, names) for node in part.nodes]
+        replacements[result] = [node.renamed(names) for node in part.nodes]
     nodes = (new for node in graph.nodes for new in replacements.get(node.outputs[0], [node]))
     return replace(graph, nodes=tuple(nodes), constants=constants).pruned()
-
-
-def _renamed(node: Node, names: dict[str, str]) -> Node:
-    inputs, outputs = (tuple(names.get(name, name) for name in ns) for ns in (node.inputs, node.outputs))
-    return replace(node, inputs=inputs, outputs=outputs)
 
 
 def _lower(builder: GraphBuilder, source: str, tower: Tower, is_batched: bool) -> str | None:

@@ -86,6 +86,7 @@ def read_member(folder: Path, name: str, limit: int, is_exact: bool = False) -> 
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
+    """Return the manifest, once its size, format, version and checksum are checked."""
     path = folder / MANIFEST_NAME
     data = read_member(folder, MANIFEST_NAME, MAX_MANIFEST_BYTES)
     # Counted before parsing: two bytes of JSON can take a hundred in memory.
@@ -138,27 +139,27 @@ def converted_folder(path: Path) -> Path | None:
 
 def is_member(path: Path) -> bool:
     """Whether `convert` wrote this file. One that is damaged beyond telling is known by the others."""
-    if not _has_member_s_name(path) or not path.is_file():
+    if not _is_member_name(path) or not path.is_file():
         return False
-    return _shows_its_origin(path) or (not _is_sound_stranger(path) and _is_converted(path.parent))
+    return _has_our_marker(path) or (not _is_foreign_file(path) and _is_converted(path.parent))
 
 
-def _has_member_s_name(path: Path) -> bool:
+def _is_member_name(path: Path) -> bool:
     return path.name == MANIFEST_NAME or bool(_GRAPH_NAME.fullmatch(path.name))
 
 
 def _is_converted(folder: Path) -> bool:
-    candidates = (folder / MANIFEST_NAME, *filter(_has_member_s_name, folder.glob("policy_*.onnx")))
-    return any(path.is_file() and _shows_its_origin(path) for path in candidates)
+    candidates = (folder / MANIFEST_NAME, *filter(_is_member_name, folder.glob("policy_*.onnx")))
+    return any(path.is_file() and _has_our_marker(path) for path in candidates)
 
 
-def _shows_its_origin(path: Path) -> bool:
+def _has_our_marker(path: Path) -> bool:
     if path.name == MANIFEST_NAME:
         return FORMAT.encode() in _start(path)
     return PRODUCER.encode() in _start(path)[:16] and not signed(EXPORT_SIGNATURE)(path)
 
 
-def _is_sound_stranger(path: Path) -> bool:
+def _is_foreign_file(path: Path) -> bool:
     """Another program's JSON object or ONNX file, as far as its first bytes tell, or one of our exports."""
     start = _start(path)
     if path.name == MANIFEST_NAME:
@@ -173,6 +174,7 @@ def _start(path: Path) -> bytes:
 
 
 def to_entry(spec: PolicySpec) -> dict[str, Any]:
+    """Return a policy's entry in the manifest: all of it but the nodes and arrays of its graph."""
     rule = spec.filter
     return {
         "origin": asdict(spec.origin),

@@ -1,34 +1,33 @@
-"""Rewrites of the run-time copy of a graph that make it faster. The stored graph is never touched.
-
-Taking out nodes that only move numbers. Weights are rearranged as NumPy views, without a copy.
-"""
+"""Rewrites of the run-time copy of a graph that make it faster. The stored graph is never touched."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from rayvive.graph.model import Array, Graph, Node
-from rayvive.runtime.convolutions import ACTIVATIONS, row_shape
+from rayvive.graph.folding import drop_identities, fold_constants
+from rayvive.graph.model import Arrays, Graph, Node
+from rayvive.runtime.convolutions import ACTIVATIONS, lower_convolutions, row_shape
 
 
-def fold_constants(graph: Graph) -> Graph:
-    """Every array becomes a constant; transposes of them are done, and Identity nodes go."""
-    constants: dict[str, Array] = {**graph.weights, **graph.constants}
-    same_as: dict[str, str] = {}
-    nodes = []
-    for node in graph.nodes:
-        inputs = tuple(same_as.get(name, name) for name in node.inputs)
-        is_inner = node.outputs[0] not in graph.outputs
-        if is_inner and node.op == "Identity":
-            same_as[node.outputs[0]] = inputs[0]
-        elif is_inner and node.op == "Transpose" and inputs[0] in constants:
-            constants[node.outputs[0]] = constants[inputs[0]].transpose(node.attributes.get("perm"))
-        else:
-            nodes.append(replace(node, inputs=inputs))
-    return Graph(tuple(nodes), graph.inputs, graph.outputs, {}, constants, graph.opset).pruned()
+def optimized(graph: Graph, batch: int | None) -> Graph:
+    """Return the same function for `batch` rows, or for any number where that is None, with no weights."""
+    frozen = Graph(
+        graph.nodes, graph.inputs, graph.outputs, {}, {**graph.weights, **graph.constants}, graph.opset
+    )
+    graph = _drop_time_axes(fold_constants(drop_identities(frozen), _transposed_view).pruned())
+    if any(node.op == "Conv" for node in graph.nodes):
+        graph = lower_convolutions(graph, is_batched=batch != 1)
+    return _read_kernels_in_place(graph)
 
 
-def drop_time_axes(graph: Graph) -> Graph:
+def _transposed_view(node: Node, constants: Arrays) -> Arrays | None:
+    """onnxruntime would fold this too, but with a copy of the weights."""
+    if node.op != "Transpose" or node.inputs[0] not in constants:
+        return None
+    return {node.outputs[0]: constants[node.inputs[0]].transpose(node.attributes.get("perm"))}
+
+
+def _drop_time_axes(graph: Graph) -> Graph:
     """Do on [batch, n] what Keras's TimeDistributed does on [batch, 1, n], so that each layer fuses."""
     widths = {name: port.shape[0] for name, port in graph.inputs.items() if len(port.shape) == 1}
     flat_of: dict[str, str] = {}
@@ -55,10 +54,10 @@ def drop_time_axes(graph: Graph) -> Graph:
         elif node.op == "MatMul" and first in widths and constant is not None and constant.ndim == 2:
             widths[result] = constant.shape[1]
         nodes.append(node)
-    return fold_constants(replace(graph, nodes=tuple(nodes)))
+    return drop_identities(replace(graph, nodes=tuple(nodes))).pruned()
 
 
-def read_kernels_in_place(graph: Graph) -> Graph:
+def _read_kernels_in_place(graph: Graph) -> Graph:
     """Let Gemm transpose a kernel that lies transposed in memory, as torch's do."""
     constants, nodes = dict(graph.constants), []
     for node in graph.nodes:
@@ -71,13 +70,3 @@ def read_kernels_in_place(graph: Graph) -> Graph:
         attributes = {**node.attributes, "transB": 1 - node.attributes.get("transB", 0)}
         nodes.append(Node("Gemm", (node.inputs[0], name, *node.inputs[2:]), node.outputs, attributes))
     return replace(graph, nodes=tuple(nodes), constants=constants).pruned()
-
-
-def tuned(graph: Graph, batch: int | None) -> Graph:
-    """The same function, for `batch` rows, or for any number where that is None."""
-    graph = drop_time_axes(fold_constants(graph))
-    if any(node.op == "Conv" for node in graph.nodes):
-        from rayvive.runtime.convolutions import lower_convolutions
-
-        graph = lower_convolutions(graph, is_batched=batch != 1)
-    return read_kernels_in_place(graph)

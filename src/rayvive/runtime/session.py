@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from rayvive.errors import RayviveError
 from rayvive.graph.model import Array, Graph
 from rayvive.graph.onnx_io import to_onnx
-from rayvive.runtime.optimize import tuned
+from rayvive.graph.session import MAX_STEP_BYTES, make_session
+from rayvive.runtime.optimize import optimized
 
-MAX_STEP_BYTES = 2**30
-PROVIDERS = ["CPUExecutionProvider"]
 # Arrays above this size are handed over directly: inside the model's bytes they would be copied thrice.
 _EMBEDDED_BYTES = 4096
-_FATAL_MESSAGES_ONLY = 4
 
 
 def past_memory_limit() -> RayviveError:
@@ -36,59 +32,29 @@ def run_failure(error: Exception) -> RayviveError:
     )
 
 
-def session_options(threads: int = 1) -> Any:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
-    options.log_severity_level = _FATAL_MESSAGES_ONLY
-    return options
-
-
-@functools.cache
-def _register_capped_memory() -> None:
-    """Only the sessions that ask for it draw on this."""
-    import onnxruntime
-
-    kind, place = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, onnxruntime.OrtMemType.DEFAULT
-    arena = onnxruntime.OrtArenaCfg({"max_mem": MAX_STEP_BYTES})
-    onnxruntime.create_and_register_allocator(onnxruntime.OrtMemoryInfo("Cpu", kind, 0, place), arena)
-
-
 class Session:
-    """One thread by default, so that latency does not depend on the machine's cores.
+    """Runs an optimized copy of a graph.
 
-    With `is_capped`, a call fails instead of taking more than `MAX_STEP_BYTES`.
+    Args:
+        graph: The graph.
+        batch: The number of rows, or None for any.
+        threads, is_capped: As for `make_session`.
     """
 
     def __init__(
         self, graph: Graph, batch: int | None = None, threads: int = 1, is_capped: bool = False
     ) -> None:
-        import onnxruntime
-
         self.inputs, self.outputs = graph.inputs, graph.outputs
         self._output_names = list(graph.outputs)
-        options = session_options(threads)
         try:
-            if is_capped:
-                _register_capped_memory()
-                options.add_session_config_entry("session.use_env_allocators", "1")
-                options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
-            graph = tuned(graph, batch)
-            # onnxruntime borrows these arrays, so they must live as long as the session.
-            self._supplied = {
-                name: onnxruntime.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(array))
-                for name, array in {**graph.weights, **graph.constants}.items()
+            graph = optimized(graph, batch)
+            supplied = {
+                name: array
+                for name, array in graph.constants.items()
                 if array.nbytes > _EMBEDDED_BYTES and array.dtype.kind == "f"
             }
-            if self._supplied:
-                options.add_external_initializers(list(self._supplied), list(self._supplied.values()))
-            self.onnxruntime = onnxruntime.InferenceSession(
-                to_onnx(graph, batch=batch, left_out=self._supplied),
-                options,
-                PROVIDERS,
-                disabled_optimizers={"ConstantFolding"} if is_capped else set(),  # it ignores the cap
-            )
+            model = to_onnx(graph, batch=batch, left_out=supplied)
+            self.onnxruntime = make_session(model, threads=threads, is_capped=is_capped, supplied=supplied)
         except Exception as error:
             raise run_failure(error) from error
 

@@ -1,4 +1,4 @@
-"""A tuned graph computes what onnxruntime computes from the graph as it was given."""
+"""An optimized graph computes what onnxruntime computes from the graph as it was given."""
 
 import numpy as np
 import onnxruntime
@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from rayvive.graph.builder import GraphBuilder
 from rayvive.graph.onnx_io import to_onnx
-from rayvive.runtime.optimize import tuned
+from rayvive.runtime.optimize import optimized
 from rayvive.runtime.session import Session
 
 LAYERS = st.fixed_dictionaries(
@@ -81,7 +81,7 @@ def test_any_tower_keeps_its_result(batch, image, layers, flatten_order, towers)
 )
 def test_each_form_is_chosen_where_it_pays(image, batch, kernel_shapes):
     graph = tower_graph(image, OVERCOOKED)
-    fast = tuned(graph, batch)
+    fast = optimized(graph, batch)
     assert [fast.constants[n.inputs[1]].shape for n in fast.nodes if n.op == "Conv"] == kernel_shapes
     assert graph.weights["k00"].shape == (5, 5, 26, 25)
     assert_tuning_changes_nothing(graph, batch)
@@ -92,7 +92,7 @@ def test_a_transposed_kernel_is_read_in_place():
     kernel = np.random.default_rng(0).normal(size=(64, 40)).astype("f")
     transposed = builder.op("Transpose", builder.weight("kernel", kernel), perm=[1, 0])
     builder.output("y", builder.op("Gemm", builder.input("obs", [40]), transposed), [64])
-    (used,) = tuned(builder.graph(), 1).constants.values()
+    (used,) = optimized(builder.graph(), 1).constants.values()
     assert used.flags.c_contiguous
     assert np.shares_memory(used, kernel)
     assert_tuning_changes_nothing(builder.graph(), 1)
