@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from rayvive.errors import RayviveError
 from rayvive.runtime.agent import Agent
-from rayvive.runtime.policy import Policy, Step
+from rayvive.runtime.policy import Policy
 from rayvive.spaces import Dict, Repeated, Space, Tuple, row_of
 
 MAX_BATCH_SIZE = 4096
@@ -24,7 +22,7 @@ def act(agent: Agent, request: Any) -> dict[str, Any]:
     """
     policy, explore, seed = _read_options(agent, request)
     inputs = _read_step(policy, *map(request.get, STEP_FIELDS))
-    return _reply(policy.step(*inputs, explore=explore, rng=seed))
+    return policy.step(*inputs, explore=explore, rng=seed)._asdict()
 
 
 def act_batch(agent: Agent, request: Any) -> dict[str, Any]:
@@ -53,7 +51,7 @@ def act_batch(agent: Agent, request: Any) -> dict[str, Any]:
     )
     return {
         name: None if batch is None else [row_of(batch, row) for row in range(size)]
-        for name, batch in _reply(step).items()
+        for name, batch in step._asdict().items()
     }
 
 
@@ -116,11 +114,3 @@ def _from_json(space: Space, value: Any) -> Any:
         if members.keys() == value.keys():
             return {key: _from_json(member, value[name]) for name, (key, member) in members.items()}
     return value
-
-
-def _reply(step: Step) -> dict[str, Any]:
-    if np.isnan(step.logits).any():
-        raise RayviveError(
-            "The network computed NaN from this request. Check it for numbers that are too large."
-        )
-    return step._asdict()
