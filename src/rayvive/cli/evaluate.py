@@ -1,18 +1,14 @@
-"""`rayvive evaluate`.
-
-`rayvive rollout`.
-"""
+"""`rayvive evaluate` and `rayvive rollout`."""
 
 from __future__ import annotations
 
-import json
 import sys
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from rayvive.cli.hints import load_options_except
-from rayvive.errors import printable
+from rayvive.cli.hints import Command, load_options_except
+from rayvive.compat.rollout_flags import FLAGS
 
 if TYPE_CHECKING:
     from rayvive.evaluation.report import Report
@@ -21,24 +17,26 @@ _POSITIVE = click.IntRange(min=1)
 
 
 def _json_object(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
-    if text is None:
-        return None
-    try:
-        if isinstance(value := json.loads(text), dict):
-            return value
-    except (ValueError, RecursionError):
-        pass
-    raise click.BadParameter("""give a JSON object, such as '{"size": 8}'.""")
+    from rayvive.checkpoint import config_from_json
+
+    if text is not None and not text.lstrip().startswith("{"):
+        raise click.BadParameter("""give a JSON object, such as '{"size": 8}'.""")
+    return None if text is None else config_from_json(text, "--env-config")
 
 
 @click.command()
 @click.argument("path")
 @click.option("--env", help="A Gym id, module:factory or FILE.py:factory.  [default: the config's id]")
-@click.option("--env-config", callback=_json_object, metavar="JSON", help="Its settings.")
+@click.option(
+    "--env-config",
+    callback=_json_object,
+    metavar="JSON",
+    help="Settings to merge into the saved ones; '{}' for none.",
+)
 @click.option("--episodes", type=_POSITIVE, default=20, show_default=True, metavar="N")
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, metavar="N")
 @click.option("--explore/--greedy", default=False, help="Sample actions, or take the best (the default).")
-@click.option("--max-steps", type=_POSITIVE, default=100_000, show_default=True, metavar="N")
+@click.option("--max-steps", type=_POSITIVE, metavar="N", help="Cut each episode short after so many.")
 @click.option("--policy", "policies", multiple=True, metavar="[AGENT=]ID", help="Who plays; may be repeated.")
 @click.option("--workers", type=_POSITIVE, default=1, metavar="N", help="Play in this many processes.")
 @click.option("--address", help="Play as Ray tasks: HOST:PORT, ray://HOST:PORT, auto or local.")
@@ -54,8 +52,8 @@ def evaluate_command(
 ) -> None:
     """Play seeded episodes, and report the mean return with its confidence interval.
 
-    The result depends on the seed alone, here or on any number of workers. The environment supplies
-    the spaces that the agent's files lack.
+    The environment gets the saved settings and horizon, and supplies the spaces that the agent's files
+    lack. The result depends on the seed alone, here or on any number of workers.
 
     \b
     Example:
@@ -66,6 +64,7 @@ def evaluate_command(
     from rich.progress import MofNCompleteColumn, Progress
 
     from rayvive.evaluation.evaluate import evaluate
+    from rayvive.evaluation.report import RULE
 
     console = Console(file=sys.stderr)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
@@ -93,57 +92,24 @@ def evaluate_command(
         if report and as_json:
             click.echo(report.to_json(), nl=False)
         elif report:
-            _print_table(report)
+            can_draw = "utf" in (sys.stdout.encoding or "").lower()
+            click.echo(str(report) if can_draw else str(report).replace(RULE, "-"))
 
 
-def _print_table(report: Report) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    count = (
-        len(report.finished) if report.is_complete else f"{len(report.finished)} of {report.episodes_asked}"
-    )
-    noun = "episode" if report.episodes_asked == 1 else "episodes"
-    how = "sampled" if report.explore else "greedy"
-    click.echo(printable(f"{report.env}: {count} {noun}, {how} actions, seed {report.seed}"))
-    table = Table("", box=box.SIMPLE_HEAD, show_edge=False)
-    for heading in ("mean", "95% interval", "s.d.", "min", "max"):
-        table.add_column(heading, justify="right", overflow="fold")
-    by_agent = [(f"  {printable(agent)}", estimate) for agent, estimate in report.by_agent().items()]
-    for label, row in (("return", report.total()), *by_agent, ("steps", report.length())):
-        interval = "-" if row.interval is None else "{:.5g} to {:.5g}".format(*row.interval)
-        stdev = "-" if row.stdev is None else f"{row.stdev:.3g}"
-        table.add_row(Text(label), f"{row.mean:.5g}", interval, stdev, f"{row.min:.5g}", f"{row.max:.5g}")
-    Console().print(table)
-
-
-_COUNT = click.IntRange(min=0)
+def _rollout_options(command: Command) -> Command:
+    for flag in reversed(FLAGS):
+        kind = click.IntRange(min=0) if flag.metavar == "N" else str
+        value: dict[str, Any] = {"metavar": flag.metavar, "type": kind, "default": flag.default}
+        options = value if flag.metavar else {"is_flag": True}
+        command = click.option(*flag.names.split(), help=flag.help, hidden=not flag.help, **options)(command)
+    return command
 
 
 @click.command("rollout")
 @click.argument("checkpoint")
-@click.option("--run", "--algo", "run", metavar="NAME", help="The algorithm, where the files do not tell it.")
+@_rollout_options
 @click.option(
-    "--env", metavar="ID", help="A Gym id, a registered name or a class's dotted path.  [default: as saved]"
-)
-@click.option("--config", default="{}", metavar="JSON", help="Settings to lay over the saved ones.")
-@click.option(
-    "--steps", type=_COUNT, default=10000, show_default=True, help="Stop after so many; 0 for no limit."
-)
-@click.option("--episodes", type=_COUNT, default=0, help="Stop after so many.")
-@click.option("--out", metavar="FILE", help="Write the steps of each episode to this pickle.")
-@click.option("--save-info", is_flag=True, help="Keep each step's info too.")
-@click.option("--use-shelve", is_flag=True, help="Write a shelf, an episode at a time.")
-@click.option("--track-progress", is_flag=True, help="Keep a progress file beside --out.")
-@click.option("--render", is_flag=True, help="Show the environment, which is the default before Ray 1.7.")
-@click.option("--no-render", is_flag=True, help="Do not show it.")
-@click.option("--video-dir", hidden=True)
-@click.option("--monitor", is_flag=True, hidden=True)
-@click.option("--local-mode", is_flag=True, hidden=True)
-@click.option(
-    "--release", metavar="VERSION", help="The Ray that saved the agent, where the files leave it open."
+    "--release", metavar="VERSION", help="The Ray that saved the agent, if the files leave it open."
 )
 @click.option(
     "--import",
@@ -159,6 +125,16 @@ def rollout_command(checkpoint: str, release: str | None, modules: tuple[str, ..
     Example:
       rayvive rollout checkpoint_50/checkpoint-50 --run PPO --episodes 3 --no-render
     """
-    from rayvive.compat.script import run_rollout
+    from rayvive import compat
+    from rayvive.envs.user_code import import_once, read_source, report_failures
+    from rayvive.loading import read_agent
 
-    run_rollout(checkpoint, release, modules, flags)
+    source = read_agent(checkpoint, release=release)
+    compat.install(release if source.converted and release else source.release)  # type: ignore[arg-type]
+    for name in modules:
+        with report_failures(f"--import {name} failed:"):
+            import_once(name, read_source(name) if name.endswith(".py") else None)
+
+    from rayvive.compat import rollout  # the trainers take their defaults from the installed release
+
+    rollout.run(checkpoint, **flags)

@@ -1,123 +1,137 @@
-"""`rllib rollout`, later `rllib evaluate`: its flags, its module, and the file that `--out` writes."""
+"""`rllib rollout`, later `rllib evaluate`: its functions, and the files that it writes."""
 
 from __future__ import annotations
 
 import argparse
+import copy
 import dbm
-import functools
 import json
 import pickle
 import re
 import shelve
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+import shutil
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from pathlib import Path
 from typing import Any, Self
 
+from rayvive.checkpoint import config_from_json
 from rayvive.compat.algorithms import get_agent_class
 from rayvive.compat.config import DEFAULT_POLICY_ID, merge_dicts
+from rayvive.compat.rollout_flags import FLAGS
 from rayvive.compat.sampling import Episode
 from rayvive.compat.saved_settings import open_checkpoint
 from rayvive.compat.trainer import Trainer, saved_env
-from rayvive.errors import MissingInformation, RayviveError
-from rayvive.outputs import anything, check_writable, signed, user_path, write_whole
+from rayvive.envs.recipe import EnvRecipe
+from rayvive.envs.rendering import require_library, video_writer
+from rayvive.envs.user_code import report_failures
+from rayvive.errors import MissingInformation, RayviveError, RayviveWarning
+from rayvive.loading import read_agent
+from rayvive.outputs import (
+    SCRATCH_PREFIX,
+    anything,
+    check_writable,
+    nothing,
+    signed,
+    staged,
+    user_path,
+    write_whole,
+)
+from rayvive.signals import defer_signals, unwind_on_signal
 from rayvive.stubs import active_release
 
-# Ends a pickle, where no reader looks, so that a later run knows the file for one that it may replace.
+# It ends a pickle, where no reader looks, so that a later run knows the file for one that it may replace.
 _SIGNATURE = b"\nthe steps of a rollout\n"
-_SHELF_SUFFIXES = ("", ".db", ".dat", ".dir", ".bak", ".pag")  # each kind of dbm has its own
-_PARSER = functools.partial(argparse.ArgumentParser, "rllib rollout")  # a served module has no file name
-_PROGRESS = rb"\d+ / \w+ \w+ completed\n"
+_VIDEO_SIGNATURE = "Made by rayvive rollout"
+_SHELF_SUFFIXES = ("", ".db", ".dat", ".dir", ".bak", ".pag")
+_SHELF_FILES = {"dbm.dumb": (".dat", ".dir", ".bak"), "dbm.ndbm": (".db", ".dir", ".pag")}
+# The settings that still have an effect on a converted agent.
+_PLAYING_KEYS = {"env", "env_config", "explore", "horizon", "soft_horizon", "seed", "evaluation_config"}
 
 
 def create_parser(
     parser_creator: Callable[..., argparse.ArgumentParser] | None = None,
 ) -> argparse.ArgumentParser:
-    """The flags of every release."""
-    parser = (parser_creator or _PARSER)(description="`rayvive rollout --help` explains these.")
+    """Return a parser with the flags of every release."""
+    parser = parser_creator() if parser_creator else argparse.ArgumentParser("rllib rollout")
     parser.add_argument("checkpoint")
-    parser.add_argument("--run", "--algo")
-    parser.add_argument("--config", type=json.loads, default={})
-    parser.add_argument("--steps", type=int, default=10000)
-    parser.add_argument("--episodes", type=int, default=0)
-    for name in ("env", "out", "video-dir"):
-        parser.add_argument(f"--{name}")
-    for name in ("save-info", "use-shelve", "track-progress", "render", "no-render", "monitor", "local-mode"):
-        parser.add_argument(f"--{name}", action="store_true")
+    for flag in FLAGS:
+        kind = {"N": int, "JSON": json.loads}.get(flag.metavar or "", str)
+        value: dict[str, Any] = {"metavar": flag.metavar, "type": kind, "default": flag.default}
+        options = value if flag.metavar else {"action": "store_true"}
+        parser.add_argument(*flag.names.split(), help=flag.help or argparse.SUPPRESS, **options)
+    parser.set_defaults(config={})
     return parser
 
 
-def _is_our_shelf(name: str) -> bool:
-    with suppress(*dbm.error, KeyError, ValueError, SyntaxError), dbm.open(name) as shelf:
-        return shelf["num_episodes"].endswith(_SIGNATURE)
-    return False
-
-
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Run `python -m ray.rllib.rollout`."""
     run(create_parser().parse_args(arguments))
 
 
 def run(args: Any = None, parser: Any = None, **options: Any) -> None:
-    """Takes parsed flags, or from Ray 2.1 the checkpoint and keywords."""
+    """Restore a checkpoint and play it. Takes parsed flags, or from Ray 2.1 the checkpoint and keywords."""
     given = vars(args) if hasattr(args, "checkpoint") else {"checkpoint": args, "run": parser, **options}
     flags = argparse.Namespace(**{**vars(create_parser().parse_args([""])), **given})
-    _check(flags)
-    trainer = _restored_trainer(flags)
-    steps, episodes = int(flags.steps), int(flags.episodes)
-    is_shown = (flags.render or active_release.script().rollout_renders) and not flags.no_render
-    with RolloutSaver(
-        flags.out, flags.use_shelve, flags.track_progress, steps, episodes, flags.save_info
-    ) as saver:
-        rollout(trainer, flags.env, steps, episodes, saver, not is_shown)
-    trainer.stop()
-
-
-def _refuse_video(is_wanted: Any) -> None:
-    if is_wanted:
-        raise RayviveError(
-            "--video-dir and --monitor needed gym's Monitor. `rayvive evaluate` makes pictures."
-        )
-
-
-def _check(flags: argparse.Namespace) -> None:
-    _refuse_video(flags.video_dir or flags.monitor)
     if (flags.use_shelve or flags.track_progress) and not flags.out:
         raise RayviveError("--use-shelve and --track-progress need a file to write. Pass --out FILE.")
+    steps, episodes = int(flags.steps), int(flags.episodes)
+    by_default = active_release.script().rollout_renders and not flags.video_dir
+    is_shown = (flags.render or by_default) and not flags.no_render
+    saver = RolloutSaver(flags.out, flags.use_shelve, flags.track_progress, steps, episodes, flags.save_info)
+    with unwind_on_signal(), ExitStack() as stack:
+        with report_failures("The trainer or its environment cannot be made:"):
+            trainer = _make_trainer(flags)
+            stack.callback(report_failures("The environment cannot be closed:")(trainer.stop))
+            trainer.restore(flags.checkpoint)
+        stack.enter_context(saver)
+        rollout(trainer, flags.env, steps, episodes, saver, not is_shown, flags.video_dir, flags.monitor)
 
 
-def _restored_trainer(flags: argparse.Namespace) -> Any:
-    try:
-        settings = json.loads(flags.config) if isinstance(flags.config, str) else flags.config or {}
-    except ValueError:
-        settings = flags.config
-    if not isinstance(settings, Mapping):
+def _make_trainer(flags: argparse.Namespace) -> Trainer:
+    settings = flags.config
+    if isinstance(settings, str):
+        try:
+            settings = config_from_json(settings, "--config")
+        except RayviveError as error:
+            raise RayviveError(f"{error} Give a JSON object.") from error
+    if not isinstance(settings := settings or {}, Mapping):
         raise RayviveError(f'--config is {settings!r:.80}. Give a JSON object, such as {{"explore": false}}.')
     opened = open_checkpoint(flags.checkpoint, {})
+    saved = opened.config
     if flags.out:
         check_writable(flags.out, anything, inputs=opened.files)
-    saved = opened.config
-    for_evaluation = settings.get("evaluation_config", saved.get("evaluation_config")) or {}
-    config = merge_dicts(merge_dicts(saved, for_evaluation), settings)
-    algorithm, env = (
-        getattr(flags, "algo", None) or flags.run or opened.algorithm,
-        flags.env or settings.get("env"),
-    )
     if not (saved or settings or opened.is_converted):
         raise MissingInformation(
-            f"{opened.path} has no config beside it. Pass its settings, as --config JSON."
+            f"{opened.path} has no config beside it. Pass its settings, as --config JSON.", needs=["config"]
         )
-    if not (env := env or saved_env(saved)):
+    if not (env := flags.env or settings.get("env") or saved_env(saved)):
         raise MissingInformation(
             f"{opened.path}: its environment, {saved.get('env')}, is neither a Gym id nor registered. "
             "Pass --env with an id or the dotted path of a class, or --import with a file that registers it."
         )
-    trainer = (get_agent_class(algorithm) if algorithm else Trainer)(
-        config=config, env=env, pickled=opened.pickled
-    )
-    trainer.restore(flags.checkpoint)
-    return trainer
+    if settings or opened.is_converted:
+        _check_settings(flags.checkpoint, settings, env, opened.is_converted)
+    for_evaluation = settings.get("evaluation_config", saved.get("evaluation_config")) or {}
+    config = merge_dicts(merge_dicts(saved, for_evaluation), settings)
+    algorithm = getattr(flags, "algo", None) or flags.run or opened.algorithm
+    return (get_agent_class(algorithm) if algorithm else Trainer)(config, env, pickled=opened.pickled)
+
+
+def _check_settings(checkpoint: str, settings: Mapping[str, Any], env: Any, is_converted: bool) -> None:
+    """Check `--config` as every other command does."""
+    hint = {key: value for key, value in settings.items() if not (is_converted and key in _PLAYING_KEYS)}
+    source = read_agent(checkpoint, config=hint)
+    for note in source.notes:
+        warnings.warn(RayviveWarning(note), stacklevel=2)
+    if source.converted:  # ask for the environment's settings that it does not hold
+        EnvRecipe.from_agent(source.converted, env, settings.get("env_config")).context()
 
 
 def keep_going(steps: int, num_steps: int, episodes: int, num_episodes: int) -> bool:
+    """Return whether neither limit is reached. A limit of 0 is none."""
     if num_episodes and not active_release.script().rollout_stops_at_either:
         num_steps = 0
     return not (num_episodes and episodes >= num_episodes) and not (num_steps and steps >= num_steps)
@@ -133,31 +147,76 @@ def rollout(
     video_dir: Any = None,
     monitor: bool = False,
 ) -> None:
-    _refuse_video(video_dir or monitor)
+    """Play episodes with a restored trainer, and print the return of each."""
+    if monitor:
+        raise RayviveError("--monitor needed gym's Monitor. Pass --video-dir FOLDER.")
     worker, saver = agent.workers.local_worker(), saver or RolloutSaver()
+    uses_gymnasium = active_release.script().uses_gymnasium
     steps = episodes = 0
-    while keep_going(steps, num_steps, episodes, num_episodes):
-        episode = Episode(worker, {"explore": agent.config.get("explore")})
-        saver.begin_rollout()
-        for *parts, terminated, truncated, info in episode.play():
-            ends = (
-                [terminated, truncated]
-                if active_release.script().uses_gymnasium
-                else [terminated or truncated]
-            )
-            if not no_render:
-                worker.env.render()
-            saver.append_step(*parts, *ends, info)
-            steps += 1
-            if not keep_going(steps, num_steps, episodes, num_episodes):
-                break
-        saver.end_rollout()
-        print(f"Episode #{episodes}: reward: {episode.total_reward}")
-        episodes += 1
+    with _video_folder(video_dir) if video_dir else nullcontext() as folder:
+        while keep_going(steps, num_steps, episodes, num_episodes):
+            episode = Episode(worker, {"explore": agent.config.get("explore")})
+            saver.begin_rollout()
+            advice = "" if no_render else "If it cannot be shown here, pass --no-render."
+            with ExitStack() as stack:
+                add_frame = folder and stack.enter_context(
+                    _video(folder / f"episode_{episodes:06}.mp4", worker.env)
+                )
+                stack.enter_context(report_failures(f"Episode #{episodes}: the environment failed:", advice))
+                for *parts, terminated, truncated, info in episode.play():
+                    ends = [terminated, truncated] if uses_gymnasium else [terminated or truncated]
+                    if add_frame:
+                        add_frame(worker.env)
+                    elif not no_render:
+                        worker.env.render()
+                    saver.append_step(*parts, *ends, info)
+                    steps += 1
+                    if not keep_going(steps, num_steps, episodes, num_episodes):
+                        break
+            saver.end_rollout()
+            print(f"Episode #{episodes}: reward: {episode.total_reward}")
+            episodes += 1
+
+
+def _copy(value: Any) -> Any:
+    """Copy what an environment may change in place later. An info that cannot be copied may not be kept."""
+    with suppress(Exception):
+        return copy.deepcopy(value)
+    return value
+
+
+@contextmanager
+def _video_folder(target: str) -> Iterator[Path]:
+    """Yield the folder for the videos. It appears however the rollout ends, if it holds one."""
+    require_library("av", "--video-dir")
+    is_ours = signed(_VIDEO_SIGNATURE.encode())
+    with ExitStack() as staging:
+        folder = staging.enter_context(
+            staged(target, lambda path: path.is_file() and is_ours(path), is_folder=True)
+        )
+        folder.mkdir()
+        try:
+            yield folder
+        finally:
+            if any(folder.glob("*.mp4")):
+                with defer_signals():
+                    staging.close()
+
+
+@contextmanager
+def _video(target: Path, env: Any) -> Iterator[Callable[[Any], None]]:
+    with suppress(AttributeError):  # gymnasium's environments are told the mode beforehand
+        env.unwrapped.render_mode = "rgb_array"
+    with staged(target) as path, video_writer(path, _VIDEO_SIGNATURE) as add_frame:
+        yield add_frame
 
 
 class RolloutSaver:
-    """A pickle holds a list of episodes. A shelf has each under its number, and `num_episodes`."""
+    """Writes the steps of a rollout, as a context manager.
+
+    A pickle holds a list of episodes. A shelf has each under its number, and `num_episodes`. Either appears
+    whole at the end, with the episodes that finished before any failure. With none, nothing is replaced.
+    """
 
     def __init__(
         self,
@@ -170,8 +229,8 @@ class RolloutSaver:
     ) -> None:
         self.outfile, self._save_info = outfile, save_info
         self._use_shelve, self._tracks = use_shelve, bool(outfile and write_update_file)
-        self._targets = target_episodes, target_steps
-        self._episodes: Any = {}
+        self._target_steps, self._target_episodes = target_steps, target_episodes
+        self._episodes: list[bytes] = []
         self._current: list[list[Any]] = []
         self._step_count = self._episode_count = 0
         self._closing = ExitStack()
@@ -179,58 +238,94 @@ class RolloutSaver:
     def __enter__(self) -> Self:
         if not self.outfile:
             return self
-        out = user_path(self.outfile)
-        if self._tracks:
-            self._progress = out.with_name(f"__progress_{out.name}")
-            check_writable(self._progress, lambda path: bool(re.fullmatch(_PROGRESS, path.read_bytes())))
-            self._closing.callback(self._progress.unlink, missing_ok=True)
-        if self._use_shelve:
-            for suffix in _SHELF_SUFFIXES:
-                check_writable(f"{out}{suffix}", lambda _: _is_our_shelf(str(out)))
-            out.parent.mkdir(parents=True, exist_ok=True)
-            self._episodes = self._closing.enter_context(shelve.open(str(out), "n"))
-            self._count_on_shelf()
-        else:
-            check_writable(out, signed(_SIGNATURE))
+        self._out = out = user_path(self.outfile)
+        self._progress = out.with_name(f"__progress_{out.name}")
+        with ExitStack() as stack:
+            if self._tracks:
+                check_writable(self._progress, _is_progress_file)
+                stack.callback(self._progress.unlink, missing_ok=True)
+            if self._use_shelve:
+                self._check_shelf()
+                home = next(folder for folder in out.resolve().parents if folder.is_dir())
+                self._scratch = Path(
+                    stack.enter_context(tempfile.TemporaryDirectory("", SCRATCH_PREFIX, home))
+                )
+                self._shelf = stack.enter_context(shelve.open(self._scratch / "shelf", "n"))
+            else:
+                check_writable(out, signed(_SIGNATURE))
+            self._closing = stack.pop_all()
         return self
 
     def __exit__(self, *failure: object) -> None:
-        """What was played before a failure or an interrupt is kept."""
-        with self._closing:
-            if self.outfile and self._episodes and not self._use_shelve:
-                content = pickle.dumps(list(self._episodes.values()), 4) + _SIGNATURE
-                write_whole(self.outfile, content, signed(_SIGNATURE))
-
-    def _count_on_shelf(self) -> None:
-        self._episodes.dict[b"num_episodes"] = pickle.dumps(self._episode_count, 4) + _SIGNATURE
+        with defer_signals(), self._closing:
+            if self.outfile and self._episode_count and self._use_shelve:
+                self._move_shelf()
+            elif self.outfile and self._episode_count:
+                with staged(self._out, signed(_SIGNATURE)) as path, path.open("wb") as file:
+                    pickle.dump(list(map(pickle.loads, self._episodes)), file, 4)
+                    file.write(_SIGNATURE)
 
     def begin_rollout(self) -> None:
+        """Start an episode."""
         self._current = []
 
     def append_step(self, *parts: Any) -> None:
-        """The last part is the info."""
+        """Add a step. The last part is the info."""
         self._step_count += 1
         if self.outfile:
             self._current.append(list(parts if self._save_info else parts[:-1]))
 
     def end_rollout(self) -> None:
+        """Finish an episode. It is pickled now, so that one that cannot be does not lose the others."""
         if self.outfile:
-            self._episodes[str(self._episode_count)] = self._current
-        self._episode_count += 1
-        if self.outfile and self._use_shelve:
-            self._count_on_shelf()
+            advice = "Leave out --save-info." if self._save_info else ""
+            with report_failures(f"{self.outfile}: episode #{self._episode_count} cannot be saved:", advice):
+                self._store(pickle.dumps(self._current, 4))
+        else:
+            self._episode_count += 1
         if self._tracks:
-            episodes, steps = self._targets
-            done = (
-                f"{self._episode_count} / {episodes} episodes"
-                if episodes
-                else f"{self._step_count} / {steps} steps"
-            )
-            write_whole(self._progress, f"{done} completed\n", anything)
+            done = f"{self._step_count} / {self._target_steps} steps"
+            if self._target_episodes:
+                done = f"{self._episode_count} / {self._target_episodes} episodes"
+            write_whole(self._progress, f"{done} completed\n", _is_progress_file)
+
+    def _store(self, episode: bytes) -> None:
+        with defer_signals():
+            if self._use_shelve:
+                self._shelf.dict[str(self._episode_count).encode()] = episode
+                self._shelf.dict[b"num_episodes"] = pickle.dumps(self._episode_count + 1, 4) + _SIGNATURE
+            else:
+                self._episodes.append(episode)
+            self._episode_count += 1
+
+    def _check_shelf(self) -> list[Path]:
+        """Return the files that a shelf of this name may have, if none of them is someone else's."""
+        is_ours = False
+        with suppress(*dbm.error, KeyError, ValueError, SyntaxError), dbm.open(self._out) as shelf:
+            is_ours = shelf["num_episodes"].endswith(_SIGNATURE)
+        # Only the kind of dbm that wrote a shelf tells which of these files belong to it.
+        own = _SHELF_FILES.get(dbm.whichdb(self._out) or "", ("",)) if is_ours else ()
+        for suffix in _SHELF_SUFFIXES:
+            check_writable(f"{self._out}{suffix}", anything if suffix in own else nothing)
+        return [Path(f"{self._out}{suffix}") for suffix in own]
+
+    def _move_shelf(self) -> None:
+        self._shelf.close()
+        earlier = self._check_shelf()
+        targets = {file: Path(f"{self._out}{file.suffix}") for file in sorted(self._scratch.iterdir())}
+        for file, target in targets.items():
+            with staged(target, anything) as path:
+                shutil.move(file, path)
+        for file in set(earlier).difference(targets.values()):
+            file.unlink(missing_ok=True)
+
+
+def _is_progress_file(path: Path) -> bool:
+    return path.stat().st_size < 100 and bool(re.fullmatch(rb"\d+ / \w+ \w+ completed\n", path.read_bytes()))
 
 
 class DefaultMapping(dict[Any, Any]):
-    """Scripts that copied the module's loop import this and the next."""
+    """A dict that makes a missing value from its key. Scripts that copied the old loop import it."""
 
     def __init__(self, default_factory: Callable[[Any], Any]) -> None:
         self.default_factory = default_factory
@@ -240,4 +335,5 @@ class DefaultMapping(dict[Any, Any]):
 
 
 def default_policy_agent_mapping(agent_id: Any) -> str:
+    """Map every agent to the default policy."""
     return DEFAULT_POLICY_ID

@@ -1,9 +1,10 @@
-"""The wrappers that RLlib put around an Atari game. Each keeps the API of its game: four values or five."""
+"""The wrappers that RLlib put around an Atari game. Each keeps its game's API: four values or five."""
 
 from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from rayvive.envs.old_gym import Wrapper
 from rayvive.errors import RayviveError
 from rayvive.graph.pixels import area_taps
+from rayvive.releases.behaviour import Behaviour
 from rayvive.stubs import active_release
 from rayvive.stubs.preprocessors import gym_spaces
 
@@ -19,10 +21,12 @@ _GREY_SHARES, _GREY_BITS = np.array([9798, 19235, 3735]), 15  # OpenCV's fixed p
 
 
 def grey(frame: Any) -> Any:
+    """Convert an RGB frame to grey, to the bit as OpenCV does."""
     return ((frame @ _GREY_SHARES + (1 << _GREY_BITS - 1)) >> _GREY_BITS).astype(np.uint8)
 
 
 def is_atari(env: Any) -> bool:
+    """Return whether `env` is an Atari game that shows its screen, or the id of one."""
     if isinstance(env, str):
         return env.startswith("ALE/")
     shape = getattr(getattr(env, "observation_space", None), "shape", None)
@@ -30,6 +34,7 @@ def is_atari(env: Any) -> bool:
 
 
 def wrap_deepmind(env: Any, dim: int = 84, framestack: bool = True, noframeskip: bool | None = None) -> Any:
+    """Wrap a game as DeepMind did: one life an episode, and small grey frames in stacks of four."""
     env = NoopResetEnv(MonitorEnv(env))
     if noframeskip is None:
         noframeskip = not active_release.script().uses_gymnasium and "NoFrameskip" in getattr(
@@ -38,6 +43,44 @@ def wrap_deepmind(env: Any, dim: int = 84, framestack: bool = True, noframeskip:
     env = EpisodicLifeEnv(MaxAndSkipEnv(env) if noframeskip else env)
     env = WarpFrame(FireResetEnv(env) if "FIRE" in env.unwrapped.get_action_meanings() else env, dim)
     return FrameStack(env, 4) if framestack else env
+
+
+@dataclass(frozen=True)
+class Frames:
+    """How a trainer wrapped an Atari game.
+
+    Attributes:
+        dim: The side of a frame.
+        is_stacked: Whether four frames make an observation.
+        skips_by_config: Whether `frameskip=1` in the settings asks for skipping, not the game's id.
+    """
+
+    dim: int
+    is_stacked: bool
+    skips_by_config: bool
+
+    @classmethod
+    def find(
+        cls, config: Mapping[str, Any], release: Behaviour, shape: tuple[int, ...] | None
+    ) -> Frames | None:
+        """Return the wrapping, or None. The shape of the policy's observations outranks the config."""
+        if shape is not None:
+            is_warped = len(shape) == 3 and shape[0] == shape[1] and shape[2] in (1, 4)
+            return cls(shape[0], shape[2] == 4, release.uses_gymnasium) if is_warped else None
+        model = config.get("model") or {}
+        if config.get("preprocessor_pref", "deepmind") != "deepmind" or model.get("custom_preprocessor"):
+            return None
+        return cls(model.get("dim", 84), bool(model.get("framestack", True)), release.uses_gymnasium)
+
+    def wrap(self, env: Any, env_config: Mapping[str, Any]) -> Any:
+        """Wrap `env` if it is an Atari game whose frames are not small yet."""
+        if not is_atari(env) or get_wrapper_by_cls(env, WarpFrame):
+            return env
+        if env.observation_space.shape == (self.dim, self.dim, 4 if self.is_stacked else 1):
+            return env
+        name = getattr(getattr(env, "spec", None), "id", "")
+        skips = env_config.get("frameskip") == 1 if self.skips_by_config else "NoFrameskip" in name
+        return wrap_deepmind(env, self.dim, self.is_stacked, skips)
 
 
 def wrapped_as_configured(env: Any, config: Mapping[str, Any]) -> Any:
@@ -67,8 +110,9 @@ def wrapped_for(env: Any, observation_shape: tuple[int, ...] | None) -> Any:
 
 
 def get_wrapper_by_cls(env: Any, cls: type) -> Any:
+    """Return the wrapper of this class among those around `env`, or None."""
     while env is not None and not isinstance(env, cls):
-        env = vars(env).get("env")
+        env = getattr(env, "__dict__", {}).get("env")
     return env
 
 

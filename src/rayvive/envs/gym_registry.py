@@ -1,4 +1,4 @@
-"""Environments by id: those that old code registers, and gymnasium's under their old ids."""
+"""Making environments by id: those that old code registers with gym, and gymnasium's."""
 
 from __future__ import annotations
 
@@ -12,10 +12,14 @@ from types import SimpleNamespace
 from typing import Any
 
 import gymnasium
+from gymnasium.envs.registration import EnvSpec
 
+from rayvive.envs.dropped_ids import find_spec
 from rayvive.envs.old_gym import FourValueView, TimeLimit
-from rayvive.envs.old_gymnasium import current_id
 from rayvive.errors import MissingDependency, RayviveError
+from rayvive.stubs import active_release
+
+Spec = SimpleNamespace | EnvSpec
 
 _registered: dict[str, SimpleNamespace] = {}
 
@@ -42,6 +46,7 @@ def register(
     kwargs: Mapping[str, Any] | None = None,
     **details: Any,
 ) -> None:
+    """`gym.register`."""
     limit = max_episode_steps or details.get("timestep_limit")
     _registered[id] = SimpleNamespace(
         id=id, entry_point=entry_point, max_episode_steps=limit, kwargs=dict(kwargs or {}), **details
@@ -54,7 +59,7 @@ def make(id: str, **kwargs: Any) -> Any:
     if module:
         importlib.import_module(module)
     if name in _registered:
-        return _make_old(name, kwargs)
+        return _make_old(_registered[name], kwargs)
     modern = _make_current(name, kwargs)
     # Scripts reach into the time limit, or take it off as `env.env`, so it is gym's own.
     is_limited = isinstance(modern, gymnasium.wrappers.TimeLimit)
@@ -63,18 +68,42 @@ def make(id: str, **kwargs: Any) -> Any:
     return TimeLimit(view) if is_limited else view
 
 
-def make_as_registered(name: str, kwargs: Mapping[str, Any], rendering: Mapping[str, Any]) -> Any:
-    """With whichever API its authors wrote. `rendering` goes to those that take a `render_mode`."""
-    if name in _registered:
-        return _make_old(name, kwargs)
-    if name not in gymnasium.registry and (gym := _real_gym()):
+def make_as_registered(
+    name: str, kwargs: Mapping[str, Any], rendering: Mapping[str, Any], spec: Spec | None = None
+) -> Any:
+    """Make an id with whichever API its authors wrote.
+
+    Args:
+        name: The id.
+        kwargs: The environment's settings.
+        rendering: More settings, for an environment that takes a `render_mode`.
+        spec: What `registered_spec` returned in the process that registered the id.
+    """
+    spec = _registered.get(name, spec)
+    if isinstance(spec, SimpleNamespace):
+        return _make_old(spec, kwargs)
+    if spec is None and name not in gymnasium.registry and (gym := _real_gym()):
         try:
             gym.spec(name)
         except gym.error.Error:
             pass
         else:
             return gym.make(name, **kwargs)
-    return _make_current(name, {**kwargs, **rendering})
+    return _make_current(name, {**kwargs, **rendering}, spec)
+
+
+def registered_spec(name: str) -> Spec | None:
+    """Return what this process has registered as `name`, with gym or gymnasium."""
+    return _registered.get(name) or gymnasium.registry.get(name)
+
+
+def knows(name: str) -> bool:
+    """Return whether `name` is registered, or is another version of one of gymnasium's ids."""
+    if name in registry:
+        return True
+    find_spec(name)  # registers the Atari games
+    family, _, version = name.rpartition("-v")
+    return version.isdecimal() and any(known.rpartition("-v")[0] == family for known in gymnasium.registry)
 
 
 def portable_creator(name: str) -> Callable[[Any], Any]:
@@ -96,22 +125,25 @@ def _real_gym() -> Any:
     return importlib.import_module("gym") if spec and spec.origin else None
 
 
-def _make_old(name: str, kwargs: Mapping[str, Any]) -> Any:
-    spec = _registered[name]
+def _make_old(spec: SimpleNamespace, kwargs: Mapping[str, Any]) -> Any:
     factory = spec.entry_point if callable(spec.entry_point) else pkgutil.resolve_name(spec.entry_point)
     env = factory(**{**spec.kwargs, **kwargs})
     getattr(env, "unwrapped", env).spec = spec
     return TimeLimit(env, spec.max_episode_steps) if spec.max_episode_steps else env
 
 
-def _make_current(name: str, kwargs: Mapping[str, Any]) -> Any:
-    current = current_id(name)
+def _make_current(name: str, kwargs: Mapping[str, Any], spec: EnvSpec | None = None) -> Any:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*is out of date")
-            return gymnasium.make(current, disable_env_checker=True, **kwargs)
+            return gymnasium.make(spec or find_spec(name), disable_env_checker=True, **kwargs)
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
-        raise MissingDependency(f"The environment {current} cannot be made here: {error}") from error
+        raise MissingDependency(f"The environment {name} cannot be made here: {error}") from error
+    except gymnasium.error.DeprecatedEnv as error:
+        raise RayviveError(
+            f"gymnasium no longer has {name}, and its successor has other rules ({error}) Name that one to "
+            f"play it even so. {active_release.real_stack_advice()}"
+        ) from error
     except gymnasium.error.Error as error:
         raise RayviveError(
             f"The environment {name!r} is unknown ({error}). Register it first, or name the module that "

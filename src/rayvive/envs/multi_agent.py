@@ -1,23 +1,24 @@
-"""RLlib's `MultiAgentEnv` and its wrappers, with the API of the script's release, whatever the game's."""
+"""Stubs of RLlib's `MultiAgentEnv` and its wrappers. They have the API of the release that made them."""
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
 
-from rayvive.envs import env_api
-from rayvive.envs.tune_registry import creator_of
+from rayvive.envs import api
+from rayvive.envs.api import ALL
+from rayvive.envs.recipe import EnvRecipe
 from rayvive.stubs import active_release
 from rayvive.stubs.preprocessors import gym_spaces
 
 _Base: Any = gymnasium.Env  # its signatures are not those of old subclasses
-ALL = "__all__"
 
 
 class MultiAgentEnv(_Base):  # type: ignore[misc]
+    """The base class of an environment whose observations, actions and rewards are dicts by agent."""
+
     observation_space: Any = None
     action_space: Any = None
 
@@ -47,19 +48,25 @@ class MultiAgentEnv(_Base):  # type: ignore[misc]
         }
 
 
-def _first(observations: Any, info: Any) -> Any:
-    return (observations, info) if active_release.script().uses_gymnasium else observations
+class _Wrapper(MultiAgentEnv):
+    """Returns four values or five, whatever the API of the game inside."""
+
+    def __init__(self) -> None:
+        self._uses_gymnasium = active_release.script().uses_gymnasium
+
+    def _first(self, observations: Any, info: Any) -> Any:
+        return (observations, info) if self._uses_gymnasium else observations
+
+    def _outcome(self, observations: Any, rewards: Any, terminated: Any, truncated: Any, info: Any) -> Any:
+        if self._uses_gymnasium:
+            return observations, rewards, terminated, truncated, info
+        ended = {agent: flag or truncated.get(agent, False) for agent, flag in terminated.items()}
+        return observations, rewards, ended, info
 
 
-def _outcome(observations: Any, rewards: Any, terminated: Any, truncated: Any, info: Any) -> tuple[Any, ...]:
-    if active_release.script().uses_gymnasium:
-        return observations, rewards, terminated, truncated, info
-    ended = {agent: flag or truncated.get(agent, False) for agent, flag in terminated.items()}
-    return observations, rewards, ended, info
-
-
-class _PettingZoo(MultiAgentEnv):
+class _PettingZoo(_Wrapper):
     def __init__(self, env: Any) -> None:
+        super().__init__()
         self.env = self.aec_env = self.par_env = env
         env.reset()
         self.agents, self._agent_ids = list(env.agents), set(env.agents)
@@ -80,14 +87,10 @@ class _PettingZoo(MultiAgentEnv):
         return self.env.unwrapped
 
     def seed(self, seed: int | None = None) -> None:
-        env_api.reset(self.env, seed)
+        api.reset(self.env, seed)
 
     def render(self, mode: str = "human") -> Any:
-        return (
-            self.env.render(mode)
-            if "mode" in inspect.signature(self.env.render).parameters
-            else self.env.render()
-        )
+        return self.env.render(mode) if "mode" in api.parameters_of(self.env.render) else self.env.render()
 
     def close(self) -> None:
         self.env.close()
@@ -97,8 +100,8 @@ class PettingZooEnv(_PettingZoo):
     """For a game of turns: each step shows the agent that moves next, and those that have just left."""
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        env_api.reset(self.env, seed)
-        return _first({self.env.agent_selection: self.env.observe(self.env.agent_selection)}, {})
+        api.reset(self.env, seed)
+        return self._first({self.env.agent_selection: self.env.observe(self.env.agent_selection)}, {})
 
     def step(self, action_dict: Mapping[Any, Any]) -> tuple[Any, ...]:
         game, turns = self.env, {}
@@ -113,17 +116,19 @@ class PettingZooEnv(_PettingZoo):
         for ends_by_agent in columns[2:4]:
             ends_by_agent[ALL] = not game.agents and all(ends_by_agent.values())
         columns[2][ALL] |= not game.agents and not columns[3][ALL]
-        return _outcome(*columns)
+        return self._outcome(*columns)
 
 
 class ParallelPettingZooEnv(_PettingZoo):
+    """For a game in which all agents move at once."""
+
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        return _first(*env_api.reset(self.env, seed))
+        return self._first(*api.reset(self.env, seed))
 
     def step(self, action_dict: Mapping[Any, Any]) -> tuple[Any, ...]:
-        observations, rewards, *ends, info = env_api.step(self.env, action_dict)
+        observations, rewards, *ends, info = api.step(self.env, action_dict)
         terminated, truncated = ({**flags, ALL: all(flags.values())} for flags in ends)
-        return _outcome(observations, rewards, terminated, truncated, info)
+        return self._outcome(observations, rewards, terminated, truncated, info)
 
     @property
     def unwrapped(self) -> Any:
@@ -131,14 +136,16 @@ class ParallelPettingZooEnv(_PettingZoo):
 
 
 def make_multi_agent(env_name_or_creator: Any) -> type[MultiAgentEnv]:
-    """A class whose `num_agents` agents each play a copy of their own."""
+    """Return a class whose `num_agents` agents each play a copy of their own."""
 
-    class MultiEnv(MultiAgentEnv):
+    class MultiEnv(_Wrapper):
         def __init__(self, config: Any = None) -> None:
+            super().__init__()
             config = dict(config or {})
             count = config.pop("num_agents", 1)
-            create = env_name_or_creator if callable(env_name_or_creator) else creator_of(env_name_or_creator)
-            self.envs = self.agents = [create(config) for _ in range(count)]
+            # RLlib passed the settings to a function, and never to a Gym id.
+            recipe = EnvRecipe(env_name_or_creator, config if callable(env_name_or_creator) else {})
+            self.envs = self.agents = [recipe.create(gym_api=not self._uses_gymnasium) for _ in range(count)]
             self.observation_space, self.action_space = (
                 self.envs[0].observation_space,
                 self.envs[0].action_space,
@@ -147,13 +154,17 @@ def make_multi_agent(env_name_or_creator: Any) -> type[MultiAgentEnv]:
 
         def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
             self._playing = set(self._agent_ids)
-            return _first({agent: env_api.reset(env, seed)[0] for agent, env in enumerate(self.envs)}, {})
+            return self._first({agent: api.reset(env, seed)[0] for agent, env in enumerate(self.envs)}, {})
 
         def step(self, action_dict: Mapping[int, Any]) -> tuple[Any, ...]:
-            turns = {agent: env_api.step(self.envs[agent], action) for agent, action in action_dict.items()}
+            turns = {agent: api.step(self.envs[agent], action) for agent, action in action_dict.items()}
             self._playing -= {agent for agent, turn in turns.items() if turn[2] or turn[3]}
             columns = [{agent: turn[index] for agent, turn in turns.items()} for index in range(5)]
             columns[2][ALL], columns[3][ALL] = not self._playing, False  # type: ignore[index]
-            return _outcome(*columns)
+            return self._outcome(*columns)
+
+        def close(self) -> None:
+            for env in self.envs:
+                env.close()
 
     return MultiEnv

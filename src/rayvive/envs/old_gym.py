@@ -1,12 +1,8 @@
-"""gym's four-value API, for where gymnasium stands in for an absent gym.
-
-gymnasium's classic environments with gym's four-value API, for scripts that subclass them.
-
-RLlib's `RandomEnv`, which scripts that serve an agent use to give a trainer its spaces.
-"""
+"""Stubs of gym's classes, with its four-value API. They are served where gym is not installed."""
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import secrets
 from collections.abc import Mapping
@@ -61,6 +57,8 @@ def ignore(*args: Any) -> None:
 
 
 class Env(_Base):  # type: ignore[misc]
+    """`gym.Env`."""
+
     reward_range = (-float("inf"), float("inf"))
     action_space: Any = None
     observation_space: Any = None
@@ -73,6 +71,8 @@ class Env(_Base):  # type: ignore[misc]
 
 
 class Wrapper(Env):
+    """`gym.Wrapper`, which forwards the attributes that it lacks."""
+
     def __init__(self, env: Any) -> None:
         self.env = env
         for name in ("action_space", "observation_space", "reward_range", "metadata", "spec"):
@@ -126,10 +126,15 @@ class ActionWrapper(Wrapper):
 
 
 class TimeLimit(Wrapper):
+    """Ends an episode after a number of steps, and says so in the info."""
+
     def __init__(self, env: Any, max_episode_steps: int | None = None) -> None:
         super().__init__(env)
         self._max_episode_steps = max_episode_steps or env.spec.max_episode_steps
         self._elapsed_steps = 0
+        if self.spec is not None:  # RLlib's sampler reads the limit there
+            self.spec = copy.copy(self.spec)
+            self.spec.max_episode_steps = self._max_episode_steps
 
     def reset(self, **kwargs: Any) -> Any:
         self._elapsed_steps = 0
@@ -144,6 +149,7 @@ class TimeLimit(Wrapper):
 
 
 def four_values(observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> tuple[Any, ...]:
+    """Convert the result of a step from gymnasium's form to gym's."""
     if truncated:
         info = {**info, "TimeLimit.truncated": not terminated}
     return observation, reward, bool(terminated or truncated), info
@@ -199,6 +205,7 @@ class _FourValues:
 
 
 def __getattr__(name: str) -> type:
+    """Return a classic control environment with four values, for scripts that subclass one."""
     if not name.endswith("Env"):
         raise AttributeError(name)
     globals()[name] = cls = type(
@@ -208,6 +215,8 @@ def __getattr__(name: str) -> type:
 
 
 class RandomEnv(Env):
+    """RLlib's example, which scripts that serve an agent use to give a trainer its spaces."""
+
     def __init__(self, config: Mapping[str, Any] | None = None) -> None:
         self._config = config = dict(config or {})
         self.observation_space = config.get("observation_space", Discrete(2))

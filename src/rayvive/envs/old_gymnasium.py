@@ -1,25 +1,25 @@
-"""What gymnasium 0.26 to 0.29 had, and 1.0 dropped or renamed."""
+"""Restores what gymnasium 0.26 to 0.29 had, and 1.0 dropped or renamed."""
 
 from __future__ import annotations
 
 import copyreg
 import functools
-import importlib.util
 import itertools
-import re
-import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
 
 from rayvive.envs import old_spaces
+from rayvive.envs.api import reset, step
 from rayvive.envs.atari import grey
-from rayvive.envs.env_api import reset, step
-from rayvive.errors import RayviveWarning
+from rayvive.envs.dropped_ids import find_spec
 from rayvive.stubs import active_release, hook
 
 
 def adjust() -> None:
+    """Patch the installed gymnasium, once, before old code imports from it."""
+    old_spaces.restore_ordered_dicts()
     module: Any = gymnasium
     module.Wrapper.__getattr__ = _from_wrapped
     module.Wrapper.__init__ = _taking_any_environment(module.Wrapper.__init__)
@@ -27,7 +27,7 @@ def adjust() -> None:
     make, register = _with_old_options(module.make), _registering(module.register)
     for home in (module, module.envs, module.envs.registration):
         home.make, home.register = make, register
-    for wrapper in (ResizeObservation, TransformObservation, TransformReward):
+    for wrapper in (FilterObservation, ResizeObservation, TransformObservation, TransformReward):
         setattr(module.wrappers, wrapper.__name__, wrapper)
     if hook.is_installed() and hook.stands_in_for("gym") and not active_release.script().uses_gymnasium:
         for kind, home in itertools.product(old_spaces.MODULE_OF_KIND, (module.spaces, old_spaces)):
@@ -55,7 +55,7 @@ def _with_old_options(make: Any) -> Any:
     @functools.wraps(make)
     def make_as_before(id: Any, *args: Any, autoreset: Any = None, **options: Any) -> Any:
         options.pop("apply_api_compatibility", None)
-        env = make(current_id(id) if isinstance(id, str) else id, *args, **options)
+        env = make(find_spec(id) if isinstance(id, str) else id, *args, **options)
         return gymnasium.wrappers.Autoreset(env) if autoreset else env
 
     return make_as_before
@@ -76,23 +76,6 @@ def _registering(register: Any) -> Any:
         register(id, entry_point, *args, **options)
 
     return register_as_before
-
-
-def current_id(name: str) -> str:
-    """The oldest version that gymnasium still has, for an id that it has dropped."""
-    if name not in gymnasium.registry and importlib.util.find_spec("ale_py"):
-        importlib.import_module("ale_py")  # it once registered its games as a plugin
-    match = re.fullmatch(r"(.+)-v(\d+)", name)
-    if name in gymnasium.registry or match is None:
-        return name
-    specs = (spec for spec in gymnasium.registry.values() if spec.id == f"{match[1]}-v{spec.version}")
-    later = [spec.version for spec in specs if spec.version and spec.version > int(match[2])]
-    if not later:
-        return name
-    current = f"{match[1]}-v{min(later)}"
-    note = f"gymnasium has no {name}, so {current} is used. Its rules may differ in details."
-    warnings.warn(RayviveWarning(note), stacklevel=1)
-    return current
 
 
 class EnvCompatibility(gymnasium.Env[Any, Any]):
@@ -128,7 +111,23 @@ class GrayScaleObservation(gymnasium.wrappers.GrayscaleObservation[Any, Any, Any
         return grey(observation).reshape(self.observation_space.shape)
 
 
-# These three kept their names, and take their earlier arguments too.
+# These kept their names, and take their earlier arguments too.
+
+
+class FilterObservation(gymnasium.wrappers.FilterObservation[Any, Any, Any]):
+    """Keeps a dict's type and order, which decide how RLlib read it. Since 1.0 it sorts the space."""
+
+    def __init__(self, env: Any, filter_keys: Any = None) -> None:
+        space = env.observation_space
+        super().__init__(env, list(space if filter_keys is None else filter_keys))
+        if isinstance(space, Mapping):
+            self.observation_space = self.observation(space)
+
+    def observation(self, observation: Any) -> Any:
+        if not isinstance(observation, Mapping):
+            return super().observation(observation)
+        kind: Any = type(observation)
+        return kind([pair for pair in observation.items() if pair[0] in self.filter_keys])
 
 
 class ResizeObservation(gymnasium.wrappers.ResizeObservation[Any, Any, Any]):

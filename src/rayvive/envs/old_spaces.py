@@ -1,14 +1,18 @@
-"""The spaces that gymnasium builds or unpickles otherwise than gym did."""
+"""Stubs of the spaces that gymnasium builds, samples or unpickles otherwise than gym did."""
 
 from __future__ import annotations
 
 import copyreg
+import functools
 import importlib
 from abc import ABCMeta
+from collections import OrderedDict
 from typing import Any
 
 import gymnasium
 import numpy as np
+
+from rayvive.stubs import active_release, hook
 
 MODULE_OF_KIND = {
     "Box": "box",
@@ -20,7 +24,7 @@ MODULE_OF_KIND = {
 }
 
 
-class _StandsForItsBase(ABCMeta):
+class _MatchesItsBase(ABCMeta):
     """gymnasium's own spaces count as instances: rayvive hands those to models and scripts."""
 
     def __instancecheck__(cls, instance: object) -> bool:
@@ -41,7 +45,7 @@ class _Pickled:
 
 
 def reduce_as_gym(space: Any) -> tuple[Any, ...]:
-    """A form that any gym opens, with the fields under both the names that they have had."""
+    """Return a pickled form that any gym opens, with the fields under both the names that they have had."""
     kind = next(cls.__name__ for cls in type(space).__mro__ if cls.__name__ in MODULE_OF_KIND)
     state = {**vars(space), "shape": space.shape, "_np_random": None, "np_random": _NewGenerator()}
     if space._np_random is not None:
@@ -55,7 +59,7 @@ class _NewGenerator:
         return np.random.RandomState, ()
 
 
-class Box(_Pickled, gymnasium.spaces.Box, metaclass=_StandsForItsBase):
+class Box(_Pickled, gymnasium.spaces.Box, metaclass=_MatchesItsBase):
     """gym took bounds beyond the dtype's range, and `contains` did not mind the dtype."""
 
     def __init__(
@@ -87,26 +91,54 @@ def _in_range(bound: Any, dtype: np.dtype[Any]) -> Any:
         return bound.astype(dtype)
 
 
-class Dict(_Pickled, gymnasium.spaces.Dict, metaclass=_StandsForItsBase):
+class Dict(_Pickled, gymnasium.spaces.Dict, metaclass=_MatchesItsBase):
     """gym sorted members that came as keywords too. Their order is that of the network's inputs."""
 
     def __init__(self, spaces: Any = None, seed: Any = None, **members: Any) -> None:
         super().__init__(members if spaces is None else spaces, seed)
+        restore_ordered_dicts()
+        self.spaces = OrderedDict(self.spaces)
 
 
-class MultiDiscrete(_Pickled, gymnasium.spaces.MultiDiscrete, metaclass=_StandsForItsBase):
+@functools.cache
+def restore_ordered_dicts() -> None:
+    """Make a Dict space that old code builds hold and return OrderedDicts, as it did before gymnasium 1.0.
+
+    RLlib's preprocessor sorted any other dict, so the type decides which input each member reaches.
+    Spaces that other code builds, such as today's Ray, stay as they are.
+    """
+    cls: Any = gymnasium.spaces.Dict
+    unflatten: Any = gymnasium.spaces.unflatten
+    initialize = cls.__init__
+
+    @functools.wraps(initialize)
+    def initialize_ordered(space: Any, *args: Any, **kwargs: Any) -> None:
+        initialize(space, *args, **kwargs)
+        if (hook.is_installed() or active_release.stated) and active_release.script().ordered_dict_spaces:
+            space.spaces = OrderedDict(space.spaces)
+
+    def keeping_type(function: Any) -> Any:
+        return functools.wraps(function)(
+            lambda space, *args, **kwargs: type(space.spaces)(function(space, *args, **kwargs))
+        )
+
+    cls.__init__, cls.sample = initialize_ordered, keeping_type(cls.sample)
+    unflatten.register(cls, keeping_type(unflatten.dispatch(cls)))
+
+
+class MultiDiscrete(_Pickled, gymnasium.spaces.MultiDiscrete, metaclass=_MatchesItsBase):
     def __setstate__(self, state: Any) -> None:
         super().__setstate__({"_shape": np.shape(state["nvec"]), **state})
 
 
 # Only pickles ask for these, by the modules in which gym defined them.
-class Discrete(_Pickled, gymnasium.spaces.Discrete, metaclass=_StandsForItsBase):  # type: ignore[type-arg]
+class Discrete(_Pickled, gymnasium.spaces.Discrete, metaclass=_MatchesItsBase):  # type: ignore[type-arg]
     pass
 
 
-class MultiBinary(_Pickled, gymnasium.spaces.MultiBinary, metaclass=_StandsForItsBase):
+class MultiBinary(_Pickled, gymnasium.spaces.MultiBinary, metaclass=_MatchesItsBase):
     pass
 
 
-class Tuple(_Pickled, gymnasium.spaces.Tuple, metaclass=_StandsForItsBase):
+class Tuple(_Pickled, gymnasium.spaces.Tuple, metaclass=_MatchesItsBase):
     pass

@@ -1,14 +1,15 @@
-"""RLlib's environment base classes, `register_env`, and how a trainer got its environment."""
+"""Stubs of Tune's registry, `register_env` and `EnvContext`."""
 
 from __future__ import annotations
 
 import importlib
 import pkgutil
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from rayvive.errors import RayviveError
-from rayvive.stubs import active_release
+from rayvive.stubs import active_release, hook
 from rayvive.stubs.catalog import registered_models
 
 EnvCreator = Callable[[Any], Any]
@@ -20,6 +21,8 @@ creators: dict[str, EnvCreator] = {}
 
 
 class EnvContext(dict[str, Any]):
+    """An environment's settings, with the index of the worker that makes it."""
+
     def __init__(
         self,
         env_config: Mapping[str, Any] | None = None,
@@ -56,9 +59,19 @@ registry = _Registry()
 
 
 def register_env(name: str, env_creator: EnvCreator) -> None:
+    """Give a name to a function that makes an environment from its settings."""
     if not callable(env_creator):
         raise TypeError(f"The creator of the environment {name!r} must be callable, not {env_creator!r}.")
     creators[name] = env_creator
+
+
+def find_creator(name: str) -> EnvCreator | None:
+    """Return what `register_env` was given for `name`, be that the stub or a real Ray's."""
+    tune = sys.modules.get("ray.tune.registry")
+    if tune is None or hook.is_installed():
+        return creators.get(name)
+    real, key = tune._global_registry, (tune.ENV_CREATOR, name)
+    return real.get(*key) if real.contains(*key) else None
 
 
 def creator_of(env: Any) -> EnvCreator:

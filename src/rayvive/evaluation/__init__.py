@@ -1,1 +1,1 @@
-"""Playing seeded episodes, in this process or as Ray tasks. Only `remote` needs Ray."""
+"""Playing seeded episodes and reporting their returns, in this process, in workers or as Ray tasks."""

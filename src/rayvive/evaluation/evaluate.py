@@ -1,102 +1,29 @@
-"""A whole evaluation, whose finished episodes are kept however it ends.
-
-Loading an agent for an environment, which supplies the spaces that the files lack.
-"""
+"""`evaluate`: plays episodes, and keeps the finished ones however it ends."""
 
 from __future__ import annotations
 
 import os
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from rayvive.checkpoint import SavedAgent
-from rayvive.envs.make import EnvRecipe
+from rayvive.envs.dropped_ids import successor_of
+from rayvive.envs.mapping import PolicyChoice
 from rayvive.errors import RayviveError, RayviveWarning
-from rayvive.evaluation import pictures
-from rayvive.evaluation.lineup import SPACE_NAMES, Lineup, agree, declared_space, space_mismatch
-from rayvive.evaluation.parallel import check_cluster, connected, play_in_processes, play_remotely
-from rayvive.evaluation.play import DEFAULT_MAX_STEPS, EpisodeResult, Match, play_episode, started
-from rayvive.evaluation.report import FORMAT, Report
-from rayvive.loading import load, read_saved
+from rayvive.evaluation import pictures, remote
+from rayvive.evaluation.play import Evaluation, Runner, Watcher
+from rayvive.evaluation.prepare import check_agents, prepare_evaluation
+from rayvive.evaluation.report import FORMAT, EpisodeResult, Report
+from rayvive.evaluation.workers import play_in_processes
 from rayvive.outputs import PathLike, check_writable, signed, user_path, write_whole
 from rayvive.runtime.agent import Agent
 from rayvive.runtime.policy import Policy
-from rayvive.spaces import Box, Space, leaves
-
-# For each of the environment's agents, its spaces by name.
-Declared = dict[str, dict[str, Space | None]]
-
-
-def open_for_environment(
-    source: Agent | Policy | PathLike,
-    hints: dict[str, Any],
-    given_env: Any,
-    env_config: Mapping[str, Any] | None,
-    lineup: Lineup,
-    seed: int,
-) -> tuple[Agent, EnvRecipe]:
-    """`hints` are `load`'s. Without `given_env`, the environment is the one that the agent's config names."""
-    saved = None
-    if isinstance(source, Agent | Policy):
-        if hints:
-            raise RayviveError(f"The agent is loaded already, so {sorted(hints)} would have no effect.")
-        agent = source if isinstance(source, Agent) else Agent({"default_policy": source})
-    elif saved := read_saved(source, **hints):
-        agent = Agent({}, next(iter(saved.policies.values())).config)
-    else:
-        agent = load(source, **hints)
-    env = EnvRecipe.of_agent(agent, env_config) if given_env is None else EnvRecipe.of(given_env, env_config)
-    known = [policy.observation_space for policy in saved.policies.values()] if saved else []
-    known += (agent.policy(name).spec.observation_space for name in agent.acting_policy_ids)
-    env = replace(env, frames=next((space.shape for space in known if isinstance(space, Box)), None))
-    with started(seed, 0, env) as game:
-        declared = {
-            str(a): {name: declared_space(game, name, a) for name in SPACE_NAMES} for a in game.agent_ids
-        }
-    if strangers := sorted(set(lineup.by_agent) - set(declared)):
-        note = f"--policy names the agents {strangers}, but the environment starts with {list(declared)}."
-        warnings.warn(RayviveWarning(note), stacklevel=2)
-    if saved and not isinstance(source, Agent | Policy):
-        hints = {**hints, **_supplied_spaces(saved, declared, lineup)}
-        try:
-            agent = load(source, **hints)
-        except RayviveError as error:
-            if all(policy.observation_space and policy.action_space for policy in saved.policies.values()):
-                raise
-            shown = {"{observation_space} -> {action_space}".format(**spaces) for spaces in declared.values()}
-            raise type(error)(f"{error}\nThe spaces of {env.name} are {'; '.join(sorted(shown))}.") from error
-    for policy_id in (*lineup.by_agent.values(), *filter(None, [lineup.others])):
-        agent.policy(policy_id)
-    return agent, env
-
-
-def _supplied_spaces(saved: SavedAgent, declared: Declared, lineup: Lineup) -> dict[str, dict[str, Space]]:
-    """What the files or the user say stays, so that an environment that differs is noticed."""
-    supplied = {
-        name: {i: space for i, policy in saved.policies.items() if (space := getattr(policy, name))}
-        for name in SPACE_NAMES
-    }
-    candidates = [policy_id for policy_id, policy in saved.policies.items() if policy.weights]
-    for agent, spaces in declared.items():
-        policy_id = lineup.policy_id(agent, candidates) if candidates else None
-        if policy_id is None or policy_id not in saved.policies:
-            continue
-        for name, theirs in spaces.items():
-            ours = supplied[name].get(policy_id)
-            if theirs is None:
-                continue
-            if ours is not None and not agree(ours, theirs, mind_bounds=name == "action_space"):
-                raise space_mismatch(name, policy_id, ours, theirs)
-            if ours is None or any(isinstance(leaf, Box) and not leaf.has_bounds for _, leaf in leaves(ours)):
-                supplied[name][policy_id] = theirs
-    return {name: spaces for name, spaces in supplied.items() if spaces}
-
+from rayvive.signals import defer_signals
 
 _SAVE_EVERY_SECONDS = 2.0
 _MAX_WORKERS = 1024
@@ -111,8 +38,8 @@ def evaluate(
     env_config: Mapping[str, Any] | None = None,
     seed: int = 0,
     explore: bool = False,
-    max_steps: int = DEFAULT_MAX_STEPS,
-    policy: str | Iterable[str] | Mapping[Any, str] = (),
+    max_steps: int | None = None,
+    policy: PolicyChoice = (),
     workers: int = 1,
     address: str | None = None,
     output: PathLike | None = None,
@@ -123,64 +50,81 @@ def evaluate(
     on_episode: Callable[[Report], None] | None = None,
     **hints: Any,
 ) -> Report:
-    """Play seeded episodes, as `rayvive evaluate` does. Each keyword is one of that command's flags.
+    """Play seeded episodes with the saved settings and horizon, as `rayvive evaluate` does.
 
     Args:
-        agent: An agent, one policy, or a path. With a path, `hints` are those of `load`.
-        env: What `--env` takes, a function or class that makes an environment, or an environment.
-            By default, the standard id that the agent's config names.
-        policy: The policy that plays, or a dict from the environment's agents to their policies.
+        agent: An agent, one policy, or a path.
+        env: What `--env` takes, a function or class that makes an environment, or an environment, which
+            is left open. The default is the one that the agent's config names, if it is registered.
+        episodes: How many episodes to play.
+        env_config: The environment's settings, merged into the saved ones. `{}` passes none.
+        seed: The seed from which each episode's is derived.
+        explore: Sample actions, and do not take the greedy one.
+        max_steps: Cut each episode short after this many steps.
+        policy: The policy that plays, a dict from the environment's agents to policies, or a
+            `policy_mapping_fn`. By default an agent plays the policy of its name, or the only one.
+        workers: Play in this many processes. The report is the same.
+        address: Play as tasks on this Ray cluster.
+        output: Keep the report in this JSON file.
+        plot: Draw the returns in this PNG, SVG or PDF file.
+        gif: Save the start of the first episode in this file.
+        video: Record the first episode in this MP4 file.
+        render: Show the episodes in a window.
         on_episode: Called with the report so far, each time that an episode has finished.
+        **hints: With a path, the hints of `load`.
+
+    Returns:
+        The report. Printed, it is the command's table.
+
+    Raises:
+        MissingInformation: The environment, its settings or who plays is not known.
+        RayviveError: An argument is wrong, the spaces differ, or the environment fails.
     """
-    _check_counts(episodes=(episodes, 1), seed=(seed, 0), max_steps=(max_steps, 1), workers=(workers, 1))
+    _check_counts(episodes=(episodes, 1), seed=(seed, 0), workers=(workers, 1))
+    if max_steps is not None:
+        _check_counts(max_steps=(max_steps, 1))
     if (workers > 1) + (address is not None) + render > 1 or workers > _MAX_WORKERS:
         raise RayviveError(f"Choose one of --workers (at most {_MAX_WORKERS:,}), --address and --render.")
-    files = _checked_files({"output": output, "plot": plot, "gif": gif, "video": video})
+    files = _check_files({"output": output, "plot": plot, "gif": gif, "video": video})
     pictures.require_libraries([*sorted(files.keys() - {"output"}), *["render"] * render])
     if address is not None:
-        check_cluster(address)
+        remote.check_cluster(address)
 
-    lineup = Lineup.parse(policy)
-    loaded, recipe = open_for_environment(agent, hints, env, env_config, lineup, int(seed))
-    match = Match(loaded, recipe, lineup, int(seed), bool(explore), max_steps)
-    report = Report(recipe.name, match.seed, match.explore, int(episodes))
-    window = pictures.Window(f"{recipe.name} - rayvive") if render else None
+    evaluation = prepare_evaluation(agent, hints, env, env_config, policy, int(seed))
+    evaluation = replace(evaluation, explore=bool(explore), max_steps=max_steps and int(max_steps))
+    report = _new_report(evaluation, int(episodes))
+
     with ExitStack() as stack:
-        stack.callback(_keep, report, files, max_steps)
-        if window:
-            stack.callback(window.close)
+        stack.callback(_save, report, files)
+        window = stack.enter_context(closing(pictures.Window(f"{report.env} - rayvive"))) if render else None
         if "gif" in files:
-            pictures.save_gif(match, files["gif"])
+            pictures.save_gif(evaluation, files["gif"])
         if "video" in files:
-            pictures.save_video(match, files["video"])
-        results: Iterator[EpisodeResult]
-        if address is not None:
-            results = play_remotely(stack.enter_context(connected(address)), match, episodes)
-        elif workers > 1:
-            results = stack.enter_context(closing(play_in_processes(match, episodes, workers)))
-        else:
-            results = (
-                play_episode(match, index, window.show if window else None) for index in range(episodes)
-            )
+            pictures.save_video(evaluation, files["video"])
+        results = _play(evaluation, report.episodes_asked, workers, address, window.show if window else None)
         next_save = 0.0
-        for result in results:
+        for result in stack.enter_context(closing(results)):
             report.finished[result.index] = result
             if on_episode:
                 on_episode(report)
-            # Saved along the way, for the ends that no handler sees.
-            if "output" in files and time.monotonic() >= next_save:
+            # Saved along the way for the ends that no handler sees, in at most a twentieth of the time.
+            if "output" in files and (start := time.monotonic()) >= next_save:
                 write_whole(files["output"], report.to_json(), _is_earlier_report)
-                next_save = time.monotonic() + _SAVE_EVERY_SECONDS
+                next_save = start + max(_SAVE_EVERY_SECONDS, 20 * (time.monotonic() - start))
+    check_agents(evaluation.mapping, {name for episode in report.episodes for name in episode.returns})
+    if cut := sum(episode.hit_step_limit for episode in report.episodes):
+        note = f"{cut} of the episodes were cut short at --max-steps {max_steps}."
+        warnings.warn(RayviveWarning(note), stacklevel=2)
     return report
 
 
-def _check_counts(**counts: tuple[Any, int]) -> None:
+def _check_counts(**counts: tuple[object, int]) -> None:
     for name, (count, least) in counts.items():
         if not isinstance(count, Integral) or int(count) < least:
             raise RayviveError(f"{name} is {count!r}. Pass a whole number from {least} up.")
 
 
-def _checked_files(given: Mapping[str, PathLike | None]) -> dict[str, Path]:
+def _check_files(given: Mapping[str, PathLike | None]) -> dict[str, Path]:
     """Refuse now what would otherwise fail after all the episodes."""
     files = {kind: user_path(path) for kind, path in given.items() if path is not None}
     for kind, path in files.items():
@@ -192,13 +136,37 @@ def _checked_files(given: Mapping[str, PathLike | None]) -> dict[str, Path]:
     return files
 
 
-def _keep(report: Report, files: Mapping[str, Path], max_steps: int) -> None:
-    if not report.finished:
-        return
-    if "output" in files:
-        write_whole(files["output"], report.to_json(), _is_earlier_report)
-    if "plot" in files:
+def _new_report(evaluation: Evaluation, episodes: int) -> Report:
+    recipe = evaluation.recipe
+    successor = None if recipe.registered else successor_of(recipe.name)
+    setup = {
+        "rules_of": successor and recipe.name,
+        "env_config_keys": sorted(map(str, recipe.context())),
+        "horizon": recipe.horizon.steps,
+        "soft_horizon": bool(recipe.horizon.steps and recipe.horizon.is_soft),
+        "max_steps": evaluation.max_steps,
+    }
+    applied = {key: value for key, value in setup.items() if value}
+    return Report(successor or recipe.name, evaluation.seed, evaluation.explore, episodes, applied)
+
+
+def _play(
+    evaluation: Evaluation, episodes: int, workers: int, address: str | None, watch: Watcher | None
+) -> Generator[EpisodeResult]:
+    if evaluation.recipe.horizon.is_soft and (address is not None or workers > 1):
+        note = "With a soft horizon each episode continues the one before, so all are played in this process."
+        warnings.warn(RayviveWarning(note), stacklevel=3)
+    elif address is not None:
+        return (yield from remote.play_on_cluster(evaluation, episodes, address))
+    elif workers > 1:
+        return (yield from play_in_processes(evaluation, episodes, workers))
+    with closing(Runner(evaluation, watch)) as runner:
+        yield from map(runner.play, range(episodes))
+
+
+def _save(report: Report, files: Mapping[str, Path]) -> None:
+    if report.finished and "output" in files:
+        with defer_signals():
+            write_whole(files["output"], report.to_json(), _is_earlier_report)
+    if report.finished and "plot" in files:
         pictures.draw_returns(report, files["plot"])
-    if cut := sum(episode.hit_step_limit for episode in report.episodes):
-        note = f"{cut} of the episodes were cut short at --max-steps {max_steps}."
-        warnings.warn(RayviveWarning(note), stacklevel=4)

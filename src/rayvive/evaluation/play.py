@@ -1,151 +1,245 @@
-"""Playing one episode, so that its result depends on its seed and on nothing else."""
+"""Playing episodes, so that each result depends on the seed and on nothing else."""
 
 from __future__ import annotations
 
-import functools
 import math
-import pickle
 import random
 import sys
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout
-from dataclasses import dataclass
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from rayvive.envs.env_api import AgentId, Game
-from rayvive.envs.make import EnvRecipe, describe
-from rayvive.errors import RayviveError
-from rayvive.evaluation.lineup import Lineup, check_spaces
+from rayvive.envs import atari
+from rayvive.envs.api import ALL, SINGLE_AGENT, AgentId, EnvAdapter, check_spaces
+from rayvive.envs.mapping import PolicyMapping
+from rayvive.envs.recipe import EnvRecipe
+from rayvive.envs.user_code import report_failures
+from rayvive.errors import MissingInformation, RayviveError
+from rayvive.evaluation.report import EpisodeResult
+from rayvive.evaluation.teams import Team
 from rayvive.runtime.agent import Agent
-from rayvive.runtime.policy import Episode
+from rayvive.runtime.policy import Policy
 
-DEFAULT_MAX_STEPS = 100_000
+ENDLESS_STEPS = 100_000
+"""An episode that nothing limits is refused after this many steps."""
+
+Watcher = Callable[[Any], None]
 
 
 @dataclass(frozen=True)
-class Match:
-    """All that a process needs to play any episode of an evaluation."""
+class Evaluation:
+    """All that a process needs to play any episode. The fields are the arguments of `evaluate`."""
 
     agent: Agent
-    env: EnvRecipe
-    lineup: Lineup
+    recipe: EnvRecipe
+    mapping: PolicyMapping = field(default_factory=PolicyMapping)
     seed: int = 0
     explore: bool = False
-    max_steps: int = DEFAULT_MAX_STEPS
+    max_steps: int | None = None
+
+    def episode_seed(self, index: int) -> int:
+        """Return the seed of an episode. It is hashed, so that seeds 0 and 1 share no episode."""
+        return int(np.random.SeedSequence(self.seed, spawn_key=(index,)).generate_state(1)[0] >> 1)
+
+    def policy_id(self, agent: AgentId, seed: int) -> str:
+        """Return the policy that plays `agent` in the episode of this seed."""
+        config = self.agent.config
+        trained = (config.get("multiagent") or {}).get("policies") or config.get("policies") or ()
+        # A policy's own folder lacks the others, and it must not play the agents of their names.
+        is_absent = isinstance(trained, dict | list | tuple | set) and str(agent) in trained
+        return self.mapping.policy_id(agent, [str(agent)] if is_absent else self.agent.policy_ids, seed)
 
 
-@dataclass(frozen=True)
-class EpisodeResult:
-    """`total` sums the agents' returns, as RLlib's `episode_reward` did."""
+class Runner:
+    """Plays episodes in this process.
 
-    index: int
-    seed: int
-    total: float
-    returns: dict[str, float]
-    steps: int
-    hit_step_limit: bool
+    Each gets a new environment, since one that is reused can carry something over. Only after a soft
+    horizon does the next episode go on in the same one. `close` closes that.
 
+    Args:
+        evaluation: What to play.
+        watch: Called with the environment before the first step and after each.
+    """
 
-def episode_seed(seed: int, index: int) -> int:
-    """Hashed, so that the evaluations of seeds 0 and 1 share no episode."""
-    return int(np.random.SeedSequence(seed, spawn_key=(index,)).generate_state(1)[0] >> 1)
+    def __init__(self, evaluation: Evaluation, watch: Watcher | None = None) -> None:
+        self._evaluation, self._watch = evaluation, watch
+        self._env: EnvAdapter | None = None
+        self._teams: dict[str, Team] = {}
+        self._policy_ids: dict[AgentId, str] = {}
+        self._checked: set[tuple[AgentId, str]] = set()
 
-
-@contextmanager
-def started(match_seed: int, index: int, env: EnvRecipe, for_pictures: bool = False) -> Iterator[Game]:
-    """A new environment for each episode: one that is reused can carry something over."""
-    seed = episode_seed(match_seed, index)
-    saved_python, saved_numpy = random.getstate(), np.random.get_state()
-    try:
+    @contextmanager
+    def start(self, index: int) -> Iterator[tuple[EnvAdapter, Any, int]]:
+        """Yield an episode's environment after its reset, the first observation and the seed."""
+        recipe, seed = self._evaluation.recipe, self._evaluation.episode_seed(index)
         with redirect_stdout(sys.stderr):
-            env.import_code()
-            # Many old environments draw from the global generators.
-            random.seed(seed)
-            np.random.seed(seed)
-            made = env.make(for_pictures)
-            with _blamed_on_episode(index, seed), ExitStack() as ending:
-                if env.makes_new_ones and hasattr(made, "close"):
-                    ending.callback(made.close)
-                yield Game(made, seed)
-    finally:
-        random.setstate(saved_python)
-        np.random.set_state(saved_numpy)
+            with recipe.report_failures():
+                recipe.import_code()  # before the seeding: only the first episode imports
+            with _global_seed(seed):
+                env = self._env = self._env or recipe.adapter(render=self._watch is not None)
+                with _failures_of_episode(index, seed):
+                    goes_on = False
+                    try:
+                        yield env, env.reset(seed)[0], seed
+                        goes_on = env.is_suspended
+                    finally:
+                        if not goes_on:
+                            self._close_env()
+
+    def play(self, index: int) -> EpisodeResult:
+        """Play the episode of this number."""
+        with self.start(index) as (env, observation, seed):
+            limit = self._evaluation.max_steps or max(ENDLESS_STEPS, env.max_steps or 0)
+            if self._watch:
+                self._watch(env.env)
+            is_alone = not (env.is_multi_agent or env.horizon.is_soft)
+            play = self._play_alone if is_alone else self._play_in_teams
+            returns, steps, is_over = play(env, observation, seed, limit)
+            if not (is_over or self._evaluation.max_steps):
+                raise MissingInformation(
+                    f"it has not ended after {steps:,} steps. Pass --max-steps N, to cut episodes short or "
+                    "to let them go on."
+                )
+            has_choice = len(self._evaluation.agent.policy_ids) > 1
+            policies = {str(agent): name for agent, name in self._policy_ids.items() if has_choice}
+        by_name = dict(sorted((str(agent), value) for agent, value in returns.items()))
+        total = math.fsum(returns.values())
+        return EpisodeResult(index, seed, total, by_name, steps, not is_over, dict(sorted(policies.items())))
+
+    def close(self) -> None:
+        """Close the environment that a soft horizon has left open."""
+        with redirect_stdout(sys.stderr), report_failures("The environment cannot be closed:"):
+            self._close_env()
+
+    def _close_env(self) -> None:
+        env, self._env, self._teams, self._policy_ids = self._env, None, {}, {}
+        if env:
+            env.close()
+
+    def _policy(self, env: EnvAdapter, agent: AgentId, seed: int) -> tuple[str, Policy]:
+        if agent not in self._policy_ids:
+            self._policy_ids[agent] = self._evaluation.policy_id(agent, seed)
+        policy_id = self._policy_ids[agent]
+        policy = self._evaluation.agent.policy(policy_id)
+        if (agent, policy_id) not in self._checked:
+            check_spaces(policy_id, policy.spec, env.spaces(agent))
+            self._checked.add((agent, policy_id))
+        return policy_id, policy
+
+    def _rng(self, seed: int, name: str) -> np.random.Generator | None:
+        return np.random.default_rng([seed, zlib.crc32(name.encode())]) if self._evaluation.explore else None
+
+    def _play_alone(
+        self, env: EnvAdapter, observation: Any, seed: int, limit: int
+    ) -> tuple[dict[AgentId, float], int, bool]:
+        """Return the agent's return, the number of steps, and whether the episode ended."""
+        episode = self._policy(env, SINGLE_AGENT, seed)[1].episode(self._rng(seed, SINGLE_AGENT))
+        act, step, watch, is_finite = episode.act, env.step, self._watch, math.isfinite
+        # The wrappers of an Atari game make each life an episode, but RLlib reported whole games.
+        if monitor := atari.get_wrapper_by_cls(env.env, atari.MonitorEnv):
+            monitor.next_episode_results()
+        total = reward = 0.0
+        for steps in range(1, limit + 1):
+            observation, reward, terminated, truncated, _ = step(act(observation, reward))
+            total += (reward := float(reward))
+            if not is_finite(reward):
+                raise _bad_reward(steps, reward)
+            if watch:
+                watch(env.env)
+            if terminated or truncated:
+                if monitor:
+                    observation, reward = env.reset()[0], 0.0
+                    episode.reset()
+                    if (game := next(monitor.next_episode_results(), None)) is None:
+                        continue
+                    total = float(game[0])
+                return {SINGLE_AGENT: total}, steps, True
+        return {SINGLE_AGENT: total}, limit, False
+
+    def _play_in_teams(
+        self, env: EnvAdapter, observations: Any, seed: int, limit: int
+    ) -> tuple[dict[AgentId, float], int, bool]:
+        """Like `_play_alone`, for any number of agents."""
+        for team in self._teams.values():  # after a soft horizon
+            team.forget_actions()
+        if not env.horizon.keeps_state:
+            self._teams = {}
+        step = env.step if env.is_multi_agent else _as_multi_agent(env)
+        observations = observations if env.is_multi_agent else {SINGLE_AGENT: observations}
+        returns: dict[AgentId, float] = defaultdict(float)
+        earned: dict[AgentId, float] = defaultdict(float)
+        acting = [agent for agent, own in observations.items() if own is not None]
+        last_acting, batches = None, []
+        for steps in range(1, limit + 1):
+            if acting != last_acting:
+                last_acting, batches = acting, self._batches(env, acting, seed)
+                for agent in acting:
+                    returns[agent] += 0.0
+            actions = dict.fromkeys(acting)  # in the environment's order
+            for team, agents in batches:
+                actions.update(zip(agents, team.act(agents, observations, earned), strict=True))
+            observations, rewards, terminated, truncated, _ = step(actions)
+            for agent, reward in rewards.items():
+                if reward is not None:
+                    if not math.isfinite(reward := float(reward)):
+                        raise _bad_reward(steps, reward)
+                    returns[agent] += reward
+                    earned[agent] += reward
+            if self._watch:
+                self._watch(env.env)
+            if terminated[ALL] or truncated[ALL]:
+                return returns, steps, True
+            acting = [agent for agent, own in observations.items() if own is not None]
+            if any(terminated.values()) or any(truncated.values()):
+                acting = [agent for agent in acting if not (terminated.get(agent) or truncated.get(agent))]
+        return returns, limit, False
+
+    def _batches(self, env: EnvAdapter, acting: list[AgentId], seed: int) -> list[tuple[Team, list[AgentId]]]:
+        """Group the agents by policy. They are sorted, since a set's order differs between processes."""
+        members = defaultdict(list)
+        for agent in sorted(acting, key=str):
+            policy_id, policy = self._policy(env, agent, seed)
+            if policy_id not in self._teams:
+                self._teams[policy_id] = Team(policy, self._rng(seed, policy_id))
+            members[policy_id].append(agent)
+        return [(self._teams[policy_id], agents) for policy_id, agents in members.items()]
+
+
+def _as_multi_agent(env: EnvAdapter) -> Callable[[Any], tuple[Any, ...]]:
+    def step(actions: Any) -> tuple[Any, ...]:
+        observation, reward, terminated, truncated, info = env.step(actions[SINGLE_AGENT])
+        return {SINGLE_AGENT: observation}, {SINGLE_AGENT: reward}, {ALL: terminated}, {ALL: truncated}, info
+
+    return step
+
+
+def _bad_reward(step: int, reward: float) -> RayviveError:
+    return RayviveError(f"step {step} gave the reward {reward}. Check the environment.")
 
 
 @contextmanager
-def _blamed_on_episode(index: int, seed: int) -> Iterator[None]:
+def _global_seed(seed: int) -> Iterator[None]:
+    """Seed the global generators, which many old environments draw from, and put them back at the end."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
     try:
+        random.seed(seed)
+        np.random.seed(seed)
         yield
-    except RayviveError as error:
-        raise type(error)(f"Episode {index} (seed {seed}): {error}") from error
-    except Exception as error:
-        raise RayviveError(
-            f"Episode {index} (seed {seed}): the environment raised {describe(error)}. "
-            "Reset it with that seed to look into it."
-        ) from error
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
 
 
-def play_episode(match: Match, index: int, watch: Callable[[Game], None] | None = None) -> EpisodeResult:
-    """`watch` sees the game before the first step and after each."""
-    seed = episode_seed(match.seed, index)
-    players: dict[AgentId, Episode] = {}
-    returns: dict[str, float] = defaultdict(float)
-    earned_since_acting: dict[AgentId, float] = defaultdict(float)
-    with started(match.seed, index, match.env, for_pictures=watch is not None) as game:
-        turn, steps = game.first_turn, 0
-        while True:
-            if watch:
-                watch(game)
-            if turn.is_over or steps == match.max_steps:
-                break
-            actions = {}
-            for agent in sorted(turn.observations, key=str):
-                if agent not in players:
-                    players[agent] = _player(match, game, agent, seed)
-                    returns[str(agent)] += 0.0
-                actions[agent] = players[agent].act(
-                    turn.observations[agent], earned_since_acting.pop(agent, 0.0)
-                )
-            turn, steps = game.step(actions), steps + 1
-            for agent, reward in turn.rewards.items():
-                if not math.isfinite(reward):
-                    raise RayviveError(f"step {steps} gave the reward {reward}. Check the environment.")
-                returns[str(agent)] += reward
-                earned_since_acting[agent] += reward
-    total = math.fsum(returns.values())
-    return EpisodeResult(index, seed, total, dict(sorted(returns.items())), steps, not turn.is_over)
-
-
-def play_parcel(parcel: bytes, index: int) -> EpisodeResult | RayviveError:
-    """In a worker. Failures are returned: one that is raised comes back wrapped in a traceback."""
+@contextmanager
+def _failures_of_episode(index: int, seed: int) -> Iterator[None]:
     try:
-        return play_episode(_unpacked(parcel), index)
+        with report_failures("the environment failed:", "Reset it with that seed to look into it."):
+            yield
     except RayviveError as error:
-        return type(error)(str(error))
-
-
-def to_parcel(match: Match) -> bytes:
-    """cloudpickle, which comes with gymnasium, also carries a lambda, or a factory from a script."""
-    import cloudpickle
-
-    if not match.env.makes_new_ones:
-        raise RayviveError("Workers make their own environments. Pass an id, or a function that makes one.")
-    parcel: bytes = cloudpickle.dumps(match)
-    return parcel
-
-
-@functools.lru_cache(maxsize=1)
-def _unpacked(parcel: bytes) -> Match:
-    match: Match = pickle.loads(parcel)
-    return match
-
-
-def _player(match: Match, game: Game, agent: AgentId, seed: int) -> Episode:
-    policy_id = match.lineup.policy_id(agent, match.agent.acting_policy_ids)
-    policy = match.agent.policy(policy_id)
-    check_spaces(game, agent, policy_id, policy.spec)
-    rng = np.random.default_rng([seed, zlib.crc32(str(agent).encode())])
-    return policy.episode(rng, explore=match.explore)
+        error.args = (f"Episode {index} (seed {seed}): {error}",)
+        raise

@@ -1,0 +1,87 @@
+"""Which policy plays which of an environment's agents."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+from typing import Any
+
+from rayvive.envs.api import AgentId
+from rayvive.errors import MissingInformation, RayviveError
+
+PolicyChoice = str | Iterable[str] | Mapping[Any, str] | Callable[..., str]
+
+
+@dataclass(frozen=True)
+class PolicyMapping:
+    """The user's choice of policies.
+
+    Attributes:
+        by_agent: Policy ids, by the text of an agent's id.
+        others: The policy of every other agent, or a `policy_mapping_fn` that chooses it.
+    """
+
+    by_agent: Mapping[str, str] = field(default_factory=dict)
+    others: str | Callable[..., str] | None = None
+
+    @classmethod
+    def parse(cls, choice: PolicyChoice | PolicyMapping) -> PolicyMapping:
+        """Read a function, a dict by agent, or entries of the forms `POLICY` and `AGENT=POLICY`."""
+        if isinstance(choice, PolicyMapping):
+            return choice
+        if callable(choice):
+            return cls(others=choice)
+        if isinstance(choice, Mapping):
+            return cls({str(agent): policy for agent, policy in choice.items()})
+        pairs = [
+            entry.partition("=") for entry in dict.fromkeys([choice] if isinstance(choice, str) else choice)
+        ]
+        by_agent = {agent: policy for agent, equals, policy in pairs if equals}
+        general = [policy for policy, equals, _ in pairs if not equals]
+        if len(general) > 1:
+            raise RayviveError(f"--policy names {general} for the same agents. Use --policy AGENT=POLICY.")
+        if len(by_agent) + len(general) < len(pairs):
+            raise RayviveError("--policy names two policies for one agent. Name each agent once.")
+        return cls(by_agent, general[0] if general else None)
+
+    @property
+    def policy_ids(self) -> list[str]:
+        """The policies that the choice names."""
+        return [*self.by_agent.values(), *([self.others] if isinstance(self.others, str) else [])]
+
+    def policy_id(self, agent: AgentId, policy_ids: Collection[str], episode_id: int = 0) -> str:
+        """Return the policy that was chosen for `agent`, else the one of its name, else the only one.
+
+        Args:
+            agent: The environment's id of the agent.
+            policy_ids: Every policy of the training run. One that cannot act must be listed too, or
+                another would play in its place.
+            episode_id: Given to a mapping function, which may alternate between policies by it.
+
+        Raises:
+            MissingInformation: Several policies could play this agent.
+        """
+        chosen = self.by_agent.get(str(agent), self.others)
+        if chosen is not None:
+            return str(_call(chosen, agent, episode_id) if callable(chosen) else chosen)
+        if str(agent) in policy_ids:
+            return str(agent)
+        if len(policy_ids) == 1:
+            return next(iter(policy_ids))
+        raise MissingInformation(
+            f"Any of the policies {list(policy_ids)} could play {agent!r}. Pass --policy POLICY for all "
+            "agents, --policy AGENT=POLICY for each, or the training script as --script."
+        )
+
+
+def _call(function: Callable[..., str], agent: AgentId, episode_id: int) -> str:
+    """Old releases passed the agent alone, and later ones the episode and the worker too."""
+    episode = SimpleNamespace(episode_id=episode_id, id_=str(episode_id), env_id=0, user_data={})
+    parameters = inspect.signature(function).parameters.values()
+    count = sum(
+        each.kind <= each.POSITIONAL_OR_KEYWORD and (each.default is each.empty or each.name == "episode")
+        for each in parameters
+    )
+    return function(*(agent, episode, None)[: max(count, 1)])

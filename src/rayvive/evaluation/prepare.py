@@ -1,0 +1,93 @@
+"""Loading an agent together with its environment, which supplies what the agent's files lack."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+from rayvive import compat
+from rayvive.envs.api import SINGLE_AGENT, Spaces, check_spaces
+from rayvive.envs.mapping import PolicyChoice, PolicyMapping
+from rayvive.envs.recipe import EnvRecipe
+from rayvive.envs.user_code import report_failures
+from rayvive.errors import RayviveError
+from rayvive.evaluation.play import Evaluation, Runner
+from rayvive.loading import AgentSource, read_agent
+from rayvive.outputs import PathLike
+from rayvive.runtime.agent import Agent
+from rayvive.runtime.policy import Policy
+from rayvive.spaces.gym import env_agent_ids
+
+
+def prepare_evaluation(
+    agent: Agent | Policy | PathLike,
+    hints: Mapping[str, Any],
+    env: Any = None,
+    env_config: Mapping[str, Any] | None = None,
+    policy: PolicyChoice | PolicyMapping = (),
+    seed: int = 0,
+    allows_new: bool = False,
+) -> Evaluation:
+    """Read the agent once, settle its environment and who plays, and build its policies.
+
+    The arguments are those of `evaluate`. With `allows_new`, the mapping may name policies that the agent
+    does not have, which fine-tuning starts untrained.
+    """
+    source = _read(agent, hints)
+    names = source.saved.policies if source.saved else ()
+    unbuilt = source.converted or Agent(dict.fromkeys(names, RayviveError("Not built yet.")), source.config)
+    recipe = replace(EnvRecipe.from_agent(unbuilt, env, env_config, source.saved), infers_call=True)
+    if recipe.imports_code:
+        compat.install_for_environment()
+    return _load(source, Evaluation(unbuilt, recipe, PolicyMapping.parse(policy), seed), allows_new)
+
+
+def check_agents(mapping: PolicyMapping, agents: Iterable[object]) -> None:
+    """Refuse a misspelt agent in the mapping, which would leave the real one to another policy."""
+    names = sorted(map(str, agents))
+    if unknown := sorted(mapping.by_agent.keys() - names):
+        raise RayviveError(f"--policy names the agents {unknown}, but the environment has {names[:20]}.")
+
+
+def _read(agent: Agent | Policy | PathLike, hints: Mapping[str, Any]) -> AgentSource:
+    if not isinstance(agent, Agent | Policy):
+        return read_agent(agent, **hints)
+    if hints:
+        raise RayviveError(f"The agent is loaded already, so {sorted(hints)} would have no effect.")
+    return AgentSource(converted=agent if isinstance(agent, Agent) else Agent({"default_policy": agent}))
+
+
+def _load(source: AgentSource, evaluation: Evaluation, allows_new: bool) -> Evaluation:
+    """Build the agent, with the spaces and the kind of dict that its environment shows at a reset."""
+    with closing(Runner(evaluation)) as runner, runner.start(0) as (env, first, seed):
+        declared = {agent: env.spaces(agent) for agent in env.agent_ids}
+        first = first if env.is_multi_agent else {SINGLE_AGENT: first}
+        can_others_join = env.is_multi_agent and not env_agent_ids(env.env)
+    if not can_others_join:
+        check_agents(evaluation.mapping, declared)
+    with report_failures("The policy mapping failed:"):
+        policy_ids = {agent: evaluation.policy_id(agent, seed) for agent in declared}
+
+    saved = source.saved.policies if source.saved else {}
+    spaces = {policy_id: declared[agent] for agent, policy_id in policy_ids.items()}
+    for name in spaces.keys() & saved.keys():
+        check_spaces(name, Spaces(saved[name].observation_space, saved[name].action_space), spaces[name])
+    if len(kinds := set(declared.values())) == 1:  # any policy may play in a later episode
+        spaces = dict.fromkeys(saved, *kinds)
+    try:
+        loaded = source.load(
+            observation_space={name: own[0] for name, own in spaces.items() if own[0]},
+            action_space={name: own[1] for name, own in spaces.items() if own[1]},
+            observation_dicts={policy_ids[agent]: own for agent, own in first.items() if own is not None},
+        )
+        for name in (*policy_ids.values(), *evaluation.mapping.policy_ids):
+            if name in loaded.policies or not allows_new:
+                loaded.policy(name)
+    except RayviveError as error:
+        if not all(policy.observation_space and policy.action_space for policy in saved.values()):
+            shown = "; ".join(sorted("{} -> {}".format(*own) for own in kinds))
+            error.args = (f"{error}\nThe spaces of {evaluation.recipe.name} are {shown}.",)
+        raise
+    return replace(evaluation, agent=loaded)

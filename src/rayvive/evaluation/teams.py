@@ -1,0 +1,67 @@
+"""Acting for all the agents of one policy in a single batch."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rayvive.envs.api import AgentId
+from rayvive.runtime.policy import Policy, Step
+from rayvive.spaces import Tuple, row_of
+
+
+class Team:
+    """The agents that one policy plays in an episode, each with its own state and previous action.
+
+    Agents may join, leave and take turns. While the same ones act, nothing is taken apart by agent.
+    """
+
+    def __init__(self, policy: Policy, rng: np.random.Generator | None) -> None:
+        self._policy, self._rng = policy, rng
+        self._has_memory = policy.is_recurrent or policy.reads_prev_action
+        self._takes_tuples = isinstance(policy.spec.observation_space, Tuple)
+        # The last batch, and the state and raw action of each agent that was not in it.
+        self._agents: Sequence[AgentId] = ()
+        self._step: Step | None = None
+        self._waiting: dict[AgentId, tuple[tuple[Any, ...], Any]] = {}
+
+    def act(
+        self, agents: Sequence[AgentId], observations: Mapping[AgentId, Any], earned: dict[AgentId, float]
+    ) -> Sequence[Any]:
+        """Return an action for each of `agents`. Their rewards since they last acted leave `earned`."""
+        batch = [observations[agent] for agent in agents]
+        rewards = [earned.pop(agent, 0.0) for agent in agents] if self._policy.reads_prev_reward else None
+        state, previous = self._recall(agents) if self._has_memory else ((), None)
+        step = self._policy.step_batch(
+            list(map(tuple, batch)) if self._takes_tuples else batch,
+            state,
+            previous,
+            rewards,
+            explore=self._rng is not None,
+            rng=self._rng,
+        )
+        self._agents, self._step = agents, step
+        if isinstance(step.action, np.ndarray):
+            return list(step.action)
+        return [row_of(step.action, row) for row in range(len(agents))]
+
+    def forget_actions(self) -> None:
+        """Keep the states, and set each previous action to zeros."""
+        self._take_apart()
+        zeros = self._policy.initial_action()
+        self._waiting = {agent: (state, zeros) for agent, (state, _) in self._waiting.items()}
+
+    def _recall(self, agents: Sequence[AgentId]) -> tuple[Sequence[Any], Any]:
+        if self._step is not None and agents == self._agents:
+            return self._step.state, self._step.raw_action
+        self._take_apart()
+        start = self._policy.initial_state(), self._policy.initial_action()
+        states, actions = zip(*(self._waiting.get(agent, start) for agent in agents), strict=True)
+        return [np.stack(rows) for rows in zip(*states, strict=True)], list(actions)
+
+    def _take_apart(self) -> None:
+        step, self._step = self._step, None
+        for row, agent in enumerate(self._agents) if step else ():
+            self._waiting[agent] = row_of(step.state, row), row_of(step.raw_action, row)  # type: ignore[union-attr]
