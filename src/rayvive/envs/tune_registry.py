@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from rayvive.errors import RayviveError
+from rayvive.spaces.scaling import unsquash_action
 from rayvive.stubs import active_release, hook
 from rayvive.stubs.catalog import registered_models
 
@@ -105,7 +106,6 @@ def _make_by_id(env_id: str, env_config: Mapping[str, Any]) -> Any:
 
 def with_unsquashed_actions(env: Any) -> Any:
     """The wrapper that `normalize_actions` once put around an environment."""
-    from rayvive.compat.actions import unsquash_action
     from rayvive.envs.old_gym import ActionWrapper
 
     class NormalizeActionWrapper(ActionWrapper):
