@@ -36,8 +36,6 @@ COMMANDS = {
     "publish": "wheels",
     "doctor": "doctor",
 }
-# Such a program keeps its own tracebacks, signals and standard output.
-_RUN_A_USERS_PROGRAM = ("run", "rollout")
 _COMMAND = "rayvive.command"
 _BROKEN_PIPE_STATUS = 141  # 128 + SIGPIPE
 
@@ -113,7 +111,7 @@ class _LazyCommands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         with _report_errors():
-            if ctx.meta[_COMMAND] in _RUN_A_USERS_PROGRAM:
+            if ctx.meta[_COMMAND] == "run":  # the user's script keeps its own errors and signals
                 return super().invoke(ctx)
             with _convert_system_errors(), unwind_on_signal():
                 return super().invoke(ctx)
