@@ -16,7 +16,7 @@ from rayvive.graph.policy_spec import Origin
 from rayvive.loading import OpenedAgent
 from rayvive.networks.algorithms.identify import candidate_algorithms
 from rayvive.networks.build import describe
-from rayvive.networks.implied import LATER_QUESTION, Implied
+from rayvive.networks.implied import Implied
 from rayvive.networks.weights import WeightMismatch
 from rayvive.releases.algorithms import family_of
 from rayvive.runtime.policy import Policy
@@ -117,9 +117,8 @@ def _blanks(saved: SavedPolicy, error: RayviveError, sizes: Implied) -> Iterator
             "action_space",
             forms[0] if is_settled else f"<{re.sub('[<>]', '', ' or '.join(forms)) or 'SPACE'}>",
         )
-    for line in str(error).splitlines():
-        for name in [] if line.startswith("If its") else LATER_QUESTION.findall(line):
-            yield name, "<NAME>" if name == "algorithm" else "<VERSION>"
+    for name in {"algorithm", "release"} & {*error.needs, *sizes.needs}:
+        yield name, "<NAME>" if name == "algorithm" else "<VERSION>"
 
 
 def _command(

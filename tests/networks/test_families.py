@@ -135,9 +135,8 @@ def test_an_updated_target_network_tells_the_order_of_dqns_vector():
     assert compute_the_same(build_policy(unnamed, None), build_policy(later, None))
 
 
-def test_one_that_was_never_updated_gets_a_warning():
-    with pytest.warns(RayviveWarning, match="--release 0.7.3"):
-        build_policy(saved_policy("ray076_dqn"), None)
+def test_one_that_was_never_updated_leads_to_a_question():
+    assert "(--release 0.7." in refusal(saved_policy("ray076_dqn"), MissingInformation)
 
 
 def test_an_algorithm_without_a_recording_is_refused():
@@ -207,10 +206,26 @@ def test_td3_explores_with_its_gaussian_noise():
         {"exploration_config": {"type": "StochasticSampling"}, "categorical_distribution_temperature": 2.0},
     ],
 )
-def test_exploring_that_is_not_reproduced_is_greedy_and_says_so(config):
-    with pytest.warns(RayviveWarning, match="temperature other than 1"):
-        greedy, explored = explored_actions("ray1_1_0_dqn_no_hiddens", config)
-    assert (explored == greedy).all()
+def test_exploring_that_is_not_reproduced_is_refused(config):
+    with pytest.raises(RayviveError, match="temperature other than 1"):
+        explored_actions("ray1_1_0_dqn_no_hiddens", config)
+
+
+@pytest.mark.parametrize(
+    ("name", "config", "kind"),
+    [
+        ("ray085_ddpg_parameter_noise", {}, "ParameterNoise"),
+        ("ray076_sac", {}, "an early SAC"),
+        (
+            "ray2_5_1_torch_no_preprocessor",
+            {"exploration_config": {"type": "EpsilonGreedy"}},
+            "EpsilonGreedy",
+        ),
+    ],
+)
+def test_no_algorithm_explores_otherwise_than_it_did(name, config, kind):
+    with pytest.raises(RayviveError, match=f"explored with .*{kind}"):
+        explored_actions(name, config)
 
 
 def test_soft_q_in_torch_samples_from_the_recorded_logits():

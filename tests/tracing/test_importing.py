@@ -35,6 +35,8 @@ def answer(monkeypatch):
         "import os.absent\nanswer = lambda: len(os.sep * 3)",
         "from helper import WIDTH, DEPTH\nanswer = lambda: DEPTH",
         "from helper import *\nanswer = lambda: DEPTH",
+        "import math\nfrom math import isqrt\nfrom absent import *\nn = 9\nanswer = lambda: "
+        "isqrt(math.ceil(n))",
         "import absent\nclass Env(absent.Env): pass\nabsent.train(Env)\nanswer = lambda: 3",
         "import absent\ndef answer(x: absent.Tensor = 3) -> absent.Tensor: return x",
         "import absent\nif True:\n    x = absent.x\n    y = 3\nanswer = lambda: y",
@@ -56,6 +58,8 @@ def test_what_is_not_used_does_not_matter(answer, text):
         "from absent import KIND\nanswer = lambda: KIND is None",
         "from absent import max\nanswer = lambda: max(1, 2)",
         "from absent import *\nanswer = lambda: anything",
+        "n = 1\nfrom absent import *\nanswer = lambda: n",
+        "def f(): return 1\nfrom absent import *\nanswer = lambda: f()",
         "n = 1\nfrom absent import n\nanswer = lambda: n",
         "import absent\nn = 1\nif absent.LARGE:\n    n = 2\nanswer = lambda: n",
         "import absent\nsizes = []\nfor n in absent.SIZES:\n    sizes.append(n)\nanswer = lambda: sizes",

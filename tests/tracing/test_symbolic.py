@@ -1,12 +1,15 @@
 """A traced preprocessor gives what NumPy gives, on other observations than it was checked on."""
 
+from contextlib import nullcontext
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from rayvive import RayviveError
+from rayvive import MissingInformation, RayviveError
 from rayvive.graph.custom_model import ModelRequest
 from rayvive.graph.policy_spec import Preprocessing
-from rayvive.spaces import Box, Discrete, Tuple
+from rayvive.spaces import Box, Dict, Discrete, Tuple
 from rayvive.stubs.preprocessors import Preprocessor, get_preprocessor
 from rayvive.tracing.capture import capture_part
 from rayvive.tracing.trace import run
@@ -29,7 +32,7 @@ def clamped_by_a_mask(x, image, n):
     return x
 
 
-def trace(function, shape):
+def trace(function, shape, space=SPACE, returned=None):
     class Custom(Preprocessor):
         def _init_shape(self, obs_space, options):
             return shape
@@ -37,7 +40,8 @@ def trace(function, shape):
         def transform(self, observation):
             return function(*observation)
 
-    request = ModelRequest("p", "", (2, 5, 1), "tf", SPACE, Discrete(2), Preprocessing(), None, {}, {})
+    request = ModelRequest("p", "", (2, 5, 1), "tf", space, Discrete(2), Preprocessing(), None, {}, {})
+    request = replace(request, observation_dicts=returned)
     return capture_part(Custom, "custom_preprocessor", None, request)
 
 
@@ -50,6 +54,12 @@ def trace(function, shape):
         lambda x, image, n: (image - 128) / 128,
         lambda x, image, n: (image.astype(np.float32) - 128) / 128,
         lambda x, image, n: image // 16 % 3 != 1,
+        lambda x, image, n: np.stack(
+            [np.tan(x / 3), np.arctan(x), x % -0.7, x // 0.3, np.cos(x), x.prod(0) + x]
+        ),
+        lambda x, image, n: np.stack(
+            [np.sign(x), np.ceil(x), np.tanh(x), np.exp(x), np.isinf(x), np.isnan(x)]
+        ),
         lambda x, image, n: np.eye(4)[int(n)] + TABLE[n, 1],
         lambda x, image, n: np.eye(8, dtype=int)[image // 32],
         lambda x, image, n: np.stack([x.max(0), x.std(axis=0), x.argmin(0), np.linalg.norm(x, axis=0)]),
@@ -68,7 +78,7 @@ def test_numpy_code_is_reproduced(function):
         for n in range(4)
     ]
     expected = np.array([function(*observation) for observation in observations], np.float32)
-    rows = np.array([np.hstack([np.ravel(part) for part in each]) for each in observations], np.float32)
+    rows = np.array([np.hstack([np.ravel(part) for part in each]) for each in observations], float)
     found = run(trace(function, expected.shape[1:]).graph, {"obs": rows})["preprocessed"]
     np.testing.assert_allclose(found, expected.reshape(4, -1), rtol=1e-5, atol=1e-5)
 
@@ -85,3 +95,38 @@ def test_numpy_code_is_reproduced(function):
 def test_what_a_graph_cannot_hold_is_refused(function, words):
     with pytest.raises(RayviveError, match=f"test_symbolic.py.*{words}"):
         trace(function, (3, 4))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "values", "function"),
+    [
+        ("float64", 1.6e9 + np.array([30.25, 12.0]), lambda t: (t[:1] - t[1:]) / 60),
+        ("float64", 1.6e9 + np.array([30.25, 12.0]), lambda t: t - 1600000001.5),
+        ("float64", 1.6e9 + np.array([30.25, 12.0]), lambda t: t.astype(np.float32) - 1.6e9),
+        ("int64", np.array([1_600_000_030, 1_600_003_613]), lambda t: np.append(t % 86400, t // 3600 % 24)),
+        ("float32", np.float32([0.7, 0.9]), lambda x: np.floor(x * 10)),
+        ("float32", np.float32([0.1, 0.3]), lambda x: x > 0.1),
+        (
+            "float32",
+            1.6e9 + np.array([30.25, 12.0]),
+            lambda t: t[:1] - t[1:],
+        ),  # the Box says less than the truth
+    ],
+)
+def test_precision_is_numpys_own(dtype, values, function):
+    expected = function(values)
+    traced = trace(function, expected.shape, Tuple((Box((2,), 0, 2e9, dtype),)))
+    found = run(traced.graph, {"obs": values[None].astype(float)})["preprocessed"]
+    np.testing.assert_array_equal(found[0], expected)
+
+
+@pytest.mark.parametrize(("returned", "is_known"), [(None, False), ("plain", False), ("ordered", True)])
+def test_a_preprocessor_that_goes_by_a_dicts_order_needs_that_order(returned, is_known):
+    def by_position(obs):
+        return np.concatenate(list(obs.values()))
+
+    space = Tuple((Dict((("z", Box((1,))), ("a", Box((1,))))),))
+    assert trace(lambda obs: obs["a"], (1,), space, returned).shape == (1,)
+    with nullcontext() if is_known else pytest.raises(MissingInformation, match="order of a dict's keys"):
+        graph = trace(by_position, (2,), space, returned).graph
+        assert run(graph, {"obs": np.array([[1.0, 2.0]])})["preprocessed"].tolist() == [[1, 2]]

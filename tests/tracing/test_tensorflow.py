@@ -7,7 +7,10 @@ import pytest
 from places import AGENTS, RECORDED, shared_case
 
 from rayvive import MissingInformation, RayviveError, RayviveWarning
+from rayvive.checkpoint import Hints, read_checkpoint
 from rayvive.graph.onnx_io import to_onnx
+from rayvive.loading import build_agent
+from rayvive.real_ray.verify import read_case, replay
 from rayvive.tracing.sources import ModelFile
 
 FILE = Path(__file__).with_name("models") / "keras_variants.py"
@@ -106,3 +109,14 @@ def test_an_lstm_on_or_in_a_custom_model_matches_with_unnamed_weights(bench_type
         bench = bench_type(case, "default_policy", models)
         assert bench.difference(bench.policy("Encoder")) is None
         assert bench.difference(bench.policy("HoldsAnLSTM", {"use_lstm": False})) is None
+
+
+def test_the_gates_of_keras_layers_are_asked_for_unless_the_weights_tell():
+    case = RECORDED / "ray087_ppo_custom_tensorflow1"
+    with ModelFile(case / "models.py") as models:
+        agent = build_agent(read_checkpoint(case / "agent", Hints()), models)
+    assert replay(agent.policy("gru"), read_case(case).recordings["gru"]).matches
+    for policy_id in ("lstm", "cell", "gru_without_bias"):
+        with pytest.raises(MissingInformation, match="hard-sigmoid gates") as question:
+            agent.policy(policy_id)
+        assert question.value.needs == ("config.tensorflow_version",)

@@ -50,6 +50,7 @@ class Case:
     policies: dict = field(default_factory=dict)  # {id: Policy}, in place of the two spaces
     env: Optional[str] = None  # a Gym id, in place of the two spaces and the random environment
     new_stack: bool = False  # of the new API stack, which new_stack_training.py makes
+    tensorflow: Optional[str] = None  # its version, where that is not the one that the stack pins
     model_file: Optional[str] = None  # from the repository's root; copied into the case as models.py
     keeps_model_file: bool = True  # False leaves models.py out, for a class that is built in
     custom_models: dict = field(default_factory=dict)  # {name in the config: class in the model file}

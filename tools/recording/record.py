@@ -105,6 +105,8 @@ def find_stack(cases, args):
         return args.python.absolute().parents[1]
     if args.stacks and (args.stacks / cases[0].ray).is_dir():
         return (args.stacks / cases[0].ray).resolve()
+    if cases[0].tensorflow:
+        sys.exit(f"{cases[0].name} needs TensorFlow {cases[0].tensorflow}. Name such a stack with --python.")
     frameworks = sorted({"torch" if case.framework == "torch" else "tf" for case in cases})
     return cached_stack(cases[0].ray, frameworks, "original", progress=print).parents[1]
 
@@ -126,7 +128,7 @@ def main():
     batches = defaultdict(list)  # eager execution cannot be switched off again, so it gets its own process
     for case in cases:
         if args.again or not (args.output / case.folder / case.name / "case.json").exists():
-            batches[case.ray, case.is_eager].append(case)
+            batches[case.ray, case.is_eager, case.tensorflow].append(case)
     failed = sum(record(batch, find_stack(batch, args), args.output) for batch in batches.values())
     sys.exit(1 if failed else 0)
 

@@ -1,8 +1,8 @@
-"""The contract by which `networks/` asks `capture/` for a user's model, without importing it."""
+"""The interface through which `networks` asks `tracing` for a user's model, without importing it."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
@@ -10,7 +10,10 @@ from rayvive.errors import MissingInformation
 from rayvive.graph.model import Array, StepGraph
 from rayvive.graph.policy_spec import Preprocessing
 from rayvive.graph.traced import Traced
+from rayvive.releases.history import Version
 from rayvive.spaces import Space
+
+TENSORFLOW_VERSION = "tensorflow_version"  # our own setting, since Ray did not save it
 
 Role = Literal["policy", "encoder", "lstm_input"]
 Part = Literal["custom_preprocessor", "custom_action_dist"]
@@ -18,6 +21,9 @@ Part = Literal["custom_preprocessor", "custom_action_dist"]
 
 class ModelNotFound(MissingInformation):
     """The source has no class for this policy, or several. The message says what it has."""
+
+    def __init__(self, message: str, *, needs: Iterable[str] = ("model_file",)) -> None:
+        super().__init__(message, needs=needs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +33,8 @@ class ModelRequest:
     `model_name` is the config's `custom_model` as text, or empty where no config names one. Where the files
     leave the release open, it lies between `release` and `latest_release`. `model_config` has the defaults
     filled in. `weights` are the candidates, in saved order; with `weights_are_named` false, the class's own
-    start at the first. `role` says what the graph's `logits` are:
+    start at the first. `tensorflow_version` and `observation_dicts` are the user's answers, if any.
+    `role` says what the graph's `logits` are:
 
     - `policy`: the model's output, with its value function where it has one.
     - `encoder`: the model's output, for an algorithm's own heads; no value.
@@ -38,7 +45,7 @@ class ModelRequest:
 
     policy_id: str
     model_name: str
-    release: tuple[int, int, int]
+    release: Version
     framework: Literal["tf", "torch"]
     observation_space: Space
     action_space: Space
@@ -48,7 +55,9 @@ class ModelRequest:
     weights: Mapping[str, Array]
     weights_are_named: bool = True
     role: Role = "policy"
-    latest_release: tuple[int, int, int] | None = None
+    latest_release: Version | None = None
+    tensorflow_version: int | None = None
+    observation_dicts: Any = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +70,7 @@ class ModuleRequest:
     """
 
     policy_id: str
-    release: tuple[int, int, int]
+    release: Version
     module_class: str
     catalog_class: str | None
     observation_space: Space
@@ -69,6 +78,7 @@ class ModuleRequest:
     model_config: Mapping[str, Any]
     weights: Mapping[str, Array]
     inference_only: bool = False
+    latest_release: Version | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +87,7 @@ class CapturedModel:
 
     `role` is `policy` in answer to `lstm_input` where that release did not wrap such a class.
     `distribution` is set where a module of the new API stack has an action distribution of its own.
+    With `has_own_exploration`, its `_forward_exploration` gives other logits than the graph.
     """
 
     graph: StepGraph
@@ -85,6 +96,7 @@ class CapturedModel:
     is_model_v1: bool = False
     role: Role = "policy"
     distribution: Traced | None = None
+    has_own_exploration: bool = False
 
 
 class ModelSource(Protocol):

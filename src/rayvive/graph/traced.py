@@ -20,13 +20,14 @@ SAMPLED = "sampled"
 
 @dataclass(frozen=True)
 class Traced:
-    """The class `name`, as ONNX bytes, so that it compares and hashes as a value. Every port is float32.
+    """The class `name`, as ONNX bytes, so that it compares and hashes as a value.
 
     | Class | Inputs | Outputs | `shape` is that of |
     |---|---|---|---|
     | preprocessor | `obs`: the raw vector | `preprocessed`, flat | what the model was given |
     | distribution | `logits`; `noise`, uniform in (0, 1) | `greedy`, `sampled`: raw vectors | the logits |
 
+    A preprocessor's ports are float64, or float32 if it was stored in format 2; a distribution's are float32.
     A distribution whose sampling could not be traced has neither `noise` nor `sampled`.
     """
 
@@ -46,7 +47,7 @@ class Traced:
         return cls(str(name), tuple(map(int, shape)), base64.b64decode(onnx))
 
     def add_preprocessing(self, builder: GraphBuilder, raw_vector: str, dtype: str) -> str:
-        outputs = builder.inline(self.graph, {OBS: builder.cast(raw_vector, "float32")})
+        outputs = builder.inline(self.graph, {OBS: builder.cast(raw_vector, self.graph.inputs[OBS].dtype)})
         return builder.cast(outputs[PREPROCESSED], dtype)
 
     def noise_size(self) -> int:

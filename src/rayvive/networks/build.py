@@ -1,11 +1,7 @@
-"""From a saved policy to its `PolicySpec`.
+"""Build a saved policy into a `PolicySpec`.
 
-The files often leave the release and the algorithm open. Each that they allow is tried; those that do not fit
-the weights drop out, and the rest must agree.
-
-What must be known, and what must not have been used, before any network is tried.
-
-Tell whether two ways of building one policy compute the same.
+The files often leave the release and the algorithm open. Each that they allow is tried. Those that do not fit
+the weights drop out, and the rest must compute the same, or else the user is asked.
 """
 
 from __future__ import annotations
@@ -15,18 +11,20 @@ import warnings
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from rayvive.checkpoint.limits import USE_REAL_RAY
 from rayvive.checkpoint.saved import SavedPolicy
-from rayvive.errors import MissingDependency, MissingInformation, RayviveError, RayviveWarning
+from rayvive.errors import MissingDependency, MissingInformation, NoWeights, RayviveError, RayviveWarning
 from rayvive.graph.custom_model import ModelNotFound, ModelSource
 from rayvive.graph.model import VALUE, Array, StepGraph
-from rayvive.graph.policy_spec import ObservationFilter, Origin, PolicySpec, Preprocessing
+from rayvive.graph.policy_spec import Origin, PolicySpec, with_dict_order
 from rayvive.graph.preprocessing import check_consistency
 from rayvive.networks import custom, overcooked
 from rayvive.networks.algorithms.identify import candidate_algorithms
+from rayvive.networks.algorithms.shared import MissingBounds
 from rayvive.networks.context import (
     Context,
     Network,
@@ -36,6 +34,7 @@ from rayvive.networks.context import (
     where,
 )
 from rayvive.networks.layers import Framework
+from rayvive.networks.new_stack import build as new_stack
 from rayvive.networks.recurrent import with_sampler
 from rayvive.networks.settings import Consulted, Settings
 from rayvive.networks.weights import WeightMismatch
@@ -43,19 +42,93 @@ from rayvive.releases.algorithms import REPRODUCED
 from rayvive.releases.behaviour import Behaviour, candidates
 from rayvive.releases.dating import is_too_old, narrow_by_model
 from rayvive.releases.history import OLDEST, dotted
-from rayvive.spaces import Box, MultiBinary
 from rayvive.stubs.active_release import real_stack_advice
 
 _KNOWN_FILTERS = ("NoFilter", "MeanStdFilter", "ConcurrentMeanStdFilter")
+_CUSTOM_CODE = ("model.custom_model", "model.custom_preprocessor", "model.custom_action_dist")
 
 
-def check(saved: SavedPolicy, models: ModelSource | None) -> None:
+class OpenQuestion(MissingInformation):
+    """The weights fit the config and the spaces, but could be read in more than one way."""
+
+
+@dataclass(frozen=True)
+class _Built:
+    context: Context
+    spec: PolicySpec
+
+
+def build_policy(
+    saved: SavedPolicy, models: ModelSource | None, consulted: Consulted | None = None
+) -> PolicySpec:
+    """`consulted` is filled with the settings that decided it."""
+    built = _build(saved, models)
+    for note in built.context.notes + _caveats(saved):
+        warnings.warn(RayviveWarning(note), stacklevel=2)
+    if consulted is not None:
+        consulted.update(built.context.config.consulted)
+        if any(built.context.config.consulted.get(key, (None,))[0] for key in _CUSTOM_CODE):
+            consulted["model.*"] = None, True
+    return built.spec
+
+
+def describe(saved: SavedPolicy) -> Origin:
+    """As much as the files tell, even of a policy that cannot be built."""
+    with suppress(RayviveError):
+        return _build(saved, None).spec.origin
+    if saved.module:
+        return new_stack.describe(saved, saved.module)
+    network = None
+    with suppress(RayviveError):
+        saved = overcooked.with_config(saved)
+        settings = Settings(saved.config, where(saved)).section("model")
+        if known_class := overcooked.identify(saved, settings):
+            network = overcooked.describe(known_class)
+        elif name := custom.model_name(settings):
+            network = f"custom model {name}"
+    if not saved.weights:
+        return Origin(str(saved.release), network=network)
+    algorithms = candidate_algorithms(saved)
+    algorithm = algorithms[0] if len(algorithms) == 1 else saved.algorithm
+    return Origin(
+        str(saved.release), algorithm, _framework(saved, Behaviour(saved.release.earliest)), network
+    )
+
+
+def _build(saved: SavedPolicy, models: ModelSource | None) -> _Built:
+    if saved.module:
+        saved = new_stack.prepare(saved, saved.module)
+    else:
+        saved = overcooked.with_config(saved)
+        _check_requirements(saved, models)
+    outcomes = list(_attempts(saved, models))
+    if models is not None and _fits_no_built_in(saved, outcomes):
+        with suppress(ModelNotFound):
+            return _build(custom.with_unnamed_model(saved), models)
+    built = [outcome for outcome in outcomes if isinstance(outcome, _Built)]
+    if not built:
+        raise _nearest_failure(saved, [error for error in outcomes if isinstance(error, RayviveError)])
+    built = [each for each in built if not each.context.weights.is_doubtful] or built
+    if questions := [question for each in built for question in each.context.questions]:
+        raise OpenQuestion(str(error := _joined(questions)), needs=error.needs)
+    chosen = next((each for each in built if VALUE in each.spec.graph.outputs), built[0])
+    for other in built:
+        if other is not chosen and not compute_the_same(chosen.spec, other.spec):
+            raise _ask_which(chosen.context, other.context)
+    algorithm = " or ".join(dict.fromkeys(each.context.algorithm for each in built))
+    origin = Origin(str(saved.release), algorithm, chosen.context.framework)
+    origin = new_stack.describe(saved, saved.module) if saved.module else origin
+    origin = replace(origin, network=chosen.spec.origin.network)
+    return _Built(chosen.context, replace(chosen.spec, origin=origin))
+
+
+def _check_requirements(saved: SavedPolicy, models: ModelSource | None) -> None:
     """Everything that is missing is asked for at once."""
     if saved.problem is not None:
         raise saved.problem
     if not saved.weights:
         kind = f"is a {saved.policy_class.name}, and " if saved.policy_class else ""
-        raise RayviveError(
+        raise NoWeights(
             f"{where(saved)} {kind}has no weights in the checkpoint: it was scripted, or kept its network "
             "elsewhere. Use another policy of this agent."
         )
@@ -78,7 +151,8 @@ def check(saved: SavedPolicy, models: ModelSource | None) -> None:
                 f"{where(saved)} has no config beside it, and weights do not tell their activation. Put its "
                 "params.json or params.pkl in the folder above the checkpoint, or pass config= (--config "
                 "FILE); config={} (--config '{}') accepts the release's defaults. If it had a custom "
-                "model, pass that as model_file= (--model-file FILE) too."
+                "model, pass that as model_file= (--model-file FILE) too.",
+                needs=["config"],
             )
         )
     name = custom.model_name(model)
@@ -91,10 +165,17 @@ def check(saved: SavedPolicy, models: ModelSource | None) -> None:
     except MissingInformation as error:
         missing.append(error)
     if missing:
-        raise missing[0] if len(missing) == 1 else MissingInformation("\n".join(map(str, missing)))
+        raise _joined(missing)
 
 
-def caveats(saved: SavedPolicy) -> list[str]:
+def _joined(questions: Sequence[MissingInformation]) -> MissingInformation:
+    if len(questions) == 1:
+        return questions[0]
+    needs = dict.fromkeys(need for question in questions for need in question.needs)
+    return MissingInformation("\n".join(dict.fromkeys(map(str, questions))), needs=needs)
+
+
+def _caveats(saved: SavedPolicy) -> list[str]:
     """What happened outside the policy, which a caller has to stand in for."""
     multiagent, notes = saved.config.get("multiagent"), []
     section = multiagent if isinstance(multiagent, dict) else {}
@@ -109,6 +190,145 @@ def caveats(saved: SavedPolicy) -> list[str]:
             "applies them; elsewhere, give it frames as they made them (docs/releases.md)."
         )
     return notes
+
+
+def _attempts(saved: SavedPolicy, models: ModelSource | None) -> Iterator[_Built | RayviveError]:
+    possible = saved.release if saved.module else narrow_by_model(saved.release, saved.config)
+    if models is not None:
+        models = custom.CaptureOnce(models, possible)
+    algorithms = ["PPO"] if saved.module else candidate_algorithms(saved)  # a module needs no defaults of one
+    if not algorithms:
+        raise RayviveError(
+            f"{where(saved)} was trained with "
+            f"{saved.algorithm or saved.policy_class or 'an unknown algorithm'}, which rayvive does not "
+            f"reproduce. It knows {', '.join(REPRODUCED)}; if the network is that of one of these, pass "
+            f"algorithm= (--algorithm NAME). {real_stack_advice(dotted(saved.release.latest))}"
+        )
+    for algorithm in algorithms:
+        tried: list[Behaviour] = []
+        outcomes: list[_Built | RayviveError] = []
+        for release in candidates(possible):
+            if not all(earlier.differences(release) for earlier in tried):
+                continue  # an earlier attempt took the same path
+            tried.append(release)
+            try:
+                context = Context(saved, algorithm, release, _framework(saved, release), models)
+                outcomes.append(_Built(context, _assemble(context)))
+            except MissingDependency:
+                raise
+            except RayviveError as error:
+                outcomes.append(error)
+        # A release that cannot be built without the bounds of the actions is not thereby ruled out.
+        yield from [each for each in outcomes if isinstance(each, MissingBounds)] or outcomes
+
+
+def _framework(saved: SavedPolicy, release: Behaviour) -> Framework:
+    if saved.module:
+        return "torch"
+    if saved.weight_layout == "named":  # TensorFlow's names are paths
+        return "tf" if 2 * sum("/" in name for name in saved.weights) > len(saved.weights) else "torch"
+    framework = saved.config.get("framework")
+    if saved.weight_layout == "listed":
+        return "tf"
+    if not isinstance(framework, str):
+        framework = "torch" if saved.config.get("use_pytorch") is True else release.default_framework
+    return "torch" if framework == "torch" else "tf"
+
+
+def _assemble(context: Context) -> PolicySpec:
+    module = context.saved.module
+    network = new_stack.build_module(context, module) if module else _build_old_stack(context)
+    value = network.value.name if network.value else None
+    graph = context.builder.step_graph(network.logits.name, network.logits.size, value, network.next_state)
+    spec = PolicySpec(
+        context.observation_space,
+        context.action_space,
+        network.finish(context.weights.bind(graph)),
+        context.preprocessing,
+        context.filter,
+        network.action_rule,
+        Origin(network=network.description),
+    )
+    try:
+        check_consistency(spec)
+    except RayviveError as error:
+        raise MissingInformation(f"{context.where}: {error}") from error
+    try:
+        return with_dict_order(spec, context.observation_dicts)
+    except MissingInformation as error:
+        context.questions.append(MissingInformation(f"{context.where}: {error}", needs=error.needs))
+        return spec
+    except RayviveError as error:
+        raise RayviveError(f"{context.where}: {error}") from error
+
+
+def _build_old_stack(context: Context) -> Network:
+    if context.framework == "torch" and not context.release.has_torch_catalog:
+        raise context.refuse("torch under Ray 0.6")
+    context.custom_preprocessor = custom.capture_part(context, "custom_preprocessor")
+    network = build_network(context)
+    if (
+        "custom_action_dist" in custom.parts_named(context.model_settings())
+        and not network.action_rule.traced
+    ):
+        raise context.refuse(f"a custom action distribution under {context.algorithm}")
+    context.weights.ignore(r"_curiosity_\w+\..*")  # an exploration module that torch hung on the model
+    return replace(network, finish=partial(with_sampler, context, network.action_rule))
+
+
+def build_network(context: Context) -> Network:
+    """Write the network of the context's algorithm, with the module that its record names."""
+    family = importlib.import_module(f"rayvive.networks.algorithms.{REPRODUCED[context.algorithm].family}")
+    network: Network = family.build(context)
+    return network
+
+
+def _names_custom_model(saved: SavedPolicy) -> bool:
+    return bool(custom.model_name(Settings(saved.config, where(saved)).section("model")))
+
+
+def _fits_no_built_in(saved: SavedPolicy, outcomes: Sequence[_Built | RayviveError]) -> bool:
+    """Whether the weights are those of a custom model that the config does not mention."""
+    if saved.module or saved.weight_layout != "named" or _names_custom_model(saved):
+        return False
+    return all(isinstance(outcome, WeightMismatch) and outcome.fit == 0 for outcome in outcomes)
+
+
+def _nearest_failure(saved: SavedPolicy, errors: list[RayviveError]) -> RayviveError:
+    """A request for something comes before a mismatch, which may only be the wrong release or algorithm."""
+    mismatches = [error for error in errors if isinstance(error, WeightMismatch)]
+    others = [error for error in errors if not isinstance(error, WeightMismatch)]
+    if others and _names_custom_model(saved):
+        return others[0]  # the likeliest algorithm's; another builds the class with other sizes
+    if others:
+        return max(others, key=lambda error: isinstance(error, MissingInformation))
+    nearest = max(mismatches, key=lambda error: error.fit)
+    if _fits_no_built_in(saved, errors):
+        return ModelNotFound(
+            f"{nearest} None of its weights fit a built-in network. If it had a custom model, pass the file "
+            "that defines it as model_file= (--model-file FILE)."
+        )
+    return nearest
+
+
+def _ask_which(first: Context, second: Context) -> MissingInformation:
+    if first.algorithm != second.algorithm and first.release.version == second.release.version:
+        return OpenQuestion(
+            f"{first.where} fits both {first.algorithm} and {second.algorithm}, which would act differently. "
+            f"Pass the one that trained it, such as algorithm={first.algorithm!r} (--algorithm "
+            f"{first.algorithm}).",
+            needs=["algorithm"],
+        )
+    reasons = "; ".join(fact.meaning for fact in first.release.differences(second.release))
+    also = " Name its algorithm too, with algorithm= (--algorithm NAME)." * (
+        first.algorithm != second.algorithm
+    )
+    return OpenQuestion(
+        f"{first.where} was saved by Ray {first.saved.release}, and it would act differently on "
+        f"{first.release} and {second.release} (they differ in: {reasons}). Pass the release that saved it, "
+        f"such as release='{second.release}' (--release {second.release}).{also}",
+        needs=["release", "algorithm"] if also else ["release"],
+    )
 
 
 def compute_the_same(first: PolicySpec, second: PolicySpec) -> bool:
@@ -146,202 +366,3 @@ def _number_outputs(graph: StepGraph, expressions: dict[Hashable, int]) -> dict[
 
 def _content(array: Array) -> Hashable:
     return array.shape, array.dtype.str, hash(array.tobytes())
-
-
-_CUSTOM_CODE = ("model.custom_model", "model.custom_preprocessor", "model.custom_action_dist")
-
-
-@dataclass(frozen=True)
-class _Built:
-    context: Context
-    spec: PolicySpec
-
-
-def build_policy(
-    saved: SavedPolicy, models: ModelSource | None, consulted: Consulted | None = None
-) -> PolicySpec:
-    """`consulted` is filled with the settings that decided it."""
-    built = _build(saved, models)
-    for note in built.context.notes + caveats(saved):
-        warnings.warn(RayviveWarning(note), stacklevel=2)
-    if consulted is not None:
-        consulted.update(built.context.config.consulted)
-        if any(built.context.config.consulted.get(key, (None,))[0] for key in _CUSTOM_CODE):
-            consulted["model.*"] = None, True
-    return built.spec
-
-
-def describe(saved: SavedPolicy) -> Origin:
-    """As much as the files tell, even of a policy that cannot be built."""
-    with suppress(RayviveError):
-        return _build(saved, None).spec.origin
-    if saved.module:
-        from rayvive.networks.new_stack import build as new_stack
-
-        return new_stack.describe(saved, saved.module)
-    network = None
-    with suppress(RayviveError):
-        saved = overcooked.with_config(saved)
-        settings = Settings(saved.config, where(saved)).section("model")
-        if known_class := overcooked.identify(saved, settings):
-            network = overcooked.describe(known_class)
-        elif name := custom.model_name(settings):
-            network = f"custom model {name}"
-    if not saved.weights:
-        return Origin(str(saved.release), network=network)
-    algorithms = candidate_algorithms(saved)
-    algorithm = algorithms[0] if len(algorithms) == 1 else saved.algorithm
-    return Origin(
-        str(saved.release), algorithm, _framework(saved, Behaviour(saved.release.earliest)), network
-    )
-
-
-def _build(saved: SavedPolicy, models: ModelSource | None) -> _Built:
-    if saved.module:
-        from rayvive.networks.new_stack import build as new_stack
-
-        return _Built(*new_stack.build(saved, saved.module, models))
-    saved = overcooked.with_config(saved)
-    check(saved, models)
-    outcomes = list(_attempts(saved, models))
-    if models is not None and _fits_no_built_in(saved, outcomes):
-        with suppress(ModelNotFound):
-            return _build(custom.with_unnamed_model(saved), models)
-    built = [outcome for outcome in outcomes if isinstance(outcome, _Built)]
-    if not built:
-        raise _nearest_failure(saved, [error for error in outcomes if isinstance(error, RayviveError)])
-    built = [each for each in built if not each.context.weights.is_doubtful] or built
-    chosen = next((each for each in built if VALUE in each.spec.graph.outputs), built[0])
-    for other in built:
-        if other is not chosen and not compute_the_same(chosen.spec, other.spec):
-            raise _ask_which(chosen.context, other.context)
-    algorithms = " or ".join(dict.fromkeys(each.context.algorithm for each in built))
-    spec = replace(chosen.spec, origin=replace(chosen.spec.origin, algorithm=algorithms))
-    return _Built(chosen.context, spec)
-
-
-def _attempts(saved: SavedPolicy, models: ModelSource | None) -> Iterator[_Built | RayviveError]:
-    possible = narrow_by_model(saved.release, saved.config)
-    if models is not None:
-        models = custom.CaptureOnce(models, possible)
-    algorithms = candidate_algorithms(saved)
-    if not algorithms:
-        raise RayviveError(
-            f"{where(saved)} was trained with "
-            f"{saved.algorithm or saved.policy_class or 'an unknown algorithm'}, which rayvive does not "
-            f"reproduce. It knows {', '.join(REPRODUCED)}; if the network is that of one of these, pass "
-            f"algorithm= (--algorithm NAME). {real_stack_advice(dotted(saved.release.latest))}"
-        )
-    for algorithm in algorithms:
-        tried: list[Behaviour] = []
-        for release in candidates(possible):
-            if not all(earlier.differences(release) for earlier in tried):
-                continue  # an earlier attempt took the same path
-            tried.append(release)
-            try:
-                context = Context(saved, algorithm, release, _framework(saved, release), models)
-                yield _Built(context, _build_as(context))
-            except MissingDependency:
-                raise
-            except RayviveError as error:
-                yield error
-
-
-def _framework(saved: SavedPolicy, release: Behaviour) -> Framework:
-    if saved.weight_layout == "named":  # TensorFlow's names are paths
-        return "tf" if 2 * sum("/" in name for name in saved.weights) > len(saved.weights) else "torch"
-    framework = saved.config.get("framework")
-    if saved.weight_layout == "listed":
-        return "tf"
-    if not isinstance(framework, str):
-        framework = "torch" if saved.config.get("use_pytorch") is True else release.default_framework
-    return "torch" if framework == "torch" else "tf"
-
-
-def _build_as(context: Context) -> PolicySpec:
-    if context.framework == "torch" and not context.release.has_torch_catalog:
-        raise context.refuse("torch under Ray 0.6")
-    context.custom_preprocessor = custom.capture_part(context, "custom_preprocessor")
-    family = importlib.import_module(f"rayvive.networks.algorithms.{REPRODUCED[context.algorithm].family}")
-    network: Network = family.build(context)
-    if (
-        "custom_action_dist" in custom.parts_named(context.model_settings())
-        and not network.action_rule.traced
-    ):
-        raise context.refuse(f"a custom action distribution under {context.algorithm}")
-    context.weights.ignore(r"_curiosity_\w+\..*")  # an exploration module that torch hung on the model
-    value = network.value.name if network.value else None
-    graph = context.builder.step_graph(network.logits.name, network.logits.size, value, network.next_state)
-    spec = PolicySpec(
-        context.observation_space,
-        context.action_space,
-        with_sampler(context, context.weights.bind(graph), network.action_rule),
-        context.preprocessing,
-        _filter(context),
-        network.action_rule,
-        Origin(str(context.saved.release), context.algorithm, context.framework, network.description),
-    )
-    try:
-        check_consistency(spec)
-    except RayviveError as error:
-        raise MissingInformation(f"{context.where}: {error}") from error
-    return spec
-
-
-def _filter(context: Context) -> ObservationFilter | None:
-    saved = context.saved.filter
-    if saved is None:
-        return None
-    space = context.observation_space
-    is_as_given = context.preprocessing == Preprocessing()
-    if saved.keeps_dtype and is_as_given and isinstance(space, Box | MultiBinary) and space.dtype.kind != "f":
-        raise context.refuse(f"a MeanStdFilter whose result was cut back to the integers of {space}")
-    mean = saved.mean if saved.demean else np.zeros_like(saved.mean)
-    divisor = saved.std + saved.epsilon if saved.destd else np.ones_like(saved.std)
-    return ObservationFilter(mean, divisor, saved.clip)
-
-
-def _names_custom_model(saved: SavedPolicy) -> bool:
-    return bool(custom.model_name(Settings(saved.config, where(saved)).section("model")))
-
-
-def _fits_no_built_in(saved: SavedPolicy, outcomes: Sequence[_Built | RayviveError]) -> bool:
-    """Whether the weights are those of a custom model that the config does not mention."""
-    if saved.weight_layout != "named" or _names_custom_model(saved):
-        return False
-    return all(isinstance(outcome, WeightMismatch) and outcome.fit == 0 for outcome in outcomes)
-
-
-def _nearest_failure(saved: SavedPolicy, errors: list[RayviveError]) -> RayviveError:
-    """A request for something comes before a mismatch, which may only be the wrong release or algorithm."""
-    mismatches = [error for error in errors if isinstance(error, WeightMismatch)]
-    others = [error for error in errors if not isinstance(error, WeightMismatch)]
-    if others and _names_custom_model(saved):
-        return others[0]  # the likeliest algorithm's; another builds the class with other sizes
-    if others:
-        return max(others, key=lambda error: isinstance(error, MissingInformation))
-    nearest = max(mismatches, key=lambda error: error.fit)
-    if _fits_no_built_in(saved, errors):
-        return ModelNotFound(
-            f"{nearest} None of its weights fit a built-in network. If it had a custom model, pass the file "
-            "that defines it as model_file= (--model-file FILE)."
-        )
-    return nearest
-
-
-def _ask_which(first: Context, second: Context) -> MissingInformation:
-    if first.algorithm != second.algorithm and first.release.version == second.release.version:
-        return MissingInformation(
-            f"{first.where} fits both {first.algorithm} and {second.algorithm}, which would act differently. "
-            f"Pass the one that trained it, such as algorithm={first.algorithm!r} (--algorithm "
-            f"{first.algorithm})."
-        )
-    reasons = "; ".join(fact.meaning for fact in first.release.differences(second.release))
-    also = " Name its algorithm too, with algorithm= (--algorithm NAME)." * (
-        first.algorithm != second.algorithm
-    )
-    return MissingInformation(
-        f"{first.where} was saved by Ray {first.saved.release}, and it would act differently on "
-        f"{first.release} and {second.release} (they differ in: {reasons}). Pass the release that saved it, "
-        f"such as release='{second.release}' (--release {second.release}).{also}"
-    )

@@ -14,12 +14,12 @@ from rayvive.graph.custom_model import CapturedModel, ModelNotFound, Role
 from rayvive.graph.preprocessing import input_shape
 from rayvive.networks import custom, fully_connected, overcooked, vision
 from rayvive.networks import model_v1 as first_api
-from rayvive.networks.context import Context, Model, with_sorted_keys
+from rayvive.networks.context import Context, Model
 from rayvive.networks.layers import Tensor
 from rayvive.networks.recurrent import wrap_in_attention, wrap_in_lstm, wrap_v1_in_lstm
 from rayvive.networks.settings import Settings
 from rayvive.releases.history import UNSET
-from rayvive.spaces import Box, Dict, Discrete, Leaf, MultiDiscrete, Repeated, Tuple, leaves
+from rayvive.spaces import Box, Dict, Discrete, Leaf, MultiDiscrete, Repeated, Tuple, leaves, sort_keys
 
 DESCRIPTION = "complex-input"
 
@@ -47,7 +47,7 @@ def is_chosen(context: Context) -> bool:
 
 def build_complex_input(context: Context, settings: Settings, num_outputs: int | None, prefix: str) -> Model:
     layers, weights = context.layers, context.weights
-    space, in_order = context.model_space, with_sorted_keys(context.model_space)
+    space, in_order = context.model_space, sort_keys(context.model_space)
     if space != in_order and not context.release.sorts_dict_members:
         raise context.refuse("the complex-input network on a Dict whose keys are not in sorted order")
     sizes = {path: math.prod(input_shape(leaf, context.preprocessing)) for path, leaf in leaves(space)}
@@ -60,7 +60,7 @@ def build_complex_input(context: Context, settings: Settings, num_outputs: int |
         kind, known = _kind(leaf), len(weights.declared())
         part_prefix = _sub_prefix(context, prefix, f"{kind}_{index}")
         outputs.append(_encode(context, settings, Tensor(values[path], (sizes[path],)), leaf, part_prefix))
-        declared[kind] += weights.declared()[known:]
+        declared[kind] += list(weights.declared())[known:]
     if weights.layout == "listed":
         weights.arrange(name for kind in _KINDS for name in declared[kind])
     # From Ray 2.3, torch holds each sub-network under a second name too.
@@ -209,6 +209,8 @@ def _build_custom(
 ) -> Model:
     name, known_class = custom.model_name(settings), overcooked.identify(context.saved, settings)
     asked: Role = "lstm_input" if _wants_wrapper(settings) else role
+    if known_class is not None and context.tensorflow_version is None:
+        context.tensorflow_version = overcooked.PINNED_TENSORFLOW
     if known_class is None:
         captured = custom.capture(context, settings, name, num_outputs, asked)
     elif (from_file := _capture_any(context, settings, [name, known_class], num_outputs, asked)) is not None:

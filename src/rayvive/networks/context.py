@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,20 +12,32 @@ from typing import Any
 from rayvive.checkpoint.saved import SavedPolicy
 from rayvive.errors import MissingInformation, RayviveError
 from rayvive.graph.builder import GraphBuilder
-from rayvive.graph.custom_model import ModelSource
-from rayvive.graph.model import OBS, PREV_ACTION, PREV_REWARD
+from rayvive.graph.custom_model import TENSORFLOW_VERSION, ModelSource
+from rayvive.graph.model import OBS, PREV_ACTION, PREV_REWARD, StepGraph
 from rayvive.graph.pixels import CROPPED_SIDE
-from rayvive.graph.policy_spec import ActionRule, PixelPreprocessing, Preprocessing
+from rayvive.graph.policy_spec import ActionRule, ObservationFilter, PixelPreprocessing, Preprocessing
 from rayvive.graph.preprocessing import ATARI_RAM, ATARI_SCREEN, input_shape
 from rayvive.graph.traced import Traced
 from rayvive.networks.layers import Framework, Layers, Tensor
-from rayvive.networks.settings import Settings
+from rayvive.networks.settings import Settings, ask_for_setting
 from rayvive.networks.weights import WeightStore
 from rayvive.releases.algorithms import ALGORITHMS
 from rayvive.releases.behaviour import RAM_SCALING, Behaviour
 from rayvive.releases.history import MODEL_DEFAULTS, dotted
-from rayvive.spaces import Box, Dict, Leaf, MultiDiscrete, Repeated, Space, Tuple, leaves, vector_size
+from rayvive.spaces import (
+    Box,
+    Leaf,
+    MultiBinary,
+    MultiDiscrete,
+    Space,
+    has_dict,
+    innermost,
+    sort_keys,
+    vector_size,
+)
 from rayvive.stubs.active_release import real_stack_advice
+
+IMAGE_LIBRARY = "image_library"  # our own setting, since Ray did not save it
 
 
 @dataclass(frozen=True)
@@ -41,13 +53,14 @@ class Model:
 
 @dataclass(frozen=True)
 class Network:
-    """A whole policy network, as an algorithm's family hands it back."""
+    """A whole policy network. `finish` edits its graph once that holds the saved weights."""
 
     logits: Tensor
     value: Tensor | None
     action_rule: ActionRule
     description: str
     next_state: tuple[str, ...] = ()
+    finish: Callable[[StepGraph], StepGraph] = lambda graph: graph
 
 
 class Context:
@@ -72,11 +85,13 @@ class Context:
         self.weights = WeightStore(saved, self.builder, has_policy_scope=framework == "tf")
         self.layers = Layers(self.builder, self.weights, framework)
         self.notes: list[str] = []
+        self.questions: list[MissingInformation] = []
         self.observation_space, self.action_space = required_spaces(saved)
-        if (in_order := with_sorted_keys(self.action_space)) != self.action_space:
+        if (in_order := sort_keys(self.action_space)) != self.action_space:
             if not release.sorts_dict_members:
                 raise self.refuse("a Dict action space whose keys are not in sorted order")
             self.action_space = in_order
+        self.observation_dicts = getattr(saved, "observation_dicts", saved.config.get("observation_dicts"))
         self.custom_preprocessor: Traced | None = None
 
     def model_settings(self, section: str = "model") -> Settings:
@@ -88,9 +103,9 @@ class Context:
         """Only the rules that touch this observation space, so that releases which agree compare equal."""
         if self.custom_preprocessor:
             return Preprocessing(traced=self.custom_preprocessor, dict_order="by_name")
-        parts = list(_innermost(self.observation_space))
+        parts = list(innermost(self.observation_space))
         rules: dict[str, Any] = {}
-        if _has_dict(self.observation_space):
+        if has_dict(self.observation_space):
             rules["dict_order"] = "by_position" if self.uses_preprocessor else "by_name"
         if any(isinstance(leaf, MultiDiscrete) for leaf in parts):
             rules["one_hot_multi_discrete"] = self.release.one_hot_multi_discrete
@@ -109,25 +124,65 @@ class Context:
             raise MissingInformation(
                 f"{self.where} saw its Atari game through RLlib's DeepMind wrappers, not as screens of shape "
                 f"{ATARI_SCREEN}. Wrap the environment likewise (docs/releases.md), and pass "
-                f"--observation-space 'Box(0, 255, {shape}, uint8)'."
+                f"--observation-space 'Box(0, 255, {shape}, uint8)'.",
+                needs=["observation_space"],
             )
         if any(screen.dtype.name != "uint8" for screen in screens):
             raise MissingInformation(
                 f"{self.where}: RLlib resized observations of shape {ATARI_SCREEN}, which we reproduce for "
                 "uint8 only. If they were that, pass observation_space=gymnasium.spaces.Box(0, 255, "
-                f"{ATARI_SCREEN}, 'uint8') (--observation-space 'Box(0, 255, {ATARI_SCREEN}, uint8)')."
+                f"{ATARI_SCREEN}, 'uint8') (--observation-space 'Box(0, 255, {ATARI_SCREEN}, uint8)').",
+                needs=["observation_space"],
             )
         if model.flag("channel_major"):
             raise self.refuse(model.show("channel_major"))
         if model.integer("dim") > CROPPED_SIDE:
             raise self.refuse(f"{model.show('dim')} to enlarge its screen")
-        if self.release.area_resize:
-            self.notes.append(
-                f"{self.where}: its screen is resized as OpenCV did it. Where OpenCV was not installed, this "
-                "release used scikit-image, and an agent trained there acts differently."
-            )
+        if self.release.may_resize_with_skimage:
+            self._require_opencv()
         flags = model.flag("grayscale"), model.flag("zero_mean")
         return PixelPreprocessing(model.integer("dim"), *flags, area=self.release.area_resize)
+
+    def _require_opencv(self) -> None:
+        if self.config.get(IMAGE_LIBRARY) is None:
+            self.ask(
+                IMAGE_LIBRARY,
+                "had its screens resized by OpenCV if that was installed, and otherwise by scikit-image, "
+                "which gave other numbers. No file says which",
+                "opencv",
+                "scikit-image",
+            )
+        elif self.config.is_text(IMAGE_LIBRARY, "scikit-image"):
+            raise self.refuse("screens resized by scikit-image")
+        elif not self.config.is_text(IMAGE_LIBRARY, "opencv"):
+            raise self.config.invalid(IMAGE_LIBRARY, '"opencv" or "scikit-image"')
+
+    @cached_property
+    def filter(self) -> ObservationFilter | None:
+        """The filter between the preprocessor and the network."""
+        saved, space = self.saved.filter, self.observation_space
+        if saved is None:
+            return None
+        is_integer = isinstance(space, Box | MultiBinary) and space.dtype.kind != "f"
+        if saved.keeps_dtype and is_integer and self.preprocessing == Preprocessing():
+            raise self.refuse(f"a MeanStdFilter whose result was cut back to the integers of {space}")
+        return ObservationFilter.from_statistics(saved)
+
+    @cached_property
+    def tensorflow_version(self) -> int | None:
+        """1 or 2 where the config says it, at its top level or under `model`."""
+        stated = set()
+        for settings in (self.config, self.config.section("model")):
+            if TENSORFLOW_VERSION in settings and (version := settings.get(TENSORFLOW_VERSION)) is not None:
+                major = str(version).partition(".")[0] if isinstance(version, str | float) else version
+                if major not in (1, 2, "1", "2") or (stated and int(major) not in stated):
+                    raise settings.invalid(TENSORFLOW_VERSION, "1 or 2, and the same wherever it is given")
+                stated.add(int(major))
+        if str(self.saved.config.get("framework")) == "tf2":
+            if 1 in stated:
+                raise self.config.invalid(TENSORFLOW_VERSION, '2, since its framework is "tf2"')
+            return 2
+        return min(stated, default=None)
 
     @property
     def model_space(self) -> Space:
@@ -170,6 +225,10 @@ class Context:
         """The previous reward, as a column."""
         return Tensor(self.builder.reshape(self.builder.input(PREV_REWARD, ()), [-1, 1]), (1,))
 
+    def ask(self, key: str, problem: str, *choices: object) -> None:
+        """Ask for the setting `key` if this attempt fits the weights. Until then any value will do."""
+        self.questions.append(ask_for_setting(key, f"{self.where} {problem}", choices))
+
     def refuse(self, what: str) -> RayviveError:
         """`what` completes "the policy uses ...", for something that we do not reproduce."""
         return not_reproduced(self.saved, what)
@@ -182,24 +241,6 @@ def is_wrapped_atari(config: Settings) -> bool:
     return (
         is_atari and "-ram" not in str(env) and str(config.get("preprocessor_pref", "deepmind")) == "deepmind"
     )
-
-
-def _innermost(space: Space) -> Iterator[Leaf]:
-    for _, leaf in leaves(space):
-        yield from _innermost(leaf.child) if isinstance(leaf, Repeated) else [leaf]
-
-
-def _has_dict(space: Space) -> bool:
-    if isinstance(space, Tuple):
-        return any(map(_has_dict, space.spaces))
-    return _has_dict(space.child) if isinstance(space, Repeated) else isinstance(space, Dict)
-
-
-def with_sorted_keys(space: Space) -> Space:
-    if isinstance(space, Dict):
-        items = sorted(space.items, key=lambda item: (isinstance(item[0], str), item[0]))
-        return Dict(tuple((key, with_sorted_keys(member)) for key, member in items))
-    return Tuple(tuple(map(with_sorted_keys, space.spaces))) if isinstance(space, Tuple) else space
 
 
 def where(saved: SavedPolicy) -> str:
@@ -220,5 +261,6 @@ def required_spaces(saved: SavedPolicy) -> tuple[Space, Space]:
     hints = " and ".join(f"{kind}_space= (--{kind}-space SPACE)" for kind in missing)
     raise MissingInformation(
         f"{where(saved)}: no file gives its {' and '.join(missing)} space. Pass {hints}, "
-        "or the environment as env= (--env)."
+        "or the environment as env= (--env).",
+        needs=[f"{kind}_space" for kind in missing],
     )

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast, get_args
 from rayvive.checkpoint.saved import SavedPolicy
 from rayvive.errors import RayviveError
 from rayvive.graph.custom_model import (
+    TENSORFLOW_VERSION,
     CapturedModel,
     ModelNotFound,
     ModelRequest,
@@ -27,6 +28,7 @@ from rayvive.releases.defaults import model_defaults
 from rayvive.releases.history import Release
 
 T = TypeVar("T")
+Request = TypeVar("Request", ModelRequest, ModuleRequest)
 
 _OPTION_KEYS = ("custom_options", "custom_model_config")
 _UNNAMED = "(the model file's class)"
@@ -83,9 +85,9 @@ class CaptureOnce:
         return self._once(key, lambda: self._source.capture_part(self._ranged(request), key))
 
     def capture_module(self, request: ModuleRequest) -> CapturedModel:
-        return self._source.capture_module(request)
+        return self._once(request.module_class, lambda: self._source.capture_module(self._ranged(request)))
 
-    def _ranged(self, request: ModelRequest) -> ModelRequest:
+    def _ranged(self, request: Request) -> Request:
         return replace(request, release=self._release.earliest, latest_release=self._release.latest)
 
     def _once(self, key: object, capture: Callable[[], T]) -> T:
@@ -151,6 +153,8 @@ def _request(
         weights=context.weights.unclaimed(),
         weights_are_named=context.weights.layout == "named",
         role=role,
+        observation_dicts=context.observation_dicts,
+        tensorflow_version=context.tensorflow_version if context.framework == "tf" else None,
     )
 
 
@@ -158,6 +162,7 @@ def _model_config(context: Context, settings: Settings) -> dict[str, Any]:
     """Only the keys that this release had, or that the user gave."""
     given, defaults = context.config.section("model"), model_defaults(context.release.version)
     config = {key: value for key, value in settings.values.items() if key in defaults or key in given}
+    config.pop(TENSORFLOW_VERSION, None)
     config.update({key: dict(options(settings).values) for key in _OPTION_KEYS if key in defaults})
     return config
 

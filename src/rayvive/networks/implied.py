@@ -1,11 +1,7 @@
-"""What the weights say of the spaces, so that a question about them can say it too.
-
-The weights that a built-in network has before any are restored.
-"""
+"""Infer spaces from a policy's weights, and the shapes of its weights from its spaces."""
 
 from __future__ import annotations
 
-import importlib
 import re
 import warnings
 from dataclasses import dataclass, field, replace
@@ -13,17 +9,16 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from rayvive.checkpoint.saved import SavedPolicy
-from rayvive.errors import MissingInformation, RayviveError
+from rayvive.errors import RayviveError
 from rayvive.networks.algorithms.identify import candidate_algorithms
-from rayvive.networks.build import build_policy
+from rayvive.networks.build import OpenQuestion, build_network, build_policy
 from rayvive.networks.context import Context
 from rayvive.networks.layers import Framework
 from rayvive.networks.weights import Shape
-from rayvive.releases.algorithms import REPRODUCED, family_of
+from rayvive.releases.algorithms import family_of
 from rayvive.releases.behaviour import Behaviour
-from rayvive.spaces import Box, Discrete, Space
+from rayvive.spaces import Box, Discrete, Space, Tuple
 
-LATER_QUESTION = re.compile(r"\(--(algorithm|release) ")
 _MOST_SIZES = 8
 # RLlib's own first and last layers, and Overcooked's, with no model of the user's around them.
 _OWN = r"(?:[^/]+/(?:default_model/)?)?(?:{})(?:/kernel|/weights|/w|\._model\.\d\.weight)"
@@ -35,19 +30,34 @@ _LAST = [
 
 @dataclass(frozen=True)
 class Implied:
-    """`actions` are the simplest action spaces that fit. `questions` are what each would lead to next."""
+    """What a policy's weights say about the spaces that no file gives.
+
+    Attributes:
+        inputs: The size of the flattened observation.
+        channels: The channels of an image observation.
+        actions: The Discrete and Box action spaces that fit.
+        may_be_composite: Whether a MultiDiscrete, Tuple or Dict with as many outputs fits too.
+        questions: For each of `actions`, what would be asked next, if anything.
+        needs: The hints that would be asked for next, whichever space is right.
+    """
 
     inputs: int | None = None
     channels: int | None = None
     actions: tuple[Box | Discrete, ...] = ()
+    may_be_composite: bool = False
     questions: dict[Space, str] = field(default_factory=dict)
+    needs: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         parts = [f"{self.inputs} inputs"] if self.inputs else []
         parts += [f"an image of {self.channels} channels"] if self.channels else []
-        choices = " or ".join(f"a Box of {a.size}" if isinstance(a, Box) else str(a) for a in self.actions)
-        outputs = [f"{a.n} outputs, so " for a in self.actions if isinstance(a, Discrete)]
-        return "; ".join([*parts, f"{''.join(outputs[:1]) or 'as actions, '}{choices}"] if choices else parts)
+        choices = [f"a Box of {a.size}" if isinstance(a, Box) else str(a) for a in self.actions]
+        outputs = next((a.n for a in self.actions if isinstance(a, Discrete)), None)
+        if self.may_be_composite:
+            choices += [f"a MultiDiscrete whose sizes add up to {outputs}"] if outputs else []
+            choices.append("a Tuple or Dict whose members have as many outputs together")
+        start = f"{outputs} outputs, so " if outputs else "as actions, "
+        return "; ".join([*parts, start + " or ".join(choices)] if choices else parts)
 
 
 def implied(saved: SavedPolicy) -> Implied:
@@ -61,13 +71,21 @@ def implied(saved: SavedPolicy) -> Implied:
     widths = [] if has_images else list(dict.fromkeys(size[0] for size in sizes.values()))[:_MOST_SIZES]
     choices = [saved.action_space] if saved.action_space else _action_spaces(saved, sizes)
     for observations in [saved.observation_space] if saved.observation_space else [Box((n,)) for n in widths]:
-        outcomes = {actions: _outcome(saved, observations, actions) for actions in choices}
-        if fits := {actions: question for actions, question in outcomes.items() if question is not None}:
-            return Implied(
-                None if saved.observation_space or not isinstance(observations, Box) else observations.size,
-                actions=tuple(a for a in fits if isinstance(a, Box | Discrete) and not saved.action_space),
-                questions={actions: question for actions, question in fits.items() if question},
-            )
+        outcomes = {actions: _try_building(saved, observations, actions) for actions in choices}
+        fits = {space: asked for space, asked in outcomes.items() if asked is not None}
+        if not fits:
+            continue
+        actions = () if saved.action_space else tuple(a for a in fits if isinstance(a, Box | Discrete))
+        needs = [{need for question in asked for need in question.needs} for asked in fits.values()]
+        return Implied(
+            None if saved.observation_space or not isinstance(observations, Box) else observations.size,
+            actions=actions,
+            may_be_composite=any(
+                _try_building(saved, observations, Tuple((a,))) is not None for a in actions
+            ),
+            questions={space: str(asked[0]) for space, asked in fits.items() if asked},
+            needs=tuple(sorted(set.intersection(*needs))),
+        )
     return _by_names(saved, sizes)
 
 
@@ -81,17 +99,18 @@ def _action_spaces(saved: SavedPolicy, sizes: dict[str, tuple[int, ...]]) -> lis
     return [*map(Discrete, counts), *(Box((n,), -1, 1) for n in lengths)]
 
 
-def _outcome(saved: SavedPolicy, observations: Space, actions: Space) -> str | None:
-    """None if the weights do not fit these spaces. If they do, what is still to be asked, if anything."""
+def _try_building(saved: SavedPolicy, observations: Space, actions: Space) -> list[OpenQuestion] | None:
+    """Return what would still be asked with these spaces, or None if the weights do not fit them."""
     try:
         with warnings.catch_warnings(action="ignore"):
             build_policy(
                 replace(saved, has_config=True, observation_space=observations, action_space=actions), None
             )
-    except RayviveError as error:
-        is_question = type(error) is MissingInformation and LATER_QUESTION.search(str(error))
-        return str(error) if is_question else None
-    return ""
+    except OpenQuestion as question:
+        return [question]
+    except RayviveError:
+        return None
+    return []
 
 
 def _by_names(saved: SavedPolicy, sizes: dict[str, tuple[int, ...]]) -> Implied:
@@ -109,7 +128,7 @@ def _by_names(saved: SavedPolicy, sizes: dict[str, tuple[int, ...]]) -> Implied:
     if saved.action_space or not (heads and is_plain and families == {"policy_gradient"}):
         return reads
     actions = (Discrete(heads[0]),) if heads[0] % 2 else (Discrete(heads[0]), Box((heads[0] // 2,)))
-    return replace(reads, actions=actions)
+    return replace(reads, actions=actions, may_be_composite=True)
 
 
 # A network refuses a layer that is larger than all that was saved. This takes no memory.
@@ -120,9 +139,11 @@ def declared_weights(described: SavedPolicy, algorithm: str, framework: Framewor
     """Names without the policy's scope, in the order of `get_weights`. For the policy-gradient family."""
     saved = replace(described, weights={"room": _ROOM}, weight_layout="listed")
     context = Context(saved, algorithm, Behaviour(saved.release.earliest), framework, None)
-    importlib.import_module(f"rayvive.networks.algorithms.{REPRODUCED[algorithm].family}").build(context)
+    build_network(context)
     # torch's networks set these two aside before they make their other layers.
     first = ("_logits.", "_append_free_log_std.")
     return dict(
-        sorted(context.weights._declared.items(), key=lambda pair: [not pair[0].startswith(f) for f in first])
+        sorted(
+            context.weights.declared().items(), key=lambda pair: [not pair[0].startswith(f) for f in first]
+        )
     )

@@ -10,11 +10,12 @@ from rayvive.checkpoint.saved import Named, SavedPolicy
 from rayvive.networks import custom
 from rayvive.networks.context import Context, Model, where
 from rayvive.networks.layers import Tensor, leaky_relu
-from rayvive.networks.recurrent import keras_lstm
+from rayvive.networks.recurrent import keras_gate, keras_lstm
 from rayvive.networks.settings import MAX_LAYERS, Settings
 
 FEED_FORWARD = "RllibPPOModel"
 RECURRENT = "RllibLSTMPPOModel"
+PINNED_TENSORFLOW = 2  # human_aware_rl, which defines these classes, requires it
 _REGISTERED_NAME = "MyPPOModel"
 
 
@@ -91,7 +92,8 @@ def build(context: Context, settings: Settings, class_name: str, num_outputs: in
         x = layers.dense(x, name(), options.integer("SIZE_HIDDEN_LAYERS"), activation)
     if not is_recurrent:
         return Model(layers.dense(x, name(), num_outputs), layers.dense(x, name(), 1), describe(class_name))
-    x, next_state = keras_lstm(context, x, weights.numbered("lstm"), options.integer("CELL_SIZE"))
+    gate = keras_gate(context.tensorflow_version)
+    x, next_state = keras_lstm(context, x, weights.numbered("lstm"), options.integer("CELL_SIZE"), gate)
     return Model(
         layers.dense(x, "logits", num_outputs), layers.dense(x, "values", 1), describe(class_name), next_state
     )

@@ -15,8 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rayvive.graph.actions import action_heads
+from rayvive.graph.actions import action_heads, add_scaling
 from rayvive.graph.builder import GraphBuilder, int64s
+from rayvive.graph.custom_model import TENSORFLOW_VERSION
 from rayvive.graph.model import PREV_ACTION, PREV_REWARD, StepGraph
 from rayvive.graph.policy_spec import ActionRule, Preprocessing
 from rayvive.graph.preprocessing import add_preprocessing, input_shape
@@ -35,7 +36,7 @@ class CellStep(NamedTuple):
     next_state: tuple[str, ...]
 
 
-def keras_lstm(context: Context, x: Tensor, name: str, size: int, gate: Activation = _SIGMOID) -> CellStep:
+def keras_lstm(context: Context, x: Tensor, name: str, size: int, gate: Activation) -> CellStep:
     """State (h, c)."""
     take, affine = context.weights.take, context.layers.affine
     kernel = take(f"{name}/kernel", (x.size, 4 * size))
@@ -126,7 +127,7 @@ def last_steps(context: Context, newest: Tensor, steps: int, kept: int) -> tuple
     return rows, (next_window,)
 
 
-def with_sampler(context: Context, graph: StepGraph, rule: ActionRule) -> StepGraph:
+def with_sampler(context: Context, rule: ActionRule, graph: StepGraph) -> StepGraph:
     """Without connectors the network read both as they were; rewards were clipped for the loss alone."""
     if not context.uses_connectors:
         return graph
@@ -168,14 +169,11 @@ def _scaled_action(context: Context, builder: GraphBuilder, rule: ActionRule) ->
         keeps_zero = low == -high if head.scaling == "unsquash" else (low <= 0) & (high >= 0)
         if head.categories or not keeps_zero.all():
             raise context.refuse(f"the connectors of Ray {context.release} to feed back {head.leaf}")
-        value = builder.op("Mul", values[index], high) if head.scaling == "unsquash" else values[index]
-        values[index] = builder.op("Min", builder.op("Max", value, low), high)
+        values[index] = add_scaling(builder, values[index], head, rule)
     return builder.concat(values)
 
 
 _BOTH = "lstm_use_prev_action_reward"
-# Our own key: Ray saved nothing that tells which TensorFlow it ran on.
-TENSORFLOW_VERSION = "tensorflow_version"
 
 
 def wrap_v1_in_lstm(
@@ -198,7 +196,13 @@ def wrap_in_lstm(context: Context, inner: Model, settings: Settings, num_outputs
         logits = layers.slim_dense(step.output, f"{prefix}_logits_branch", num_outputs)
         value = layers.slim_dense(step.output, f"{prefix}_value_branch", 1)
     else:
-        step = keras_lstm(context, x, weights.unique(f"{prefix}lstm"), size, _keras_gate(context))
+        step = keras_lstm(
+            context,
+            x,
+            weights.unique(f"{prefix}lstm"),
+            size,
+            keras_gate(_wrapper_tensorflow_version(context)),
+        )
         logits = layers.dense(step.output, weights.unique(f"{prefix}logits"), num_outputs)
         value = layers.dense(step.output, weights.unique(f"{prefix}values"), 1)
     return Model(logits, value, f"{inner.description} with LSTM", step.next_state)
@@ -216,20 +220,28 @@ def _previous_step(context: Context, settings: Settings) -> list[Tensor]:
     return parts + ([context.prev_reward] if reward else [])
 
 
-def _keras_gate(context: Context) -> Activation:
-    """Keras's default gate was a hard sigmoid in TensorFlow 1, and in TensorFlow 2's `compat.v1`."""
-    config = context.config
-    if context.release.keras_lstm_has_hard_gates or config.integer(TENSORFLOW_VERSION, 2) == 1:
-        return HARD_SIGMOID
-    # Only TensorFlow 2.2 and later name the cell, and framework "tf2" needs TensorFlow 2.
-    is_version_2 = any("/lstm_cell" in name for name in context.saved.weights)
-    if not (is_version_2 or TENSORFLOW_VERSION in config or str(config.get("framework")) == "tf2"):
-        context.notes.append(
-            f"{context.where}: its LSTM is read as TensorFlow 2 computed it. The files cannot tell that from "
-            "TensorFlow 1, whose gates differ: if it was trained there, pass "
-            f"config={{'{TENSORFLOW_VERSION}': 1}}."
+def keras_gate(version: int | None) -> Activation:
+    """The default gate of Keras's LSTM on this major version of TensorFlow."""
+    return HARD_SIGMOID if version == 1 else _SIGMOID
+
+
+def _wrapper_tensorflow_version(context: Context) -> int | None:
+    stated = context.tensorflow_version
+    if context.release.keras_lstm_has_hard_gates:  # Ray took the layer from `tf.compat.v1`
+        return 1
+    if any("/lstm_cell" in name and name.endswith("/recurrent_kernel") for name in context.saved.weights):
+        if stated == 1:
+            raise context.config.invalid(TENSORFLOW_VERSION, "2, since only 2.2 and later named weights so")
+        return 2
+    if stated is None:
+        context.ask(
+            TENSORFLOW_VERSION,
+            "has a Keras LSTM, whose gates were hard sigmoids on TensorFlow 1 and sigmoids on TensorFlow 2. "
+            "No file says which was installed; the project's requirements may",
+            2,
+            1,
         )
-    return TENSORFLOW_ACTIVATIONS["sigmoid"]
+    return stated
 
 
 _GATE_MATRICES = ("_w_r", "_w_z", "_w_h", "_u_r", "_u_z", "_u_h")

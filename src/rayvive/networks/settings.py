@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import math
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from rayvive.errors import RayviveError
+from rayvive.errors import MissingInformation, RayviveError
 
 MAX_SIZE = 2**24
 MAX_LAYERS = 256
@@ -99,3 +101,13 @@ class Settings:
             f"{self._where} has the setting {self.show(key)}, which must be {expected}. "
             "Pass the right value with config= (--config FILE)."
         )
+
+
+def ask_for_setting(key: str, problem: str, choices: Sequence[object]) -> MissingInformation:
+    """Ask for the setting with the dotted name `key`. The first of `choices` serves as the example."""
+    example = json.dumps(reduce(lambda value, name: {name: value}, reversed(key.split(".")), choices[0]))
+    others = " or ".join(map(json.dumps, choices[1:]))
+    return MissingInformation(
+        f"{problem}. Pass config={example} (--config '{example}'), or the same with {others}.",
+        needs=[f"config.{key}"],
+    )

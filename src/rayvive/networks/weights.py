@@ -97,8 +97,9 @@ class WeightStore:
         """What a captured model may choose from, by full name."""
         return {name: array for name, array in self._saved.weights.items() if name not in self._claimed}
 
-    def declared(self) -> list[str]:
-        return list(self._declared)
+    def declared(self) -> dict[str, Shape]:
+        """The shape of each weight that is declared so far, in order."""
+        return dict(self._declared)
 
     def declared_size(self) -> int:
         """How many numbers the weights declared so far hold."""
@@ -217,7 +218,8 @@ class WeightStore:
             f"It was read with observation space {saved.observation_space} and action space "
             f"{saved.action_space}. Pass the settings that it was trained with as config= (--config FILE), "
             "or its spaces as observation_space= and action_space= (--observation-space, --action-space). "
-            "If those are right, the file is damaged: get a fresh copy."
+            "If those are right, the file is damaged: get a fresh copy.",
+            needs=["config"],
         )
         error.fit = fit
         return error

@@ -94,6 +94,7 @@ class Behaviour:
     one_hot_multi_discrete = since("1.2", "A MultiDiscrete observation is one-hot encoded")
     ram_wraps = before("1.3", "A uint8 Box of shape (128,) wraps around when 128 is subtracted from it")
     area_resize = since("1.6", "An Atari screen is resized by area, not bilinearly")
+    may_resize_with_skimage = since("1.6", "Without OpenCV, images are resized by scikit-image")
     pg_skips_preprocessor = since("1.10", "PG has `_disable_preprocessor_api` on by default")
     no_preference_skips_preprocessor = Fact(
         "`preprocessor_pref=None` turns preprocessing off", False, {"1.7": True, "1.8": False, "2.1": True}
@@ -270,6 +271,7 @@ class Behaviour:
     uses_gymnasium = since("2.3", "Spaces and environments are gymnasium's")
     has_horizon = before("2.3", "The sampler ends an episode at `horizon`, or else at the spec's time limit")
     horizon_lifts_time_limit = since("1.2", "A `horizon` beyond the environment's time limit raises that")
+    soft_horizon_keeps_state = before("1.1", "A recurrent policy keeps its state over a soft horizon")
     ordered_dict_spaces = before("2.39", "A Dict space holds and samples OrderedDicts")
     returns_action_prob = since("0.7.4", "`action_prob` and `action_logp` are returned")
     returns_dist_inputs = since("0.8.5", "The logits are `action_dist_inputs`, not `behaviour_logits`")

@@ -18,6 +18,7 @@ from rayvive.releases.history import (
     CONFIG_KEYS,
     MODEL_DEFAULTS,
     MODEL_KEYS,
+    NEWEST,
     OLDEST,
     Release,
     Version,
@@ -74,7 +75,7 @@ def _section(name: str | None, version: Version) -> dict[str, Any]:
 
 # The two layouts, for files that do not state their release.
 DESCRIBED_RELEASES = Release((2, 6, 0), (2, 32, 0))
-COMPONENT_RELEASES = Release((2, 33, 0), (2, 61, 0))
+COMPONENT_RELEASES = Release((2, 33, 0), NEWEST)
 # Within the second: a module takes an RLModuleConfig, then keywords, and then its weights end in .pkl.
 CONFIG_RELEASES = Release((2, 33, 0), (2, 37, 0))
 KEYWORD_RELEASES = Release((2, 38, 0), (2, 40, 0))

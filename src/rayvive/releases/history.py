@@ -232,3 +232,8 @@ def given_release(hint: object) -> Release | None:
             "Give text such as '0.8.5'."
         )
     return Release(max(release.earliest, OLDEST), release.latest)
+
+
+def is_newer_than_known(release: Release) -> bool:
+    """Whether `release` belongs to a later series than the last row of `HISTORY`."""
+    return release.earliest[:2] > NEWEST[:2]

@@ -92,7 +92,7 @@ class ModelCatalog:
             if not model_config.get("use_lstm"):
                 raise RayviveError("rayvive has no stub for AttentionWrapper inside a model.")
             wrapper, forward = (
-                pkgutil.resolve_name(f"{_package(framework)}.lstm_wrapper:LSTMWrapper"),
+                _network("LSTMWrapper", framework),
                 cls.forward,
             )
             cls = ModelCatalog._wrap_if_needed(cls, wrapper)
@@ -128,31 +128,24 @@ def sized(cls: Any, space: Any, config: Any, framework: str) -> tuple[Any, int]:
 
 
 def _distribution(name: str, framework: str) -> Any:
-    return pkgutil.resolve_name(f"{_package(framework)}_models:{'Torch' * (framework == 'torch')}{name}")
+    target = f"torch_models:Torch{name}" if framework == "torch" else f"tf_models:{name}"
+    return pkgutil.resolve_name(f"rayvive.stubs.{target}")
 
 
-def _package(framework: str) -> str:
-    return "rayvive.stubs." + ("torch" if framework == "torch" else "tf")
+def _network(name: str, framework: str) -> Any:
+    """Imported by name, so that only the framework in use is loaded."""
+    return pkgutil.resolve_name(f"rayvive.stubs.{'torch' if framework == 'torch' else 'tf'}_networks:{name}")
 
 
 def _built_in(space: Any, framework: str) -> Any:
-    package = _package(framework)
-    original = getattr(space, "original_space", space)
+    original, release = getattr(space, "original_space", space), active_release.current()
     rank = len(space.shape or ())
     if kind_of(original) in ("Dict", "Tuple"):
         has_grids = any(len(leaf.shape) >= 2 for leaf in flatten_space(original))
-        is_eligible = (
-            kind_of(original) == "Tuple" or active_release.current().complex_input != "Tuple with an image"
-        )
-        is_complex = (
-            is_eligible and (has_grids or space is original) and active_release.current().has_post_fcnet
-        )
+        is_eligible = kind_of(original) == "Tuple" or release.complex_input != "Tuple with an image"
+        is_complex = is_eligible and (has_grids or space is original) and release.has_post_fcnet
     else:
-        is_complex = (
-            kind_of(space) != "Box" or rank not in (1, 3)
-        ) and active_release.current().complex_input_has_towers
+        is_complex = (kind_of(space) != "Box" or rank not in (1, 3)) and release.complex_input_has_towers
     if is_complex:
-        return pkgutil.resolve_name(f"{package}_networks:ComplexInputNetwork")
-    return pkgutil.resolve_name(
-        f"{package}_networks:VisionNetwork" if rank > 2 else f"{package}_networks:FullyConnectedNetwork"
-    )
+        return _network("ComplexInputNetwork", framework)
+    return _network("VisionNetwork" if rank > 2 else "FullyConnectedNetwork", framework)

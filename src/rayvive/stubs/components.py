@@ -12,11 +12,12 @@ from typing import Any, Literal
 import numpy as np
 
 from rayvive.errors import RayviveError
+from rayvive.spaces import flatten_structure
 from rayvive.stubs import active_release
 from rayvive.stubs.catalog import ModelCatalog
 from rayvive.stubs.frameworks import tensor_library
 from rayvive.stubs.modelv2 import ViewRequirement
-from rayvive.stubs.preprocessors import categories, flatten_space, flatten_structure, gym_spaces, kind_of
+from rayvive.stubs.preprocessors import categories, flatten_space, gym_spaces, kind_of
 
 
 @dataclass

@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from rayvive.releases.behaviour import DEFAULT_FILTERS, SMALLER_64X64_FILTERS
+from rayvive.spaces import unflatten_structure
 from rayvive.stubs import active_release
 from rayvive.stubs.frameworks import tensor_library
 from rayvive.stubs.preprocessors import (
@@ -25,7 +26,6 @@ from rayvive.stubs.preprocessors import (
     flatten_structure,
     get_base_struct_from_space,
     restore_original_dimensions,
-    shaped_as,
 )
 
 DEFAULT_POLICY_ID = "default_policy"
@@ -244,11 +244,13 @@ class MultiActionDistribution(ActionDistribution):
         self.flat_child_distributions = [make(inputs[:, a:b], model) for make, (a, b) in spans]
 
     def sample(self) -> Any:
-        return shaped_as(self.action_space_struct, (x.sample() for x in self.flat_child_distributions))
+        return unflatten_structure(
+            self.action_space_struct, (x.sample() for x in self.flat_child_distributions)
+        )
 
     def deterministic_sample(self) -> Any:
         actions = (child.deterministic_sample() for child in self.flat_child_distributions)
-        return shaped_as(self.action_space_struct, actions)
+        return unflatten_structure(self.action_space_struct, actions)
 
     def logp(self, x: Any) -> Any:
         pairs = zip(self.flat_child_distributions, flatten_structure(x), strict=True)

@@ -6,7 +6,7 @@ import importlib
 import math
 import sys
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from rayvive.errors import RayviveError
+from rayvive.spaces import flatten_structure
 from rayvive.stubs import active_release
 from rayvive.stubs.frameworks import tensor_library
 
@@ -36,26 +37,6 @@ def get_base_struct_from_space(space: Any) -> Any:
     if kind_of(space) == "Dict":
         return {key: get_base_struct_from_space(member) for key, member in space.spaces.items()}
     return tuple(map(get_base_struct_from_space, space.spaces)) if kind_of(space) == "Tuple" else space
-
-
-def flatten_structure(value: Any) -> list[Any]:
-    """The leaves of nested dicts and tuples, dicts by sorted key."""
-    if kind_of(value):
-        return [value]
-    if isinstance(value, Mapping):
-        value = [value[key] for key in sorted(value)]
-    if isinstance(value, tuple | list):
-        return [leaf for member in value for leaf in flatten_structure(member)]
-    return [value]
-
-
-def shaped_as(structure: Any, leaves: Iterator[Any]) -> Any:
-    """The way back from `flatten_structure`."""
-    if isinstance(structure, dict):
-        return {key: shaped_as(structure[key], leaves) for key in sorted(structure)}
-    if isinstance(structure, list | tuple):
-        return type(structure)(shaped_as(member, leaves) for member in structure)
-    return next(leaves)
 
 
 def flatten_space(space: Any) -> list[Any]:
@@ -100,8 +81,11 @@ class Preprocessor:
             written = np.concatenate([[len(observation)], *entries])
             return np.pad(written, (0, self.size - len(written)))
         if self._members:
-            pairs = zip(self._members, self.preprocessors, strict=True)
-            return np.concatenate([np.ravel(member.transform(observation[key])) for key, member in pairs])
+            if isinstance(observation, Mapping):  # Ray paired by position, and sorted all but an OrderedDict
+                keys = list(observation) if isinstance(observation, OrderedDict) else sorted(observation)
+                observation = [observation[key] for key in keys]
+            pairs = zip(self.preprocessors, observation, strict=True)
+            return np.concatenate([np.ravel(member.transform(value)) for member, value in pairs])
         if self._obs_space.shape in _ATARI_SHAPES:
             raise RayviveError(
                 f"rayvive has no stub for the preprocessor of {self._obs_space}, which Ray took for "

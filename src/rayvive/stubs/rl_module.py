@@ -16,7 +16,8 @@ import numpy as np
 import torch
 from torch import Tensor, distributions, nn
 
-from rayvive.stubs.preprocessors import categories, flatten_structure, kind_of
+from rayvive.spaces import flatten_structure
+from rayvive.stubs.preprocessors import categories, kind_of
 
 
 class Distribution:

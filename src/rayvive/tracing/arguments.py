@@ -26,8 +26,6 @@ from rayvive.stubs.preprocessors import RepeatedValues, categories, gym_spaces, 
 from rayvive.tracing.failures import ModelFault
 from rayvive.tracing.user_code import namespaces_of
 
-TENSORFLOW_VERSION = "tensorflow_version"  # ours, not Ray's: the user's answer where the files have none
-
 Cast = Callable[[Any, str], Any]
 
 _ACTIVATION_MODULES = ("tensorflow.python.ops.", "tensorflow.python.keras.activations", "keras.activations")
@@ -70,7 +68,7 @@ def model_observation_space(request: ModelRequest) -> Any:
 
 def model_config(cls: type, request: ModelRequest) -> dict[str, Any]:
     """A fresh copy, with the user's options under the key that this release had."""
-    given = {key: value for key, value in request.model_config.items() if key != TENSORFLOW_VERSION}
+    given = dict(request.model_config)
     candidates = [given.pop(key, None) for key in ("custom_model_config", "custom_options")]
     options = next((found for found in candidates if found and isinstance(found, Mapping)), {})
     config: dict[str, Any] = revived(

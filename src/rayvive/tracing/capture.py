@@ -23,11 +23,11 @@ from rayvive.stubs import active_release
 from rayvive.stubs.inert import Inert
 from rayvive.tracing.distribution import trace_old_distribution
 from rayvive.tracing.failures import GIVE_SETTINGS, ModelFault, explained
-from rayvive.tracing.importing import mention_failed_stars, nothing_lost
+from rayvive.tracing.importing import nothing_lost
 from rayvive.tracing.model_file import framework_of
 from rayvive.tracing.preprocessor import trace_preprocessor
 from rayvive.tracing.trace import Trace, lean_graph, run, sample_inputs, verify
-from rayvive.tracing.user_code import namespaces_of, source_path
+from rayvive.tracing.user_code import source_path
 
 _TRACERS = {"tf": "rayvive.tracing.tf.trace:trace", "torch": "rayvive.tracing.torch.trace:trace"}
 _Q_HEADS = ("get_q_value_distributions", "get_state_value", "get_advantages_or_q_values")
@@ -61,11 +61,13 @@ def capture_module(cls: Any, catalog: Any, request: ModuleRequest) -> CapturedMo
 
     with _capturing(cls, request):
         model, as_model = modules.adapted(cls, catalog, request)
-        as_model, distribution = modules.with_distribution(model, as_model, _trace)
+        as_model, distribution, explores = modules.with_distribution(model, as_model, _trace)
         trace = _trace(model, as_model)
         graph = _step_graph(trace, as_model)
     graph = modules.from_raw_vector(graph, as_model)
-    return CapturedModel(graph, trace.claimed, cls.__name__, distribution=distribution)
+    return CapturedModel(
+        graph, trace.claimed, cls.__name__, distribution=distribution, has_own_exploration=explores
+    )
 
 
 @contextmanager
@@ -81,7 +83,6 @@ def _capturing(cls: Any, request: ModelRequest | ModuleRequest) -> Iterator[None
         active_release.acting_as(request.release),
         _quietly(),
     ):
-        mention_failed_stars(namespaces_of(cls))
         yield
 
 
@@ -113,7 +114,9 @@ def _check_class(cls: type, request: ModelRequest) -> None:
     if framework != request.framework:
         cause = f"it is a {framework} model, and the checkpoint's weights are {request.framework}'s"
         raise ModelFault(
-            cause, "Name the class that the agent was trained with: model_class= (--model-class)."
+            cause,
+            "Name the class that the agent was trained with: model_class= (--model-class).",
+            needs=["model_class"],
         )
     if list(request.weights) == [FLAT_VECTOR]:
         raise ModelFault("Ray 0.7 saved one unnamed vector, whose order is not known for a custom model")

@@ -27,8 +27,8 @@ from rayvive.graph.custom_model import ModelRequest
 from rayvive.graph.model import LOGITS, state_in, state_out
 from rayvive.graph.onnx_io import to_onnx
 from rayvive.graph.traced import GREEDY, NOISE, SAMPLED, Traced
+from rayvive.spaces import flatten_structure
 from rayvive.stubs.catalog import sized
-from rayvive.stubs.preprocessors import flatten_structure
 from rayvive.tracing import arguments
 from rayvive.tracing.failures import LostName, ModelFault
 from rayvive.tracing.trace import Trace, first_difference, lean_graph, run, sample_inputs

@@ -33,12 +33,15 @@ _WRONG_RELEASE = re.compile(
 class ModelFault(Exception):
     """A fault that we found in a model. `explained` says where; `frames` are those that caused it.
 
-    Without `advice`, only the real Ray can run it.
+    Without `advice`, only the real Ray can run it. `needs` are as for `MissingInformation`.
     """
 
-    def __init__(self, cause: str, advice: str = "", frames: Iterable[Any] = ()) -> None:
+    def __init__(
+        self, cause: str, advice: str = "", frames: Iterable[Any] = (), needs: Iterable[str] = ("config",)
+    ) -> None:
         super().__init__(cause)
         self.advice = advice
+        self.needs = tuple(needs) if advice else ()
         self.frames = list(frames)
 
 
@@ -64,8 +67,9 @@ def explained(path: Path, what_failed: str) -> Iterator[None]:
     except (ModelNotFound, MissingDependency):
         raise
     except (Exception, SystemExit) as error:
-        cause, advice, kind = _diagnose(error)
-        raise kind(f"{_place(error, path)}: {what_failed}: {cause.rstrip('.')}. {advice}".rstrip()) from error
+        cause, advice, needs = _diagnose(error)
+        message = f"{_place(error, path)}: {what_failed}: {cause.rstrip('.')}. {advice}".rstrip()
+        raise (MissingInformation(message, needs=needs) if needs else RayviveError(message)) from error
 
 
 def described(error: BaseException, path: Path) -> str:
@@ -83,41 +87,42 @@ def _place(error: BaseException, path: Path) -> str:
     return str(path)
 
 
-def _diagnose(error: BaseException) -> tuple[str, str, type[RayviveError]]:
+def _diagnose(error: BaseException) -> tuple[str, str, tuple[str, ...]]:
+    """The cause, the advice, and the hints that may mend it."""
     real_ray = active_release.real_stack_advice()
     if isinstance(error, ModelFault):
-        return str(error), error.advice or real_ray, MissingInformation if error.advice else RayviveError
+        return str(error), error.advice or real_ray, error.needs
     if isinstance(error, LostName):
         return (
             f"it uses {error.name}, which is missing because of {described(error.cause, Path())}",
             "",
-            RayviveError,
+            (),
         )
     if isinstance(error, RayviveError | UnsupportedName | UnsupportedAttribute):
-        return str(error), "", RayviveError
+        return str(error), "", ()
     if isinstance(error, SyntaxError):
-        return f"syntax error ({error.msg})", "Correct it, or name another file.", RayviveError
+        return f"syntax error ({error.msg})", "Correct it, or name another file.", ()
     if isinstance(error, SystemExit):
         advice = 'Put what it does as a script under `if __name__ == "__main__":`.'
-        return f"it exits with status {error.code} when imported", advice, RayviveError
+        return f"it exits with status {error.code} when imported", advice, ()
     first_lines = " ".join(str(error).split("\n\n")[0].split())
     cause = f"{type(error).__name__}: {first_lines[:300]}"
     if re.search(r"tensorflow\.contrib|'tensorflow[\w.]*' has no attribute 'contrib'|'contrib' from", cause):
-        return "it uses tf.contrib, which no current TensorFlow has", real_ray, RayviveError
+        return "it uses tf.contrib, which no current TensorFlow has", real_ray, ()
     if found := re.search(r"cannot import name '(\w+)' from '(ray\b[\w.]*)'", cause):
-        return f"rayvive has no stub for {found[2]}.{found[1]}", real_ray, RayviveError
+        return f"rayvive has no stub for {found[2]}.{found[1]}", real_ray, ()
     if isinstance(error, ModuleNotFoundError):
-        return cause, "Install that package, or put that module beside the model file.", RayviveError
+        return cause, "Install that package, or put that module beside the model file.", ()
     if _UNTRACEABLE.search(cause):
         summary = "Python code there depends on a tensor's value, and such control flow cannot be traced"
-        return f"{summary} ({type(error).__name__})", real_ray, RayviveError
+        return f"{summary} ({type(error).__name__})", real_ray, ()
     if _WRONG_RELEASE.search(cause):
         release = str(active_release.current())
         advice = (
             f"It was run as Ray {release}, and seems written for another release. Use the file that the "
             "agent was trained with, or say which release wrote the checkpoint with release= (--release)."
         )
-        return cause, advice, MissingInformation
+        return cause, advice, ("release",)
     if isinstance(error, KeyError) or re.search(r"required \S+ argument|original_space", cause):
-        return cause, GIVE_SETTINGS, MissingInformation
-    return cause, f"Check the file, and the config and spaces. {real_ray}", RayviveError
+        return cause, GIVE_SETTINGS, ("config",)
+    return cause, f"Check the file, and the config and spaces. {real_ray}", ()

@@ -14,14 +14,12 @@ import importlib.util
 import inspect
 import re
 import sys
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
 from types import ModuleType
 from typing import Any
 
-from rayvive.errors import RayviveWarning
 from rayvive.tracing.failures import LostName
 from rayvive.tracing.user_code import is_users
 
@@ -67,15 +65,6 @@ def scope_of(namespace: Any) -> Scope | None:
         "__builtins__"
     )
     return found if isinstance(found, Scope) else None
-
-
-def mention_failed_stars(namespaces: list[dict[str, Any]]) -> None:
-    """Nothing tells which names such an import would have bound."""
-    for scope in filter(None, map(scope_of, namespaces)):
-        for text in (ast.unparse(statement) for statement, _ in scope.failures if _is_star(statement)):
-            if not text.startswith("from ray"):
-                message = f"{scope.path}: `{text}` failed, and is taken to have replaced no earlier name."
-                warnings.warn(RayviveWarning(message), stacklevel=2)
 
 
 def _refuse(name: str, cause: BaseException) -> Any:
@@ -186,8 +175,14 @@ class Scope(dict[str, Any]):
             and not statement.names[0].asname
         ):
             return  # its package was bound by a statement of its own
-        for name in {"*"} if _is_star(statement) else bound:
+        for name in ["*", *self._replaceable_by(statement)] if _is_star(statement) else bound:
             self.lose(name, cause)
+
+    def _replaceable_by(self, star: ast.stmt) -> list[str]:
+        """The user's own values and definitions so far, which a failed `import *` may have replaced."""
+        if _IMPORTS_RAY.match(ast.unparse(star).encode()):
+            return []
+        return [name for name, value in self._globals.items() if name[0] != "_" and _is_users_value(value)]
 
     def _share_losses(self, star: Any) -> bool:
         """`from source import *`, where `source` has lost some of its names."""
@@ -243,6 +238,13 @@ class Scope(dict[str, Any]):
 
     def _holds_data(self, node: ast.expr) -> bool:
         return not inspect.ismodule(self._value(node))  # `sys.path.append(...)` does not cost us `sys`
+
+
+def _is_users_value(value: object) -> bool:
+    """False for a module, and for a class or function of an installed package."""
+    if inspect.isclass(value) or inspect.isroutine(value):
+        return scope_of(sys.modules.get(value.__module__)) is not None
+    return not inspect.ismodule(value)
 
 
 def _lose_everywhere(scope: Scope, name: str, cause: BaseException) -> None:

@@ -1,9 +1,8 @@
-"""A user's custom preprocessor as a graph.
+"""Trace a user's preprocessor by running its NumPy code on arrays that record what is done to them.
 
-NumPy code as a graph: arrays that record what is done to them.
-
-An array holds, for each element, that element's number on a tape. Whatever only moves elements is done by
-NumPy itself on those numbers, views and assignments included. Arithmetic adds nodes, in float32.
+Such an array holds, for each element, that element's place on a tape. NumPy itself does whatever only moves
+elements, views and assignments included. Arithmetic adds nodes. The tape holds float64, and each result is
+rounded to the dtype that NumPy would give it.
 """
 
 from __future__ import annotations
@@ -39,8 +38,8 @@ def _pairs(text: str) -> dict[str, str]:
 
 _OPERATORS = _pairs("""
     add=Add subtract=Sub multiply=Mul divide=Div power=Pow maximum=Max minimum=Min negative=Neg absolute=Abs
-    sqrt=Sqrt exp=Exp log=Log tanh=Tanh sin=Sin cos=Cos tan=Tan arctan=Atan floor=Floor ceil=Ceil rint=Round
-    sign=Sign reciprocal=Reciprocal positive=Identity
+    sqrt=Sqrt exp=Exp log=Log tanh=Tanh sin=Sin cos=Cos arctan=Atan floor=Floor ceil=Ceil rint=Round
+    sign=Sign reciprocal=Reciprocal positive=Identity fmod=Mod
 """)
 _TESTS = _pairs("""
     equal=Equal less=Less greater=Greater less_equal=LessOrEqual greater_equal=GreaterOrEqual isnan=IsNaN
@@ -51,8 +50,9 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "log1p": lambda x: np.log(x + 1.0),
     "log2": lambda x: np.log(x) / math.log(2),
     "log10": lambda x: np.log(x) / math.log(10),
-    "floor_divide": lambda x, y: np.floor(x / y),
-    "remainder": lambda x, y: x - y * np.floor(x / y),
+    "tan": lambda x: np.sin(x) / np.cos(x),
+    "floor_divide": lambda x, y: np.rint((x - x % y) / y),
+    "remainder": lambda x, y: (rest := np.fmod(x, y)) + y * (rest * np.sign(y) < 0),
     "not_equal": lambda x, y: (x == y) == 0,
     "logical_not": lambda x: x == 0,
     "logical_and": lambda x, y: (x != 0) * (y != 0),
@@ -87,7 +87,7 @@ class Tape:
         if isinstance(value, list | tuple) and value:
             return self.join(np.stack, value)
         array = np.asarray(value)
-        return self.append(array.astype(np.float32).ravel(), array.shape, array.dtype)
+        return self.append(array.astype(np.float64).ravel(), array.shape, array.dtype)
 
     def join(self, function: Any, members: Any, *args: Any, dtype: Any = None, **kwargs: Any) -> Symbolic:
         parts = [self.lift(member) for member in members]
@@ -119,9 +119,18 @@ class Tape:
     def apply(self, write: Callable[..., str], operands: Sequence[Any], dtype: Any) -> Symbolic:
         places = np.broadcast_arrays(*(self.lift(operand).places for operand in operands))
         value, dtype = write(*map(self.read, places)), np.dtype(dtype)
-        for name in {"b": ["bool"], "f": []}.get(dtype.kind, ["int64", dtype.name]):  # cuts and wraps
+        return self.rounded(value, places[0].shape, dtype)
+
+    def rounded(self, value: str, shape: Sequence[int], dtype: np.dtype[Any]) -> Symbolic:
+        """Append `value` as `dtype` would hold it: rounded, or cut and wrapped around."""
+        for name in ["int64"] * (dtype.kind in "iu") + [dtype.name, "float64"]:
             value = self.builder.cast(value, name)
-        return self.append(self.builder.cast(value, "float32"), places[0].shape, dtype)
+        return self.append(value, shape, dtype)
+
+    def operator(self, kind: str, *values: str) -> str:
+        if kind == "Atan":  # onnxruntime has it in float32 only
+            values = (self.builder.cast(values[0], "float32"),)
+        return self.builder.op(kind, *values, **{"fmod": 1} if kind == "Mod" else {})
 
 
 class Symbolic(NDArrayOperatorsMixin):
@@ -133,8 +142,11 @@ class Symbolic(NDArrayOperatorsMixin):
         return Symbolic(self.tape, function(self.places, *args, **kwargs), self.dtype)
 
     def astype(self, dtype: Any, copy: bool = True) -> Symbolic:
-        if np.dtype(dtype).kind == "f" or np.can_cast(self.dtype, dtype):
+        # An environment may return float64 for a float32 Box, so even that cast can round.
+        if np.can_cast(self.dtype, dtype) and not np.float32 == self.dtype == dtype:
             return Symbolic(self.tape, self.places.copy(), dtype)
+        if (known := self.tape.known(self.places)) is not None and np.dtype(dtype).kind == "f":
+            return self.tape.lift(known.astype(dtype))
         return self.tape.apply(str, [self], dtype)
 
     def __getattr__(self, name: str) -> Any:
@@ -208,12 +220,13 @@ class Symbolic(NDArrayOperatorsMixin):
         name = _OF_BOOLEANS.get(name, name) if dtype == np.bool_ else name
         if method != "__call__" or name not in {*_OPERATORS, *_TESTS, *_COMPOSED}:
             raise ModelFault(f"it calls numpy.{name}, which cannot be traced")
+        common = np.result_type(*examples)
+        if common.kind == "f":  # NumPy rounds a Python number to the arrays' dtype first
+            inputs = tuple(np.array(x, common) if isinstance(x, int | float) else x for x in inputs)
         if name in _COMPOSED:
             result = _COMPOSED[name](*(tape.lift(x).astype(float) for x in inputs)).astype(dtype)
         else:
-            result = tape.apply(
-                functools.partial(tape.builder.op, (_OPERATORS | _TESTS)[name]), inputs, dtype
-            )
+            result = tape.apply(functools.partial(tape.operator, (_OPERATORS | _TESTS)[name]), inputs, dtype)
         if out is None or not np.ndim(out[0]):  # a single number is never changed in place
             return result
         out[0][...] = result
@@ -229,7 +242,7 @@ class Symbolic(NDArrayOperatorsMixin):
         else:
             value = builder.op(kind, rows, keepdims=0, **({"axis": 2} if "Arg" in kind else {"axes": [2]}))
         dtype = getattr(np.ones(1, self.dtype), kind.removeprefix("Reduce").lower())().dtype
-        result = self.tape.append(builder.cast(value, "float32"), shape, dtype)
+        result = self.tape.rounded(value, shape, dtype)
         return result.moved(np.expand_dims, axes) if keepdims else result
 
 
@@ -247,7 +260,9 @@ def _functions(tape: Tape) -> dict[str, Callable[..., Any]]:
 
     def array(value: Any, dtype: Any = None, copy: Any = True) -> Symbolic:
         lifted = lift(value)
-        return lifted if dtype is None and not copy else lifted.astype(dtype or lifted.dtype)
+        if dtype is None:
+            return lifted.moved(np.copy) if copy else lifted
+        return lifted.astype(dtype)
 
     def where(condition: Any, a: Any, b: Any) -> Symbolic:
         def write(mask: str, *choices: str) -> str:
@@ -299,6 +314,8 @@ def _functions(tape: Tape) -> dict[str, Callable[..., Any]]:
 
 _CHECKS = 32
 
+MakeDict = Callable[[list[tuple[Any, Any]]], Any]
+
 
 def trace_preprocessor(cls: type, request: ModelRequest) -> Traced:
     space = request.observation_space
@@ -309,39 +326,63 @@ def trace_preprocessor(cls: type, request: ModelRequest) -> Traced:
     if kind_of(shown) != "Box" or shown.shape != shape or hasattr(shown, "original_space"):
         raise ModelFault(f"it shows the model another space than a plain Box of shape {shape}")
 
+    arrangements = _arrangements(request.observation_dicts) if spaces.has_dict(space) else [OrderedDict]
     builder, size = GraphBuilder(), spaces.vector_size(space)
-    tape = Tape(builder, builder.input(OBS, (size,)), size)
+    tape = Tape(builder, builder.input(OBS, (size,), "float64"), size)
     vars(traced).update({name: tape.lift(x) for name, x in vars(traced).items() if _is_numeric(x)})
     with _symbolic_numpy(tape, namespaces_of(cls)):
-        result = tape.lift(traced.transform(_observation(space, Symbolic(tape, np.arange(size), float))))
+        symbolic = _observation(space, np.arange(size), functools.partial(Symbolic, tape), arrangements[0])
+        result = tape.lift(traced.transform(symbolic))
     if result.size != math.prod(shape):
         raise ModelFault(f"it makes {result.shape} of {space}, and promises {shape}", GIVE_SETTINGS)
-    builder.output(PREPROCESSED, tape.read(result.places), (result.size,))
+    builder.output(PREPROCESSED, tape.read(result.places), (result.size,), "float64")
     graph = simplified(builder.graph())
 
     rng = np.random.default_rng(0)
-    rows = np.vstack([sample_vectors(space, _CHECKS, rng, is_wide) for is_wide in (False, True)])
-    expected = np.array([np.ravel(untraced.transform(_observation(space, row))) for row in rows], np.float32)
-    if first_difference(run(graph, {OBS: rows}), {PREPROCESSED: expected}):
+    rows = np.vstack([sample_vectors(space, _CHECKS, rng, is_wide) for is_wide in (False, True)], dtype=float)
+    found = run(graph, {OBS: rows})
+    for make_dict in arrangements:
+        results = [untraced.transform(_observation(space, row, np.array, make_dict)) for row in rows]
+        if not first_difference(found, {PREPROCESSED: np.array(results, float)}):
+            continue
+        if make_dict is arrangements[0]:
+            raise ModelFault(
+                "its trace and the class itself disagree. It may remember earlier observations or draw "
+                "random numbers"
+            )
         raise ModelFault(
-            "its trace and the class itself disagree. It may remember earlier observations, draw random "
-            "numbers, or need more than float32's precision"
+            "its result depends on the order of a dict's keys, which no file gives",
+            "Pass an observation_space that lists the keys as the environment returned them, with "
+            'config={"observation_dicts": "ordered"}.',
+            needs=["config.observation_dicts"],
         )
     return Traced(cls.__name__, shape, to_onnx(graph))
 
 
-def _observation(space: spaces.Space, vector: Any) -> Any:
-    """As the environment gave it, from its raw vector."""
+def _arrangements(returned: object) -> list[MakeDict]:
+    """The kinds of dict that the environment may have returned. A plain one can be in any order."""
+    plain: list[MakeDict] = [dict, lambda items: dict(items[::-1])]
+    if returned is None:
+        return [OrderedDict, *plain]
+    is_ordered = returned == "ordered" if isinstance(returned, str) else isinstance(returned, OrderedDict)
+    return [OrderedDict] if is_ordered else plain
 
-    def parts() -> Iterator[Any]:
-        start = 0
-        for _, leaf in spaces.leaves(space):
-            part = vector[start : start + leaf.size].reshape(leaf.shape).astype(leaf.dtype)
-            yield part[()] if isinstance(leaf, spaces.Discrete) else part
-            start += leaf.size
 
-    observation = spaces.nest(space, parts())
-    return OrderedDict(observation) if isinstance(observation, dict) else observation
+def _observation(
+    space: spaces.Space, vector: Array, make_array: Callable[[Array, Any], Any], make_dict: MakeDict
+) -> Any:
+    """Nest a raw vector as the environment gave it. `make_array` gives each leaf its dtype."""
+    if not isinstance(space, spaces.Tuple | spaces.Dict):
+        leaf = make_array(vector.reshape(space.shape), space.dtype)
+        return leaf[()] if isinstance(space, spaces.Discrete) else leaf
+    members = dict(space.items if isinstance(space, spaces.Dict) else enumerate(space.spaces))
+    parts = np.split(vector, np.cumsum([spaces.vector_size(member) for member in members.values()]))
+    values = [
+        _observation(*pair, make_array, make_dict) for pair in zip(members.values(), parts, strict=False)
+    ]
+    return (
+        make_dict([*zip(members, values, strict=True)]) if isinstance(space, spaces.Dict) else tuple(values)
+    )
 
 
 def _is_numeric(value: Any) -> bool:

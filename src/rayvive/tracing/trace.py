@@ -16,7 +16,7 @@ import numpy as np
 from rayvive import spaces
 from rayvive.errors import RayviveError, RayviveWarning
 from rayvive.graph.builder import GraphBuilder
-from rayvive.graph.custom_model import CapturedModel, ModelRequest
+from rayvive.graph.custom_model import CapturedModel, ModelRequest, ModuleRequest
 from rayvive.graph.model import (
     LOGITS,
     OBS,
@@ -118,15 +118,19 @@ def verify(graph: StepGraph, reference: Callable[[Arrays], Arrays], request: Mod
         warnings.warn(RayviveWarning(message), stacklevel=2)
 
 
-def act_alike(first: CapturedModel | Traced, second: CapturedModel | Traced, request: ModelRequest) -> bool:
+def act_alike(
+    first: CapturedModel | Traced, second: CapturedModel | Traced, request: ModelRequest | ModuleRequest
+) -> bool:
     graph, other = first.graph, second.graph
     if (graph.inputs, graph.outputs) != (other.inputs, other.outputs):
         return False
-    if isinstance(graph, StepGraph):
+    if isinstance(graph, StepGraph) and isinstance(request, ModelRequest):
         inputs = sample_inputs(request, graph.initial_state, _BATCH)
     else:
         rng = np.random.default_rng(0)
-        inputs = {name: rng.random((_BATCH, *port.shape), np.float32) for name, port in graph.inputs.items()}
+        inputs = {
+            name: rng.random((_BATCH, *port.shape)).astype(port.dtype) for name, port in graph.inputs.items()
+        }
         inputs |= {LOGITS: 40 * inputs[LOGITS] - 20} if LOGITS in inputs else {}
     return first_difference(run(graph, inputs), run(other, inputs)) is None
 

@@ -54,8 +54,6 @@ def answer_for_range(
 
     `answer` must make `request.release` the active release afresh, which then notes the facts that were read.
     """
-    if isinstance(request, ModuleRequest):
-        return answer(request, part)
     answers: dict[Version, Answer] = {}
     release: Version | None = request.release
     while release is not None:

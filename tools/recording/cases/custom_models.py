@@ -75,6 +75,23 @@ CASES = [
         config={"model": {"custom_model": "plain_import"}},
     ),
     case(
+        "ray087_ppo_custom_tensorflow1",
+        "0.8.7",
+        "PPO",
+        "tf",
+        "keras_087.py",
+        "Keras's recurrent layers with the defaults of TensorFlow 1.15.",
+        iterations=0,
+        policies={
+            "lstm": policy("LSTM"),
+            "cell": policy("Cell"),
+            "gru": policy("GRU"),
+            "gru_without_bias": policy("GRUWithoutBias"),
+        },
+        tensorflow="1.15.5",
+        extra={"config_hint": {"tensorflow_version": 1}},
+    ),
+    case(
         "ray085_dqn_custom",
         "0.8.5",
         "DQN",

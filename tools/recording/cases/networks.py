@@ -197,6 +197,14 @@ CASES = [
         log_std=net(SEPARATE, {"free_log_std": True}, acts=LOPSIDED),
         lstm=net(LSTM, PREVIOUS_AS_ONE_KEY),
     ),
+    Case(
+        "ray087_ppo_lstm_tensorflow1",
+        "0.8.7",
+        "PPO",
+        config={"model": {"fcnet_hiddens": [8], "use_lstm": True, "lstm_cell_size": 6}},
+        notes="use_lstm on TensorFlow 1.15, whose gates are hard sigmoids.",
+        tensorflow="1.15.5",
+    ),
     case(
         "ray087_networks",
         "0.8.7",
@@ -363,3 +371,14 @@ CASES = [
         },
     ),
 ]
+
+
+# What these checkpoints do not say of the stack and the environment that made them.
+HINTS = {
+    "ray087_ppo_lstm_tensorflow1": {"tensorflow_version": 1},
+    "ray087_networks": {"tensorflow_version": 2},
+    "ray1_8_0_torch_networks": {"image_library": "opencv"},
+}
+for each in CASES:
+    if each.name in HINTS:
+        each.extra["config_hint"] = HINTS[each.name]

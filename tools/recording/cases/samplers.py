@@ -51,6 +51,8 @@ def case(ray, variant, config, algorithm="PPO", framework="torch", **fields):
         config = {"_enable_rl_module_api": False, "_enable_learner_api": False, **config}
     prefix = "ray" + ("_" if version[0] else "").join(map(str, version))
     name = "_".join([prefix, *([framework] if framework != "tf" else []), variant])
+    if variant == "dicts":
+        fields["extra"] = {"config_hint": {"observation_dicts": "ordered"}}
     fields.setdefault("iterations", int("observation_filter" in config))
     fields.setdefault("observation_space", VECTOR)
     return Case(name, ray, algorithm, framework, config, **fields)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from rayvive.graph.model import Array
-from rayvive.networks.algorithms.identify import action_noise, candidate_algorithms, has_parameter_noise
+from rayvive.networks.algorithms.exploration import has_parameter_noise, with_action_noise
+from rayvive.networks.algorithms.identify import candidate_algorithms
 from rayvive.networks.algorithms.shared import (
     ENCODER_SIZE,
     KERAS_NORM_EPSILON,
@@ -48,7 +47,7 @@ def build(context: Context) -> Network:
     low, width = _bounds(context, box)
     if np.isfinite(width).any() or not context.release.ddpg_allows_unbounded:
         output = squash_to_bounds(context, output, low, width)
-    rule = replace(action_rule(context, "deterministic"), noise_stddev=action_noise(context, box))
+    rule = with_action_noise(context, action_rule(context, "deterministic"), box)
     return Network(output, None, rule, f"{encoder.description} with actor" if encoder else "actor")
 
 

@@ -21,7 +21,7 @@ from rayvive.checkpoint.saved import FLAT_VECTOR
 from rayvive.graph.builder import int64s
 from rayvive.graph.model import Array
 from rayvive.networks import custom
-from rayvive.networks.algorithms.identify import has_parameter_noise, q_value_rule, tempered
+from rayvive.networks.algorithms.exploration import has_parameter_noise, q_value_rule, tempered
 from rayvive.networks.algorithms.shared import (
     ENCODER_SIZE,
     KERAS_NORM_EPSILON,
@@ -33,7 +33,6 @@ from rayvive.networks.catalog import build_model
 from rayvive.networks.context import Context, Model, Network
 from rayvive.networks.layers import Tensor
 from rayvive.networks.settings import Settings
-from rayvive.releases.behaviour import candidates
 from rayvive.spaces import Discrete
 
 Streams = tuple[Tensor, Tensor | None]
@@ -200,16 +199,9 @@ def declare_target(context: Context, encoder: list[str], heads_size: int) -> Non
     if context.release.dqn_heads_precede_encoders:
         weights.unused("target heads", (heads_size,))
         weights.arrange(encoder)
-        weights.unused("target encoder", (half - heads_size,), lambda _: lead >= _CONVINCING_DEVIATIONS)
+        weights.unused("target encoder", (half - heads_size,), lambda _: lead > -_CONVINCING_DEVIATIONS)
         return
     weights.unused("target network", (half,), lambda _: lead < _CONVINCING_DEVIATIONS)
-    is_open = any(release.dqn_heads_precede_encoders for release in candidates(context.saved.release))
-    if is_open and heads_size and lead > -_CONVINCING_DEVIATIONS:
-        context.notes.append(
-            f"{context.where} does not resemble its target network, so nothing tells the order of its "
-            "weights. They are read as most releases saved them. If Ray 0.7.3 did, pass release='0.7.3' "
-            "(--release 0.7.3), or it will act differently."
-        )
 
 
 def _correlation(rows: Array) -> float:
@@ -228,7 +220,7 @@ def build(context: Context) -> Network:
     heads = Heads.of(context, config, space.n)
     set_target_aside(context)
     model, features = _encoder(context, heads)
-    encoder, encoder_size = context.weights.declared(), context.weights.declared_size()
+    encoder, encoder_size = list(context.weights.declared()), context.weights.declared_size()
     advantages, state_value = build_q_streams(context, heads, model.output, features)
     if advantages.size != heads.actions * heads.atoms:
         raise context.weights.mismatch(f"it has {advantages.size} outputs for {heads.actions} actions")

@@ -8,7 +8,7 @@ from dataclasses import replace
 from rayvive.graph.actions import logits_size
 from rayvive.graph.policy_spec import ActionRule
 from rayvive.networks import custom
-from rayvive.networks.algorithms.identify import evolution_noise
+from rayvive.networks.algorithms.exploration import evolution_noise
 from rayvive.networks.algorithms.shared import action_rule, feed_forward
 from rayvive.networks.catalog import build_model
 from rayvive.networks.context import Context, Network

@@ -13,12 +13,15 @@ from functools import partial
 import numpy as np
 
 from rayvive.graph.actions import logits_size
+from rayvive.graph.custom_model import TENSORFLOW_VERSION
 from rayvive.networks import custom
+from rayvive.networks.algorithms.exploration import with_sampling
 from rayvive.networks.algorithms.shared import action_rule
 from rayvive.networks.catalog import build_model
 from rayvive.networks.context import Context, Model, Network
 from rayvive.networks.model_v1 import VALUE_SCOPE
 from rayvive.networks.settings import Settings
+from rayvive.releases.defaults import top_level_keys
 from rayvive.releases.history import UNSET
 
 _DEFAULT_ENTROPY_COEFF = {"PPO": 0.0, "IMPALA": 0.01}
@@ -82,7 +85,7 @@ _SHARING = "vf_share_layers"
 
 
 def build(context: Context) -> Network:
-    rule = action_rule(context)
+    rule = with_sampling(context, action_rule(context))
     if traced := custom.capture_part(context, "custom_action_dist"):
         rule = replace(rule, distribution="traced", traced=traced)
     size = logits_size(context.action_space, rule)
@@ -122,8 +125,9 @@ def _shares_layers(context: Context, settings: Settings) -> bool:
 
 
 def _with_sizes_of_weights(context: Context, settings: Settings) -> Settings:
-    """With `config={}` there is no file to disagree with, so the weights may tell the layers' sizes."""
-    if context.saved.config:
+    """Where the config only accepts the defaults, or only adds the activation, the weights tell the sizes."""
+    stated = context.config.section("model").values.keys() - {TENSORFLOW_VERSION}
+    if stated - {"fcnet_activation"}:
         return settings
     sizes: list[int] = []
     name = "_hidden_layers.{0}._model.0.bias" if context.framework == "torch" else "fc_{1}/bias"
@@ -131,11 +135,16 @@ def _with_sizes_of_weights(context: Context, settings: Settings) -> Settings:
         sizes.append(shape[0])
     if not sizes or sizes == settings.sizes("fcnet_hiddens"):
         return settings
-    context.notes.append(
-        f"{context.where} has hidden layers of {sizes}, so it was not trained with the defaults alone. Its "
-        f"activation is taken to be the default, {settings.get('fcnet_activation')}: pass config= if it was "
-        "not."
-    )
+    if top_level_keys().intersection(context.saved.config) - {"model"}:
+        return settings
+    if not stated:
+        context.ask(
+            "model.fcnet_activation",
+            f"has hidden layers of {sizes}, so it was not trained with the defaults alone, and weights do "
+            "not tell their activation",
+            "tanh",
+            "relu",
+        )
     return settings.replaced(fcnet_hiddens=sizes)
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from rayvive.graph.policy_spec import ActionRule, Distribution
 from rayvive.networks import custom
-from rayvive.networks.algorithms.identify import latest_release
+from rayvive.networks.algorithms.exploration import latest_release, with_sampling
 from rayvive.networks.algorithms.shared import (
     ENCODER_SIZE,
     action_rule,
@@ -51,7 +51,9 @@ def build(context: Context) -> Network:
 
     normalizes = context.release.has_normalize_actions and context.config.flag("normalize_actions", True)
     if normalizes or context.release.sac_has_distributions:
-        return Network(actor.output, None, _rule(context, normalizes), actor.description)
+        return Network(
+            actor.output, None, with_sampling(context, _rule(context, normalizes)), actor.description
+        )
     return _squashed_twice(context, actor)
 
 
@@ -70,10 +72,8 @@ def _squashed_twice(context: Context, actor: Model) -> Network:
     box, builder = action_vector(context), context.builder
     squashed = Tensor(builder.op("Tanh", builder.slice(actor.output.name, 0, box.size)), box.shape)
     action = squash_to_bounds(context, squashed, *bounds_of(context, box))
-    context.notes.append(
-        f"{context.where} is an early SAC, whose draws are not reproduced: explore=True acts greedily."
-    )
-    return Network(action, None, action_rule(context, "deterministic"), actor.description)
+    rule = replace(action_rule(context, "deterministic"), unsupported_exploration="the draws of an early SAC")
+    return Network(action, None, rule, actor.description)
 
 
 def _own_actor(context: Context, size: int) -> Model:

@@ -27,6 +27,10 @@ from rayvive.networks.weights import Shape
 from rayvive.spaces import Box, leaves
 
 
+class MissingBounds(MissingInformation):
+    """The actions depend on bounds that the action space lacks."""
+
+
 def action_rule(
     context: Context,
     distribution: Distribution = "default",
@@ -95,10 +99,11 @@ def _is_half_bounded(box: Box) -> bool:
 def require_bounds(context: Context) -> None:
     for _, leaf in leaves(context.action_space):
         if isinstance(leaf, Box) and not leaf.has_bounds:
-            raise MissingInformation(
+            raise MissingBounds(
                 f"{context.where}: its actions depend on the bounds of {leaf}, which no file gives. Pass the "
                 "action space with its real bounds, in the form action_space=gymnasium.spaces.Box(-1.0, "
-                f"1.0, {leaf.shape}) (on the command line, --action-space 'Box(-1, 1, {leaf.shape})')."
+                f"1.0, {leaf.shape}) (on the command line, --action-space 'Box(-1, 1, {leaf.shape})').",
+                needs=["action_space"],
             )
 
 

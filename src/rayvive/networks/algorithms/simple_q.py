@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rayvive.networks.algorithms.identify import q_value_rule, tempered
+from rayvive.networks.algorithms.exploration import q_value_rule, tempered
 from rayvive.networks.algorithms.shared import ENCODER_SIZE, feed_forward, set_target_aside
 from rayvive.networks.catalog import build_model
 from rayvive.networks.context import Context, Network

@@ -1,4 +1,4 @@
-"""From a saved module and its connectors to a `PolicySpec`."""
+"""Build the network of a saved RLModule, with its connectors."""
 
 from __future__ import annotations
 
@@ -7,28 +7,26 @@ from dataclasses import replace
 
 import numpy as np
 
-from rayvive.checkpoint.new_stack.pipelines import in_sorted_order
 from rayvive.checkpoint.saved import Named, SavedModule, SavedPolicy
-from rayvive.errors import MissingInformation, RayviveError
-from rayvive.graph.custom_model import ModelNotFound, ModelSource, ModuleRequest
+from rayvive.errors import MissingInformation
+from rayvive.graph.custom_model import ModelNotFound, ModuleRequest
 from rayvive.graph.model import LOGITS, OBS, VALUE, StepGraph, state_in, state_out
-from rayvive.graph.policy_spec import ActionRule, ObservationFilter, Origin, PolicySpec, Preprocessing
-from rayvive.graph.preprocessing import add_raw_vector, check_consistency
+from rayvive.graph.policy_spec import ActionRule, Origin, Preprocessing
+from rayvive.graph.preprocessing import add_raw_vector
 from rayvive.networks.algorithms.shared import action_rule, require_bounds
 from rayvive.networks.context import Context, Network, not_reproduced, where
 from rayvive.networks.layers import Tensor
 from rayvive.networks.new_stack import connectors
 from rayvive.networks.new_stack.modules import BUILDERS, Catalog
-from rayvive.releases.behaviour import Behaviour
 from rayvive.releases.defaults import (
     CATALOGS,
-    COMPONENT_RELEASES,
     MASKING,
     MODEL_SETTINGS,
     MODULES,
     TRAINING_WEIGHTS,
 )
-from rayvive.spaces import Box, Dict, MultiBinary, leaves, one_hot_size
+from rayvive.releases.history import is_newer_than_known
+from rayvive.spaces import Box, Dict, MultiBinary, leaves, one_hot_size, sort_keys
 
 _RLLIB = "ray.rllib.algorithms."
 _MASKED = -3.4e38
@@ -41,52 +39,40 @@ def describe(saved: SavedPolicy, module: SavedModule) -> Origin:
     return Origin(str(saved.release), algorithm, "torch", f"custom module {own}" if own else None)
 
 
-def build(saved: SavedPolicy, module: SavedModule, models: ModelSource | None) -> tuple[Context, PolicySpec]:
+def prepare(saved: SavedPolicy, module: SavedModule) -> SavedPolicy:
+    """Check that the module can be built, and put its spaces in the order in which it read them."""
     if saved.problem is not None:
         raise saved.problem
     if saved.observation_space is None:
         raise MissingInformation(
             f"{where(saved)}: its observations were flattened to {one_hot_size(module.observation_space)} "
             "numbers, and no file gives their space. Pass it as observation_space= (--observation-space), or "
-            "the environment as env= (--env)."
+            "the environment as env= (--env).",
+            needs=["observation_space"],
         )
-    if not module.is_in_policy:
-        saved = replace(
-            saved,
-            observation_space=in_sorted_order(saved.observation_space),
-            action_space=in_sorted_order(saved.action_space or module.action_space),
-        )
-    # The algorithm matters to a context only for the old stack's defaults.
-    context = Context(saved, "PPO", Behaviour(saved.release.earliest), "torch", models)
+    if module.is_in_policy:
+        return saved
+    actions = saved.action_space or module.action_space
+    return replace(
+        saved, observation_space=sort_keys(saved.observation_space), action_space=sort_keys(actions)
+    )
+
+
+def build_module(context: Context, module: SavedModule) -> Network:
+    """Write the module's network. Its connectors set the context's preprocessing and filter."""
     if module.pipeline is None and not module.is_in_policy:
         _stand_alone(context, module)
-    preprocessing, obs = _input(context, module)
+    obs = _input(context, module)
     context.weights.ignore(rf"{TRAINING_WEIGHTS}|.*\.log_std_clip_param_const")
     is_masking = str(module.module_class) == MASKING
     build_network = _traced if _own_class(module) else _masked if is_masking else _default
     network = build_network(context, module, obs.value)
-    value = network.value.name if network.value else None
-    states = [*obs.next_state, *network.next_state]
-    graph = context.builder.step_graph(network.logits.name, network.logits.size, value, states)
-    spec = PolicySpec(
-        context.observation_space,
-        context.action_space,
-        _in_rllibs_order(context.weights.bind(graph), len(obs.next_state), not _own_class(module)),
-        preprocessing,
-        obs.filter,
-        _scaled(context, module, network.action_rule),
-        replace(describe(saved, module), network=network.description),
+    return replace(
+        network,
+        action_rule=_scaled(context, module, network.action_rule),
+        next_state=(*obs.next_state, *network.next_state),
+        finish=lambda graph: _in_rllibs_order(graph, len(obs.next_state), not _own_class(module)),
     )
-    try:
-        check_consistency(spec)
-    except RayviveError as error:
-        raise MissingInformation(f"{context.where}: {error}") from error
-    if differences := context.release.differences(Behaviour(saved.release.latest)):
-        raise MissingInformation(
-            f"{context.where} was saved by Ray {saved.release}, which differ in: {differences[0].meaning}. "
-            "Pass the release that saved it, in the form release='2.40.0' (--release 2.40.0)."
-        )
-    return context, spec
 
 
 def _own_class(module: SavedModule) -> Named | None:
@@ -107,7 +93,8 @@ def _stand_alone(context: Context, module: SavedModule) -> None:
         raise MissingInformation(
             f"{context.where} is a module's folder alone, which does not hold {' or '.join(doubts)}. Give "
             "the whole checkpoint, or pass config= (--config FILE); config={} (--config '{}') accepts the "
-            "defaults, with no filter."
+            "defaults, with no filter.",
+            needs=["config"],
         )
     context.notes.append(
         f"{context.where} is a module with no connectors. If it was trained behind any, give it observations "
@@ -115,20 +102,14 @@ def _stand_alone(context: Context, module: SavedModule) -> None:
     )
 
 
-def _input(context: Context, module: SavedModule) -> tuple[Preprocessing, connectors.ModuleInput]:
-    if not module.is_in_policy:
-        size = one_hot_size(context.observation_space)
-        obs = Tensor(context.builder.input(OBS, (size,)), (size,))
-        preprocessing = Preprocessing(one_hot_multi_discrete=True, dict_order="by_name")
-        return preprocessing, connectors.apply(context, module, obs)
-    rule = None
-    if saved := context.saved.filter:
-        space = context.observation_space
-        if isinstance(space, Box) and space.dtype.kind != "f":
-            raise context.refuse(f"a MeanStdFilter whose result was cut back to the integers of {space}")
-        mean = saved.mean if saved.demean else np.zeros_like(saved.mean)
-        rule = ObservationFilter(mean, saved.std + saved.epsilon if saved.destd else mean * 0 + 1, saved.clip)
-    return context.preprocessing, connectors.ModuleInput(context.obs, rule)
+def _input(context: Context, module: SavedModule) -> connectors.ModuleInput:
+    if module.is_in_policy:
+        return connectors.ModuleInput(context.obs)
+    context.preprocessing = Preprocessing(one_hot_multi_discrete=True, dict_order="by_name")
+    size = one_hot_size(context.observation_space)
+    obs = connectors.apply(context, module, Tensor(context.builder.input(OBS, (size,)), (size,)))
+    context.filter = obs.filter
+    return obs
 
 
 def _default(context: Context, module: SavedModule, obs: Tensor) -> Network:
@@ -138,7 +119,7 @@ def _default(context: Context, module: SavedModule, obs: Tensor) -> Network:
     if catalog and catalog.name not in CATALOGS:
         raise context.refuse(f"RLlib's {catalog.name}")
     model = context.config.section("model")
-    if context.saved.release.earliest[:2] > COMPONENT_RELEASES.latest[:2]:
+    if is_newer_than_known(context.saved.release):
         for key in model.values:
             if not re.fullmatch(MODEL_SETTINGS, str(key)[:200]):
                 raise not_reproduced(context.saved, f"the setting {model.show(key)} of a later Ray")
@@ -150,7 +131,7 @@ def _default(context: Context, module: SavedModule, obs: Tensor) -> Network:
 
 
 def _masked(context: Context, module: SavedModule, obs: Tensor) -> Network:
-    space, builder = in_sorted_order(module.observation_space), context.builder
+    space, builder = sort_keys(module.observation_space), context.builder
     members = dict(space.items) if isinstance(space, Dict) else {}
     mask_space, seen = members.get("action_mask"), members.get("observations")
     if len(members) != 2 or not isinstance(mask_space, Box | MultiBinary) or seen is None:
@@ -172,7 +153,7 @@ def _traced(context: Context, module: SavedModule, obs: Tensor) -> Network:
             f"{context.where} has the custom module {_own_class(module)}, whose code is not in the "
             "checkpoint. Pass the Python file that defines it as model_file= (--model-file FILE)."
         )
-    space = module.observation_space if module.is_in_policy else in_sorted_order(module.observation_space)
+    space = module.observation_space if module.is_in_policy else sort_keys(module.observation_space)
     context.config.consulted["model.*"] = None, True
     captured = context.models.capture_module(
         ModuleRequest(
@@ -192,6 +173,8 @@ def _traced(context: Context, module: SavedModule, obs: Tensor) -> Network:
     inputs = {state_in(index): builder.state(initial) for index, initial in enumerate(graph.initial_state)}
     outputs = builder.inline(graph, {**inputs, OBS: add_raw_vector(builder, obs.name, space)})
     rule = ActionRule("traced", traced=captured.distribution) if captured.distribution else ActionRule()
+    if captured.has_own_exploration:
+        rule = replace(rule, unsupported_exploration=f"the _forward_exploration of {captured.class_name}")
     return Network(
         Tensor(outputs[LOGITS], graph.outputs[LOGITS].shape),
         Tensor(outputs[VALUE], ()) if VALUE in outputs else None,

@@ -15,11 +15,11 @@ from rayvive.checkpoint.saved import SavedConnector, SavedModule
 from rayvive.errors import MissingInformation, RayviveError
 from rayvive.graph.builder import int64s
 from rayvive.graph.policy_spec import ObservationFilter
-from rayvive.graph.preprocessing import add_filter, categories
+from rayvive.graph.preprocessing import add_filter
 from rayvive.networks.context import Context
 from rayvive.networks.layers import Tensor
 from rayvive.releases.defaults import FILTER, FLATTEN, FRAMES, PREVIOUS
-from rayvive.spaces import Box, Dict, Space, leaves, one_hot_size
+from rayvive.spaces import Box, Dict, Space, categories, leaves, one_hot_size
 
 
 @dataclass
@@ -66,12 +66,15 @@ def _spaces(context: Context, module: SavedModule, connectors: tuple[SavedConnec
         for connector in connectors:
             spaces.append(space_after(connector, spaces[-1], module))
     except RayviveError as error:
-        raise MissingInformation(f"{context.where}: {str(error).rstrip('.')}. {advice}") from None
+        raise MissingInformation(
+            f"{context.where}: {str(error).rstrip('.')}. {advice}", needs=["observation_space"]
+        ) from None
     is_alone = module.pipeline is None and one_hot_size(spaces[0]) == one_hot_size(module.observation_space)
     if layout(spaces[-1]) != layout(module.observation_space) and not is_alone:
         raise MissingInformation(
             f"{context.where}: its module reads {module.observation_space}, but its connectors make "
-            f"{spaces[-1]} of the observation space {spaces[0]}. {advice}"
+            f"{spaces[-1]} of the observation space {spaces[0]}. {advice}",
+            needs=["observation_space"],
         )
     return spaces
 
@@ -95,7 +98,7 @@ def _filter(context: Context, connector: SavedConnector, space: Space) -> Observ
     )
     if not saved or len(saved) != len(parts):
         raise damaged
-    means, divisors = [], []
+    filters = []
     for leaf, statistics in zip(parts, saved, strict=True):
         width, is_filtered = one_hot_size(leaf), not categories(leaf)
         if is_filtered and not (isinstance(leaf, Box) and leaf.dtype.kind == "f"):
@@ -104,9 +107,9 @@ def _filter(context: Context, connector: SavedConnector, space: Space) -> Observ
             raise damaged
         if not is_filtered and (statistics.clip or 1) < 1:
             raise context.refuse(f"a {FILTER} that clips below 1 beside {leaf}")
-        means.append(statistics.mean if is_filtered and statistics.demean else np.zeros(width))
-        is_scaled = is_filtered and statistics.destd
-        divisors.append(statistics.std + statistics.epsilon if is_scaled else np.ones(width))
+        unchanged = ObservationFilter(np.zeros(width), np.ones(width))
+        filters.append(ObservationFilter.from_statistics(statistics) if is_filtered else unchanged)
+    means, divisors = [each.mean for each in filters], [each.divisor for each in filters]
     return ObservationFilter(np.concatenate(means), np.concatenate(divisors), saved[0].clip)
 
 

@@ -188,12 +188,17 @@ _DEFAULTS_IN_V1 = {"LSTM": _LSTM_IN_V1, "LSTMCell": _LSTM_IN_V1, "GRU": _GRU_IN_
 
 @dataclass
 class Dialect:
-    """`defaulted` collects the layer settings that the model left to a default that depends on `is_v1`."""
+    """The TensorFlow version that a model was written for.
+
+    `defaulted` collects the recurrent layers that the model left to a default that depends on `is_v1`.
+    `has_gru_bias` says that one has a bias whose shape depends on it, and so tells the version.
+    """
 
     namespaces: list[Namespace]
     is_v1: bool
     was_eager: bool
     has_dimension_objects: bool = False
+    has_gru_bias: bool = False
     defaulted: set[str] = field(default_factory=set)
 
     @contextmanager
@@ -201,7 +206,9 @@ class Dialect:
         with ExitStack() as stack:
             for name, defaults in _DEFAULTS_IN_V1.items():
                 layer = getattr(tf.keras.layers, name)
-                stack.enter_context(patch.object(layer, "__init__", self._noting(layer.__init__, defaults)))
+                stack.enter_context(
+                    patch.object(layer, "__init__", self._noting(name, layer.__init__, defaults))
+                )
             if self.is_v1:
                 stack.enter_context(rebound(self.namespaces, {id(tf): tf.compat.v1}))
             if self.has_dimension_objects and isinstance(tf.TensorShape([1])[0], int):
@@ -212,12 +219,13 @@ class Dialect:
                     stack.enter_context(patch.object(tf.Tensor, method, _elementwise(method, compare)))
             yield
 
-    def _noting(self, constructor: Any, defaults: dict[str, Any]) -> Any:
+    def _noting(self, layer: str, constructor: Any, defaults: dict[str, Any]) -> Any:
         @functools.wraps(constructor)
         def construct(*args: Any, **kwargs: Any) -> None:
             given = inspect.signature(constructor).bind(*args, **kwargs).arguments
             missing = {name: value for name, value in defaults.items() if name not in given}
-            self.defaulted.update(missing)
+            self.defaulted.update([layer] if missing else [])
+            self.has_gru_bias |= "reset_after" in missing and bool(given.get("use_bias", True))
             constructor(*args, **kwargs, **(missing if self.is_v1 else {}))
 
         return construct

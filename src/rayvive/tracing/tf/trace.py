@@ -6,7 +6,6 @@ From a loaded build to ONNX. The only user of tf2onnx.
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -16,11 +15,9 @@ import tensorflow as tf
 import tf2onnx
 from tf2onnx.onnx_opset.controlflow import Select
 
-from rayvive.errors import RayviveWarning
 from rayvive.graph.builder import ONNX_TYPES
-from rayvive.graph.custom_model import ModelRequest
+from rayvive.graph.custom_model import TENSORFLOW_VERSION, ModelRequest
 from rayvive.graph.model import OPSET, Array, Arrays, Graph, Port
-from rayvive.tracing.arguments import TENSORFLOW_VERSION
 from rayvive.tracing.failures import ModelFault, WeightsDoNotFit
 from rayvive.tracing.tf.building import Build, build
 from rayvive.tracing.tf.patches import Dialect, keras_bases_restored, needs_v1, unrolled
@@ -30,6 +27,7 @@ from rayvive.tracing.user_code import Namespace, left_as_found, namespaces_of, r
 
 tf1 = tf.compat.v1
 
+_UNDER_CELL = re.compile(r"/(lstm|gru)_cell(_\d+)?/recurrent_kernel")
 _REFUSED = {
     "has control flow that cannot be traced": "(Stateless)?(While|If|Case)|Switch|Merge",
     "calls Python code, which cannot be traced": "(Eager)?PyFunc.*",
@@ -89,23 +87,18 @@ def _true_select(graph: Any, node: Any, name: str, args: Any) -> None:
     Select.version_9(graph, node)
 
 
-# Until this release, of February 2020, TensorFlow 1 was at least as likely as 2. From the other, 2 is needed.
-_TF2_IS_USUAL = (0, 8, 2)
-_TF2_IS_NEEDED = (2, 0, 0)
-_SAY_WHICH = f'config={{"model": {{"{TENSORFLOW_VERSION}": %s}}}} (--config FILE)'
-
-
 def trace(cls: type, request: ModelRequest, obs_dtype: str) -> Trace:
     if not tf.keras.Model.__module__.startswith("tf_keras"):
         advice = "Install the shim before anything imports TensorFlow, or set TF_USE_LEGACY_KERAS=1."
-        raise ModelFault("TensorFlow was imported with Keras 3, which cannot run old models", advice)
-    namespaces, stated = namespaces_of(cls), _stated_version(request)
+        raise ModelFault(
+            "TensorFlow was imported with Keras 3, which cannot run old models", advice, needs=()
+        )
+    namespaces, stated = namespaces_of(cls), request.tensorflow_version
     is_v1 = needs_v1(namespaces) if stated is None else stated == 1
     dialect = Dialect(namespaces, is_v1, was_eager=not request.weights_are_named)
     with keras_bases_restored():
         traced, sources, claimed = _fitting_build(cls, request, obs_dtype, dialect, may_switch=stated is None)
-        if stated is None:
-            _mention_doubt(cls, request, dialect, claimed)
+        _check_version(stated, dialect, claimed)
         with dialect.spoken(), _own_shared_layers(cls, namespaces):
             untraced = build(cls, request, obs_dtype)
         load_weights(untraced, request)
@@ -134,14 +127,6 @@ def _own_shared_layers(cls: type, namespaces: list[Namespace]) -> Iterator[None]
         yield
 
 
-def _stated_version(request: ModelRequest) -> int | None:
-    stated = request.model_config.get(TENSORFLOW_VERSION)
-    major = str(stated).partition(".")[0]
-    if stated is not None and major not in ("1", "2"):
-        raise ModelFault(f"{TENSORFLOW_VERSION} is {stated!r}", f"Pass {_SAY_WHICH % '1 or 2'}.")
-    return None if stated is None else int(major)
-
-
 def _fitting_build(
     cls: type, request: ModelRequest, obs_dtype: str, dialect: Dialect, may_switch: bool
 ) -> tuple[Build, dict[str, str], frozenset[str]]:
@@ -155,24 +140,26 @@ def _fitting_build(
             raise
         dialect.has_dimension_objects = True
     except WeightsDoNotFit:
-        if dialect.is_v1 or not may_switch or "reset_after" not in dialect.defaulted:
+        if dialect.is_v1 or not may_switch or not dialect.has_gru_bias:
             raise
         dialect.is_v1 = True  # a GRU's bias has another shape there
     return _fitting_build(cls, request, obs_dtype, dialect, may_switch)
 
 
-def _mention_doubt(cls: type, request: ModelRequest, dialect: Dialect, claimed: frozenset[str]) -> None:
-    has_new_names = any(re.search(r"/(lstm|gru)_cell(_\d+)?/", name) for name in claimed)
-    is_settled = dialect.is_v1 or "reset_after" in dialect.defaulted or has_new_names
-    if not dialect.defaulted or is_settled or request.release >= _TF2_IS_NEEDED:
-        return
-    doubt = (
-        "Keras's recurrent layers had hard-sigmoid gates on TensorFlow 1 and sigmoid ones on 2, and neither "
-        "the file nor the checkpoint says which was installed"
-    )
-    if request.release < _TF2_IS_USUAL:
-        raise ModelFault(doubt, f"Pass {_SAY_WHICH % '1 or 2'}.")
-    message = (
-        f"{cls.__name__} is taken to be trained on TensorFlow 2. {doubt}. If it was 1, pass {_SAY_WHICH % 1}."
-    )
-    warnings.warn(RayviveWarning(message), stacklevel=2)
+def _check_version(stated: int | None, dialect: Dialect, claimed: frozenset[str]) -> None:
+    """Refuse to guess the gates of a recurrent layer, or to take a version that the weights contradict."""
+    # From TensorFlow 2.2, LSTM and GRU put their weights under the cell. A bare cell always had that name.
+    has_new_names = dialect.defaulted <= {"LSTM", "GRU"} and any(map(_UNDER_CELL.search, claimed))
+    needs = [f"config.{TENSORFLOW_VERSION}"]
+    if dialect.defaulted and has_new_names and stated == 1:
+        cause = "its weights are named as by TensorFlow 2.2 or later"
+        raise ModelFault(cause, f"Leave out {TENSORFLOW_VERSION}, or make it 2.", needs=needs)
+    if dialect.defaulted and not (stated or dialect.is_v1 or dialect.has_gru_bias or has_new_names):
+        example = f'{{"{TENSORFLOW_VERSION}": 2}}'
+        raise ModelFault(
+            f"Keras's {min(dialect.defaulted)} had hard-sigmoid gates on TensorFlow 1 and sigmoid ones on 2, "
+            "and neither the file nor the checkpoint says which was installed; the project's requirements "
+            "may",
+            f"Pass config={example} (--config '{example}'), or the same with 1.",
+            needs=needs,
+        )

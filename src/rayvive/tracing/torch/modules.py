@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Self
@@ -12,7 +11,6 @@ import torch
 from torch import Tensor
 
 from rayvive import spaces
-from rayvive.errors import RayviveWarning
 from rayvive.graph.actions import logits_size
 from rayvive.graph.builder import GraphBuilder
 from rayvive.graph.custom_model import ModelRequest, ModuleRequest
@@ -20,9 +18,9 @@ from rayvive.graph.model import LOGITS, OBS, StepGraph
 from rayvive.graph.policy_spec import ActionRule, Preprocessing
 from rayvive.graph.preprocessing import add_preprocessing
 from rayvive.graph.traced import Traced
+from rayvive.spaces import flatten_structure, unflatten_structure
 from rayvive.stubs import active_release
 from rayvive.stubs.modelv2 import Columns
-from rayvive.stubs.preprocessors import flatten_structure, shaped_as
 from rayvive.stubs.rl_module import RLModuleConfig, distribution_for, outline
 from rayvive.stubs.torch_models import TorchNetwork
 from rayvive.tracing import arguments
@@ -51,21 +49,25 @@ def adapted(cls: Any, catalog: Any, request: ModuleRequest) -> tuple[type, Model
 
 def with_distribution(
     cls: type, request: ModelRequest, trace: Callable[..., Trace]
-) -> tuple[ModelRequest, Traced | None]:
-    """The request with its number of logits, and the module's distribution unless that is the usual one."""
+) -> tuple[ModelRequest, Traced | None, bool]:
+    """Return the request with its number of logits, any unusual distribution, and `has_own_exploration`."""
     with acting_on_cpu():
         step = Step(cls, request, "float32")
         inputs = sample_inputs(request, step.initial_state(), 2)
         size = step(*map(torch.from_numpy, inputs.values()))[LOGITS].shape[1]
-        step.model.compare_with_exploration()
+        has_own_exploration = step.model.has_own_exploration()
     if step.model.has_usual_distribution():
-        return replace(request, num_outputs=logits_size(request.action_space, ActionRule())), None
+        return (
+            replace(request, num_outputs=logits_size(request.action_space, ActionRule())),
+            None,
+            has_own_exploration,
+        )
 
     def act(logits: Tensor, model: _ModuleAsModel, samples: bool) -> Any:
         return model.choose_action(logits, samples)
 
     named = cls if step.model.returns_actions else step.model.distribution_class(samples=False)
-    return request, trace_distribution(named, act, size, cls, request, trace)
+    return request, trace_distribution(named, act, size, cls, request, trace), has_own_exploration
 
 
 def from_raw_vector(graph: StepGraph, request: ModelRequest) -> StepGraph:
@@ -127,7 +129,7 @@ class _ModuleAsModel(TorchNetwork):
         )
         batch = {Columns.OBS: spaces.nest(space, (x[:, None].clone() if state else x.clone() for x in typed))}
         if state:
-            batch[Columns.STATE_IN] = shaped_as(self.first_state, iter(state))
+            batch[Columns.STATE_IN] = unflatten_structure(self.first_state, iter(state))
         return batch
 
     def forward(self, input_dict: Any, state: Any, seq_lens: Any) -> tuple[Any, Any]:
@@ -170,20 +172,15 @@ class _ModuleAsModel(TorchNetwork):
         distribution = self.distribution_class(samples).from_logits(logits)
         return (distribution if samples else distribution.to_deterministic()).sample()
 
-    def compare_with_exploration(self) -> None:
-        """After a step."""
+    def has_own_exploration(self) -> bool:
+        """Whether `forward_exploration` gives other logits than the last step gave."""
         module: Any = self.rl_module
         if (ours := self._outputs.get(Columns.ACTION_DIST_INPUTS)) is None:
-            return
+            return False
         needs_time = "t" in inspect.signature(module._forward_exploration).parameters
         explored = module.forward_exploration(self._batch(), **{"t": 0} if needs_time else {})
         other = explored.get(Columns.ACTION_DIST_INPUTS)
-        if other is None or not torch.allclose(ours, other, 1e-4, 1e-4):
-            message = (
-                f"{type(self).__name__} explores by a forward pass of its own. With explore=True, "
-                "rayvive samples from what _forward_inference gives."
-            )
-            warnings.warn(RayviveWarning(message), stacklevel=2)
+        return other is None or not torch.allclose(ours, other, 1e-4, 1e-4)
 
 
 def _drop_unsaved_parts(module: Any, request: ModuleRequest) -> bool:

@@ -149,6 +149,7 @@ class _OnlySavedWeights(TorchFunctionMode):
                 "it uses a layer that is not one of its submodules (one in a plain list or dict, say), whose "
                 "random weights no checkpoint holds",
                 "The agent cannot be restored, here or on the old Ray.",
+                needs=(),
             )
         return func(*args, **(kwargs or {}))
 
