@@ -98,7 +98,7 @@ def test_a_missing_extra_gives_the_install_command_and_status_3(tmp_path, monkey
     spaces = f"--observation-space={recording.observation_space}", f"--action-space={recording.action_space}"
     status, output = convert(tmp_path, case / "models.py", *spaces, case=case)
     assert status == 3
-    assert f"pip install 'rayvive[{extra}]'" in output
+    assert f"pip install '.[{extra}]'" in output
 
 
 @needs_tensorflow
