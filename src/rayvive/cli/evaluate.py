@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 _POSITIVE = click.IntRange(min=1)
 
 
-def _json_object(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+def json_object(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+    """Parse the value of `--env-config`."""
     from rayvive.checkpoint import config_from_json
 
     if text is not None and not text.lstrip().startswith("{"):
@@ -29,7 +30,7 @@ def _json_object(context: click.Context, parameter: click.Parameter, text: str |
 @click.option("--env", help="A Gym id, module:factory or FILE.py:factory.  [default: the config's id]")
 @click.option(
     "--env-config",
-    callback=_json_object,
+    callback=json_object,
     metavar="JSON",
     help="Settings to merge into the saved ones; '{}' for none.",
 )

@@ -94,7 +94,10 @@ class EnvAdapter:
 
     def step(self, action: Any) -> StepResult:
         """Take a step. With several agents, both dicts of flags have the key `"__all__"`."""
-        observation, reward, terminated, truncated, info = step(self.env, action)
+        result = self.env.step(action)
+        observation, reward, terminated, truncated, info = (
+            result if len(result) == 5 else _five_values(*result)
+        )
         self._steps += 1
         if self.is_multi_agent:
             return self._end_for_agents(observation, reward, terminated, truncated, info)
@@ -151,9 +154,10 @@ def reset(env: Any, seed: int | None = None) -> tuple[Any, dict[Any, Any]]:
 def step(env: Any, action: Any) -> StepResult:
     """Step `env`, and return five values even if it returns four."""
     result = env.step(action)
-    if len(result) == 5:
-        return result  # type: ignore[no-any-return]
-    observation, reward, done, info = result
+    return result if len(result) == 5 else _five_values(*result)  # type: ignore[no-any-return]
+
+
+def _five_values(observation: Any, reward: Any, done: Any, info: Any) -> StepResult:
     if type(done) is not bool and isinstance(done, Mapping):
         return observation, reward, done, dict.fromkeys(done, False), info
     ran_out = bool(done and isinstance(info, Mapping) and info.get("TimeLimit.truncated"))

@@ -152,6 +152,12 @@ class EnvRecipe:
         return isinstance(self.env, type) or not hasattr(self.env, "reset")
 
     @property
+    def is_reusable(self) -> bool:
+        """Whether a seeded reset is known to erase all history, as in gymnasium's simplest games."""
+        entry_point = getattr(self.registered, "entry_point", None)
+        return isinstance(entry_point, str) and entry_point.startswith("gymnasium.envs.classic_control.")
+
+    @property
     def imports_code(self) -> bool:
         """Whether making the environment imports the user's code, which may need the old `gym` or `ray`."""
         return isinstance(self.env, str) and (":" in self.env or _is_dotted_path(self.env))
@@ -297,7 +303,8 @@ def refuse_observation_fn(config: Mapping[str, Any]) -> None:
     if (config.get("multiagent") or {}).get("observation_fn") or config.get("observation_fn"):
         raise MissingInformation(
             "The agent was trained behind an observation_fn, which rayvive does not apply. Apply it in a "
-            """wrapper of the environment, and pass --config '{"multiagent": {"observation_fn": null}}'."""
+            "wrapper of the environment, and open the checkpoint with "
+            """--config '{"multiagent": {"observation_fn": null}}'."""
         )
 
 
@@ -324,7 +331,7 @@ def _horizon(config: Mapping[str, Any], release: Release | None) -> Horizon:
         is_soft=_is_on(config.get("soft_horizon")),
         no_done_at_end=_is_on(config.get("no_done_at_end")),
         follows_spec=release is not None and steps != math.inf,
-        keeps_state=first.version < (1, 1),
+        keeps_state=first.soft_horizon_keeps_state,
     )
 
 

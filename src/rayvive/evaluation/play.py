@@ -58,8 +58,8 @@ class Evaluation:
 class Runner:
     """Plays episodes in this process.
 
-    Each gets a new environment, since one that is reused can carry something over. Only after a soft
-    horizon does the next episode go on in the same one. `close` closes that.
+    Each gets a new environment, since one that is reused can carry something over. The exceptions are a
+    game that a soft horizon has suspended, and one that is known to carry nothing. `close` closes those.
 
     Args:
         evaluation: What to play.
@@ -76,20 +76,19 @@ class Runner:
     @contextmanager
     def start(self, index: int) -> Iterator[tuple[EnvAdapter, Any, int]]:
         """Yield an episode's environment after its reset, the first observation and the seed."""
-        recipe, seed = self._evaluation.recipe, self._evaluation.episode_seed(index)
-        with redirect_stdout(sys.stderr):
-            with recipe.report_failures():
-                recipe.import_code()  # before the seeding: only the first episode imports
-            with _global_seed(seed):
-                env = self._env = self._env or recipe.adapter(render=self._watch is not None)
-                with _failures_of_episode(index, seed):
-                    goes_on = False
-                    try:
-                        yield env, env.reset(seed)[0], seed
-                        goes_on = env.is_suspended
-                    finally:
-                        if not goes_on:
-                            self._close_env()
+        seed = self._evaluation.episode_seed(index)
+        with redirect_stdout(sys.stderr), _global_generators_restored():
+            env = self._seeded_env(seed)
+            with _failures_of_episode(index, seed):
+                is_kept = False
+                try:
+                    yield env, env.reset(seed)[0], seed
+                    is_kept = env.is_suspended or (self._evaluation.recipe.is_reusable and not self._watch)
+                finally:
+                    if not env.is_suspended:
+                        self._teams, self._policy_ids = {}, {}
+                    if not is_kept:
+                        self._close_env()
 
     def play(self, index: int) -> EpisodeResult:
         """Play the episode of this number."""
@@ -117,9 +116,26 @@ class Runner:
             self._close_env()
 
     def _close_env(self) -> None:
-        env, self._env, self._teams, self._policy_ids = self._env, None, {}, {}
+        env, self._env = self._env, None
         if env:
             env.close()
+
+    def _seeded_env(self, seed: int) -> EnvAdapter:
+        """Seed the global generators, which many old environments draw from, and make the environment."""
+        recipe = self._evaluation.recipe
+        if self._env is None:
+            with recipe.report_failures():
+                recipe.import_code()
+        for is_first_try in (True, False):
+            modules = len(sys.modules)
+            random.seed(seed)
+            np.random.seed(seed)
+            env = self._env = self._env or recipe.adapter(render=self._watch is not None)
+            # An import may draw from them too, and only a process's first episode would see that.
+            if not (is_first_try and len(sys.modules) > modules):
+                break
+            self.close()
+        return env
 
     def _policy(self, env: EnvAdapter, agent: AgentId, seed: int) -> tuple[str, Policy]:
         if agent not in self._policy_ids:
@@ -223,12 +239,9 @@ def _bad_reward(step: int, reward: float) -> RayviveError:
 
 
 @contextmanager
-def _global_seed(seed: int) -> Iterator[None]:
-    """Seed the global generators, which many old environments draw from, and put them back at the end."""
+def _global_generators_restored() -> Iterator[None]:
     python_state, numpy_state = random.getstate(), np.random.get_state()
     try:
-        random.seed(seed)
-        np.random.seed(seed)
         yield
     finally:
         random.setstate(python_state)

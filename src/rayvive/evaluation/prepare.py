@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from rayvive import compat
+from rayvive.checkpoint import SavedAgent
 from rayvive.envs.api import SINGLE_AGENT, Spaces, check_spaces
 from rayvive.envs.mapping import PolicyChoice, PolicyMapping
 from rayvive.envs.recipe import EnvRecipe
@@ -38,10 +39,23 @@ def prepare_evaluation(
     source = _read(agent, hints)
     names = source.saved.policies if source.saved else ()
     unbuilt = source.converted or Agent(dict.fromkeys(names, RayviveError("Not built yet.")), source.config)
-    recipe = replace(EnvRecipe.from_agent(unbuilt, env, env_config, source.saved), infers_call=True)
+    recipe = find_recipe(unbuilt, env, env_config, source.saved)
+    return _load(source, Evaluation(unbuilt, recipe, find_mapping(unbuilt, policy), seed), allows_new)
+
+
+def find_recipe(
+    agent: Agent, env: Any, env_config: Mapping[str, Any] | None, saved: SavedAgent | None = None
+) -> EnvRecipe:
+    """Return `EnvRecipe.from_agent`, with old modules importable if the environment needs them."""
+    recipe = replace(EnvRecipe.from_agent(agent, env, env_config, saved), infers_call=True)
     if recipe.imports_code:
         compat.install_for_environment()
-    return _load(source, Evaluation(unbuilt, recipe, PolicyMapping.parse(policy), seed), allows_new)
+    return recipe
+
+
+def find_mapping(agent: Agent, policy: PolicyChoice | PolicyMapping) -> PolicyMapping:
+    """Return the user's choice of policies."""
+    return PolicyMapping.parse(policy)
 
 
 def check_agents(mapping: PolicyMapping, agents: Iterable[object]) -> None:

@@ -58,9 +58,8 @@ def _check_address(address: str) -> None:
         ) from error
 
 
-@contextmanager
-def connected(address: str) -> Iterator[Any]:
-    """Join the cluster at `address`, or start one on loopback for "local", and yield the module `ray`."""
+def init_ray(address: str) -> Any:
+    """Join the cluster at `address`, or start one on loopback for "local", and return the module `ray`."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     ray = import_extra("ray", "rllib", "Evaluating on a cluster")
     options = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"} if address == "local" else {}
@@ -80,6 +79,13 @@ def connected(address: str) -> Iterator[Any]:
             f"Cannot join the cluster at {address}: {str(error).strip()}\n"
             "Run this with the cluster's Python and Ray, as in its own image."
         ) from error
+    return ray
+
+
+@contextmanager
+def connected(address: str) -> Iterator[Any]:
+    """Like `init_ray`, but leave the cluster at the end."""
+    ray = init_ray(address)
     # Ray prints its news of lost workers to standard output, where the report goes.
     with redirect_stdout(sys.stderr):
         try:
