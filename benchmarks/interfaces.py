@@ -158,7 +158,7 @@ def evaluation_rows() -> Iterator[Row]:
     agent, ratios = rayvive.load(CARTPOLE), defaultdict(list)
     for episodes in (20, 200):
         play = partial(rayvive.evaluate, agent, "CartPole-v1", episodes)
-        steps = round(sum(play().returns))
+        steps = sum(episode.steps for episode in play().episodes)
         ratios["CartPole"].append(ratio(play, partial(plain_loop, agent.policy(), steps)))
     for agents in (100, 1000):
         batches = [np.zeros((agents, 4), np.float32)] * Crowd.steps
