@@ -14,6 +14,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
     from rayvive.evaluation.evaluate import evaluate
+    from rayvive.inspection import inspect
     from rayvive.loading import load
     from rayvive.runtime.agent import Agent
     from rayvive.runtime.policy import Episode, Policy, Step
@@ -29,11 +30,13 @@ __all__ = [
     "Step",
     "__version__",
     "evaluate",
+    "inspect",
     "load",
 ]
 
 _LAZY_NAMES = {
     "load": "rayvive.loading",
+    "inspect": "rayvive.inspection",
     "evaluate": "rayvive.evaluation.evaluate",
     "Agent": "rayvive.runtime.agent",
     "Episode": "rayvive.runtime.policy",
