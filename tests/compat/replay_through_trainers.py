@@ -53,10 +53,10 @@ def restored_trainer(case):
 def errors(trainer, name, recording):
     policy = trainer.get_policy(name)
     rewards = [policy.network.reward_as_seen(recording.prev_reward(t)) for t in range(recording.steps)]
-    module = policy.restored.saved.module
+    module = policy.network.saved.module
     if not module or module.is_in_policy:  # or this call would skip the filter that the recording has
-        policy.restored.config["enable_connectors"] = False
-    state, rule = policy.get_initial_state(), policy.restored.policy.spec.action_rule
+        policy.network.config["enable_connectors"] = False
+    state, rule = policy.get_initial_state(), policy.network.spec.action_rule
     for t in range(recording.steps):
         previous = recording.prev_action(t), rewards[t]
         action, new_state, info = trainer.compute_action(
@@ -80,10 +80,10 @@ def errors(trainer, name, recording):
 def errors_of_the_sampler(trainer, name, recording):
     """Where connectors did more than a caller of `compute_action` can: the way that `evaluate` takes."""
     network = trainer.get_policy(name).network
-    state = network.sampled.initial_state()
+    state = network.for_sampler.initial_state()
     for t in range(recording.steps):
         previous = recording.prev_action(t), recording.prev_reward(t)
-        step = network.step_raw(recording.obs(t), state, *previous, False, as_sampler=True)
+        step = network.step(network.for_sampler, recording.obs(t), state, *previous, None)
         state = step.state
         yield relative_error(step.action, recording.action(t))
         yield relative_error(step.logits, recording.arrays["logits"][t])

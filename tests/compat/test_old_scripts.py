@@ -15,7 +15,7 @@ def check(script, case, *options):
 
 @pytest.mark.needs("tensorflow", "dill")
 def test_a_loader_shaped_like_overcooked_s():
-    check("kitchen_loader", RECORDED / "ray085_ppo_custom_conv_lstm")
+    check("kitchen_loader", RECORDED / "ray085_ppo_custom_conv_lstm", "--config", '{"tensorflow_version": 2}')
 
 
 def test_a_seeded_episode_from_params_pkl():

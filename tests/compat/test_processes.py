@@ -4,7 +4,8 @@ import subprocess
 import sys
 
 import pytest
-from compat.running import python, rayvive_run
+from compat.running import printed_json, python, rayvive_run
+from places import AGENTS
 
 CHILDREN = """
 import multiprocessing, subprocess, sys
@@ -31,6 +32,53 @@ def test_every_kind_of_child_has_the_parent_s_release(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     done = rayvive_run("--release", "1.1.0", tmp_path / "parent.py", tmp_path / "other.py")
     assert done.stdout.splitlines() == ["1.1.0"] * 3 + ["1.1.0 own", "2.0.0"], done.stderr
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["child.py", "data/rayvive"],
+        ["-u", "child.py", "-m", "rayvive"],
+        ["-X", "utf8", "-mchild", "rayvive.json"],
+        ["-c", "import rayvive, child"],
+    ],
+)
+def test_a_child_has_the_old_api_whatever_its_arguments(tmp_path, arguments):
+    (tmp_path / "child.py").write_text("import ray; print(ray.__version__)")
+    (tmp_path / "parent.py").write_text(
+        f"import subprocess, sys; subprocess.run([sys.executable, *{arguments}])"
+    )
+    assert rayvive_run("parent.py", cwd=tmp_path).stdout == "0.8.5\n"
+
+
+FORKING = """
+import json, multiprocessing, sys, numpy as np
+from ray.rllib.agents import ppo
+
+def restored(config):
+    trainer = ppo.PPOTrainer(config, "CartPole-v0")
+    trainer.restore(sys.argv[1])
+    return trainer
+
+def play(config):
+    trainer = inherited[config] if isinstance(config, int) else restored(config)
+    return "".join(str(trainer.compute_action(np.zeros(4))) for _ in range(100))
+
+inherited = [restored({}), restored({"seed": 1})]
+play(0), play(1)
+with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
+    print(json.dumps([len(set(pool.map(play, [each] * 3, 1))) for each in (0, 1, {}, {"seed": 1})]))
+"""
+
+
+def test_forked_workers_share_samples_only_if_each_is_given_the_same_seed(tmp_path):
+    (tmp_path / "play.py").write_text(FORKING)
+    assert printed_json(rayvive_run(tmp_path / "play.py", AGENTS / "ray085_ppo_default/agent")) == [
+        3,
+        3,
+        3,
+        1,
+    ]
 
 
 def test_a_child_of_another_environment_is_left_alone(tmp_path):

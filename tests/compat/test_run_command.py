@@ -2,9 +2,10 @@
 
 import textwrap
 
+import numpy as np
 import pytest
 from compat.running import printed_json, python, rayvive_run
-from places import AGENTS
+from places import AGENTS, RECORDED
 
 
 @pytest.fixture
@@ -65,12 +66,12 @@ def test_training_is_refused_at_its_line(script):
 @pytest.mark.parametrize(
     ("source", "name"),
     [
-        ("import ray.dashboard", "ray.dashboard"),
+        ("import ray.dashboard\nray.dashboard.start()", "ray.dashboard"),
         ("from ray import tune\ntune.CLIReporter()", "ray.tune.CLIReporter"),
     ],
 )
 def test_a_name_that_is_lacking_is_named(script, source, name):
-    assert_refused(rayvive_run(script(source)), "play.py, line", f"no stand-in for {name}")
+    assert_refused(rayvive_run(script(source)), "play.py, line", f"no stub for {name}")
 
 
 def test_what_a_training_script_sets_up_raises_only_when_it_is_started(script):
@@ -89,9 +90,37 @@ def test_what_a_training_script_sets_up_raises_only_when_it_is_started(script):
     assert_refused(done, "line 9: ray.remote", "rayvive stack")
 
 
+def test_a_question_is_answered_with_config_in_children_too(script):
+    case = RECORDED / "ray087_ppo_lstm_tensorflow1"
+    script(
+        """
+        import json, pathlib, sys
+        from ray.rllib.agents.ppo import PPOTrainer
+        from rayvive.real_ray.verify.case import read_case
+        from rayvive.spaces import to_gymnasium
+        case = read_case(pathlib.Path(sys.argv[1]))
+        recording = case.recordings["default_policy"]
+        config = json.loads(next(case.agent_path.rglob("params.json")).read_text())
+        spaces = map(to_gymnasium, (recording.observation_space, recording.action_space))
+        policies = {"default_policy": (None, *spaces, {})}
+        trainer = PPOTrainer({"model": config["model"], "multiagent": {"policies": policies}})
+        trainer.restore(case.agent_path)
+        outputs = trainer.compute_action(recording.obs(0), trainer.get_policy().get_initial_state())[2]
+        print(outputs["action_dist_inputs"].tolist())
+        """
+    )
+    parent = script("import subprocess, sys\nsubprocess.run([sys.executable, *sys.argv[1:]])", "parent.py")
+    release, play = ("--release", "0.8.7"), parent.with_name("play.py")
+    assert_refused(rayvive_run(*release, play, case), "play.py, line", "tensorflow_version")
+    logits = printed_json(rayvive_run(*release, "--config", '{"tensorflow_version": 1}', parent, play, case))
+    np.testing.assert_allclose(logits, np.load(case / "expected/default_policy.npz")["logits"][0], atol=1e-4)
+    assert_refused(rayvive_run(*release, "--config", '{"tensorflow_version": 3}', play, case), "3")
+    assert_refused(rayvive_run("--config", '{"tensorflow_verison": 1}', play), "`tensorflow_verison` is none")
+
+
 def test_a_missing_extra(script):
     path = script("import sys\nsys.modules['tensorflow'] = None\nimport tensorflow")
-    assert_refused(rayvive_run(path), "line 3", "pip install 'rayvive[tensorflow]'", status=3)
+    assert_refused(rayvive_run(path), "line 3", "pip install '.[tensorflow]'", status=3)
 
 
 def test_a_file_that_was_not_named_is_not_run(script, tmp_path):

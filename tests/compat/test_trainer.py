@@ -11,10 +11,11 @@ import pytest
 from cases import load_case
 from places import AGENTS, RECORDED
 
-from rayvive import RayviveError, RayviveWarning
+from rayvive import MissingInformation, RayviveError, RayviveWarning
 from rayvive.compat.algorithms import PPO, PPOConfig, PPOTFPolicy, get_agent_class
 from rayvive.compat.policy import Policy, PolicySpec, RandomPolicy
 from rayvive.compat.restore import build
+from rayvive.envs.multi_agent import MultiAgentEnv
 from rayvive.envs.old_gym import RandomEnv
 from rayvive.networks.build import compute_the_same
 
@@ -58,12 +59,12 @@ def assert_logits_match(trainer, folder, policy_id="default_policy"):
 
 
 def test_execution_settings_in_any_combination_give_one_graph():
-    plain = restored(PLAIN).get_policy().restored.policy.spec
+    plain = restored(PLAIN).get_policy().network.spec
     for eager, tracing, framework in itertools.product(
         [False, True], [False, True], ["tf", "tfe", "tf2", "torch"]
     ):
         trainer = restored(PLAIN, {"eager": eager, "eager_tracing": tracing, "framework": framework})
-        spec = trainer.get_policy().restored.policy.spec
+        spec = trainer.get_policy().network.spec
         assert [node.op for node in spec.graph.nodes] == [node.op for node in plain.graph.nodes]
         assert compute_the_same(spec, plain)
 
@@ -113,8 +114,7 @@ def test_a_network_that_contradicts_the_weights_is_refused():
 
 def test_weights_without_their_filter_are_refused():
     trainer = trainer_for(FILTERED, saved_config(FILTERED))
-    with pytest.warns(RayviveWarning, match="name no release"):
-        trainer.set_weights(restored(FILTERED).get_weights())
+    trainer.set_weights(restored(FILTERED).get_weights())
     with pytest.raises(RayviveError, match="no statistics"):
         trainer.compute_action(recording_of(FILTERED).obs(0))
 
@@ -123,11 +123,9 @@ def test_so_are_they_behind_connectors_that_filtered():
     folder = RECORDED / "ray2_2_0_torch_connectors"
     (checkpoint,) = (folder / "agent").glob("checkpoint_*")
     policy = Policy.from_checkpoint(checkpoint)["default_policy"]
-    policy.adopt(build(replace(policy.restored.saved, filter=None), policy.restored.config))
+    policy.adopt(build(replace(policy.network.saved, filter=None), policy.network.config))
     with pytest.raises(RayviveError, match="no statistics"):
-        policy.network.step_raw(
-            recording_of(folder).obs(0), policy.get_initial_state(), None, None, False, True
-        )
+        policy.network.for_sampler.step(recording_of(folder).obs(0), policy.get_initial_state())
 
 
 def test_a_recurrent_policy_needs_its_state():
@@ -143,6 +141,122 @@ def test_a_recurrent_loop_with_lists_and_a_bare_zero():
         action, state, _ = trainer.compute_action(recording.obs(t), state, action, reward, explore=False)
         reward = recording.prev_reward(t + 1)
         np.testing.assert_allclose(state[0], recording.arrays["state_0"][t], atol=1e-4)
+
+
+@pytest.mark.parametrize("given", [{}, {"prev_action": 1}, {"prev_reward": 1.0}])
+def test_a_previous_action_or_reward_that_is_left_out_raises_as_on_ray(given):
+    trainer, obs = restored(RECURRENT), recording_of(RECURRENT).obs(0)
+    policy = trainer.get_policy()
+    _, state, _ = trainer.compute_action(obs, policy.get_initial_state())
+    for act in (trainer.compute_action, policy.compute_single_action):
+        with pytest.raises(MissingInformation, match="reads prev_"):
+            act(obs, state, **given)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda trainer, obs: trainer.compute_action(obs, deterministic=True),
+        lambda trainer, obs: trainer.compute_actions({0: obs}, deterministic=True),
+        lambda trainer, obs: trainer.get_policy().compute_single_action(obs, deterministic=True),
+        lambda trainer, obs: trainer.get_policy().compute_actions([obs], deterministic=True),
+        lambda trainer, obs: trainer.get_policy().compute_actions_from_input_dict(
+            {"obs": [obs]}, greedy=True
+        ),
+        lambda trainer, obs: trainer.restore(PLAIN / "agent", component="learner"),
+        lambda trainer, obs: trainer.evaluate(episodes=3),
+        lambda trainer, obs: trainer.add_policy("new", module_spec=object()),
+        lambda trainer, obs: PPO.from_checkpoint(PLAIN / "agent", config={}),
+        lambda trainer, obs: PPO({}, "CartPole-v0", checkpoint=PLAIN),
+    ],
+)
+def test_no_argument_is_dropped(call):
+    with pytest.raises(RayviveError, match=r"cannot honour \w+="):
+        call(restored(PLAIN), recording_of(PLAIN).obs(0))
+
+
+def test_a_time_within_the_exploration_schedule_is_refused():
+    policy = restored(RECORDED / "ray085_dqn_dueling", cls=get_agent_class("DQN")).get_policy()
+    obs = np.zeros(policy.observation_space.shape)
+    with pytest.raises(RayviveError, match="timestep="):
+        policy.compute_single_action(obs, explore=True, timestep=0)
+    assert policy.compute_single_action(obs, explore=True, timestep=10**9)[0] in policy.action_space
+
+
+def test_a_batch_is_clipped_when_asked_in_any_release():
+    trainer = restored(FILTERED)
+    far, space = dict.fromkeys(range(50), recording_of(FILTERED).obs(0)), spaces_of(FILTERED)[1]
+    assert not all(action in space for action in trainer.compute_actions(far).values())
+    assert all(action in space for action in trainer.compute_actions(far, clip_actions=True).values())
+
+
+def test_updating_the_filter_moves_it_for_the_trainer_too():
+    trainer, obs = restored(FILTERED), recording_of(FILTERED).obs(0)
+    live = trainer.workers.local_worker().filters["default_policy"]
+    count, mean, var = live.rs.n, live.rs.mean, live.rs.var
+    live(far := obs + 1000)
+    np.testing.assert_allclose(live.rs.mean, (count * mean + far) / (count + 1))
+    np.testing.assert_allclose(live.rs.var, var * (count - 1) / count + (far - mean) ** 2 / (count + 1))
+    by_hand = trainer.get_policy().compute_single_action(live(obs, update=False))[2]
+    by_trainer = trainer.compute_action(obs, full_fetch=True)[2]
+    np.testing.assert_array_equal(by_trainer["action_dist_inputs"], by_hand["action_dist_inputs"])
+
+
+def test_bare_weights_of_no_known_release_are_asked_about():
+    source = restored(FILTERED)
+    config = {"model": saved_config(FILTERED)["model"]}
+    weights = {name: array + 1 for name, array in source.get_policy().get_weights().items()}
+    trainer = trainer_for(FILTERED, config)
+    trainer.get_policy().set_weights(weights)
+    with pytest.raises(MissingInformation, match=r"how they scale.*--release"):
+        trainer.compute_action(recording_of(FILTERED).obs(0))
+
+
+def test_the_value_is_that_of_the_observation_as_it_was(monkeypatch):
+    monkeypatch.setattr("rayvive.compat.model_view.ModelView.tensor_of", lambda self, array: array)
+    trainer, recording = restored(PLAIN), recording_of(PLAIN)
+    trainer.compute_action(obs := recording.obs(0).copy())
+    obs += 1
+    value = trainer.get_policy().model.value_function()
+    np.testing.assert_allclose(value, recording.arrays["value"][:1], atol=1e-4)
+
+
+class Pair(MultiAgentEnv):
+    """An episode of one step, in which agent `a` plays."""
+
+    def __init__(self, config):
+        self.observation_space, self.action_space = spaces_of(TWO_POLICIES, "hunter")
+
+    def reset(self):
+        return {"a": np.zeros(8)}
+
+    def step(self, actions):
+        return self.reset(), {"a": 1.0}, {"__all__": True}, {}
+
+
+def test_evaluation_follows_its_own_policy_mapping():
+    policies = dict.fromkeys(["left", "right"], (RandomPolicy, *spaces_of(TWO_POLICIES, "hunter"), {}))
+    config = {
+        "multiagent": {"policies": policies, "policy_mapping_fn": lambda agent: "left"},
+        "evaluation_config": {"multiagent": {"policy_mapping_fn": lambda agent: "right"}},
+    }
+    assert PPO(config, Pair).evaluate()["evaluation"]["policy_reward_mean"] == {"right": 1.0}
+
+
+def test_the_only_policy_does_not_play_for_one_that_is_missing():
+    policies = {"default_policy": (RandomPolicy, *spaces_of(TWO_POLICIES, "hunter"), {})}
+    trainer = PPO({"multiagent": {"policies": policies, "policy_mapping_fn": lambda agent: "rival"}}, Pair)
+    with pytest.raises(RayviveError, match="chose 'rival'"):
+        trainer.evaluate()
+
+
+def test_a_subclass_that_builds_its_own_network_is_refused():
+    class Own(PPOTFPolicy):
+        def make_model(self):
+            raise NotImplementedError
+
+    with pytest.raises(RayviveError, match=r"Own\.make_model changes how"):
+        restored(PLAIN, {}, PPO.with_updates(default_policy=Own))
 
 
 class Broken(Policy):

@@ -19,7 +19,7 @@ from rayvive.checkpoint import Hints, read_checkpoint
 from rayvive.compat.algorithms import PPO
 from rayvive.compat.policy import Policy
 from rayvive.compat.trainer import Trainer
-from rayvive.compat.unserved import OF_POLICY, OF_TRAINER
+from rayvive.compat.unsupported import MEMBERS
 from rayvive.networks.implied import declared_weights
 
 PLAIN, TWO_POLICIES = AGENTS / "ray085_ppo_default", AGENTS / "ray085_ppo_multiagent"
@@ -88,14 +88,14 @@ for checkpoint in (best.checkpoint, analysis.best_checkpoint, air.Checkpoint.fro
     assert done.stdout.split() == ["PPO_better", "1", "PPO_worse", "1", "PPO_better", "1"], done.stderr
 
 
-def test_every_public_member_is_there_and_the_unserved_say_what_to_use():
+def test_every_public_member_is_there_and_the_unsupported_say_what_to_use():
     trainer = Trainer.from_checkpoint(FOLDER / "agent")
     for kind, holder, groups in (
-        ("trainer", trainer, OF_TRAINER),
-        ("policy", trainer.get_policy(), OF_POLICY),
+        ("trainer", trainer, MEMBERS["Trainer"]),
+        ("policy", trainer.get_policy(), MEMBERS["Policy"]),
     ):
         assert [name for name in expected("members")[kind] if not hasattr(holder, name)] == []
-        for name in " ".join(names for _, *lists in groups for names in lists).split():
+        for name in (name for group in groups.values() for names in group.values() for name in names):
             with pytest.raises(
                 RayviveError, match=r"is not available: .*rayvive stack DIR --release 2\.5\.1"
             ):

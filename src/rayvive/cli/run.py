@@ -10,6 +10,11 @@ import click
     "--release", metavar="VERSION", help="The Ray that the script was written for.  [default: 0.8.5]"
 )
 @click.option(
+    "--config",
+    metavar="JSON|FILE",
+    help="Answers to what a restore asks, such as '{\"tensorflow_version\": 1}'.",
+)
+@click.option(
     "--metal",
     is_flag=True,
     help="Let the script's own TensorFlow code use Apple's GPU, if that agrees with the CPU.",
@@ -18,7 +23,12 @@ import click
 @click.argument("script", metavar="SCRIPT.py")
 @click.argument("arguments", metavar="[ARGS]...", nargs=-1, type=click.UNPROCESSED)
 def run_command(
-    release: str | None, metal: bool, is_module: bool, script: str, arguments: tuple[str, ...]
+    release: str | None,
+    config: str | None,
+    metal: bool,
+    is_module: bool,
+    script: str,
+    arguments: tuple[str, ...],
 ) -> None:
     """Run an old loading script, unchanged and without Ray.
 
@@ -28,10 +38,12 @@ def run_command(
     Example:
       rayvive run --release 1.1 play.py --checkpoint checkpoint_50/checkpoint-50
     """
+    from rayvive.checkpoint import config_from_json
     from rayvive.compat.script import run_script
 
     if metal:
         from rayvive.doctor import require_metal, this_machine
 
         require_metal(this_machine())
-    run_script(script, arguments, release, allow_metal=metal, is_module=is_module)
+    answers = config_from_json(config, "--config") if config and config.lstrip().startswith("{") else config
+    run_script(script, arguments, is_module, release=release, config=answers, allow_metal=metal)

@@ -5,10 +5,14 @@ from __future__ import annotations
 import functools
 import importlib.metadata
 import importlib.util
+import json
 import os
 import sys
+from collections.abc import Mapping
+from types import ModuleType
 from typing import Any
 
+from rayvive.compat.answers import answers, read_answers
 from rayvive.compat.pickles import old_pickles
 from rayvive.compat.table import GYM_TABLE, SCRIPT_TABLE
 from rayvive.errors import RayviveError
@@ -18,36 +22,44 @@ from rayvive.stubs.watching import after_import
 
 __all__ = ["install", "install_for_environment"]
 
-_is_installed = False
+_options: dict[str, Any] = {}  # the other arguments of the first call, for child processes
 
 
-def install(release: str | None = None, *, allow_metal: bool = False) -> None:
-    """From here on, `import ray` gives the old inference API, in child Pythons too.
+def install(
+    release: str | Release | None = None,
+    *,
+    config: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+    allow_metal: bool = False,
+) -> None:
+    """Make `import ray` give the old inference API from here on, in child Pythons too.
 
-    A second call changes nothing.
+    A second call changes nothing, except that it may give further answers.
 
     Args:
         release: The Ray that the calling code was written for; 0.8.5 by default.
+        config: Answers to what no file of Ray's settles, such as `{"tensorflow_version": 1}`, or a JSON or
+            YAML file of them. They hold for every checkpoint that is restored.
         allow_metal: Leave Apple's GPU visible to TensorFlow. `rayvive doctor` compares it with the CPU.
 
     Raises:
-        RayviveError: A real Ray is already imported, or an earlier call chose another release.
+        RayviveError: A real Ray is already imported, an earlier call chose another release, or `config`
+            has a setting that is the script's to make.
     """
-    stated = given_release(release)
-    if not _is_installed:
+    stated, given = given_release(release), read_answers(config) if config else {}
+    if not _options:
         _shadow_ray(stated, allow_metal)
-        _hand_to_children(
-            release if isinstance(release, str | None) else str(active_release.script()), allow_metal
-        )
+        _options["release"] = release if isinstance(release, str | None) else str(active_release.script())
     elif stated and not stated.earliest <= active_release.script().version <= stated.latest:
         raise RayviveError(
             f"The old API is already installed as Ray {active_release.script()}, and cannot become {stated}. "
             "Use one process for each release."
         )
+    answers.update(given)
+    _hand_to_children()
 
 
 def install_for_environment() -> None:
-    """Lets an old environment's module be imported. Call it first; a second call changes nothing.
+    """Let an old environment's module be imported. Call it first; a second call changes nothing.
 
     A real Ray, if there is one, stays in charge of `ray`, and gets only the old names that it lacks.
     """
@@ -68,9 +80,8 @@ def is_in_use() -> bool:
 
 
 def _shadow_ray(stated: Release | None, allow_metal: bool) -> None:
-    global _is_installed
     hook.install(stated.latest if stated else active_release.DEFAULT, SCRIPT_TABLE, inert_training=True)
-    active_release.stated, _is_installed = stated, True
+    active_release.stated, _options["allow_metal"] = stated, allow_metal
     _serve_libraries()
     old_pickles.keep_old_names()
     if not allow_metal:
@@ -88,8 +99,8 @@ def _serve_libraries() -> None:
     after_import("cloudpickle", old_pickles.adjust_cloudpickle)
 
 
-def _hand_to_children(release: str | None, allow_metal: bool) -> None:
-    os.environ["RAYVIVE_OLD_API"] = "\n".join([sys.prefix, str(release or ""), "metal" * allow_metal])
+def _hand_to_children() -> None:
+    os.environ["RAYVIVE_OLD_API"] = json.dumps([sys.prefix, {**_options, "config": answers}], default=str)
     folders = [
         os.path.join(os.path.dirname(__file__), "startup"),
         *os.environ.get("PYTHONPATH", "").split(os.pathsep),
@@ -97,13 +108,13 @@ def _hand_to_children(release: str | None, allow_metal: bool) -> None:
     os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, folders)))
 
 
-def _hide_metal(tensorflow: Any) -> None:
+def _hide_metal(tensorflow: ModuleType) -> None:
     """With the plugin installed, TensorFlow takes the GPU unasked."""
     if any(importlib.metadata.distributions(name="tensorflow-metal")):
         tensorflow.config.set_visible_devices([], "GPU")
 
 
-def _unreserve_names(module: Any) -> None:
+def _unreserve_names(module: ModuleType) -> None:
     """Old environments assign `num_agents`, which today's base class has made read-only."""
     for name in ("num_agents", "max_num_agents"):
         if isinstance(reserved := vars(module.MultiAgentEnv).get(name), property):

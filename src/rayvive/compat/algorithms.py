@@ -13,6 +13,7 @@ from rayvive.releases.algorithms import REPRODUCED, canonical, of_policy
 
 
 def get_agent_class(alg: str, return_config: bool = False) -> Any:
+    """The trainer class that has, or was registered under, this name."""
     if registry.contains(TRAINABLE_CLASS, alg):
         cls = registry.get(TRAINABLE_CLASS, alg)
     elif (name := canonical(str(alg)) or "") in REPRODUCED:
@@ -22,7 +23,7 @@ def get_agent_class(alg: str, return_config: bool = False) -> Any:
     return (cls, cls.get_default_config()) if return_config else cls
 
 
-def register_trainable(name: str, trainable: Any, **kwargs: Any) -> None:
+def register_trainable(name: str, trainable: Any, warn: bool = True) -> None:
     registry.register(TRAINABLE_CLASS, name, trainable)
 
 

@@ -9,12 +9,15 @@ import os
 import re
 import shutil
 import statistics
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+from rayvive.checkpoint import is_uri, local_copy
+from rayvive.compat.unsupported import reject_arguments
 from rayvive.errors import RayviveError, import_extra
 from rayvive.stubs import active_release
 
@@ -26,13 +29,16 @@ Row = dict[str, Any]
 
 
 class Checkpoint(os.PathLike[str]):
+    """Where a checkpoint is: a path, a URI, or a path in a pyarrow filesystem."""
+
     def __init__(self, path: Any = None, filesystem: Any = None, *, local_path: Any = None) -> None:
         text: str = os.fspath(path or local_path)
-        if re.match(r"(?!file:)\w+://", text):
-            raise RayviveError(f"{text} is not on this machine. Download it, and pass the folder.")
-        self.path = self.local_path = self._local_path = os.path.expanduser(text.removeprefix("file://"))
+        self.filesystem = filesystem
+        self._is_local = filesystem is None and not is_uri(text.removeprefix("file://"))
+        self.path = os.path.expanduser(text.removeprefix("file://")) if self._is_local else text
+        self.local_path = self._local_path = self.path
         self.value = self.dir_or_data = self.path  # as a trial's own record of it had the path
-        self.uri = Path(self.path).absolute().as_uri()
+        self.uri = Path(self.path).absolute().as_uri() if self._is_local else text
 
     def __fspath__(self) -> str:
         return self.path
@@ -42,17 +48,20 @@ class Checkpoint(os.PathLike[str]):
 
     @classmethod
     def from_directory(cls, path: Any) -> Self:
-        return cls(path)
+        return cls(path, getattr(path, "filesystem", None))
 
     from_uri = from_checkpoint = from_directory
 
     @contextmanager
     def as_directory(self) -> Iterator[str]:
-        yield self.to_directory()
+        with local_copy(self.path, self.filesystem) as local:
+            yield os.fspath(local if local.is_dir() else local.parent)
 
     def to_directory(self, path: Any = None) -> str:
-        folder = self.path if os.path.isdir(self.path) else os.path.dirname(self.path)
-        return folder if path is None else os.fspath(shutil.copytree(folder, path, dirs_exist_ok=True))
+        with self.as_directory() as folder:
+            if path is None and self._is_local:
+                return folder
+            return os.fspath(shutil.copytree(folder, path or tempfile.mkdtemp(), dirs_exist_ok=True))
 
 
 class Trial:
@@ -65,7 +74,8 @@ class Trial:
         self.log_dir = Path(self.path)
 
     @classmethod
-    def from_path(cls, path: Any, *args: Any, **kwargs: Any) -> Self:
+    def from_path(cls, path: Any, storage_filesystem: Any = None) -> Self:
+        reject_arguments("Result.from_path()", {"storage_filesystem": storage_filesystem})
         return cls(path)
 
     def __repr__(self) -> str:
@@ -142,14 +152,17 @@ class Trial:
 
 
 class ExperimentAnalysis:
+    """The trials in an experiment's folder, which must be on this machine."""
+
     def __init__(
         self,
         experiment_checkpoint_path: Any,
         trials: Any = None,
         default_metric: str | None = None,
         default_mode: str | None = None,
-        **unused: Any,
+        **kwargs: Any,
     ) -> None:
+        reject_arguments("ExperimentAnalysis()", {"trials": trials, **kwargs}, harmless=("sync_config",))
         path = Path(os.path.expanduser(experiment_checkpoint_path))
         self.experiment_path = str(path.parent if path.is_file() else path)
         self.default_metric, self.default_mode = default_metric, default_mode
@@ -171,13 +184,20 @@ class ExperimentAnalysis:
         return metric, mode
 
     def get_best_trial(
-        self, metric: str | None = None, mode: str | None = None, scope: str | None = None, **unused: Any
+        self,
+        metric: str | None = None,
+        mode: str | None = None,
+        scope: str | None = None,
+        filter_nan_and_inf: bool = True,
     ) -> Any:
         if len(self.trials) == 1:
             return self.trials[0]
         metric, mode = self._ranking(metric, mode)
         scope = scope or self._default_scope()
-        return _best({trial: trial.score(metric, mode, scope) for trial in self.trials}, mode)
+        scores = {trial: trial.score(metric, mode, scope) for trial in self.trials}
+        if filter_nan_and_inf:
+            scores = {trial: score for trial, score in scores.items() if score not in (math.inf, -math.inf)}
+        return _best(scores, mode)
 
     def _default_scope(self) -> str:
         return "last" if active_release.script().analysis_ranks_by_last else "all"

@@ -1,87 +1,34 @@
-"""Ray 2's connector route: a policy that preprocesses, filters, remembers and scales by itself.
-
-Observation filters, for scripts that apply one themselves or unpickle one. Their statistics are frozen.
-"""
+"""Ray 2's connector route: a policy that preprocesses, filters, remembers and scales by itself."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from rayvive.checkpoint import SavedFilter
-from rayvive.compat.actions import clip_action, flatten_to_single_ndarray, map_nested, row_of, unsquash_action
-from rayvive.compat.restore import note
+from rayvive.compat.actions import flatten_to_single_ndarray
+from rayvive.compat.network import note
 from rayvive.errors import RayviveError
-from rayvive.graph.model import Array
-from rayvive.graph.policy_spec import ObservationFilter
+from rayvive.graph.policy_spec import PolicySpec
+from rayvive.spaces import as_ordered, has_dict, map_nested, row_of, to_gymnasium
+from rayvive.spaces.scaling import clip_action, unsquash_action
 from rayvive.stubs.modelv2 import SampleBatch
-
-_EPSILON = 1e-8
-
-
-class NoFilter:
-    def __init__(self, *args: Any) -> None:
-        pass
-
-    def __call__(self, x: Any, update: bool = True) -> Any:
-        return x if isinstance(x, dict | tuple) else np.asarray(x)
+from rayvive.stubs.preprocessors import Preprocessor
 
 
-class RunningStat:
-    """Only ever unpickled. Ray 2.1 renamed its fields."""
+class PolicyPreprocessor(Preprocessor):
+    """The preprocessor of a restored policy, which reads a dict as that policy does."""
 
-    def _field(self, old: str, new: str) -> Any:
-        return vars(self)[old if old in vars(self) else new]
+    def __init__(self, spec: PolicySpec, declared_space: Any) -> None:
+        self._spec, self._has_dict = spec, has_dict(spec.observation_space)
+        super().__init__(to_gymnasium(spec.observation_space) if self._has_dict else declared_space)
 
-    @property
-    def n(self) -> Any:
-        return self._field("_n", "num_pushes")
-
-    @property
-    def mean(self) -> Any:
-        return self._field("_M", "mean_array")
-
-    @property
-    def var(self) -> Any:
-        return self._field("_S", "std_array") / (self.n - 1) if self.n > 1 else np.square(self.mean)
-
-    @property
-    def std(self) -> Any:
-        return np.sqrt(self.var)
-
-
-class MeanStdFilter:
-    demean = destd = True
-    clip: float | None = None
-
-    def __setstate__(self, fields: dict[str, Any]) -> None:
-        vars(self).update(fields)
-        self.rs = self.running_stats = fields.get("rs") or fields["running_stats"]
-
-    def __call__(self, x: Any, update: bool = True) -> Array:
-        if update:
-            note("The observation filter is frozen: update=True does not move its statistics.")
-        result = np.asarray(x) - (self.rs.mean if self.demean else 0)
-        result = result / (self.rs.std + _EPSILON) if self.destd else result
-        return np.clip(result, -self.clip, self.clip) if self.clip else np.asarray(result)
-
-    def as_saved(self) -> SavedFilter:
-        return SavedFilter(np.ravel(self.rs.mean), np.ravel(self.rs.std), self.demean, self.destd, self.clip)
-
-
-def old_filter(frozen: ObservationFilter | None, shape: tuple[int, ...]) -> NoFilter | MeanStdFilter:
-    if frozen is None:
-        return NoFilter()
-    statistics = SimpleNamespace(
-        mean=frozen.mean.reshape(shape), std=frozen.divisor.reshape(shape) - _EPSILON
-    )
-    made = MeanStdFilter()
-    made.__setstate__({"rs": statistics, "clip": frozen.clip, "shape": shape})
-    return made
+    def transform(self, observation: Any) -> Any:
+        if self._has_dict:
+            observation = as_ordered(self._spec.observation_space, observation)
+        return super().transform(observation)
 
 
 @dataclass
@@ -136,7 +83,7 @@ class ObsPreprocessorConnector(_Connector):
 class MeanStdObservationFilterAgentConnector(ObsPreprocessorConnector):
     @property
     def filter(self) -> Any:
-        return old_filter(self._policy.network.spec.filter, self._policy.observation_space.shape)
+        return self._policy.network.filter
 
     def _changed(self, observation: Any) -> Any:
         return self.filter(observation, update=False)
@@ -199,9 +146,17 @@ class AgentConnectorPipeline(_Connector):
             )
         row = {"obs": data.get("new_obs", data.get("obs"))}
         row.update((f"state_in_{index}", state) for index, state in enumerate(states))
-        if action is not None:
-            reward = self._policy.network.reward_as_seen(data.get("rewards", 0.0))
-            row.update(prev_actions=flatten_to_single_ndarray(action), prev_rewards=reward)
+        network = self._policy.network
+        if action is None:
+            action, reward = network.policy.initial_action(), 0.0
+        else:
+            reward = network.reward_as_seen(data.get("rewards", 0.0))
+            if "rewards" not in data and network.policy.reads_prev_reward:
+                note(
+                    "The policy reads the previous reward, and was given none. It gets 0, as it did on Ray, "
+                    "and so does not act as it was trained to. Pass reward=."
+                )
+        row.update(prev_actions=flatten_to_single_ndarray(action), prev_rewards=reward)
         batch = SampleBatch({key: np.asarray(value)[None] for key, value in row.items()})
         return AgentConnectorDataType(given.env_id, given.agent_id, AgentConnectorsOutput(data, batch))
 
@@ -209,19 +164,32 @@ class AgentConnectorPipeline(_Connector):
 class ActionConnectorPipeline(_Connector):
     def __call__(self, acted: ActionConnectorDataType) -> ActionConnectorDataType:
         action, *rest = acted.output
-        config, space = self._policy.restored.config, self._policy.action_space
+        config, space = self._policy.network.config, self._policy.action_space
         action = unsquash_action(action, space) if config.get("normalize_actions") else action
         action = clip_action(action, space) if config.get("clip_actions") else action
         return ActionConnectorDataType(acted.env_id, acted.agent_id, acted.input_dict, (action, *rest))
 
 
 def local_policy_inference(
-    policy: Any, env_id: Any, agent_id: Any, obs: Any, reward: float | None = None, *ends: Any, **more: Any
+    policy: Any,
+    env_id: Any,
+    agent_id: Any,
+    obs: Any,
+    reward: float | None = None,
+    terminated: Any = None,
+    truncated: Any = None,
+    info: Any = None,
+    explore: bool | None = None,
+    timestep: int | None = None,
+    done: Any = None,
 ) -> list[Any]:
+    """One step through the policy's connectors, which remember each agent until `reset_connectors`."""
     policy.agent_connectors.in_eval()
     data = {"new_obs": obs, **({} if reward is None else {"rewards": reward})}
     (prepared,) = policy.agent_connectors([AgentConnectorDataType(env_id, agent_id, data)])
-    actions, states, fetched = policy.compute_actions_from_input_dict(prepared.data.sample_batch)
+    actions, states, fetched = policy.compute_actions_from_input_dict(
+        prepared.data.sample_batch, explore=explore, timestep=timestep
+    )
     output = row_of(actions, 0), [state[0] for state in states], row_of(fetched, 0)
     acted = ActionConnectorDataType(env_id, agent_id, prepared.data.raw_dict, output)
     policy.agent_connectors.on_policy_output(acted)

@@ -40,7 +40,7 @@ class ModelView:
         return self._described().spec.graph.outputs[LOGITS].shape[0]
 
     def get_initial_state(self) -> list[Any]:
-        return list(self._described().restored.policy.initial_state())
+        return list(self._described().policy.initial_state())
 
     def __call__(self, input_dict: Mapping[str, Any], state: Any = None, seq_lens: Any = None) -> Any:
         spec = self._acting().spec
@@ -53,7 +53,7 @@ class ModelView:
             raise RayviveError("policy.model takes one step of each sequence. Call it once for each step.")
         previous = input_dict.get("prev_actions"), input_dict.get("prev_rewards")
         step = self._acting().step_batch(
-            input_dict.get("obs_flat", input_dict["obs"]), state, *previous, explore=False
+            input_dict.get("obs_flat", input_dict["obs"]), state, *previous, rng=None
         )
         return self.tensor_of(step.logits), [self.tensor_of(member) for member in step.state]
 

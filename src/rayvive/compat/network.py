@@ -1,303 +1,294 @@
-"""A restored policy, stepped in the ways that old code stepped one.
-
-The dict that a policy returned beside its actions and state.
-
-`export_model`: the bare network as ONNX, under the file and port names that RLlib's export had.
-"""
+"""A restored policy, stepped in the ways that old code stepped one."""
 
 from __future__ import annotations
 
-import itertools
-import math
-import os
-from collections.abc import Mapping
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from rayvive.compat.actions import members, previous_actions, row_of, scaled
-from rayvive.compat.restore import Restored, note, policy_of
-from rayvive.errors import RayviveError
-from rayvive.graph.actions import ActionHead, action_heads
-from rayvive.graph.builder import GraphBuilder
-from rayvive.graph.model import LOGITS, OBS, PREV_ACTION, PREV_REWARD, Array
-from rayvive.graph.onnx_io import PRODUCER, to_onnx
-from rayvive.graph.policy_spec import ActionRule, PolicySpec
+from rayvive.checkpoint import SavedAgent, SavedPolicy
+from rayvive.compat.actions import Scaling, previous_actions, scale, scaling_of
+from rayvive.compat.config import Config
+from rayvive.compat.fetches import fetches
+from rayvive.compat.filters import MeanStdFilter, NoFilter, old_filter
+from rayvive.compat.unsupported import reject_arguments
+from rayvive.errors import MissingInformation, RayviveError, RayviveWarning
+from rayvive.graph.model import Array
+from rayvive.graph.policy_spec import Preprocessing
 from rayvive.graph.preprocessing import input_shape
-from rayvive.outputs import signed, write_whole
-from rayvive.releases.behaviour import Behaviour
-from rayvive.runtime.distributions import BETA_INPUT_LIMIT
+from rayvive.loading import build_agent
+from rayvive.releases.behaviour import Behaviour, candidates
+from rayvive.releases.history import Release
 from rayvive.runtime.policy import Policy, Step
-from rayvive.spaces import Dict, Tuple
-from rayvive.stubs.catalog import ModelCatalog
+from rayvive.spaces import Box, Dict, Discrete, Tuple, flatten_structure, leaves, row_of, stack
+from rayvive.stubs import active_release
+from rayvive.tracing.sources import RegisteredModels
 
-
-def fetches(spec: PolicySpec, step: Step, explored: bool, conventions: Behaviour) -> dict[str, Any]:
-    """`step` is one row or a batch, and so is each value."""
-    found: dict[str, Any] = {}
-    distribution = spec.action_rule.distribution
-    is_certain = distribution in ("q_values", "deterministic") or (
-        not explored and conventions.greedy_logp_is_zero
-    )
-    if conventions.returns_action_prob and (is_certain or distribution != "traced"):
-        logp = (
-            np.zeros(step.logits.shape[:-1])
-            if is_certain
-            else log_probability(spec, step.logits, step.raw_action)
-        )
-        found.update(action_prob=np.exp(logp).astype(np.float32)[()], action_logp=logp.astype(np.float32)[()])
-    if conventions.returns_dist_inputs:
-        found["action_dist_inputs"] = step.logits
-    elif distribution == "default":
-        found["behaviour_logits"] = step.logits
-    if distribution == "q_values":
-        found["q_values"] = step.logits
-    if step.value is not None:
-        found["vf_preds"] = np.asarray(step.value, np.float32)[()]
-    return found
-
-
-def log_probability(spec: PolicySpec, logits: Array, raw_action: Any) -> Array:
-    heads = action_heads(spec.action_space, spec.action_rule)
-    total = np.zeros(logits.shape[:-1])
-    for head, action in zip(heads, members(raw_action, spec.action_space), strict=True):
-        flat = np.reshape(action, (*logits.shape[:-1], head.leaf.size))
-        inputs = logits[..., head.start : head.stop].astype(np.float64)
-        total = total + (
-            _of_categories(head, inputs, flat)
-            if head.categories
-            else _of_box(head, spec.action_rule, inputs, flat)
-        )
-    return np.asarray(total)
-
-
-def distribution_class(spec: PolicySpec, action_space: Any, model_config: Mapping[str, Any]) -> Any:
-    """`policy.dist_class`, in the agent's framework. DQN, DDPG and SAC chose theirs in a function."""
-    if spec.action_rule.distribution not in ("default", "traced"):
-        return None
-    return ModelCatalog.get_action_dist(action_space, model_config, framework=spec.origin.framework or "tf")[
-        0
-    ]
-
-
-def _of_categories(head: ActionHead, inputs: Array, chosen: Array) -> Any:
-    total = 0.0
-    for position, scores in enumerate(np.split(inputs, np.cumsum(head.categories)[:-1], axis=-1)):
-        scores = scores - scores.max(-1, keepdims=True)
-        picked = np.take_along_axis(scores, chosen[..., position, None].astype(int), -1)[..., 0]
-        total = total + picked - np.log(np.exp(scores).sum(-1))
-    return total
-
-
-def _of_box(head: ActionHead, rule: ActionRule, inputs: Array, action: Array) -> Any:
-    if head.kind == "beta":
-        alpha, beta = np.split(
-            np.log1p(np.exp(inputs.clip(-BETA_INPUT_LIMIT, BETA_INPUT_LIMIT))) + 1, 2, axis=-1
-        )
-        lgamma = np.vectorize(math.lgamma)
-        normalizer = lgamma(alpha) + lgamma(beta) - lgamma(alpha + beta)
-        return ((alpha - 1) * np.log(action) + (beta - 1) * np.log1p(-action) - normalizer).sum(-1)
-    mean, log_std = np.split(inputs, 2, axis=-1)
-    stretch = 0.0
-    if head.kind == "squashed_gaussian":
-        log_std, inside = (
-            log_std.clip(*rule.log_std_range),
-            action.astype(np.float64).clip(-1 + 1e-6, 1 - 1e-6),
-        )
-        action, stretch = np.arctanh(inside), np.log(1 - inside**2 + 1e-6)
-    density = -0.5 * ((action - mean) / np.exp(log_std)) ** 2 - log_std - 0.5 * math.log(2 * math.pi)
-    return (density - stretch).sum(-1)
-
-
+T = TypeVar("T")
 Outputs = tuple[Any, list[Any], dict[str, Any]]
+"""What the old API returned: the action, the next state and the other outputs."""
+Rng = np.random.Generator | None
+"""None for greedy actions."""
 
-_serial_numbers = itertools.count()
+
+def note(message: str) -> None:
+    """Tell the user of something that the script may not expect."""
+    warnings.warn(RayviveWarning(message), stacklevel=1)
+
+
+def policy_of(saved: SavedPolicy) -> Policy:
+    """Build `saved` with the models that the script has registered."""
+    agent = build_agent(SavedAgent(saved.path, saved.release, {saved.policy_id: saved}), RegisteredModels())
+    return agent.policy(saved.policy_id)
 
 
 class Network:
-    """`last_value` is that of the latest step, which a model's `value_function` gave."""
+    """A runtime policy with the conventions of the Ray that saved it.
 
-    def __init__(self, restored: Restored, policy_id: str, seed: int | None) -> None:
-        self.restored, self.spec, self.release = restored, restored.policy.spec, restored.conventions
-        self._policy_id, self._seed = policy_id, seed
-        self.last_value: Any = None
+    Args:
+        policy: The runtime policy.
+        saved: What it was built from, or None for a converted agent.
+        config: The settings that are in effect.
+        releases: Those that may have saved it. A call asks where they would answer it differently.
+    """
 
-    def step_raw(
-        self,
-        obs: Any,
-        state: Any,
-        prev_action: Any,
-        prev_reward: Any,
-        explore: bool,
-        as_sampler: bool = False,
+    def __init__(self, policy: Policy, saved: SavedPolicy | None, config: Config, releases: Release) -> None:
+        self.policy, self.spec, self.saved, self.config = policy, policy.spec, saved, config
+        self.release, self._releases = active_release.nearest(releases), releases
+        self.has_batched_tuples = (
+            isinstance(self.spec.action_space, Tuple) and self.release.tuple_actions_are_batches
+        )
+        self.has_boxes = any(isinstance(leaf, Box) for _, leaf in leaves(self.spec.action_space))
+        self._last_value: Any = None
+        self._last_obs: Array | None = None  # in place of the value, which `act` leaves out
+        self._name = f"Policy {saved.policy_id!r}" if saved else "This policy"
+        self._input_shape = input_shape(self.spec.observation_space, self.spec.preprocessing)
+        self._is_recurrent = policy.is_recurrent
+        self._reads_previous = policy.reads_prev_action or policy.reads_prev_reward
+        self.can_act_directly = not (self._is_recurrent or self._reads_previous or self.has_batched_tuples)
+
+    @property
+    def last_value(self) -> Any:
+        """The value estimate of the latest step, which the model's `value_function` gave."""
+        return self._last_value if self._last_obs is None else self.for_trainer.step(self._last_obs).value
+
+    def act(self, obs: Array, rng: Rng) -> Any:
+        """The trainer's commonest call, which returns the action alone. It needs `can_act_directly`."""
+        action, raw_action, _ = self.for_trainer.act(obs, (), None, None, rng)
+        self._last_obs = obs.copy()
+        if not self.has_boxes or self._scales_as_runtime:
+            return action
+        return scale(raw_action, self.spec.action_space, self._default_scaling)
+
+    def step(
+        self, policy: Policy, obs: Any, state: Any, prev_action: Any, prev_reward: Any, rng: Rng
     ) -> Step:
-        """One observation as the environment gives it, through `compute_action` or the sampler."""
-        batches = self._previous(None if prev_action is None else [prev_action], prev_reward, rows=1)
-        prev_action, prev_reward = (None if batch is None else row_of(batch, 0) for batch in batches)
-        policy = self._filtered(as_sampler)
-        step = policy.step(obs, self._state(state), prev_action, prev_reward, explore, self._rng)
-        self.last_value = step.value
+        """One step of `policy`, which is `for_trainer`, `for_policy` or `for_sampler`."""
+        previous = self._previous_row(prev_action, prev_reward) if self._reads_previous else (None, None)
+        state = self._checked_state(state) if self._is_recurrent else ()
+        step = policy.step(obs, state, *previous, rng is not None, rng)
+        self._last_value, self._last_obs = step.value, None
         return step
 
-    def step_batch(self, obs: Any, state: Any, prev_action: Any, prev_reward: Any, explore: bool) -> Step:
-        """Observations are already preprocessed and filtered."""
+    def step_batch(self, obs: Any, state: Any, prev_action: Any, prev_reward: Any, rng: Rng) -> Step:
+        """One step for a batch of observations that are already preprocessed and filtered."""
         obs, state, prev_action, prev_reward = map(_detached, (obs, state, prev_action, prev_reward))
-        is_listed = isinstance(obs, list) and obs and isinstance(obs[0], Mapping | tuple)
-        is_structured = is_listed or isinstance(obs, Mapping | tuple)
-        is_nested = isinstance(self.spec.observation_space, Dict | Tuple) and bool(is_structured)
-        if is_nested:  # as Ray passed them with its preprocessors off
-            obs = _stacked(obs) if is_listed else obs
-        step = self._unfiltered.step_batch if is_nested else self.restored.policy.step_network
-        previous = self._previous(prev_action, prev_reward, _row_count(obs, is_nested))
-        result = step(obs, self._state(state), *previous, explore=explore, rng=self._rng)
-        self.last_value = result.value
-        return result
+        run, first = self.policy.step_network, obs
+        if isinstance(
+            self.spec.observation_space, Dict | Tuple
+        ):  # with its preprocessors off, Ray nested them
+            if isinstance(obs, list) and obs and isinstance(obs[0], Mapping | tuple):
+                obs = stack(obs)
+            if isinstance(obs, Mapping | tuple):
+                run, first = self._unfiltered.step_batch, flatten_structure(obs)[0]
+        previous = self._previous(prev_action, prev_reward, len(np.atleast_1d(first)))
+        step = run(
+            obs, self._checked_state(state) if self._is_recurrent else (), *previous, rng is not None, rng
+        )
+        self._last_value, self._last_obs = step.value, None
+        return step
 
-    def outputs(self, step: Step, explored: bool, batch_axes: int) -> Outputs:
-        # Attention returned only the newest row of a memory, and the caller kept the window.
-        states = [
-            np.take(state, -1, batch_axes) if index in self.spec.graph.memory_states else state
-            for index, state in enumerate(step.state)
-        ]
-        return step.raw_action, states, fetches(self.spec, step, explored, self.release)
+    def outputs(self, step: Step, explored: bool, batch_axes: int = 0) -> Outputs:
+        """`step` as the old API returned it, with the action not scaled."""
+        states = list(step.state)
+        for index in self.spec.graph.memory_states:  # attention gave a memory's newest row alone
+            states[index] = np.take(states[index], -1, batch_axes)
+        action = step.raw_action
+        if self.has_batched_tuples and not batch_axes:
+            action = [np.asarray(member)[None] for member in action]
+        return action, states, self._fetches(step, explored)
+
+    def takes_row(self, obs: Any) -> bool:
+        """Whether `for_policy` takes `obs` as it is. Any other goes to `step_batch`."""
+        return type(obs) is np.ndarray and obs.shape == self._input_shape
 
     def scaled(self, action: Any, unsquash: bool | None, clip: bool | None) -> Any:
-        if clip is None and self.restored.saved and self.restored.saved.module:  # as its connectors did
-            clip = self.spec.action_rule.scaling == "clip"
-        return scaled(action, self.spec.action_space, self.restored.config, self.release, unsquash, clip)
+        """The action as `compute_single_action` returned it. None stands for the default."""
+        if not self.has_boxes:
+            return action
+        scaling = (
+            self._default_scaling if unsquash is None and clip is None else self._scaling(unsquash, clip)
+        )
+        return scale(action, self.spec.action_space, scaling)
+
+    def scaled_by_policy(self, action: Any, unsquash: bool | None, clip: bool | None) -> Any:
+        """The same for a policy's `compute_single_action`, where few releases scaled."""
+        if not self.has_boxes:
+            return action
+        if self._policy_scales:
+            return self.scaled(action, unsquash, clip)
+        ignored = {
+            "unsquash_actions": unsquash,
+            "clip_actions": clip and not self.release.single_action_clips,
+        }
+        reject_arguments("compute_single_action()", {name: value or None for name, value in ignored.items()})
+        return scale(action, self.spec.action_space, "clip" if clip else "none")
+
+    def read_dicts_like(self, obs: Any) -> None:
+        """Learn from an observation of the environment in which order the sampler read its members."""
+        if isinstance(obs, OrderedDict) and self.spec.preprocessing.dict_order == "by_position":
+            self.for_sampler = self.for_sampler.with_dict_order(obs)
+
+    def check_timestep(self, timestep: int) -> None:
+        """A network explores as at the end of its schedule, so an earlier time cannot be honoured."""
+        schedule = self.config.get("exploration_config") or {}
+        lengths = [value for key, value in schedule.items() if key.endswith("_timesteps") and value]
+        has_own_noise = self.spec.action_rule.distribution in ("q_values", "deterministic")
+        if timestep < sum(lengths) or (has_own_noise and not lengths):
+            reject_arguments("Sampling before the exploration schedule's end", {"timestep": timestep})
 
     def reward_as_seen(self, reward: float) -> float:
         """Only connectors clipped the reward that a network reads, and only for True or a float."""
-        config = self.restored.config
-        limit = config.get("clip_rewards") if config.get("enable_connectors") else None
+        limit = self.config.get("clip_rewards") if self.config.get("enable_connectors") else None
         if limit is True:
             return float(np.sign(reward))
-        return (
-            float(np.clip(reward, -abs(limit), abs(limit))) if isinstance(limit, float) and limit else reward
-        )
+        if isinstance(limit, float) and limit:
+            return float(np.clip(reward, -abs(limit), abs(limit)))
+        return reward
 
-    @property
-    def has_batched_tuples(self) -> bool:
-        return isinstance(self.spec.action_space, Tuple) and self.release.tuple_actions_are_batches
+    def settled(self, what: str, rule: Callable[[Behaviour], T]) -> T:
+        """What `rule` gives for every release that may have saved the policy.
 
-    @property
-    def _skips_filter(self) -> bool:
-        """As `compute_single_action` did, but for the new API stack's runners, where it never worked."""
-        module = self.restored.saved and self.restored.saved.module
-        has_connectors = self.restored.config.get("enable_connectors") and (not module or module.is_in_policy)
-        return bool(has_connectors and self.release.skips_filter_with_connectors)
-
-    def _filtered(self, as_sampler: bool) -> Policy:
-        config = self.restored.config
-        if self.spec.filter is None:
-            is_unused = (
-                as_sampler and config.get("enable_connectors") and self.release.connectors_ignore_filter
+        Raises:
+            MissingInformation: They disagree on `what`.
+        """
+        first, *others = map(rule, candidates(self._releases))
+        if any(other != first for other in others):
+            raise MissingInformation(
+                f"{self._name} was saved by Ray {self._releases}, and those releases differ in {what}. "
+                "Say which the script was written for: rayvive run --release VERSION.",
+                needs=["release"],
             )
-            if config.get("observation_filter", "NoFilter") != "NoFilter" and not is_unused:
-                raise RayviveError(
-                    f"The config gives policy {self._policy_id!r} an observation filter, but no statistics "
-                    "came with its weights. Restore the checkpoint that has them."
-                )
-        elif not as_sampler and self._skips_filter:
-            if "_unfiltered" not in vars(self):
-                note(
-                    f"Policy {self._policy_id!r} was trained behind an observation filter, which this call "
-                    "skips, as it did from Ray 2.2. rayvive.load applies it."
-                )
-            return self._unfiltered
-        return self.sampled if as_sampler else self.restored.policy
+        return first
 
     @cached_property
-    def sampled(self) -> Policy:
-        """With what the sampler's connectors did to earlier actions and rewards, and to the action."""
-        saved, config = self.restored.saved, self.restored.config
-        may_differ = self.spec.graph.inputs.keys() & {PREV_ACTION, PREV_REWARD} or config.get("clip_actions")
-        if saved and not saved.module and may_differ and config.get("enable_connectors"):
+    def filter(self) -> NoFilter | MeanStdFilter:
+        """The filter as scripts call it. `for_trainer` and `for_sampler` hold it as it was saved."""
+        return old_filter(self.spec.filter, self.saved and self.saved.filter, self._input_shape)
+
+    @cached_property
+    def for_trainer(self) -> Policy:
+        """The policy behind the trainer's `compute_action`."""
+        self._require_filter()
+        module = self.saved and self.saved.module
+        # On the new API stack's runners this call never worked, so there is nothing to imitate.
+        has_connectors = self.config.get("enable_connectors") and (not module or module.is_in_policy)
+        if self.spec.filter is None or not has_connectors:
+            return self.policy
+        if not self.settled("whether they filter", lambda release: release.skips_filter_with_connectors):
+            return self.policy
+        note(
+            f"{self._name} was trained behind an observation filter, which this call skips, as it did from "
+            "Ray 2.2. rayvive.load applies it."
+        )
+        return self._unfiltered
+
+    @cached_property
+    def for_policy(self) -> Policy:
+        """The bare network, which takes one preprocessed and filtered observation."""
+        space = Box(self._input_shape)
+        return Policy(replace(self.spec, observation_space=space, preprocessing=Preprocessing(), filter=None))
+
+    @cached_property
+    def for_sampler(self) -> Policy:
+        """The policy as in training, with what connectors did to actions and rewards."""
+        saved, has_connectors = self.saved, self.config.get("enable_connectors")
+        if not (has_connectors and self.release.connectors_ignore_filter):
+            self._require_filter()
+        may_differ = self._reads_previous or self.config.get("clip_actions")
+        if saved and not saved.module and may_differ and has_connectors:
             return policy_of(replace(saved, config={**saved.config, "enable_connectors": True}))
-        return self.restored.policy
+        return self.policy
 
     @cached_property
     def _unfiltered(self) -> Policy:
-        return Policy(replace(self.spec, filter=None))
+        return self.policy if self.spec.filter is None else Policy(replace(self.spec, filter=None))
 
-    def _state(self, given: Any) -> tuple[Any, ...]:
-        if not self.restored.policy.is_recurrent:
-            return ()
+    @cached_property
+    def _fetches(self) -> Callable[[Step, bool], dict[str, Any]]:
+        return fetches(self.spec, self.release)
+
+    @cached_property
+    def _policy_scales(self) -> bool:
+        is_asked = self.config.get("normalize_actions") or self.config.get("clip_actions")
+        if not is_asked:
+            return self.release.policy_scales
+        return self.settled("whether a policy scales its actions", lambda release: release.policy_scales)
+
+    @cached_property
+    def _scales_as_runtime(self) -> bool:
+        rule = self.spec.action_rule
+        return self._default_scaling == rule.scaling and not rule.clips_first
+
+    @cached_property
+    def _default_scaling(self) -> Scaling:
+        return self._scaling(None, None)
+
+    def _scaling(self, unsquash: bool | None, clip: bool | None) -> Scaling:
+        if clip is None and self.saved and self.saved.module:  # as its connectors did
+            clip = self.spec.action_rule.scaling == "clip"
+        return self.settled(
+            "how they scale this call's actions",
+            lambda release: scaling_of(self.config, release, unsquash, clip),
+        )
+
+    def _require_filter(self) -> None:
+        if self.spec.filter is None and self.config.get("observation_filter", "NoFilter") != "NoFilter":
+            raise RayviveError(
+                f"{self._name} has an observation filter in its config, but no statistics came with its "
+                "weights. Restore the checkpoint that has them."
+            )
+
+    def _checked_state(self, given: Any) -> tuple[Any, ...]:
         if given is None or not len(given):
             raise RayviveError(
-                f"Policy {self._policy_id!r} is recurrent, and was given no state. Start with "
-                "get_initial_state(), then pass each call the state that the last one returned."
+                f"{self._name} is recurrent, and was given no state. Start with get_initial_state(), then "
+                "pass each call the state that the last one returned."
             )
         return tuple(given)
 
     def _previous(self, actions: Any, rewards: Any, rows: int) -> tuple[Any, Any]:
-        """Batches for the runtime. Scripts pass these to every network, and most never read them."""
-        inputs = self.spec.graph.inputs
-        has_actions = PREV_ACTION in inputs and actions is not None
+        """Batches for the runtime, which refuses None in mid-episode. Ray raised there too."""
+        has_actions = self.policy.reads_prev_action and actions is not None
         return (
             previous_actions(actions, self.spec.action_space, rows) if has_actions else None,
-            np.ravel(rewards) if PREV_REWARD in inputs and rewards is not None else None,
+            np.ravel(rewards) if self.policy.reads_prev_reward and rewards is not None else None,
         )
 
-    @cached_property
-    def _rng(self) -> np.random.Generator:
-        """With no seed in the config, a script that seeds NumPy is repeatable. NumPy's state stays."""
-        if self._seed is not None:
-            return np.random.default_rng([self._seed, *str(self._policy_id).encode()])
-        words = np.random.get_state()[1][:8].tolist()  # type: ignore[index]
-        return np.random.default_rng([*words, next(_serial_numbers)])
-
-
-def _stacked(rows: list[Any]) -> Any:
-    first = rows[0]
-    if isinstance(first, Mapping):
-        return {key: _stacked([row[key] for row in rows]) for key in first}
-    if isinstance(first, tuple):
-        return tuple(map(_stacked, map(list, zip(*rows, strict=True))))
-    return np.array(rows)
-
-
-def _row_count(obs: Any, is_nested: bool) -> int:
-    while is_nested and isinstance(obs, Mapping | tuple):
-        obs = next(iter(obs.values() if isinstance(obs, Mapping) else obs))
-    return len(np.atleast_1d(obs))
+    def _previous_row(self, action: Any, reward: Any) -> tuple[Any, Any]:
+        is_plain = isinstance(action, int | np.integer) and isinstance(self.spec.action_space, Discrete)
+        if is_plain and isinstance(reward, int | float):
+            return action, reward
+        actions, rewards = self._previous(None if action is None else [action], reward, rows=1)
+        return None if actions is None else row_of(actions, 0), None if rewards is None else rewards[0]
 
 
 def _detached(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_detached, value))
     return value.detach().cpu().numpy() if hasattr(value, "detach") else value
-
-
-class ExportFormat:
-    CHECKPOINT, MODEL, ONNX, H5 = "checkpoint", "model", "onnx", "h5"
-
-
-def export_network(network: Network, folder: str | os.PathLike[str], asked_for_onnx: bool) -> None:
-    spec, builder = network.spec, GraphBuilder(network.spec.graph.opset)
-    is_torch = spec.origin.framework == "torch"
-    scope = "" if is_torch or not network.restored.saved else f"{network.restored.saved.policy_id}/"
-    shape = input_shape(spec.observation_space, spec.preprocessing)
-    observations = builder.input(OBS if is_torch else f"{scope}obs:0", shape)
-    inputs = {
-        name: builder.input(name, port.shape) for name, port in spec.graph.inputs.items() if name != OBS
-    }
-    results = builder.inline(
-        spec.graph, {**inputs, OBS: builder.reshape(observations, [-1, math.prod(shape)])}
-    )
-    logits_name = "output" if is_torch else f"{scope}model/fc_out/BiasAdd:0"
-    builder.output(logits_name, results[LOGITS], spec.graph.outputs[LOGITS].shape)
-    if is_torch and not spec.graph.initial_state:  # RLlib passed a dummy through, which callers must feed
-        builder.output("state_outs", builder.input("state_ins", (), "float64"), (), "float64")
-    for name in [name for name in results if name != LOGITS and not (is_torch and name == "value")]:
-        builder.output(name, results[name], spec.graph.outputs[name].shape)
-
-    has_own_name = not is_torch and network.release.exports_saved_model_onnx
-    path = Path(folder, "saved_model.onnx" if has_own_name else "model.onnx")
-    write_whole(path, to_onnx(builder.graph()), replaces=signed(PRODUCER.encode()))
-    if not asked_for_onnx:
-        old_form = "a torch module" if is_torch else "a SavedModel"
-        note(f"{path} is ONNX, where Ray wrote {old_form}. docs/old-scripts.md names its ports.")

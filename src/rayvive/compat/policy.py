@@ -14,41 +14,46 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from rayvive.checkpoint import POLICY_STATE, SavedPolicy
-from rayvive.compat.actions import clip_action, normalize_action, previous_actions, row_of, states_in
+from rayvive.compat.actions import previous_actions, states_in, unpack_inputs
+from rayvive.compat.answers import answers
 from rayvive.compat.callbacks import DefaultCallbacks
+from rayvive.compat.checkpoints import open_checkpoint
 from rayvive.compat.config import (
     DEFAULT_POLICY_ID,
     Config,
+    changed_from,
     default_config,
     merge_dicts,
     without_copied_defaults,
 )
-from rayvive.compat.connectors import ActionConnectorPipeline, AgentConnectorPipeline, MeanStdFilter
+from rayvive.compat.connectors import ActionConnectorPipeline, AgentConnectorPipeline, PolicyPreprocessor
+from rayvive.compat.export import export_network
+from rayvive.compat.fetches import distribution_class, log_probability
+from rayvive.compat.filters import MeanStdFilter
 from rayvive.compat.model_view import ModelView
-from rayvive.compat.network import Network, Outputs, distribution_class, export_network, log_probability
+from rayvive.compat.network import Network, Outputs, Rng
 from rayvive.compat.pickles import old_pickles
-from rayvive.compat.restore import (
-    Restored,
-    blank_weights,
-    in_old_form,
-    note,
-    remember,
-    restore_policy,
-    with_weights,
-)
-from rayvive.compat.saved_settings import open_checkpoint, require_any, restore_found
-from rayvive.compat.training import refuse_acting_changes
-from rayvive.compat.unserved import OF_POLICY, with_unserved
+from rayvive.compat.random_stream import RandomStream
+from rayvive.compat.restore import require_any, restore, restore_policy
+from rayvive.compat.subclassing import ACTING_METHODS, check_policy_class, updated
+from rayvive.compat.unsupported import reject_arguments, with_unsupported_members
+from rayvive.compat.weights import blank_weights, in_old_form, release_of, remember, with_weights
 from rayvive.errors import RayviveError
 from rayvive.releases.behaviour import Behaviour
 from rayvive.releases.history import Release
-from rayvive.spaces import from_gym
+from rayvive.spaces import from_gym, row_of
+from rayvive.spaces.scaling import clip_action, normalize_action
 from rayvive.stubs import active_release
 from rayvive.stubs.preprocessors import Preprocessor, get_base_struct_from_space
+
+# A policy always returned all its outputs, and built-in networks read neither episodes nor infos.
+_HARMLESS = ("full_fetch", "episodes", "info_batch")
 
 
 @dataclass
 class PolicySpec:
+    """A policy's entry in a config."""
+
     policy_class: type | None = None
     observation_space: Any = None
     action_space: Any = None
@@ -62,8 +67,10 @@ class PolicySpec:
         return tuple(self)[index]
 
 
-@with_unserved(OF_POLICY)
+@with_unsupported_members
 class Policy:
+    """The base of a script's own policies, which define `compute_actions`."""
+
     model: Any = None
     dist_class: Any = None
     agent_connectors: Any = None
@@ -109,21 +116,20 @@ class Policy:
         return policy
 
     @staticmethod
-    def from_checkpoint(checkpoint: Any, policy_ids: Iterable[str] | None = None) -> Any:
+    def from_checkpoint(
+        checkpoint: Any, policy_ids: Iterable[str] | None = None, *, filesystem: Any = None
+    ) -> Any:
         """One policy for a policy's own folder, and a dict of them for an algorithm's."""
-        opened = open_checkpoint(checkpoint, {})
-        outcomes = {
-            name: restore_found(found, {}, is_declared=False)
-            for name, found in opened.policies.items()
-            if policy_ids is None or name in policy_ids
-        }
+        opened = open_checkpoint(checkpoint, {}, filesystem=filesystem)
+        opened = opened if opened.is_policy else opened.only(policy_ids)
+        outcomes = {name: restore(found, {}, is_declared=False) for name, found in opened.policies.items()}
         require_any(outcomes)
         policies = {}
         for name, outcome in outcomes.items():
             policies[name] = policy = policy_class(opened.algorithm)(None, None, opened.config_of(name))
             policy.policy_id = name
             policy.adopt(outcome)
-        return next(iter(policies.values())) if (opened.path / POLICY_STATE).is_file() else policies
+        return next(iter(policies.values())) if opened.is_policy else policies
 
     def compute_actions(self, obs_batch: Any, state_batches: Any = None, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define compute_actions.")
@@ -133,6 +139,7 @@ class Policy:
         input_dict: Mapping[str, Any],
         explore: bool | None = None,
         timestep: int | None = None,
+        episodes: Any = None,
         **kwargs: Any,
     ) -> Any:
         return self.compute_actions(
@@ -140,8 +147,11 @@ class Policy:
             states_in(input_dict),
             prev_action_batch=input_dict.get("prev_actions"),
             prev_reward_batch=input_dict.get("prev_rewards"),
+            info_batch=input_dict.get("infos"),
+            episodes=episodes,
             explore=explore,
             timestep=timestep,
+            **kwargs,
         )
 
     def compute_single_action(
@@ -155,11 +165,13 @@ class Policy:
         clip_actions: bool | None = None,
         explore: bool | None = None,
         timestep: int | None = None,
+        *,
+        input_dict: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> Outputs:
-        if (given := kwargs.get("input_dict")) is not None:
-            obs, state = given["obs"], states_in(given)
-            prev_action, prev_reward = given.get("prev_actions"), given.get("prev_rewards")
+        """`compute_actions` for one preprocessed observation. It gets the other keywords."""
+        if input_dict is not None:
+            obs, state, prev_action, prev_reward = unpack_inputs(input_dict)
         singles = {"prev_action_batch": prev_action, "prev_reward_batch": prev_reward, "info_batch": info}
         actions, states, fetches = self.compute_actions(
             [obs],
@@ -168,6 +180,7 @@ class Policy:
             episodes=None if episode is None else [episode],
             explore=explore,
             timestep=timestep,
+            **kwargs,
         )
         action = self._first_action(actions)
         if clip_actions:
@@ -264,21 +277,28 @@ class NetworkPolicy(Policy):
     """It has no network until it gets weights: random ones would only hide a restore that missed."""
 
     algorithm: ClassVar[str | None] = None
+    has_own_acting: ClassVar[bool] = False  # a subclass has replaced a method that the trainer went through
+
+    def __init_subclass__(cls) -> None:
+        own = cls.__mro__[: cls.__mro__.index(NetworkPolicy)]
+        cls.has_own_acting = any(name in vars(base) for base in own for name in ACTING_METHODS)
 
     def __init__(self, observation_space: Any, action_space: Any, config: Config, **kwargs: Any) -> None:
+        reject_arguments(f"{type(self).__name__}()", kwargs, harmless=("existing_inputs", "max_seq_len"))
         defaults = self.get_default_config()
         given = getattr(config, "own_settings", lambda: without_copied_defaults(defaults, config))()
         super().__init__(None, action_space, merge_dicts(defaults, config))
-        self.settings: Config = given
+        rllibs = default_config(self.algorithm, active_release.script().version)
+        self.settings: Config = merge_dicts(changed_from(rllibs, defaults), given)
         self.policy_id, self.trainer_algorithm = DEFAULT_POLICY_ID, self.algorithm
         self.raw_observation_space = getattr(observation_space, "original_space", observation_space)
-        self._network: Network | RayviveError | None = None
+        self._failure: RayviveError | None = None
         self._describe()
 
     @classmethod
-    def with_updates(cls, name: str | None = None, **changes: Any) -> type:
-        refuse_acting_changes(cls, changes)
-        return type(name or cls.__name__, (cls,), {})
+    def with_updates(cls, name: str | None = None, get_default_config: Any = None, **changes: Any) -> type:
+        members = {"get_default_config": staticmethod(get_default_config)} if get_default_config else {}
+        return updated(cls, name, members, changes)
 
     @classmethod
     def get_default_config(cls) -> Config:
@@ -293,38 +313,39 @@ class NetworkPolicy(Policy):
 
     # Weights
 
-    @property
+    @cached_property
     def network(self) -> Network:
-        if isinstance(self._network, Network):
-            return self._network
-        raise self._network or RayviveError(
+        """Set by `adopt`."""
+        raise self._failure or RayviveError(
             f"Policy {self.policy_id!r} has no weights yet. Call restore() or set_weights() first."
         )
 
     @property
-    def restored(self) -> Restored:
-        return self.network.restored
+    def has_network(self) -> bool:
+        return "network" in vars(self)
 
     @property
     def saved_by(self) -> Behaviour:
-        return self._network.release if isinstance(self._network, Network) else active_release.script()
+        return self.network.release if self.has_network else active_release.script()
 
     def _release(self) -> Behaviour:
         return self.saved_by
 
-    def adopt(self, restored: Restored | RayviveError) -> None:
-        for name in ("agent_connectors", "dist_class", "_blank"):
+    def adopt(self, network: Network | RayviveError) -> None:
+        """Take a network, or the reason why there is none, which any use of the policy then raises."""
+        check_policy_class(type(self), NetworkPolicy)
+        for name in ("network", "agent_connectors", "action_connectors", "dist_class", "_blank"):
             vars(self).pop(name, None)
-        if isinstance(restored, RayviveError):
-            self._network = restored
+        if isinstance(network, RayviveError):
+            self._failure = network
             return
-        self._network = Network(restored, self.policy_id, self.config.get("seed"))
-        self.framework = restored.policy.spec.origin.framework
-        remember(restored)
+        self.network, self._random = network, RandomStream(self.config.get("seed"), self.policy_id)
+        self.framework = network.spec.origin.framework
+        remember(network)
         if self.raw_observation_space is None:
-            self.raw_observation_space = restored.policy.observation_space
+            self.raw_observation_space = network.policy.observation_space
         if self.action_space is None:
-            self.action_space = restored.policy.action_space
+            self.action_space = network.policy.action_space
         self._describe()
 
     def _describe(self) -> None:
@@ -332,19 +353,17 @@ class NetworkPolicy(Policy):
             with active_release.acting_as(self.saved_by.version):
                 self.preprocessor = Preprocessor(self.raw_observation_space)
                 self.observation_space = self.preprocessor.observation_space
-        self.model = ModelView(self, self._described, self._acting)
-
-    def _acting(self) -> Network:
-        return self.network
+                if self.has_network:
+                    self.preprocessor = PolicyPreprocessor(self.network.spec, self.raw_observation_space)
+        self.model = ModelView(self, self._described, lambda: self.network)
 
     def _described(self) -> Network:
         """Before a restore, one with random weights. It shows its form, and never acts."""
-        return self._blank if self._network is None else self.network
+        return self.network if self.has_network or self._failure else self._blank
 
     @cached_property
     def _blank(self) -> Network:
-        blank = blank_weights(self._unweighted(), self.settings, self.config)
-        return Network(restore_policy(blank, self.settings), self.policy_id, None)
+        return restore_policy(blank_weights(self._unweighted(), self.settings, self.config), self.settings)
 
     def _unweighted(self) -> SavedPolicy:
         release = active_release.script().version
@@ -353,36 +372,41 @@ class NetworkPolicy(Policy):
             for each in (self.raw_observation_space, self.action_space)
         ]
         blank = SavedPolicy(self.policy_id, Path("set_weights()"), Release(release, release), {})
-        return replace(
-            blank, observation_space=spaces[0], action_space=spaces[1], algorithm=self.trainer_algorithm
-        )
+        blank.observation_space, blank.action_space = spaces
+        blank.algorithm = self.trainer_algorithm
+        blank.observation_dicts = {**self.settings, **answers}.get("observation_dicts")
+        return blank
 
     def get_weights(self) -> Any:
-        saved, graph = self._described().restored.saved, self._described().spec.graph
+        saved, graph = self._described().saved, self._described().spec.graph
         return (
             in_old_form(saved.weights, saved.weight_layout) if saved else in_old_form(graph.weights, "named")
         )
 
     def set_weights(self, weights: Any) -> None:
-        if isinstance(self._network, Network) and self.restored.saved:
-            self.adopt(restore_policy(with_weights(self.restored.saved, weights), {}, is_declared=False))
-            return
-        if active_release.stated is None:
-            note(f"Bare weights name no release: Ray {active_release.script()} is assumed (--release).")
-        self.adopt(restore_policy(with_weights(self._unweighted(), weights), self.settings))
+        if self.has_network and (saved := self.network.saved):
+            self.adopt(restore_policy(with_weights(saved, weights), {}, is_declared=False))
+        else:
+            bare = with_weights(self._unweighted(), weights)
+            self.adopt(restore_policy(replace(bare, release=release_of(bare)), self.settings))
 
     def set_filter(self, old_filter: Any) -> None:
-        """The statistics of a MeanStdFilter from another trainer, or from a pickle."""
-        if self.restored.saved and isinstance(old_filter, MeanStdFilter):
-            self.adopt(restore_policy(replace(self.restored.saved, filter=old_filter.as_saved()), {}, False))
+        """Take the statistics of a MeanStdFilter from another trainer, or from a pickle."""
+        if not isinstance(old_filter, MeanStdFilter):
+            return
+        if (saved := self.network.saved) is None:
+            raise RayviveError(
+                f"Policy {self.policy_id!r} is converted, and keeps its filter. Restore its checkpoint."
+            )
+        self.adopt(restore_policy(replace(saved, filter=old_filter.as_saved()), {}, is_declared=False))
 
     def export_model(self, export_dir: Any, onnx: int | None = None) -> None:
-        export_network(self.network, export_dir, asked_for_onnx=bool(onnx))
+        export_network(self.network, export_dir, onnx)
 
     # Acting
 
     def get_initial_state(self) -> list[Any]:
-        return list(self._described().restored.policy.initial_state())
+        return list(self._described().policy.initial_state())
 
     def compute_actions(
         self,
@@ -397,29 +421,37 @@ class NetworkPolicy(Policy):
         **kwargs: Any,
     ) -> Outputs:
         """Observations are already preprocessed and filtered, and actions are not scaled."""
-        network, explores = self.network, self.explores(explore)
-        step = network.step_batch(obs_batch, state_batches, prev_action_batch, prev_reward_batch, explores)
-        actions, states, fetched = network.outputs(step, explores, batch_axes=1)
+        reject_arguments("compute_actions()", kwargs, _HARMLESS)
+        network, rng = self.network, self.rng(explore, timestep)
+        step = network.step_batch(obs_batch, state_batches, prev_action_batch, prev_reward_batch, rng)
+        actions, states, fetched = network.outputs(step, rng is not None, batch_axes=1)
         return TupleActions(list(actions)) if network.has_batched_tuples else actions, states, fetched
 
-    def compute_single_action(self, *args: Any, **kwargs: Any) -> Outputs:
-        unsquash = kwargs.pop("unsquash_actions", kwargs.pop("normalize_actions", None))
-        if not self.network.release.policy_scales:
-            return super().compute_single_action(*args, **kwargs)
-        clip = kwargs.pop("clip_actions", None)
-        action, state, fetched = super().compute_single_action(*args, **kwargs)
-        return self.network.scaled(action, unsquash, clip), state, fetched
-
-    def act_on_raw(
-        self, obs: Any, state: Any, prev_action: Any, prev_reward: Any, explore: bool | None
+    def compute_single_action(
+        self,
+        obs: Any = None,
+        state: Sequence[Any] | None = None,
+        prev_action: Any = None,
+        prev_reward: Any = None,
+        info: Any = None,
+        episode: Any = None,
+        clip_actions: bool | None = None,
+        explore: bool | None = None,
+        timestep: int | None = None,
+        **kwargs: Any,
     ) -> Outputs:
-        """One step for the trainer, which preprocessed and filtered. The action is not scaled."""
-        network, explores = self.network, self.explores(explore)
-        step = network.step_raw(obs, state, prev_action, prev_reward, explores)
-        action, states, fetched = network.outputs(step, explores, batch_axes=0)
-        if network.has_batched_tuples:
-            action = [np.asarray(member)[None] for member in action]
-        return action, states, fetched
+        """One preprocessed observation. The action is scaled only in the releases that did so here."""
+        network = self.network
+        unsquash = kwargs.pop("unsquash_actions", kwargs.pop("normalize_actions", None)) if kwargs else None
+        if kwargs or self.has_own_acting or not network.takes_row(obs):
+            action, state, fetched = super().compute_single_action(
+                obs, state, prev_action, prev_reward, info, episode, None, explore, timestep, **kwargs
+            )
+        else:
+            rng = self.rng(explore, timestep)
+            step = network.step(network.for_policy, obs, state, prev_action, prev_reward, rng)
+            action, state, fetched = network.outputs(step, rng is not None)
+        return network.scaled_by_policy(action, unsquash, clip_actions), state, fetched
 
     def compute_log_likelihoods(
         self,
@@ -429,7 +461,7 @@ class NetworkPolicy(Policy):
         prev_action_batch: Any = None,
         prev_reward_batch: Any = None,
         actions_normalized: bool = True,
-        **kwargs: Any,
+        in_training: bool = True,
     ) -> Any:
         spec = self.network.spec
         if spec.action_rule.distribution in ("deterministic", "traced"):
@@ -437,9 +469,9 @@ class NetworkPolicy(Policy):
                 f"The actions of policy {self.policy_id!r} have no density that rayvive knows. "
                 "compute_actions returns the inputs of their distribution as action_dist_inputs."
             )
-        step = self.network.step_batch(obs_batch, state_batches, prev_action_batch, prev_reward_batch, False)
+        step = self.network.step_batch(obs_batch, state_batches, prev_action_batch, prev_reward_batch, None)
         actions = previous_actions(actions, spec.action_space, len(step.logits))
-        if not actions_normalized and self.restored.config.get("normalize_actions"):
+        if not actions_normalized and self.network.config.get("normalize_actions"):
             actions = normalize_action(actions, spec.action_space)
         found = log_probability(spec, step.logits, actions).astype(np.float32)
         return self.model.tensor_of(found) if self.framework == "torch" else found
@@ -450,19 +482,19 @@ class NetworkPolicy(Policy):
 
     @cached_property
     def agent_connectors(self) -> Any:
-        return AgentConnectorPipeline(self) if self.restored.config.get("enable_connectors") else None
+        return AgentConnectorPipeline(self) if self.network.config.get("enable_connectors") else None
 
     @cached_property
     def action_connectors(self) -> Any:
-        return ActionConnectorPipeline(self) if self.restored.config.get("enable_connectors") else None
+        return ActionConnectorPipeline(self) if self.network.config.get("enable_connectors") else None
 
-    def explores(self, explore: bool | None) -> bool:
-        return bool(self.config.get("explore", True) if explore is None else explore)
-
-    def has_own_acting(self) -> bool:
-        """Whether a script's subclass has replaced a method that the trainer went through."""
-        names = ("compute_actions", "compute_single_action", "compute_actions_from_input_dict")
-        return any(getattr(type(self), name) is not getattr(NetworkPolicy, name) for name in names)
+    def rng(self, explore: bool | None, timestep: int | None = None) -> Rng:
+        """What a call draws its action from, or None if it is greedy. There must be a network."""
+        if not (self.config.get("explore", True) if explore is None else explore):
+            return None
+        if timestep is not None:
+            self.network.check_timestep(timestep)
+        return self._random.generator
 
     def _first_action(self, actions: Any) -> Any:
         return actions.batches if isinstance(actions, TupleActions) else row_of(actions, 0)
@@ -470,5 +502,6 @@ class NetworkPolicy(Policy):
 
 @functools.cache
 def policy_class(algorithm: str | None, name: str | None = None) -> type[NetworkPolicy]:
+    """The class that RLlib had for an algorithm's policies, such as `PPOTFPolicy`."""
     members = {"algorithm": algorithm, "__module__": "rayvive.compat.algorithms"}
     return type(name or f"{algorithm or ''}Policy", (NetworkPolicy,), members)

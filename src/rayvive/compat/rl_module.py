@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from rayvive.checkpoint import SavedPolicy
-from rayvive.compat.actions import convert_to_numpy, map_nested
-from rayvive.compat.restore import policy_of
+from rayvive.checkpoint import SavedPolicy, local_copy
+from rayvive.compat.actions import convert_to_numpy
+from rayvive.compat.network import policy_of
+from rayvive.compat.unsupported import reject_arguments
 from rayvive.errors import RayviveError
-from rayvive.loading import read_saved
+from rayvive.loading import read_agent
 from rayvive.runtime.policy import Policy, Step
+from rayvive.spaces import map_nested
 from rayvive.stubs.rl_module import RLModule, TorchDiagGaussian, TorchRLModule
 from rayvive.stubs.rl_ppo import PPOTorchRLModule
 
@@ -50,7 +50,8 @@ class SavedRLModule(TorchRLModule):
     def get_initial_state(self) -> Any:
         return self._nested(self._policy.initial_state())
 
-    def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    def get_state(self, **kwargs: Any) -> dict[str, Any]:
+        reject_arguments("get_state()", {name: value or None for name, value in kwargs.items()})
         return {name: weight.copy() for name, weight in self._weights.items()}
 
     def get_inference_action_dist_cls(self) -> Any:
@@ -116,8 +117,9 @@ class SavedRLModule(TorchRLModule):
 
 class MultiRLModule(dict[str, SavedRLModule]):
     @classmethod
-    def from_checkpoint(cls, path: Any, *args: Any, **kwargs: Any) -> MultiRLModule:
-        saved = read_saved(path)
+    def from_checkpoint(cls, path: Any, filesystem: Any = None, **kwargs: Any) -> MultiRLModule:
+        reject_arguments("from_checkpoint()", kwargs)
+        saved = read_agent(path, filesystem=filesystem).saved
         if saved is None:
             raise RayviveError(
                 f"{path} is a converted agent, which has no modules. Open it with rayvive.load."
@@ -147,12 +149,13 @@ def module_of(saved: SavedPolicy) -> SavedRLModule:
     return SavedRLModule(policy_of(bare), bare)
 
 
-def _from_checkpoint(path: Any, *args: Any, **kwargs: Any) -> SavedRLModule | MultiRLModule:
+def _from_checkpoint(path: Any, filesystem: Any = None, **kwargs: Any) -> SavedRLModule | MultiRLModule:
     """RLlib gives the kind of module that the folder holds, whichever class is asked."""
-    modules, folder = MultiRLModule.from_checkpoint(path), Path(os.path.realpath(path))
-    holds_several = len(modules) > 1 or any(os.path.isdir(folder / name) for name in modules)
+    with local_copy(path, filesystem) as folder:
+        modules = MultiRLModule.from_checkpoint(folder, **kwargs)
+        holds_several = len(modules) > 1 or any((folder / name).is_dir() for name in modules)
     return modules if holds_several else next(iter(modules.values()))
 
 
-# The stand-ins lie below the reader, so they cannot have this method themselves.
+# The stubs lie below the reader, so they cannot have this method themselves.
 RLModule.from_checkpoint = staticmethod(_from_checkpoint)  # type: ignore[attr-defined]

@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -23,26 +23,26 @@ _EXTRA_OF_MODULE = {
 }
 
 
-def run_script(
-    script: str,
-    arguments: Sequence[str],
-    release: str | None = None,
-    allow_metal: bool = False,
-    is_module: bool = False,
-) -> None:
-    """Takes over this process's `__main__`, arguments and import path."""
-    source, path = b"" if is_module else _read(script), script if is_module else os.path.abspath(script)
+def run_script(script: str, arguments: Sequence[str], is_module: bool = False, **options: Any) -> None:
+    """Run a script in this process. Its own exceptions and exit status pass through.
+
+    Args:
+        script: A file, or with `is_module` the name of a module.
+        arguments: The script's.
+        options: Those of `install`.
+
+    Raises:
+        RayviveError: The shim refused something. The message gives the script's line.
+    """
+    path = script if is_module else os.path.abspath(script)
     folder = os.getcwd() if is_module else os.path.dirname(os.path.realpath(script))
-    sys.argv[:] = [script, *arguments]
-    sys.path.insert(0, folder)
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # tracing makes TensorFlow warn at length
-    main = sys.modules["__main__"] = ModuleType("__main__")
-    install(release, allow_metal=allow_metal)
+    source = b"" if is_module else read_source(script)
+    main = become_main(script, arguments, is_module)
+    install(**options)
     try:
-        if is_module:
-            source_code = _find_module(script, main)
-        else:
-            main.__file__, source_code = path, compile(source, path, "exec", dont_inherit=True)
+        source_code = (
+            find_module(script, main) if is_module else compile(source, path, "exec", dont_inherit=True)
+        )
         exec(source_code, vars(main))
     except SystemExit:
         raise
@@ -55,28 +55,19 @@ def run_script(
         sys.exit(128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1)
 
 
-def run_rollout(
-    checkpoint: str, release: str | None, modules: Sequence[str], flags: Mapping[str, Any]
-) -> None:
-    """The old API is installed as the release that saved the checkpoint."""
-    from rayvive.loading import read_saved
-
-    saved = read_saved(checkpoint, release=release)
-    install(saved.release if saved else release)  # type: ignore[arg-type]
-    sys.path.append(os.getcwd())
-    for module in modules:
-        try:
-            if module.endswith(".py"):
-                _read(module)
-                sys.path.append(os.path.dirname(os.path.abspath(module)))
-            importlib.import_module(os.path.basename(module).removesuffix(".py"))
-        except ImportError as error:
-            raise _as_refusal(error) or RayviveError(f"--import {module} failed: {error}.") from error
-    importlib.import_module("rayvive.compat.rollout").run(checkpoint, **flags)
+def become_main(script: str, arguments: Sequence[str], is_module: bool) -> ModuleType:
+    """Give this process the script's arguments and import path, and return a new, empty `__main__`."""
+    sys.argv[:] = [script, *arguments]
+    sys.path.insert(0, os.getcwd() if is_module else os.path.dirname(os.path.realpath(script)))
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # tracing makes TensorFlow warn at length
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    if not is_module:
+        main.__file__ = os.path.abspath(script)
+    return main
 
 
-def _find_module(name: str, main: ModuleType) -> CodeType:
-    """`runpy` would run it in a `__main__` that is gone before the program's threads are."""
+def find_module(name: str, main: ModuleType) -> CodeType:
+    """Make `main` that module, and return its code. `runpy` drops its `__main__` while threads run on."""
     parent = name.rpartition(".")[0]
     try:
         spec = importlib.util.find_spec(name) if name and not name.startswith(".") else None
@@ -87,14 +78,15 @@ def _find_module(name: str, main: ModuleType) -> CodeType:
     if spec is None:
         raise RayviveError(f"There is no module {name!r} to run. Name it as you would for `python -m`.")
     if spec.submodule_search_locations is not None:
-        return _find_module(f"{name}.__main__", main)
+        return find_module(f"{name}.__main__", main)
     vars(main).update(__spec__=spec, __loader__=spec.loader, __package__=spec.parent, __file__=spec.origin)
     sys.argv[0] = spec.origin or name
     code: CodeType = spec.loader.get_code(name)  # type: ignore[union-attr]
     return code
 
 
-def _read(script: str) -> bytes:
+def read_source(script: str) -> bytes:
+    """The content of a Python script, with a clear error for any other file."""
     try:
         with open(script, "rb") as file:
             source = file.read()

@@ -7,7 +7,6 @@ import importlib
 import os
 import random
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -15,44 +14,71 @@ import numpy as np
 
 from rayvive.checkpoint import SavedPolicy
 from rayvive.compat import sampling
-from rayvive.compat.actions import scaled, states_in
+from rayvive.compat.actions import scale, scaling_of, unpack_inputs
+from rayvive.compat.algorithm_config import AlgorithmConfig
+from rayvive.compat.checkpoints import Checkpoint, UnknownPolicy, open_checkpoint
 from rayvive.compat.config import (
     DEFAULT_POLICY_ID,
-    AlgorithmConfig,
     Config,
     changed_from,
     default_config,
     merge_dicts,
+    multiagent_setting,
     without_copied_defaults,
 )
-from rayvive.compat.network import Outputs
 from rayvive.compat.pickles.old_pickles import claim_old_name
 from rayvive.compat.policy import NetworkPolicy, PolicySpec
-from rayvive.compat.saved_settings import Checkpoint, SavedFunction, open_checkpoint
-from rayvive.compat.training import DEFAULT_RESULTS_DIR, refuse_acting_changes
-from rayvive.compat.unserved import OF_TRAINER, with_unserved
-from rayvive.compat.worker import RolloutWorker, WorkerSet
-from rayvive.envs.tune_registry import creators, is_gym_id
+from rayvive.compat.saved_objects import PickledSettings, SavedFunction
+from rayvive.compat.subclassing import updated
+from rayvive.compat.tune import DEFAULT_RESULTS_DIR
+from rayvive.compat.unsupported import reject_arguments, with_unsupported_members
+from rayvive.compat.worker import RolloutWorker, WorkerSet, is_gym_id
+from rayvive.envs.tune_registry import creators
 from rayvive.errors import RayviveError
 from rayvive.releases.algorithms import REPRODUCED, family_of
 from rayvive.releases.behaviour import Behaviour
 from rayvive.runtime import policy as runtime
 from rayvive.spaces import to_gymnasium
 from rayvive.stubs import active_release
+from rayvive.stubs.inert import Inert
+
+# Arguments that said where to log, or which of a cluster's workers to change. There is only one here.
+_LOGGING = ("remote_checkpoint_dir", "sync_function_tpl", "custom_syncer", "sync_config", "storage")
+_WORKERS = (
+    *("workers", "evaluation_workers", "add_to_learners", "add_to_env_runners", "add_to_eval_env_runners"),
+    *("remove_from_learners", "remove_from_env_runners", "remove_from_eval_env_runners"),
+)
 
 
-@with_unserved(OF_TRAINER)
+@with_unsupported_members
 class Trainer:
+    """Restores a checkpoint into the policies that `config` describes, and acts with them.
+
+    Args:
+        config: A dict or an `AlgorithmConfig`.
+        env: An environment's class, registered name or Gym id, in place of the config's.
+        logger_creator: Not called: there are no results to log.
+        pickled: For a config from a checkpoint, where the objects that it names are.
+    """
+
     algorithm: ClassVar[str | None] = None
     config_class: ClassVar[type[AlgorithmConfig]] = AlgorithmConfig
     _default_config: ClassVar[Config] = default_config(None, active_release.script().version)
     _policy: ClassVar[Any] = None
+    _edit_config: ClassVar[Any] = None  # the `validate_config` of `with_updates`, which could change it
     trial_id = trial_name = "default"
     uses_cloud_checkpointing = False
 
     def __init__(
-        self, config: Any = None, env: Any = None, logger_creator: Any = None, **kwargs: Any
+        self,
+        config: Any = None,
+        env: Any = None,
+        logger_creator: Any = None,
+        *,
+        pickled: PickledSettings | None = None,
+        **kwargs: Any,
     ) -> None:
+        reject_arguments(f"{type(self).__name__}()", kwargs, _LOGGING)
         config = {} if config is None else config
         if not isinstance(config, Mapping):
             raise RayviveError(f"config must be a dict, not {config!r:.80}. Pass the environment as env=.")
@@ -63,6 +89,10 @@ class Trainer:
         settings = merge_dicts(changed_from(pristine, self._default_config), given)
         merged = merge_dicts(self._default_config, config)
         merged["env"] = settings["env"] = merged.get("env") if env is None else env
+        if self._edit_config is not None:
+            before = merge_dicts(merged, {})
+            self._edit_config(merged)
+            settings = merge_dicts(settings, changed_from(before, merged))
         self.config: Config = self._as_config(merged, is_built)
         self.raw_user_config, self._iteration, self.logdir = config, 0, DEFAULT_RESULTS_DIR
         self.global_vars = {"timestep": 0}
@@ -72,12 +102,16 @@ class Trainer:
             random.seed(seed)
             np.random.seed(seed)
         default_class = self.get_default_policy_class(self.config)
-        worker = RolloutWorker(self.config, settings, self.algorithm, default_class, kwargs.get("pickled"))
-        worker.env_for_spaces()
+        worker = RolloutWorker(self.config, settings, self.algorithm, default_class, pickled)
         self.local_evaluator = self.env_runner = self.eval_env_runner = worker
         self.workers = self.env_runner_group = WorkerSet(worker)
         self.evaluation_workers = self.eval_env_runner_group = self.workers
         self.env_creator = worker.env_creator
+        self._start()
+
+    def _start(self) -> None:
+        """Make the environment, if the spaces must come from it. `--script` replaces this method."""
+        self.local_evaluator.env_for_spaces()
 
     @property
     def saved_by(self) -> Behaviour | None:
@@ -117,7 +151,9 @@ class Trainer:
         return cls._policy
 
     @classmethod
-    def merge_trainer_configs(cls, config1: Config, config2: Config, *args: Any, **kwargs: Any) -> Config:
+    def merge_trainer_configs(
+        cls, config1: Config, config2: Config, _allow_unknown_configs: Any = None
+    ) -> Config:
         return merge_dicts(config1, config2)
 
     merge_algorithm_configs = merge_trainer_configs
@@ -130,8 +166,9 @@ class Trainer:
             members["get_default_policy_class"] = classmethod(
                 lambda own, config: choose(config) or own._policy
             )
-        refuse_acting_changes(cls, changes)
-        return type(name or cls.__name__, (cls,), members)
+        if edit := changes.pop("validate_config", None):
+            members["_edit_config"] = None if isinstance(edit, Inert) else staticmethod(edit)
+        return updated(cls, name, members, changes)
 
     # Weights
 
@@ -139,29 +176,46 @@ class Trainer:
     def from_checkpoint(
         cls,
         checkpoint: Any = None,
-        policy_ids: Iterable[str] | None = None,
+        policy_ids: Any = None,
         policy_mapping_fn: Any = None,
-        *unused: Any,
+        policies_to_train: Any = None,
+        *,
         path: Any = None,
+        filesystem: Any = None,
         **kwargs: Any,
     ) -> Trainer:
-        opened = open_checkpoint(checkpoint or path, {})
+        """Make a trainer from the saved config, and restore it.
+
+        Args:
+            checkpoint: A path, a URI or a checkpoint object. Later releases call it `path`.
+            policy_ids: The policies to keep. Later releases take `filesystem` in this position.
+            policy_mapping_fn: In place of the saved one.
+            policies_to_train: In place of the saved ones.
+            filesystem: The pyarrow or fsspec filesystem that the path is in.
+        """
+        reject_arguments("from_checkpoint()", kwargs)
+        if not isinstance(policy_ids, Iterable | None):
+            policy_ids, filesystem = None, policy_ids
+        opened = open_checkpoint(checkpoint or path, {}, filesystem=filesystem)
         if cls is Trainer and opened.algorithm in REPRODUCED:
             cls = trainer_class(opened.algorithm)
         env = saved_env(opened.config)
         if env is not None and any(_lacks_spaces(found) for found in opened.policies.values()):
             made = cls({**opened.config, "multiagent": {}, "policies": None}, env, pickled=opened.pickled)
-            opened = open_checkpoint(checkpoint or path, {}, made.local_evaluator.env_for_spaces())
-        kept = {name: found for name, found in opened.policies.items() if name in (policy_ids or [name])}
-        if missing := set(policy_ids or ()) - kept.keys():
-            raise UnknownPolicy(
-                f"{opened.path} holds no policy {missing.pop()!r}, only {list(opened.policies)}."
+            made.local_evaluator.follow_release(opened.release)
+            opened = open_checkpoint(
+                checkpoint or path, {}, made.local_evaluator.env_for_spaces(), filesystem
             )
-        opened = replace(opened, policies=kept)
+            made.stop()
+        if policy_mapping_fn is None and list(opened.policies) != [DEFAULT_POLICY_ID]:
+            policy_mapping_fn = SavedFunction(opened.pickled, "policy_mapping_fn")
+        opened = opened.only(policy_ids or None)
         claim_old_name("policy.policy", "PolicySpec")
         claim_old_name("{home}.algorithm_config", "AlgorithmConfig")
         config = cls.config_class()
-        config.update(merge_dicts(config, _with_policies(opened, policy_mapping_fn)), env=None)
+        config.update(
+            merge_dicts(config, _with_policies(opened, policy_mapping_fn, policies_to_train)), env=None
+        )
         trainer = cls(config, env, pickled=opened.pickled)
         trainer.config["env"] = opened.config.get("env")
         trainer.adopt(opened, as_saved=True)
@@ -176,9 +230,11 @@ class Trainer:
     @staticmethod
     def _checkpoint_info_to_algorithm_state(checkpoint_info: Any, *args: Any, **kwargs: Any) -> Any:
         """Scripts call it to change the saved config before `from_state`."""
-        return Trainer.from_checkpoint(checkpoint_info["checkpoint_dir"], *args, **kwargs).get_state()
+        path, filesystem = checkpoint_info["checkpoint_dir"], checkpoint_info.get("filesystem")
+        return Trainer.from_checkpoint(path, *args, filesystem=filesystem, **kwargs).get_state()
 
-    def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    def get_state(self, components: Any = None, **kwargs: Any) -> dict[str, Any]:
+        reject_arguments("get_state()", {"components": components, **kwargs})
         described = {
             "algorithm_class": type(self),
             "config": self.config,
@@ -198,12 +254,17 @@ class Trainer:
             Trainer.__init__(self, state["config"])
         self.set_state(state)
 
-    def restore(self, checkpoint_path: Any, *args: Any, **kwargs: Any) -> None:
-        self.adopt(self.local_evaluator.open_checkpoint(checkpoint_path))
+    def restore(self, checkpoint_path: Any = None, *, filesystem: Any = None, **kwargs: Any) -> None:
+        """Give the policies the weights and filters of a checkpoint, or of a converted agent."""
+        for name in kwargs.keys() & {"path", "checkpoint", "checkpoint_dir"}:  # its name in other methods
+            checkpoint_path = kwargs.pop(name)
+        reject_arguments("restore()", kwargs, harmless=("checkpoint_node_ip", "fallback_to_latest"))
+        self.adopt(self.local_evaluator.open_checkpoint(checkpoint_path, filesystem))
 
     _restore = load_checkpoint = restore_from_path = restore
 
     def adopt(self, checkpoint: Checkpoint, as_saved: bool = False) -> None:
+        """`restore` from a checkpoint that is open. With `as_saved`, the script's config has no say."""
         self.local_evaluator.adopt(checkpoint, as_saved)
         self._iteration = checkpoint.iteration
 
@@ -220,7 +281,7 @@ class Trainer:
         return self.local_evaluator.get_policy(policy_id)
 
     def get_module(self, module_id: str = DEFAULT_POLICY_ID) -> Any:
-        saved = self._known_policy(module_id).restored.saved
+        saved = self._known_policy(module_id).network.saved
         if not (saved and saved.module):
             raise RayviveError(f"{module_id!r} was saved as a policy, not as an RLModule. Use get_policy().")
         return importlib.import_module("rayvive.compat.rl_module").module_of(saved)  # it needs torch
@@ -236,21 +297,31 @@ class Trainer:
         config: Any = None,
         policy_state: Any = None,
         policy_mapping_fn: Any = None,
-        **unused: Any,
+        policies_to_train: Any = None,
+        **kwargs: Any,
     ) -> Any:
+        reject_arguments("add_policy()", kwargs, _WORKERS)
         entry = PolicySpec(policy_cls or (policy and type(policy)), observation_space, action_space, config)
         added = self.local_evaluator.add_policy(policy_id, entry, policy)
         if policy_state is not None:
             added.set_state(policy_state)
         self.local_evaluator.set_policy_mapping_fn(policy_mapping_fn)
+        self.local_evaluator.set_policies_to_train(policies_to_train)
         return added
 
     def remove_policy(
-        self, policy_id: str = DEFAULT_POLICY_ID, *, policy_mapping_fn: Any = None, **unused: Any
+        self,
+        policy_id: str = DEFAULT_POLICY_ID,
+        *,
+        policy_mapping_fn: Any = None,
+        policies_to_train: Any = None,
+        **kwargs: Any,
     ) -> None:
+        reject_arguments("remove_policy()", kwargs, _WORKERS)
         self._known_policy(policy_id)
         self.local_evaluator.remove_policy(policy_id)
         self.local_evaluator.set_policy_mapping_fn(policy_mapping_fn)
+        self.local_evaluator.set_policies_to_train(policies_to_train)
 
     def get_weights(self, policies: Iterable[str] | None = None) -> dict[str, Any]:
         return self.local_evaluator.get_weights(policies)
@@ -276,25 +347,27 @@ class Trainer:
         episode: Any = None,
         unsquash_action: bool | None = None,
         clip_action: bool | None = None,
-        unsquash_actions: bool | None = None,
-        clip_actions: bool | None = None,
+        **kwargs: Any,
     ) -> Any:
         """The action; with a state or `full_fetch`, also the next state and the policy's other outputs."""
+        if kwargs:  # Ray 1.5 to 1.7 had these names in the plural
+            unsquash_action = kwargs.pop("unsquash_actions", unsquash_action)
+            clip_action = kwargs.pop("clip_actions", clip_action)
+            reject_arguments("compute_single_action()", kwargs)
         if input_dict is not None:
-            observation, state = input_dict["obs"], states_in(input_dict)
-            prev_action, prev_reward = input_dict.get("prev_actions"), input_dict.get("prev_rewards")
+            observation, state, prev_action, prev_reward = unpack_inputs(input_dict)
         policy = self._known_policy(policy_id)
-        action, next_state, fetched = self._act(
-            policy_id, observation, state, prev_action, prev_reward, explore
+        returns_all = full_fetch or (state is not None and len(state) > 0)
+        is_plain = not returns_all and unsquash_action is clip_action is timestep is None
+        if is_plain and isinstance(policy, NetworkPolicy) and not policy.has_own_acting:
+            network = policy.network
+            if network.can_act_directly and type(observation) is np.ndarray and not network.filter.has_moved:
+                return network.act(observation, policy.rng(explore))
+        action, state, fetched = self.local_evaluator.act(
+            policy_id, observation, state, prev_action, prev_reward, explore, timestep, info, episode
         )
-        unsquash = unsquash_actions if unsquash_action is None else unsquash_action
-        clip = clip_actions if clip_action is None else clip_action
-        if isinstance(policy, NetworkPolicy):
-            action = policy.network.scaled(action, unsquash, clip)
-        else:
-            action = scaled(action, policy.action_space, self.config, active_release.script(), unsquash, clip)
-        has_state = state is not None and len(state) > 0
-        return (action, next_state, fetched) if has_state or full_fetch else action
+        action = self._scaled(policy, action, unsquash_action, clip_action)
+        return (action, state, fetched) if returns_all else action
 
     def compute_action(self, *args: Any, **kwargs: Any) -> Any:
         return self.compute_single_action(*args, **kwargs)
@@ -309,23 +382,30 @@ class Trainer:
         policy_id: str = DEFAULT_POLICY_ID,
         full_fetch: bool = False,
         explore: bool | None = None,
+        timestep: int | None = None,
+        episodes: Any = None,
+        unsquash_actions: bool | None = None,
+        clip_actions: bool | None = None,
         **kwargs: Any,
     ) -> Any:
         """Observations, states and actions are by agent. The other outputs are batches."""
+        unsquash_actions = kwargs.pop("normalize_actions", unsquash_actions)
+        reject_arguments("compute_actions()", kwargs)
         policy = self._known_policy(policy_id)
-        is_scaled = isinstance(policy, NetworkPolicy) and policy.restored.conventions.batch_is_scaled
+        if not getattr(policy, "saved_by", active_release.script()).batch_is_scaled:
+            unsquash_actions, clip_actions = bool(unsquash_actions), bool(clip_actions)
         actions, states, rows = {}, {}, []
-        for index, (agent, observation) in enumerate(observations.items()):
+        for index, (agent, obs) in enumerate(observations.items()):
             own_state = (
                 None if state is None else state[agent] if agent in state else policy.get_initial_state()
             )
-            previous = (_of_agent(batch, agent, index) for batch in (prev_action, prev_reward))
-            action, states[agent], fetched = self._act(policy_id, observation, own_state, *previous, explore)  # type: ignore[call-arg]
-            if is_scaled:
-                action = policy.network.scaled(
-                    action, kwargs.get("unsquash_actions"), kwargs.get("clip_actions")
-                )
-            actions[agent] = action
+            own_action, own_reward, own_info, episode = (
+                _of_agent(batch, agent, index) for batch in (prev_action, prev_reward, info or None, episodes)
+            )
+            action, states[agent], fetched = self.local_evaluator.act(
+                policy_id, obs, own_state, own_action, own_reward, explore, timestep, own_info, episode
+            )
+            actions[agent] = self._scaled(policy, action, unsquash_actions, clip_actions)
             rows.append(fetched)
         if state is None and not full_fetch:
             return actions
@@ -336,27 +416,24 @@ class Trainer:
         )
 
     def _known_policy(self, policy_id: str) -> Any:
-        policies = self.local_evaluator.policy_map
-        if policy_id not in policies:
+        if (policy := self.local_evaluator.get_policy(policy_id)) is None:
+            names = list(self.local_evaluator.policy_map)
             raise UnknownPolicy(
-                f"This trainer has no policy {policy_id!r}. Pass one of {list(policies)} as policy_id."
+                f"This trainer has no policy {policy_id!r}. Pass one of {names} as policy_id."
             )
-        return policies[policy_id]
+        return policy
 
-    def _act(
-        self, policy_id: str, obs: Any, state: Any, prev_action: Any, prev_reward: Any, explore: bool | None
-    ) -> Outputs:
-        policy = self.get_policy(policy_id)
-        if isinstance(policy, NetworkPolicy) and not policy.has_own_acting():
-            return policy.act_on_raw(obs, state, prev_action, prev_reward, explore)
-        flat = self.local_evaluator.preprocessed(policy_id, obs)
-        state = [] if state is None else state
-        outputs: Outputs = policy.compute_single_action(
-            flat, state, prev_action, prev_reward, explore=explore
+    def _scaled(self, policy: Any, action: Any, unsquash: bool | None, clip: bool | None) -> Any:
+        if isinstance(policy, NetworkPolicy):
+            return policy.network.scaled(action, unsquash, clip)
+        return scale(
+            action, policy.action_space, scaling_of(self.config, active_release.script(), unsquash, clip)
         )
-        return outputs
 
-    def evaluate(self, duration_fn: Any = None, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    def evaluate(self, duration_fn: Any = None, **kwargs: Any) -> dict[str, Any]:
+        """Play episodes as `evaluation_config` says, and return their metrics."""
+        duration_fn = kwargs.pop("episodes_left_fn", duration_fn)
+        reject_arguments("evaluate()", kwargs)
         config, worker = self.evaluation_config, self.local_evaluator
         if own := config.get("custom_eval_function") or config.get("custom_evaluation_function"):
             metrics = own(self, self.workers)
@@ -383,7 +460,9 @@ class Trainer:
         if others := folders.keys() - {"model", "onnx"}:
             raise RayviveError(f"There is no export as {others.pop()!r}. Ask for 'onnx' or 'model'.")
         for name, folder in folders.items():
-            self.export_policy_model(folder, onnx=name == "onnx")
+            self.export_policy_model(
+                folder, onnx=int(os.getenv("ONNX_OPSET", "11")) if name == "onnx" else None
+            )
         return folders
 
     # The rest of a trainer's life
@@ -423,6 +502,7 @@ class EvolutionTrainer(Trainer):
 
 @functools.cache
 def trainer_class(name: str) -> type[Trainer]:
+    """An algorithm's trainer class, with its config class and defaults."""
     config_class = type(
         f"{name}Config", (AlgorithmConfig,), {"algorithm": name, "__module__": "rayvive.compat.algorithms"}
     )
@@ -436,12 +516,6 @@ def trainer_class(name: str) -> type[Trainer]:
     made = type(name, (EvolutionTrainer if family_of(name) == "evolution" else Trainer,), members)
     config_class.algo_class = made  # type: ignore[attr-defined]
     return made
-
-
-class UnknownPolicy(RayviveError, KeyError):
-    """Old Ray raised a KeyError, which scripts catch."""
-
-    __str__ = RayviveError.__str__
 
 
 def _of_agent(batch: Any, agent: Any, index: int) -> Any:
@@ -459,22 +533,21 @@ def _lacks_spaces(found: Any) -> bool:
     return isinstance(found, SavedPolicy) and None in (found.observation_space, found.action_space)
 
 
-def _with_policies(opened: Checkpoint, policy_mapping_fn: Any) -> Config:
+def _with_policies(opened: Checkpoint, policy_mapping_fn: Any, policies_to_train: Any) -> Config:
     """The saved config, with each saved policy and its spaces, so that no environment is needed."""
     config = {
         key: value for key, value in opened.config.items() if key not in ("policies", "policy_mapping_fn")
     }
-    section = {**opened.config, **(config.get("multiagent") or {})}
     policies = {}
     for name, found in opened.policies.items():
         described = found.spec if isinstance(found, runtime.Policy) else found
         spaces = (getattr(described, role, None) for role in ("observation_space", "action_space"))
         own = changed_from(opened.config, opened.config_of(name))
         policies[name] = PolicySpec(None, *(space and to_gymnasium(space) for space in spaces), own)  # type: ignore[arg-type, call-arg]
-    if list(policies) != [DEFAULT_POLICY_ID] and policy_mapping_fn is None:
-        policy_mapping_fn = SavedFunction(opened.pickled, "policy_mapping_fn")
-    roles = {
+    section = {
         "policies": policies,
         "policy_mapping_fn": policy_mapping_fn or AlgorithmConfig.DEFAULT_POLICY_MAPPING_FN,
+        "policies_to_train": policies_to_train or multiagent_setting(opened.config, "policies_to_train"),
+        "observation_fn": multiagent_setting(opened.config, "observation_fn"),
     }
-    return {**config, "multiagent": {**roles, "policies_to_train": section.get("policies_to_train")}}
+    return {**config, "multiagent": section}

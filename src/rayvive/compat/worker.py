@@ -4,36 +4,48 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
-from types import SimpleNamespace
 from typing import Any
 
 from rayvive.checkpoint import SavedPolicy
-from rayvive.compat.actions import scaled
-from rayvive.compat.config import DEFAULT_POLICY_ID, AlgorithmConfig, Config, PolicySetup, policy_setups
-from rayvive.compat.connectors import NoFilter, old_filter
+from rayvive.compat.actions import scale, scaling_of
+from rayvive.compat.algorithm_config import AlgorithmConfig
+from rayvive.compat.answers import answers
+from rayvive.compat.callbacks import base_env
+from rayvive.compat.checkpoints import Checkpoint, open_checkpoint
+from rayvive.compat.config import DEFAULT_POLICY_ID, Config, PolicySetup, multiagent_setting, policy_setups
+from rayvive.compat.filters import NoFilter
+from rayvive.compat.network import Network, Outputs
 from rayvive.compat.pickles import old_pickles
 from rayvive.compat.policy import NetworkPolicy, Policy, PolicySpec
-from rayvive.compat.restore import Restored, in_old_form
-from rayvive.compat.saved_settings import (
-    Checkpoint,
-    Found,
-    PickledSettings,
-    open_checkpoint,
-    require_any,
-    restore_found,
-    whole_env_config,
-)
-from rayvive.compat.training import refuse_training
-from rayvive.envs import atari, env_api
-from rayvive.envs.tune_registry import EnvContext, creator_of, is_gym_id, with_unsquashed_actions
+from rayvive.compat.restore import Found, require_any, restore
+from rayvive.compat.saved_objects import PickledSettings, whole_env_config
+from rayvive.compat.unsupported import TRAINING, reject_arguments, unavailable
+from rayvive.compat.weights import in_old_form
+from rayvive.envs.api import EnvAdapter, is_multi_agent
+from rayvive.envs.old_gym import ActionWrapper
+from rayvive.envs.recipe import EnvRecipe
+from rayvive.envs.tune_registry import EnvContext, find_creator
 from rayvive.errors import RayviveError
 from rayvive.releases.algorithms import of_policy
+from rayvive.releases.history import Release
+from rayvive.spaces import from_gym, needs_dict_order
+from rayvive.spaces.scaling import unsquash_action
 from rayvive.stubs import active_release
 from rayvive.stubs.inert import Inert, InertBase
 from rayvive.stubs.preprocessors import Preprocessor
+
+# Arguments that said how to reach a cluster's workers.
+_REMOTE = ("healthy_only", "timeout_seconds", "mark_healthy", "global_vars", "inference_only")
+
+
+class NormalizeActionWrapper(ActionWrapper):
+    """What `normalize_actions` put around an environment before Ray 1.5."""
+
+    def action(self, action: Any) -> Any:
+        return unsquash_action(action, self.env.action_space)
 
 
 class _ByPolicy(Mapping[str, Any]):
@@ -71,29 +83,70 @@ class RolloutWorker:
         pickled: PickledSettings | None = None,
     ) -> None:
         self.policy_config = self.config = config
-        self._algorithm, self._settings, self._default_class = algorithm, settings, default_class
-        self._setups, self._pickled = policy_setups(config, settings), pickled
+        self._algorithm, self.settings, self._default_class = algorithm, settings, default_class
+        self.setups, self._pickled = policy_setups(config, settings), pickled
         self.release = active_release.script()
+        self._releases = active_release.stated or Release(self.release.version, self.release.version)
         self._policies: dict[str, Any] = {}
+        self.suspended_states: dict[Any, Any] = {}  # by agent, for the episode after a soft horizon
+        self._missing_env_settings: tuple[str, ...] | None = None
         self._saved_of_own: dict[str, Found] = {}
-        self.policy_map = _ByPolicy(self._setups, self._policy)
-        self.preprocessors = _ByPolicy(self._setups, self._preprocessor)
-        self.filters = _ByPolicy(self._setups, self._filter)
-        multiagent = config.get("multiagent") or {}
-        self.policy_mapping_fn = (
-            multiagent.get("policy_mapping_fn")
-            or config.get("policy_mapping_fn")
-            or AlgorithmConfig.DEFAULT_POLICY_MAPPING_FN
-        )
-        self.policies_to_train = multiagent.get("policies_to_train") or list(self._setups)
-        self._create = creator_of(config.get("env"))
+        self.policy_map = _ByPolicy(self.setups, self._policy)
+        self.preprocessors = _ByPolicy(self.setups, self._preprocessor)
+        self.filters = _ByPolicy(self.setups, self._filter)
+        mapping = multiagent_setting(config, "policy_mapping_fn")
+        self.policy_mapping_fn = mapping or AlgorithmConfig.DEFAULT_POLICY_MAPPING_FN
+        self.policies_to_train = multiagent_setting(config, "policies_to_train") or list(self.setups)
+        self._env = config.get(
+            "env"
+        )  # `from_checkpoint` shows the saved name in the config, even if unusable
 
     # The environment
 
+    @property
+    def recipe(self) -> EnvRecipe:
+        recipe = EnvRecipe.from_config({**self.config, **answers, "env": self._env}, self._releases)
+        return replace(recipe, missing_settings=self._missing_env_settings)
+
     def env_creator(self, env_config: Any) -> Any:
-        whole = whole_env_config(env_config or {}, self._pickled)
-        env = self._create(env_config if self._pickled is None else EnvContext(whole))
-        return with_unsquashed_actions(env) if self._env_scales_actions else env
+        return self._make(self.recipe.create, env_config)
+
+    def _make(self, make: Callable[..., Any], env_config: Any) -> Any:
+        if self._pickled is not None or not isinstance(env_config, EnvContext):
+            env_config = EnvContext(whole_env_config(env_config or {}, self._pickled))
+        env = make(env_config, gym_api=not active_release.script().uses_gymnasium)
+        return NormalizeActionWrapper(env) if env is not None and self._env_scales_actions else env
+
+    def follow_release(self, releases: Release | None) -> None:
+        """Act, and make the environment, as the Ray that saved a checkpoint did."""
+        if releases is None:
+            return
+        before = self._env_form()
+        self.release, self._releases = active_release.nearest(releases), active_release.stated or releases
+        if self._env_form() != before:
+            self._drop_env()
+        vars(self).pop("adapter", None)
+
+    def _env_form(self) -> tuple[Any, ...]:
+        """All in which two releases make another environment from one config."""
+        recipe = self.recipe
+        settings = self._releases if self._is_gym_id_with_settings else None
+        return (
+            self._env_scales_actions,
+            recipe.frames,
+            recipe.horizon.steps and recipe.lifts_time_limit,
+            settings,
+        )
+
+    @property
+    def _is_gym_id_with_settings(self) -> bool:
+        """Only from Ray 1.0 did they reach it."""
+        return is_gym_id(self._env) and bool(self.config.get("env_config"))
+
+    def _drop_env(self) -> None:
+        self.stop()
+        for name in ("env", "adapter"):
+            vars(self).pop(name, None)
 
     @property
     def _env_scales_actions(self) -> bool:
@@ -107,44 +160,59 @@ class RolloutWorker:
 
     @cached_property
     def env(self) -> Any:
-        env = atari.wrapped_as_configured(self.env_creator(self.env_context), self.config)
+        if self._missing_env_settings is not None and self._env is not None:
+            self.recipe.context()  # asks for them, if they reach the environment
+        env = None if self._env is None else self._make(self.recipe.make, self.env_context)
         if self.config.get("seed") is not None and hasattr(env, "seed"):
             env.seed(self.config["seed"])
         return env
 
+    @cached_property
+    def adapter(self) -> EnvAdapter:
+        """The environment behind today's API. It lasts across episodes, for a soft horizon."""
+        if self.env is None:
+            raise RayviveError("This trainer has no environment to play. Register it, or pass it as env=.")
+        return EnvAdapter(self.env, self.recipe.horizon)
+
     @contextmanager
     def configured_as(self, config: Config) -> Iterator[None]:
-        """For evaluation, which had workers of its own: another config, and an environment made from it."""
-        before, env, create = self.config, vars(self).pop("env", None), self._create
+        """For evaluation, which had workers of its own, with their own environment and policy mapping."""
+        made = {name: vars(self).pop(name) for name in ("env", "adapter") if name in vars(self)}
+        before = {name: getattr(self, name) for name in ("config", "_env", "policy_mapping_fn")}
+        if config.get("env") != self.config.get("env"):
+            self._env = config.get("env")
+        for section, own in (
+            (self.config, config),
+            (self.config.get("multiagent"), config.get("multiagent")),
+        ):
+            if (own or {}).get("policy_mapping_fn") is not (section or {}).get("policy_mapping_fn"):
+                self.set_policy_mapping_fn(own["policy_mapping_fn"])
         self.config = config
-        self._create = create if config.get("env") == before.get("env") else creator_of(config.get("env"))
         try:
             yield
         finally:
-            self.stop()
-            self.config, self._create = before, create
-            vars(self).pop("env", None)
-            if env is not None:
-                self.env = env
+            self._drop_env()
+            vars(self).update(before, **made)
 
     @property
     def multiagent(self) -> bool:
-        return set(self._setups) != {DEFAULT_POLICY_ID}
+        return set(self.setups) != {DEFAULT_POLICY_ID}
 
     def env_for_spaces(self) -> Any:
         """None where the config has every space, or where only the checkpoint can say."""
-        declared = (setup for setup in self._setups.values() if setup.is_declared)
+        declared = [setup for setup in self.setups.values() if setup.is_declared]
         if all(s.observation_space is not None and s.action_space is not None for s in declared):
             return None
         try:
             return self.env
         except RayviveError:
-            if is_gym_id(self.config.get("env")):  # many cannot be made today, and their spaces are known
+            if is_gym_id(self._env):  # many cannot be made today, and their spaces are known
                 return None
             raise
 
-    def _spaces(self, policy_id: str) -> tuple[Any, Any]:
-        setup = self._setups[policy_id]
+    def spaces_of(self, policy_id: str) -> tuple[Any, Any]:
+        """A policy's gym spaces, from the config or else the environment. None where neither has one."""
+        setup = self.setups[policy_id]
         env = self.env_for_spaces() if setup.is_declared else None
         declared = {"observation_space": setup.observation_space, "action_space": setup.action_space}
         observation_space, action_space = (
@@ -155,25 +223,26 @@ class RolloutWorker:
     # Policies
 
     def get_policy(self, policy_id: str = DEFAULT_POLICY_ID) -> Any:
-        return self.policy_map.get(policy_id)
+        policy = self._policies.get(policy_id)
+        return self.policy_map.get(policy_id) if policy is None else policy
 
     def _class_of(self, policy_id: str) -> Any:
-        cls = self._setups[policy_id].policy_class or self._default_class or NetworkPolicy
+        cls = self.setups[policy_id].policy_class or self._default_class or NetworkPolicy
         # A params.pkl holds RLlib's generated classes by value, on top of bases that we lack.
         is_pickled_built_in = not issubclass(cls, NetworkPolicy) and _algorithm_by_name(cls, None)
         return NetworkPolicy if is_pickled_built_in else cls
 
     def _algorithm_of(self, policy_id: str) -> str | None:
-        cls = self._setups[policy_id].policy_class or self._default_class
+        cls = self.setups[policy_id].policy_class or self._default_class
         names = (_algorithm_by_name(base, self._algorithm) for base in (cls.__mro__ if cls else ()))
         return next((name for name in names if name not in (None, self._algorithm)), self._algorithm)
 
     def _policy(self, policy_id: str) -> Any:
         if policy_id not in self._policies:
-            cls, setup = self._class_of(policy_id), self._setups[policy_id]
+            cls, setup = self._class_of(policy_id), self.setups[policy_id]
             if issubclass(cls, InertBase):
                 raise cls.stands_for.reason
-            observation_space, action_space = self._spaces(policy_id)
+            observation_space, action_space = self.spaces_of(policy_id)
             if issubclass(cls, NetworkPolicy):
                 policy = cls(observation_space, action_space, setup.config)
                 policy.policy_id, policy.settings = policy_id, setup.settings
@@ -190,16 +259,45 @@ class RolloutWorker:
     def _preprocessor(self, policy_id: str) -> Any:
         if issubclass(self._class_of(policy_id), NetworkPolicy):
             return self._policy(policy_id).preprocessor
-        return Preprocessor(self._spaces(policy_id)[0])
+        return Preprocessor(self.spaces_of(policy_id)[0])
 
     def _filter(self, policy_id: str) -> Any:
         if not issubclass(self._class_of(policy_id), NetworkPolicy):
             return NoFilter()
-        policy = self._policy(policy_id)
-        return old_filter(policy.restored.policy.spec.filter, policy.observation_space.shape)
+        return self._policy(policy_id).network.filter
 
     def preprocessed(self, policy_id: str, obs: Any) -> Any:
         return self.filters[policy_id](self.preprocessors[policy_id].transform(obs), update=False)
+
+    def act(
+        self,
+        policy_id: str,
+        obs: Any,
+        state: Any,
+        prev_action: Any,
+        prev_reward: Any,
+        explore: bool | None,
+        timestep: int | None = None,
+        info: Any = None,
+        episode: Any = None,
+    ) -> Outputs:
+        """One step for the trainer, from the environment's observation. The action is not scaled."""
+        policy = self._policies[policy_id]
+        if isinstance(policy, NetworkPolicy):
+            network = policy.network
+            if not (policy.has_own_acting or network.filter.has_moved):
+                rng = policy.rng(explore, timestep)
+                step = network.step(network.for_trainer, obs, state, prev_action, prev_reward, rng)
+                return network.outputs(step, rng is not None)
+        options = {"info": info, "episode": episode, "timestep": timestep}
+        options = {name: value for name, value in options.items() if value is not None}
+        if isinstance(policy, NetworkPolicy) and policy.network.release.policy_scales:
+            options.update(unsquash_actions=False, clip_actions=False)
+        flat, state = self.preprocessed(policy_id, obs), [] if state is None else state
+        outputs: Outputs = policy.compute_single_action(
+            flat, state, prev_action, prev_reward, explore=explore, **options
+        )
+        return outputs
 
     def sample_action(
         self, policy_id: str, obs: Any, state: Any, prev_action: Any, prev_reward: float, explore: bool | None
@@ -210,52 +308,77 @@ class RolloutWorker:
                 f"The policy mapping chose {policy_id!r}, which is none of {list(self.policy_map)}. Give the "
                 "config a policy_mapping_fn that returns one of these."
             )
-        if isinstance(policy, NetworkPolicy) and not policy.has_own_acting():
-            network, explores = policy.network, policy.explores(explore)
-            state = network.sampled.initial_state() if state is None else state
-            step = network.step_raw(obs, state, prev_action, prev_reward, explores, as_sampler=True)
+        explore = self.setups[policy_id].overrides.get("explore", explore)
+        network = policy.network if isinstance(policy, NetworkPolicy) else None
+        if network and prev_action is None:
+            prev_action = network.policy.initial_action()
+        if network and not (policy.has_own_acting or network.filter.has_moved):
+            if state is None:
+                network.read_dicts_like(obs)
+                state = network.for_sampler.initial_state()
+            step = network.step(
+                network.for_sampler, obs, state, prev_action, prev_reward, policy.rng(explore)
+            )
             action = network.scaled(step.raw_action, False, None) if self._env_scales_actions else step.action
             return action, step.raw_action, step.state
-        flat, state = (
-            self.preprocessed(policy_id, obs),
-            policy.get_initial_state() if state is None else state,
-        )
-        action, state, _ = policy.compute_single_action(
-            flat, state, prev_action, prev_reward, explore=explore
-        )
-        return scaled(action, policy.action_space, self.config, self.release, None, None), action, state
+        state = policy.get_initial_state() if state is None else state
+        action, state, _ = self.act(policy_id, obs, state, prev_action, prev_reward, explore)
+        # The sampler scaled as the config says, also in releases whose `compute_action` did not.
+        config = network.config if network else self.config
+        unsquash = self.release.normalizes_actions and config.get("normalize_actions")
+        scaling = scaling_of(config, self.release, bool(unsquash), bool(config.get("clip_actions")))
+        return scale(action, policy.action_space, scaling), action, state
 
     def add_policy(self, policy_id: str, entry: PolicySpec, made: Any = None) -> Any:
-        if policy_id in self._setups:
+        if policy_id in self.setups:
             raise KeyError(f"There is a policy {policy_id!r} already.")
-        self._setups.update(
-            policy_setups({**self.config, "multiagent": {"policies": {policy_id: entry}}}, self._settings)
+        self.setups.update(
+            policy_setups({**self.config, "multiagent": {"policies": {policy_id: entry}}}, self.settings)
         )
         if made is not None:
             self._policies[policy_id] = made
         return self._policy(policy_id)
 
     def remove_policy(self, policy_id: str) -> None:
-        del self._setups[policy_id]
+        del self.setups[policy_id]
         self._policies.pop(policy_id, None)
 
     def set_policy_mapping_fn(self, policy_mapping_fn: Any = None) -> None:
         self.policy_mapping_fn = policy_mapping_fn or self.policy_mapping_fn
 
+    def set_policies_to_train(self, policies_to_train: Any = None) -> None:
+        self.policies_to_train = policies_to_train or self.policies_to_train
+
     # Restoring
 
-    def open_checkpoint(self, path: Any) -> Checkpoint:
-        return open_checkpoint(path, self._setups, self.env_for_spaces())
+    def open_checkpoint(self, path: Any, filesystem: Any = None) -> Checkpoint:
+        """Read a checkpoint with the spaces of the config and the environment."""
+        if active_release.stated is None and self._is_gym_id_with_settings:
+            self.follow_release(open_checkpoint(path, {}, filesystem=filesystem).release)
+        env = self.env_for_spaces()
+        if env is None and any(map(self._needs_dict_order, self.setups.values())):
+            with suppress(RayviveError):  # restoring then asks
+                env = self.env
+        return open_checkpoint(path, self.setups, env, filesystem)
+
+    @staticmethod
+    def _needs_dict_order(setup: PolicySetup) -> bool:
+        """Whether only the environment can show how this policy read a dict."""
+        if setup.observation_space is None or "observation_dicts" in {**setup.settings, **answers}:
+            return False
+        return needs_dict_order(from_gym(setup.observation_space))
 
     def adopt(self, checkpoint: Checkpoint, as_saved: bool = False) -> None:
-        declared = {str(policy_id): policy_id for policy_id in self._setups}
+        declared = {str(policy_id): policy_id for policy_id in self.setups}
+        if as_saved:
+            self._missing_env_settings = checkpoint.missing_env_settings
         outcomes = {}
         for name in {**declared, **checkpoint.policies}:
             policy_id, found = declared.get(name, name), checkpoint.policies.get(name)
             if name not in declared:
-                self._setups[name] = PolicySetup(name, None, None, None, self._settings, self.config, False)
+                self.setups[name] = PolicySetup(name, None, None, None, self.settings, self.config, {}, False)
             elif as_saved:
-                self._setups[policy_id] = replace(self._setups[policy_id], settings={}, is_declared=False)
+                self.setups[policy_id] = replace(self.setups[policy_id], settings={}, is_declared=False)
             if issubclass(self._class_of(policy_id), NetworkPolicy):
                 outcomes[policy_id] = self._restored(policy_id, found, checkpoint)
             elif found is not None:
@@ -265,28 +388,25 @@ class RolloutWorker:
         require_any(outcomes)
         for policy_id, outcome in outcomes.items():
             self._policy(policy_id).adopt(outcome)
-            if isinstance(outcome, Restored) and outcome.conventions.version != self.release.version:
-                was_wrapped, self.release = self._env_scales_actions, outcome.conventions
-                if was_wrapped != self._env_scales_actions:
-                    vars(self).pop("env", None)
+        self.follow_release(checkpoint.release)
 
     def _restored(
         self, policy_id: str, found: Found | None, checkpoint: Checkpoint
-    ) -> Restored | RayviveError:
+    ) -> Network | RayviveError:
         if found is None:
             return RayviveError(
                 f"{checkpoint.path} holds no policy {policy_id!r}. "
                 f"Pass one of {list(checkpoint.policies)} as policy_id."
             )
-        setup = self._setups[policy_id]
+        setup = self.setups[policy_id]
         if isinstance(found, SavedPolicy):
             algorithm = self._algorithm_of(policy_id) if setup.is_declared else None
             found = replace(found, algorithm=algorithm or found.algorithm or self._algorithm)
-        return restore_found(found, setup.settings, setup.is_declared)
+        return restore(found, setup.settings, setup.is_declared)
 
     def get_weights(self, policies: Iterable[str] | None = None) -> dict[str, Any]:
-        wanted = self._setups if policies is None else policies
-        return {name: self._policy(name).get_weights() for name in self._setups if name in wanted}
+        wanted = self.setups if policies is None else policies
+        return {name: self._policy(name).get_weights() for name in self.setups if name in wanted}
 
     def set_weights(self, weights: Mapping[str, Any], global_vars: Any = None) -> None:
         for policy_id, own in weights.items():
@@ -327,14 +447,15 @@ class RolloutWorker:
         return [func(policy, policy_id) for policy_id, policy in self.policy_map.items()]
 
     def foreach_trainable_policy(self, func: Callable[..., Any]) -> list[Any]:
-        return [func(self.policy_map[policy_id], policy_id) for policy_id in self.policies_to_train]
+        wanted = self.policies_to_train
+        is_wanted = wanted if callable(wanted) else lambda policy_id, batch: policy_id in wanted
+        return [func(self.policy_map[name], name) for name in self.policy_map if is_wanted(name, None)]
 
     foreach_policy_to_train = foreach_trainable_policy
 
     @property
     def async_env(self) -> Any:
-        envs = [self.env]
-        return SimpleNamespace(envs=envs, get_unwrapped=envs.copy, get_sub_environments=envs.copy)
+        return base_env([self.env])
 
     @property
     def env_context(self) -> EnvContext:
@@ -347,7 +468,7 @@ class RolloutWorker:
         return dict(self.filters)
 
     def sample(self) -> Any:
-        refuse_training("RolloutWorker.sample()")
+        raise unavailable("RolloutWorker.sample()", TRAINING)
 
     def apply(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return func(self, *args, **kwargs)
@@ -358,6 +479,8 @@ class RolloutWorker:
 
 
 class WorkerSet:
+    """The local worker, and no remote ones."""
+
     def __init__(self, worker: RolloutWorker) -> None:
         self._worker = worker
 
@@ -372,7 +495,9 @@ class WorkerSet:
         return []
 
     def foreach_worker(self, func: Callable[[RolloutWorker], Any], **kwargs: Any) -> list[Any]:
-        return [func(self._worker)]
+        is_local = kwargs.pop("local_worker", kwargs.pop("local_env_runner", True))
+        reject_arguments("foreach_worker()", kwargs, _REMOTE)
+        return [func(self._worker)] if is_local else []
 
     foreach_env_runner = foreach_worker
 
@@ -390,8 +515,17 @@ class WorkerSet:
     def foreach_env(self, func: Callable[[Any], Any]) -> list[list[Any]]:
         return [self._worker.foreach_env(func)]
 
-    def sync_weights(self, *args: Any, **kwargs: Any) -> None:
-        pass
+    def sync_weights(self, policies: Iterable[str] | None = None, **kwargs: Any) -> None:
+        """There is no other worker to send them to, but another trainer's may be named as the source."""
+        for name in [name for name in kwargs if name.startswith("from_worker")]:
+            if (source := kwargs.pop(name)) not in (None, self._worker):
+                self._worker.set_weights(source.get_weights(policies))
+        reject_arguments("sync_weights()", kwargs, (*_REMOTE, "to_worker_indices"))
+
+
+def is_gym_id(env: object) -> bool:
+    """Whether `env` has the form of a Gym id, and is no name that the script gave to `register_env`."""
+    return isinstance(env, str) and "-v" in env and find_creator(env) is None
 
 
 def _algorithm_by_name(cls: type, trainer_algorithm: str | None) -> str | None:
@@ -405,7 +539,7 @@ def _algorithm_by_name(cls: type, trainer_algorithm: str | None) -> str | None:
 def _space_of(env: Any, role: str, policy_id: str) -> Any:
     """A multi-agent environment may have one for each agent, and only the checkpoint knows whose this is."""
     space = getattr(env, role, None)
-    is_by_agent = env_api.is_multi_agent(env) and isinstance(space, Mapping)
+    is_by_agent = is_multi_agent(env) and isinstance(space, Mapping)
     if is_by_agent and (type(space) is dict or set(space or ()) == set(env.get_agent_ids())):
         return space.get(policy_id)  # type: ignore[union-attr]
     return space if hasattr(space, "contains") else None
