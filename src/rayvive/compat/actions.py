@@ -20,6 +20,7 @@ from rayvive.spaces import (
     map_nested,
     vector_size,
 )
+from rayvive.spaces import map_leaves as map_leaves
 from rayvive.spaces.scaling import clip_action, unsquash_action
 
 Scaling = Literal["none", "clip", "unsquash"]
