@@ -1,6 +1,7 @@
 """Running `rayvive evaluate` as a user does."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -37,3 +38,10 @@ def report_of(*given, **more):
 
 def returns(report):
     return [episode["return"] for episode in report["episodes"]]
+
+
+def trial(folder, config):
+    """A copy of the CartPole agent of Ray 0.8.5, with this as its saved config."""
+    shutil.copytree(CARTPOLE_AGENT, folder, ignore=shutil.ignore_patterns("params.*"))
+    (folder / "params.json").write_text(json.dumps(config))
+    return folder

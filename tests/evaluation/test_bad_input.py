@@ -40,6 +40,22 @@ def test_an_environment_that_raises_is_named_with_episode_and_seed(tmp_path):
     assert returns(report) == [5, 5] and not report["complete"]
 
 
+def test_an_environment_that_exits_is_a_failure():
+    assert "called sys.exit()" in refusal(":Corridor", bad_seed=seed_of_episode(1), fault="exit")
+    result = evaluate_in_a_process(":Corridor", bad_seed=seed_of_episode(1), fault="hard exit")
+    assert result.returncode == 2 and "os._exit(0)" in result.stderr
+
+
+def test_an_episode_that_never_ends_is_not_reported_as_one_that_did(monkeypatch):
+    monkeypatch.setattr("rayvive.evaluation.play.ENDLESS_STEPS", 3)
+    assert "has not ended after 3 steps. Pass --max-steps" in refusal(":Corridor")
+
+
+@pytest.mark.parametrize("env", [":Corridor", ":Crowd"])
+def test_a_misspelt_agent_is_refused(env):
+    assert "names the agents ['lft']" in refusal(env, "--policy", "lft=default_policy", "--episodes", 1)
+
+
 @pytest.mark.parametrize("signal_name", ["SIGINT", "SIGTERM", "SIGKILL"])
 def test_an_interrupted_evaluation_keeps_its_finished_episodes(signal_name, tmp_path):
     target = tmp_path / "report.json"

@@ -3,6 +3,7 @@
 import json
 import random
 import statistics
+from collections import defaultdict
 from pathlib import Path
 
 import gymnasium
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 from cases import load_case
 from evaluation.commands import CARTPOLE_AGENT, evaluate, evaluate_in_a_process, report_of, returns
+from evaluation.worlds import Crowd, Relay
 from places import AGENTS
 from rllib.support import small_policy
 from small_policies import policy_with_chosen_logits
@@ -77,6 +79,42 @@ def test_policies_are_assigned_to_agents(tmp_path):
     assert report["episodes"][0]["return_by_agent"] == {"left": 1, "right": 1}
     result = evaluate(":Relay", "--policy", "echo", "--policy", "right=other", agent=agent)
     assert result.exit_code == 2 and "differs from that of the policy 'other'" in result.stderr
+
+
+def test_a_policy_that_cannot_act_is_not_replaced_by_another():
+    waiting = rayvive.MissingInformation("It needs its model file.")
+    for other, message in (("right", "needs its model file"), ("rival", "Any of the policies")):
+        agent = rayvive.Agent({"left": policy_with_chosen_logits(Discrete(2)), other: waiting})
+        with pytest.raises(rayvive.MissingInformation, match=message):
+            rayvive.evaluate(agent, Relay)
+
+
+def test_a_policy_s_own_folder_does_not_play_the_agents_of_the_others():
+    config = {"multiagent": {"policies": {"left": None, "right": None}}}
+    with pytest.raises(rayvive.RayviveError, match="no policy 'right'"):
+        rayvive.evaluate(rayvive.Agent({"left": policy_with_chosen_logits(Discrete(2))}, config), Relay)
+
+
+@pytest.mark.parametrize(
+    "mapping", [lambda agent: agent[0], lambda agent, episode, worker, **kwargs: agent[0]]
+)
+def test_a_mapping_function_chooses_and_the_report_says_who_played(mapping):
+    echo = policy_with_chosen_logits(Discrete(2))
+    report = rayvive.evaluate(rayvive.Agent({"l": echo, "r": echo}), Relay, 1, policy=mapping)
+    assert json.loads(report.to_json())["episodes"][0]["policy_by_agent"] == {"left": "l", "right": "r"}
+    assert "  right (r)" in repr(report)
+
+
+def test_agents_in_one_batch_act_as_each_would_alone():
+    policy, crowd = small_policy(Box((4,)), recurrent=True), Crowd()
+    assert policy.reads_prev_action and policy.reads_prev_reward
+    rayvive.evaluate(policy, crowd, 1)
+    episodes, earned = defaultdict(policy.episode), defaultdict(float)
+    for observations, actions, rewards in crowd.log:
+        assert actions == {a: episodes[a].act(own, earned.pop(a, 0.0)) for a, own in observations.items()}
+        for agent, reward in rewards.items():
+            earned[agent] += reward
+    assert len({int(action) for _, actions, _ in crowd.log for action in actions.values()}) == 2
 
 
 def test_the_environment_supplies_the_spaces_that_the_files_lack():

@@ -9,7 +9,7 @@ import sys
 import gymnasium
 import numpy as np
 import pytest
-from evaluation.commands import CARTPOLE_AGENT, evaluate, evaluate_in_a_process, report_of
+from evaluation.commands import CARTPOLE_AGENT, WORLDS, evaluate, evaluate_in_a_process, report_of
 from evaluation.test_bad_input import seed_of_episode
 from places import AGENTS
 from test_commands import run
@@ -70,6 +70,31 @@ def test_a_worker_that_fails_ends_the_others(fault, message):
     # It returns only once every process that holds its output has ended.
     result = evaluate_in_a_process(":Corridor", "--workers", 2, **settings)
     assert result.returncode == 2 and message in result.stderr and "Traceback" not in result.stderr
+
+
+def test_workers_close_their_environments(tmp_path):
+    result = evaluate_in_a_process(
+        ":Simulator", "--workers", 2, folder=str(tmp_path), bad_seed=seed_of_episode(1)
+    )
+    assert result.returncode == 2 and "the floor gave way" in result.stderr
+    assert not list(tmp_path.iterdir())
+
+
+DRAWS_ON_IMPORT = """
+import numpy as np
+def make():
+    import reseeds, worlds
+    return worlds.Corridor(reward=np.random.rand())
+"""
+
+
+def test_an_import_that_reseeds_does_not_reach_a_worker_s_first_episode(tmp_path, monkeypatch):
+    (tmp_path / "late.py").write_text(DRAWS_ON_IMPORT)
+    (tmp_path / "reseeds.py").write_text("import numpy; numpy.random.seed(0)")
+    monkeypatch.setenv("PYTHONPATH", str(WORLDS.parent))
+    result = evaluate_in_a_process(f"{tmp_path}/late.py:make", "--episodes", 2, "--workers", 2, "--json")
+    for episode in json.loads(result.stdout)["episodes"]:
+        assert episode["return"] == pytest.approx(5 * np.random.RandomState(episode["seed"]).rand())
 
 
 @pytest.mark.needs("av", "pygame")

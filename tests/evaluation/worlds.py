@@ -3,6 +3,8 @@
 import os
 import random
 import signal
+import sys
+import time
 from pathlib import Path
 
 import gymnasium
@@ -30,6 +32,10 @@ class Corridor(gymnasium.Env):
                 Path(self.marker).touch()
             if self.fault is None:
                 raise ZeroDivisionError("the floor gave way")
+            if self.fault == "exit":
+                sys.exit()
+            if self.fault == "hard exit":
+                os._exit(0)
             os.kill(os.getpid(), getattr(signal, self.fault))
         self.steps += 1
         return np.zeros(4, np.float32), float(self.reward), False, self.steps == 5, {}
@@ -111,3 +117,70 @@ class Relay:
 
 def no_environment():
     return 7
+
+
+class Console(gymnasium.Env):
+    """An Atari game that pays 1 for each frame."""
+
+    LIVES, FRAMES_A_LIFE = 3, 40
+    observation_space, action_space = Box(0, 255, (16, 16, 3), np.uint8), Discrete(2)
+
+    def __init__(self):
+        self.ale = self
+
+    def lives(self):
+        return self.LIVES - self.frames // self.FRAMES_A_LIFE
+
+    def get_action_meanings(self):
+        return ["NOOP", "UP"]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.frames = 0
+        return np.zeros((16, 16, 3), np.uint8), {}
+
+    def step(self, action):
+        self.frames += 1
+        return np.zeros((16, 16, 3), np.uint8), 1.0, not self.lives(), False, {}
+
+
+class Crowd:
+    """Agents that come, go and take turns. Each is paid its action, and all that they see is logged."""
+
+    observation_space, action_space = Corridor.observation_space, Corridor.action_space
+
+    def __init__(self):
+        self.rng, self.log = np.random.default_rng(0), []
+
+    def _seen(self):
+        is_all = 3 <= len(self.log) < 6
+        acting = [agent for agent in range(min(4 + len(self.log), 12)) if is_all or self.rng.random() < 0.7]
+        self.observations = {agent: self.rng.normal(size=4) for agent in acting}
+        return self.observations
+
+    def reset(self):
+        self.log.clear()
+        return self._seen()
+
+    def step(self, actions):
+        assert list(actions) == list(self.observations)
+        rewards = {agent: self.rng.normal() for agent in range(4)}
+        self.log.append((self.observations, actions, rewards))
+        return self._seen(), rewards, {"__all__": len(self.log) == 30}, {}
+
+
+class Simulator(Corridor):
+    """Leaves a file in `folder` while it is open. Only the episode of `bad_seed` ever ends, by a fault."""
+
+    def __init__(self, folder, bad_seed):
+        super().__init__(bad_seed=bad_seed)
+        self.folder, self.file = Path(folder), Path(folder, str(os.getpid()))
+
+    def step(self, action):
+        self.file.touch()
+        while not (self.is_bad and len(list(self.folder.iterdir())) == 2):
+            time.sleep(0.02)
+        return super().step(action)
+
+    def close(self):
+        self.file.unlink(missing_ok=True)

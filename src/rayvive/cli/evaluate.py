@@ -9,6 +9,7 @@ import click
 
 from rayvive.cli.hints import Command, load_options_except
 from rayvive.compat.rollout_flags import FLAGS
+from rayvive.envs.user_code import hard_exit_fails, import_once, read_source, report_failures
 
 if TYPE_CHECKING:
     from rayvive.evaluation.report import Report
@@ -82,7 +83,7 @@ def evaluate_command(
             click.echo(f"{done} of {total} episodes", err=True)
 
     try:
-        with bar:
+        with bar, hard_exit_fails():
             evaluate(path, policy=policies, on_episode=advance, **options, **hints)
     except KeyboardInterrupt:
         click.echo(
@@ -127,7 +128,6 @@ def rollout_command(checkpoint: str, release: str | None, modules: tuple[str, ..
       rayvive rollout checkpoint_50/checkpoint-50 --run PPO --episodes 3 --no-render
     """
     from rayvive import compat
-    from rayvive.envs.user_code import import_once, read_source, report_failures
     from rayvive.loading import read_agent
 
     source = read_agent(checkpoint, release=release)
@@ -138,4 +138,5 @@ def rollout_command(checkpoint: str, release: str | None, modules: tuple[str, ..
 
     from rayvive.compat import rollout  # the trainers take their defaults from the installed release
 
-    rollout.run(checkpoint, **flags)
+    with hard_exit_fails():
+        rollout.run(checkpoint, **flags)

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
+from typing import NoReturn
 
 from rayvive.errors import MissingDependency, RayviveError
 from rayvive.outputs import user_path
@@ -72,6 +73,28 @@ def report_failures(subject: str, advice: str = "") -> Iterator[None]:
         ) from error
     except (Exception, SystemExit) as error:
         raise RayviveError(f"{subject} {_describe(error)}. {advice}".strip()) from error
+
+
+@contextmanager
+def hard_exit_fails() -> Iterator[None]:
+    """Give `os._exit` a message and the status of a failure, for a command that plays in its own process."""
+    hard_exit, pid = os._exit, os.getpid()
+
+    def fail(status: int) -> NoReturn:
+        if os.getpid() == pid:  # not in a child that the environment forked
+            print(
+                f"error: the environment ended the process with os._exit({status}).",
+                file=sys.stderr,
+                flush=True,
+            )
+            status = RayviveError.exit_status
+        hard_exit(status)
+
+    os._exit = fail
+    try:
+        yield
+    finally:
+        os._exit = hard_exit
 
 
 def _describe(error: BaseException) -> str:
