@@ -19,10 +19,10 @@ from typing import Any, Self
 
 from rayvive.checkpoint import config_from_json
 from rayvive.compat.algorithms import get_agent_class
+from rayvive.compat.checkpoints import open_checkpoint
 from rayvive.compat.config import DEFAULT_POLICY_ID, merge_dicts
 from rayvive.compat.rollout_flags import FLAGS
 from rayvive.compat.sampling import Episode
-from rayvive.compat.saved_settings import open_checkpoint
 from rayvive.compat.trainer import Trainer, saved_env
 from rayvive.envs.recipe import EnvRecipe
 from rayvive.envs.rendering import require_library, video_writer
@@ -152,10 +152,11 @@ def rollout(
         raise RayviveError("--monitor needed gym's Monitor. Pass --video-dir FOLDER.")
     worker, saver = agent.workers.local_worker(), saver or RolloutSaver()
     uses_gymnasium = active_release.script().uses_gymnasium
+    snapshot = _copy if getattr(saver, "outfile", True) else None
     steps = episodes = 0
     with _video_folder(video_dir) if video_dir else nullcontext() as folder:
         while keep_going(steps, num_steps, episodes, num_episodes):
-            episode = Episode(worker, {"explore": agent.config.get("explore")})
+            episode = Episode(worker, {"explore": agent.config.get("explore")}, snapshot)
             saver.begin_rollout()
             advice = "" if no_render else "If it cannot be shown here, pass --no-render."
             with ExitStack() as stack:
@@ -179,7 +180,7 @@ def rollout(
 
 
 def _copy(value: Any) -> Any:
-    """Copy what an environment may change in place later. An info that cannot be copied may not be kept."""
+    """Copy what an environment may change in place later. What cannot be copied fails when it is saved."""
     with suppress(Exception):
         return copy.deepcopy(value)
     return value

@@ -98,22 +98,6 @@ class Frames:
         return wrap_deepmind(env, self.dim, self.is_stacked, skips)
 
 
-def wrapped_as_configured(env: Any, config: Mapping[str, Any]) -> Any:
-    """What a trainer did with its environment."""
-    model = config.get("model") or {}
-    is_wanted = config.get("preprocessor_pref", "deepmind") == "deepmind" and not model.get(
-        "custom_preprocessor"
-    )
-    if not (is_wanted and is_atari(env)) or get_wrapper_by_cls(env, WarpFrame):
-        return env
-    skips = (
-        (config.get("env_config") or {}).get("frameskip") == 1
-        if active_release.script().uses_gymnasium
-        else None
-    )
-    return wrap_deepmind(env, model.get("dim", 84), model.get("framestack", True), skips)
-
-
 def wrapped_for(env: Any, observation_shape: tuple[int, ...] | None) -> Any:
     """With no config at hand, a policy that saw squares of one or four frames tells how it was wrapped."""
     shape = tuple(observation_shape or ())

@@ -64,8 +64,11 @@ class PolicyMapping:
             MissingInformation: Several policies could play this agent.
         """
         chosen = self.by_agent.get(str(agent), self.others)
+        if callable(chosen):
+            episode = SimpleNamespace(episode_id=episode_id, id_=str(episode_id), env_id=0, user_data={})
+            return str(call_mapping(chosen, agent, episode, None))
         if chosen is not None:
-            return str(_call(chosen, agent, episode_id) if callable(chosen) else chosen)
+            return chosen
         if str(agent) in policy_ids:
             return str(agent)
         if len(policy_ids) == 1:
@@ -76,12 +79,14 @@ class PolicyMapping:
         )
 
 
-def _call(function: Callable[..., str], agent: AgentId, episode_id: int) -> str:
-    """Old releases passed the agent alone, and later ones the episode and the worker too."""
-    episode = SimpleNamespace(episode_id=episode_id, id_=str(episode_id), env_id=0, user_data={})
-    parameters = inspect.signature(function).parameters.values()
-    count = sum(
-        each.kind <= each.POSITIONAL_OR_KEYWORD and (each.default is each.empty or each.name == "episode")
-        for each in parameters
-    )
-    return function(*(agent, episode, None)[: max(count, 1)])
+def call_mapping(function: Callable[..., Any], agent: AgentId, episode: object, worker: object) -> Any:
+    """Call a `policy_mapping_fn` of any release, with as much of `episode` and `worker` as it takes."""
+    values = {"episode": episode, "worker": worker}
+    rest = list(inspect.signature(function).parameters.values())[1:]
+    required = [
+        each for each in rest if each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD
+    ]
+    if any(each.kind == each.VAR_POSITIONAL for each in rest) and not required:
+        return function(agent, episode)
+    named = {each.name: values[each.name] for each in rest[len(required) :] if each.name in values}
+    return function(agent, *[*values.values()][: len(required)], **named)

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import importlib
-import pkgutil
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from rayvive.errors import RayviveError
-from rayvive.spaces.scaling import unsquash_action
-from rayvive.stubs import active_release, hook
+from rayvive.stubs import hook
 from rayvive.stubs.catalog import registered_models
 
 EnvCreator = Callable[[Any], Any]
@@ -75,41 +71,5 @@ def find_creator(name: str) -> EnvCreator | None:
     return real.get(*key) if real.contains(*key) else None
 
 
-def creator_of(env: Any) -> EnvCreator:
-    """`env` is a registered name, a class, a dotted path to one, a Gym id or None."""
-    if env is None:
-        return lambda env_config: None
-    if isinstance(env, type):
-        return env
-    if not isinstance(env, str):
-        raise RayviveError(f"{env!r} is not an environment's class or name. Pass either as env=.")
-    if env in creators:
-        return creators[env]
-    if all(part.isidentifier() for part in env.split(".")) and "." in env:
-        return lambda env_config: pkgutil.resolve_name(env)(env_config)
-    return lambda env_config: _make_by_id(env, env_config or {})
-
-
 def is_gym_id(env: Any) -> bool:
     return isinstance(env, str) and env not in creators and "-v" in env
-
-
-def _make_by_id(env_id: str, env_config: Mapping[str, Any]) -> Any:
-    conventions = active_release.script()
-    kwargs = dict(env_config) if conventions.passes_env_config_to_gym else {}
-    if not conventions.uses_gymnasium:
-        return importlib.import_module("gym").make(env_id, **kwargs)
-    from rayvive.envs.gym_registry import make_as_registered
-
-    return make_as_registered(env_id, kwargs, {})
-
-
-def with_unsquashed_actions(env: Any) -> Any:
-    """The wrapper that `normalize_actions` once put around an environment."""
-    from rayvive.envs.old_gym import ActionWrapper
-
-    class NormalizeActionWrapper(ActionWrapper):
-        def action(self, action: Any) -> Any:
-            return unsquash_action(action, self.env.action_space)
-
-    return None if env is None else NormalizeActionWrapper(env)
