@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -10,10 +11,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rayvive.errors import MissingDependency, MissingInformation, RayviveError, RayviveWarning
+from rayvive.graph.policy_spec import PolicySpec, with_dict_order
 from rayvive.outputs import PathLike, user_path
 from rayvive.runtime.agent import Agent
-from rayvive.runtime.manifest import converted_folder
+from rayvive.runtime.manifest import converted_folder, to_entry
 from rayvive.runtime.policy import Policy
+from rayvive.spaces import Space, has_dict
 
 # A converted agent needs neither the reader nor the networks, and starts sooner without importing them.
 if TYPE_CHECKING:
@@ -21,7 +24,6 @@ if TYPE_CHECKING:
     from rayvive.graph.custom_model import ModelSource
     from rayvive.networks.implied import Implied
     from rayvive.releases.history import Release
-    from rayvive.spaces import Space
 
 _MAX_EXPLAINED_POLICIES = 4
 Consulted = dict[str, dict[str, tuple[Any, bool]]]
@@ -92,17 +94,16 @@ class AgentSource:
     @property
     def config(self) -> Mapping[str, Any]:
         """The trainer's config, with the config hint."""
-        if self.converted:
-            return getattr(self.converted, "config", {})
-        return self.saved.merged_config if self.saved else {}
+        return self.converted.config if self.converted else self.saved.merged_config if self.saved else {}
 
     @property
     def release(self) -> Release | None:
-        """The Ray releases that can have saved the agent."""
-        if self.converted:
-            policies = map(self.converted.policy, self.converted.acting_policy_ids)
-            return next((getattr(policy.spec.origin, "releases", None) for policy in policies), None)
-        return self.saved.release if self.saved else None
+        """The Ray releases that can have trained the agent, before any fine-tuning."""
+        sources = self.saved or self.converted
+        policies = sources.policies.values() if sources else ()
+        specs = (policy.spec for policy in policies if not isinstance(policy, RayviveError))
+        releases = (spec.origin.release_range for spec in specs if spec)
+        return next(releases, self.saved.release if self.saved else None)
 
     def build(
         self,
@@ -117,14 +118,21 @@ class AgentSource:
             action_space: The same, for actions.
             observation_dicts: "plain", "ordered", or a first observation by policy id.
         """
+        ids = (self.saved or self.converted).policies  # type: ignore[union-attr]
+        dicts = (
+            observation_dicts
+            if isinstance(observation_dicts, Mapping)
+            else dict.fromkeys(ids, observation_dicts)
+        )
         if self.converted:
-            return OpenedAgent(self.converted, None, self.notes)
+            return OpenedAgent(_with_dict_orders(self.converted, dicts), None, self.notes)
         from rayvive.checkpoint import unused_settings
-        from rayvive.checkpoint.space_sources import with_env_spaces
+        from rayvive.checkpoint.space_sources import with_environment
 
         assert self.saved is not None
+        observations, actions = observation_space or {}, action_space or {}
         policies = {
-            name: with_env_spaces(policy, (observation_space or {}).get(name), (action_space or {}).get(name))
+            name: with_environment(policy, observations.get(name), actions.get(name), dicts.get(name))
             for name, policy in self.saved.policies.items()
         }
         saved = replace(self.saved, policies=policies)
@@ -183,12 +191,32 @@ def read_saved(path: PathLike, **hints: Any) -> SavedAgent | None:
 
 
 def _read_converted(folder: Path, env: Any = None, from_script: bool = False, **hints: Any) -> AgentSource:
-    """An environment is often named for another purpose, such as to be played, so it gets no warning."""
+    """Only the order of a Dict can still be open. `env` gets no warning: it is often there to be played."""
     from rayvive.runtime.converted import read_converted
 
+    agent = Agent(*read_converted(folder))
+    if isinstance(config := hints.get("config"), Mapping) and "observation_dicts" in config:
+        agent = _with_dict_orders(agent, dict.fromkeys(agent.policies, config["observation_dicts"]))
+        hints["config"] = {key: value for key, value in config.items() if key != "observation_dicts"}
+    specs = {name: agent.policy(name).spec for name in agent.acting_policy_ids}
+    if env is not None and any(has_dict(spec.observation_space) for spec in specs.values()):
+        from rayvive.checkpoint.space_sources import DictObserver
+
+        observer = DictObserver(env)
+        unsettled = {name: spec for name, spec in specs.items() if spec.preprocessing.dict_order != "by_name"}
+        observed = {name: observer.observe(name, spec.observation_space) for name, spec in unsettled.items()}
+        agent = _with_dict_orders(agent, observed)
     unused = ", ".join(name for name, hint in hints.items() if hint not in (None, {}) and not from_script)
     note = f"{folder} is already converted, so these have no effect: {unused}. Give them with its checkpoint."
-    return AgentSource(converted=Agent(*read_converted(folder)), notes=(note,) if unused else ())
+    return AgentSource(converted=agent, notes=(note,) if unused else ())
+
+
+def _with_dict_orders(agent: Agent, returned: Mapping[str, Any]) -> Agent:
+    agent = copy.copy(agent)
+    for name in agent.acting_policy_ids:
+        if returned.get(name) is not None:
+            agent.policies[name] = agent.policy(name).with_dict_order(returned[name])
+    return agent
 
 
 def _open_model_file(path: PathLike | None, name: str | None) -> AbstractContextManager[ModelSource | None]:
@@ -212,7 +240,8 @@ def build_agent(saved: SavedAgent, models: ModelSource | None, consulted: Consul
         policies[policy_id] = _build_policy(policy, models, settings)
         if consulted is not None and isinstance(policies[policy_id], Policy):
             consulted[policy_id] = settings
-    return Agent(policies, saved.merged_config)
+    kl_coeffs = {name: each.kl_coeff for name, each in saved.policies.items() if each.kl_coeff is not None}
+    return Agent(policies, saved.merged_config, timesteps_total=saved.timesteps, kl_coeffs=kl_coeffs)
 
 
 def _build_policy(
@@ -220,15 +249,28 @@ def _build_policy(
 ) -> Policy | RayviveError:
     from rayvive.networks.build import build_policy
 
+    if saved.spec and saved.problem:
+        return saved.problem
     try:
-        spec = build_policy(saved, models, consulted)
+        spec = saved.spec or build_policy(saved, models, consulted)
     except RayviveError as error:
         return error
     try:
-        return Policy(spec)
+        return _checked_fine_tuned(spec) if saved.spec else Policy(spec)
     except RayviveError as error:
         error.args = (f"{saved.path}: policy {saved.policy_id!r}: {error}",)
         return error
+
+
+def _checked_fine_tuned(spec: PolicySpec) -> Policy:
+    """Its graph comes from a file, so it gets the checks of a converted agent."""
+    from rayvive.runtime.converted import checked_policy
+
+    try:
+        # A module whose Dict order was left open read its members in the order of the space.
+        return checked_policy(to_entry(with_dict_order(spec, "ordered")), spec.graph)
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise RayviveError("it is damaged. Copy the whole checkpoint again.") from error
 
 
 def _explain_questions(agent: Agent, saved: SavedAgent) -> dict[str, Implied]:

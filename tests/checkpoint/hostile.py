@@ -177,7 +177,9 @@ def forged(change):
         data = to_onnx(change(entry, graph) or graph)
         (folder / "policy_0.onnx").write_bytes(data)
         entry.update(bytes=len(data), sha256=manifest.sha256(data))
-        (folder / "manifest.json").write_text(manifest.manifest_text({ESCAPES: entry}, {}, [ESCAPES], {}))
+        (folder / "manifest.json").write_text(
+            manifest.manifest_text({"policies": {ESCAPES: entry}, "policy_ids": [ESCAPES]})
+        )
         return folder
 
     return forge

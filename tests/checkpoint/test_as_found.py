@@ -262,12 +262,12 @@ def test_a_stored_replay_buffer_is_not_read(trial, clean):
     assert essence(read(trial)) == clean
 
 
-def test_an_edit_of_params_json_that_the_pickle_overrules_is_reported(trial, clean):
+def test_an_edit_of_params_json_is_asked_about(trial, clean):
     config = json.loads((trial / "params.json").read_text())
     config["model"]["fcnet_hiddens"] = [7]
     (trial / "params.json").write_text(json.dumps(config))
-    assert essence(read(trial)) == clean
-    assert "differ in model.fcnet_hiddens." in read(trial).notes[0]
+    assert "differ in model.fcnet_hiddens." in refusal(trial)
+    assert essence(read(trial, config=trial / "params.pkl")) == clean
     assert only_policy(trial, config=trial / "params.json").config["model"]["fcnet_hiddens"] == [7]
 
 
@@ -345,20 +345,23 @@ def test_a_trial_keeps_its_own_config_under_a_folder_with_another(trial, clean):
         "checkpoint_000010/rllib_checkpoint.json",
         "checkpoint_1/checkpoint-10.tune_metadata",
         "checkpoint_10.zip",
-        "checkpoint_tmp3fa9/.is_checkpoint",
         "best/rllib_checkpoint.json",
         "other_trial/checkpoint_1/.is_checkpoint",
     ],
 )
-def test_what_is_left_of_a_later_checkpoint_is_named(trial, remains):
+def test_what_is_left_of_a_later_checkpoint_is_asked_about(trial, remains):
     (trial / remains).parent.mkdir(parents=True, exist_ok=True)
     (trial / remains).touch()
-    assert any(f"passed over {trial / remains.split('/')[0]}" in note for note in read(trial).notes)
+    assert refusal(trial).startswith(str(trial / remains.split("/")[0]))
+    assert refusal(trial).endswith(str(trial / CHECKPOINT)) and read(trial / CHECKPOINT).iteration == 1
 
 
-def test_what_is_left_of_an_earlier_checkpoint_is_not(trial):
-    (trial / "checkpoint_0").mkdir()
-    (trial / "checkpoint_0" / "checkpoint-0.tune_metadata").touch()
+@pytest.mark.parametrize(
+    "remains", ["checkpoint_0/checkpoint-0.tune_metadata", "checkpoint_tmp3f/.is_checkpoint"]
+)
+def test_what_is_left_of_an_earlier_or_a_temporary_checkpoint_is_not(trial, remains):
+    (trial / remains).parent.mkdir()
+    (trial / remains).touch()
     assert read(trial).notes == ()
 
 

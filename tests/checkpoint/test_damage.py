@@ -140,9 +140,8 @@ def test_a_folder_that_is_closed_to_us_is_named(trial, monkeypatch):
     closed = shutil.copytree(trial / "checkpoint_1", trial / "checkpoint_2")
     with monkeypatch.context() as patch:
         patch.setattr(os, "scandir", scandir)
-        assert f"{closed} cannot be read" in read(trial).notes[0]
-        (trial / CHECKPOINT).unlink()
-        assert f"{closed} cannot be read. Check its permissions" in refusal(trial)
+        assert f"{closed} cannot be read, and may hold the checkpoint. Check its" in refusal(trial)
+        assert read(trial / "checkpoint_1").iteration == 1
 
 
 def test_metadata_without_its_checkpoint_is_named(trial):

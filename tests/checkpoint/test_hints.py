@@ -11,11 +11,12 @@ import numpy as np
 import pytest
 from checkpoint import crafting
 from checkpoint.samples import FILTERED, MULTI_AGENT, only_policy, read, recorded_parts, refusal
+from places import RECORDED
 
+import rayvive
+from rayvive.checkpoint.gym_ids import standard_spaces
 from rayvive.checkpoint.saved import Named
-from rayvive.checkpoint.space_sources import standard_spaces
 from rayvive.spaces import Box, Discrete, from_json
-from rayvive.spaces.formats import parse_space
 
 SETTINGS = {"lr": 1e-4, "model": {"fcnet_activation": "relu"}}
 AS_YAML = "lr: 1e-4\nmodel:\n  fcnet_activation: relu  # é\n"
@@ -130,13 +131,19 @@ def test_spaces_stay_unknown_where_nothing_gives_them():
     assert (policy.observation_space, policy.action_space) == (None, None)
 
 
+@pytest.fixture
+def no_spaces(tmp_path):
+    """Two policies, and no file that gives their spaces."""
+    return shutil.copytree(MULTI_AGENT, tmp_path / "bare", ignore=shutil.ignore_patterns("params.*"))
+
+
 @pytest.mark.parametrize("hint", ["Discrete(3)", Discrete(3), gymnasium.spaces.Discrete(3)])
-def test_a_space_is_given_for_all_policies_or_by_id(hint):
+def test_a_space_is_given_for_all_policies_or_by_id(no_spaces, hint):
     def action_spaces(hint):
-        return [policy.action_space for policy in read(MULTI_AGENT, action_space=hint).policies.values()]
+        return [policy.action_space for policy in read(no_spaces, action_space=hint).policies.values()]
 
     assert action_spaces(hint) == [Discrete(3)] * 2
-    assert action_spaces({"hunter": hint}) == [Discrete(3), Box((2,), -1, 1)]
+    assert action_spaces({"hunter": hint}) == [Discrete(3), None]
 
 
 def test_a_dict_space_is_not_taken_for_a_dict_by_policy_id():
@@ -179,8 +186,8 @@ BY_AGENT = {"hunter": gymnasium.spaces.Discrete(7), "prey": gymnasium.spaces.Dis
         SimpleNamespace(action_space=BY_AGENT.get, possible_agents=list(BY_AGENT)),
     ],
 )
-def test_a_multi_agent_environment_gives_spaces_by_name(env):
-    assert [policy.action_space.n for policy in read(MULTI_AGENT, env=env).policies.values()] == [7, 8]
+def test_a_multi_agent_environment_gives_spaces_by_name(no_spaces, env):
+    assert [policy.action_space.n for policy in read(no_spaces, env=env).policies.values()] == [7, 8]
 
 
 def test_one_space_of_an_environment_does_not_replace_the_policies_own():
@@ -204,4 +211,41 @@ def test_an_id_in_a_file_never_imports_a_module(trial, monkeypatch):
 @pytest.mark.parametrize("part", recorded_parts("ids"))
 def test_standard_ids_have_the_spaces_that_gym_gave_them(part):
     env_id, spaces = part
-    assert [parse_space(text) for text in standard_spaces(env_id)] == [from_json(space) for space in spaces]
+    assert list(standard_spaces(env_id, {})) == [from_json(space) for space in spaces]
+
+
+def frames(size, count):
+    return Box((size, size, count), 0, 255, "uint8")
+
+
+@pytest.mark.parametrize(
+    ("config", "observations", "actions"),
+    [
+        ({"env": "PongNoFrameskip-v4"}, frames(84, 4), 6),
+        ({"env": "ALE/Breakout-v5", "model": {"dim": 42, "framestack": False}}, frames(42, 1), 4),
+        ({"env": "MsPacman-v0", "env_config": {"full_action_space": True}}, frames(84, 4), 18),
+        ({"env": "Seaquest-ramDeterministic-v4"}, Box((128,), 0, 255, "uint8"), 18),
+        ({"env": "Assault-v4", "preprocessor_pref": "rllib"}, None, 7),
+    ],
+)
+def test_atari_s_spaces_follow_from_the_config(config, observations, actions):
+    policy = only_policy(FILTERED, config=config)
+    assert (policy.observation_space, policy.action_space) == (observations, Discrete(actions))
+
+
+def test_the_raw_screen_of_an_env_does_not_replace_the_wrapped_one():
+    env = SimpleNamespace(observation_space=gymnasium.spaces.Box(0, 255, (210, 160, 3), np.uint8))
+    assert only_policy(FILTERED, config={"env": "Pong-v0"}, env=env).observation_space == frames(84, 4)
+
+
+def test_a_few_settings_do_not_displace_the_trial_s_own_yaml(trial):
+    for name in ("params.json", "params.pkl"):
+        (trial / name).unlink()
+    (trial / "config.yaml").write_text("num_workers: 1\nmodel: {fcnet_activation: relu}")
+    policy = only_policy(trial, config={"tensorflow_version": 1})
+    assert (policy.config["model"], policy.config["tensorflow_version"]) == ({"fcnet_activation": "relu"}, 1)
+
+
+def test_the_progress_of_training_is_kept():
+    assert rayvive.load(MULTI_AGENT).timesteps_total == 120
+    assert rayvive.load(RECORDED / "ray2_9_3_pendulum/agent").kl_coeffs == {"default_policy": 0.1}

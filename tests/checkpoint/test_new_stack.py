@@ -219,6 +219,23 @@ def test_agents_with_filters_of_their_own_are_asked_about(copy_of):
     assert matches(AGENTS, rayvive.load(checkpoint, config={"agent_of_module": {"left": "a"}}))
 
 
+def test_a_module_named_like_an_agent_is_taken_for_it_only_if_the_mapping_says_so(copy_of):
+    def add_twin(tree):
+        for space in tree["ctor_args_and_kwargs"][0]:
+            space.state["spaces"]["left"] = space.state["spaces"]["a"]
+
+    def map_by_name(tree):
+        identity = crafting.call("types.CodeType", b"\x97\0|\0S\0")  # lambda agent_id: agent_id
+        config = tree["ctor_args_and_kwargs"][0][0]
+        config["policy_mapping_fn"] = crafting.call("cloudpickle._make_function", identity)
+
+    rewrite((checkpoint := copy_of(AGENTS)) / TO_MODULE / MADE, add_twin)
+    rewrite(checkpoint / TO_MODULE / "MeanStdFilter/state.pkl", lambda tree: tree.update(left=tree["a"]))
+    assert '{"agent_of_module": {"left": "left"}}' in refusal(checkpoint, MissingInformation)
+    rewrite(checkpoint / MADE, map_by_name)
+    assert matches(AGENTS, rayvive.load(checkpoint))
+
+
 FILES = [
     (HISTORY, f"{MODULE}/{MADE}"),
     (HISTORY, f"{MODULE}/module_state.pkl"),
@@ -250,21 +267,6 @@ def test_a_damaged_file_is_named(copy_of, case, name, cause):
     with pytest.raises(RayviveError, match=f"{path}: .*({cause})"):
         rayvive.load(checkpoint)
     assert fingerprint(checkpoint) == before
-
-
-@pytest.mark.parametrize(
-    ("case", "name"),
-    [*FILES, (FILTERED, f"{TO_MODULE}/MeanStdFilter"), (FILTERED, TO_ENV), (HISTORY, "env_runner")],
-)
-def test_a_missing_file_never_changes_the_actions(copy_of, case, name):
-    path = (checkpoint := copy_of(case)) / name
-    shutil.rmtree(path) if path.is_dir() else path.unlink()
-    try:
-        agent = rayvive.load(checkpoint)
-    except RayviveError as error:
-        assert str(checkpoint) in str(error)
-    else:
-        assert matches(case, agent)
 
 
 def test_nothing_in_the_files_is_called(copy_of, tmp_path):

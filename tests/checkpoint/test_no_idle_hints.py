@@ -163,7 +163,7 @@ def test_a_whole_config_from_elsewhere_passes_in_silence(tmp_path):
         ({"release": "0.8.4"}, "Ray 0.8.5 saved this agent"),
         ({"model_file": __file__}, "has no effect"),
         ({"env": "CartPole-v0"}, "env has no effect"),
-        ({"observation_space": "Dict(speed: Box(2), place: Box(3))"}, "write them sorted"),
+        ({"config": {"model": RELU}}, "trained with `model.fcnet_activation` = 'tanh'"),
     ],
 )
 def test_a_hint_that_may_be_harmless_gets_a_warning(hints, words):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +63,10 @@ class GivenConfig:
     written: Config = field(default_factory=dict)
     root: KeyPath = ()
 
+    @property
+    def is_file(self) -> bool:
+        return self.source != "config"
+
 
 def read_given_config(given: Any) -> GivenConfig:
     if given is None:
@@ -89,34 +93,30 @@ def read_given_config(given: Any) -> GivenConfig:
     return GivenConfig(config, {}, run if isinstance(run, str) else None, source, written, root)
 
 
-def config_beside(near: list[Path], far: list[Path], given: GivenConfig, notes: list[str]) -> GivenConfig:
-    """The config to use where the trial has none of Tune's: the caller's, or else an author's config.yaml.
+def config_beside(near: list[Path], far: list[Path], given: GivenConfig, notes: list[str]) -> Path | None:
+    """The author's own config.yaml, for a trial that has none of Tune's config files.
 
     Only one that is `near`, in the checkpoint's own trial, is ever taken. The other candidates are named.
     """
     files, configs = near + far, {}
     for path in files:
         with suppress(RayviveError):
-            if is_rllib_config((found := read_given_config(path)).config or {}):
-                configs[path] = replace(found, source=str(display_path(path)))
-    if given.config is not None or given.user_settings:
-        chosen = merge_configs({"model": dict(MODEL_DEFAULTS)}, given.config or {})
-        for found in [] if os.path.lexists(given.source) else configs.values():
-            if differences := ", ".join(model_differences(found.config or {}, chosen)):
-                notes.append(
-                    f"{found.source} was not read, as a config was given. It differs in {differences}."
-                )
-        return given
+            if is_rllib_config(config := read_given_config(path).config or {}):
+                configs[path] = config
+    if given.is_file or given.user_settings:
+        return None
     own = [path for path in near if path in configs]
-    if len(own) == 1 and (path := own[0]).stem in ("config", "params"):
+    if given.config != {} and len(own) == 1 and (path := own[0]).stem in ("config", "params"):
         notes.append(f"Took the settings from {display_path(path)}, since Tune's params.json is not there.")
-        return configs[path]
+        return path
+    hinted = merge_configs({"model": dict(MODEL_DEFAULTS)}, given.config or {})
     for path in files:
-        if path in configs or path.stem in ("config", "params"):
-            notes.append(
-                f"{display_path(path)} may be this agent's config. If so, pass it as config= (--config FILE)."
-            )
-    return given
+        name = display_path(path)
+        if given.config is None and (path in configs or path.stem in ("config", "params")):
+            notes.append(f"{name} may be this agent's config. If so, pass it as config= (--config FILE).")
+        elif differences := ", ".join(map(".".join, model_differences(configs.get(path, {}), hinted))):
+            notes.append(f"{name} was not read, as a config was given. It differs in {differences}.")
+    return None
 
 
 def _out_of_wandb(config: Config) -> Config:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,8 +23,16 @@ from rayvive.checkpoint.pickles.arrays import as_bytes
 from rayvive.checkpoint.pickles.parser import entries, mapping, parse
 from rayvive.checkpoint.pickles.values import ValueReader
 from rayvive.checkpoint.saved import REPLAY_BUFFER as REPLAY_BUFFER
-from rayvive.checkpoint.saved import SavedModule
-from rayvive.checkpoint.search import ALGORITHM_STATE, POLICIES, POLICY_STATE, policy_folders, state_file
+from rayvive.checkpoint.saved import FineTuned, SavedModule, policy_id
+from rayvive.checkpoint.search import (
+    ALGORITHM_STATE,
+    MARKER,
+    POLICIES,
+    POLICY_STATE,
+    policy_folders,
+    read_marker,
+    state_file,
+)
 from rayvive.errors import RayviveError, printable
 from rayvive.releases.history import Release
 
@@ -31,7 +40,6 @@ if TYPE_CHECKING:
     from rayvive.checkpoint.new_stack.modules import StoredModules
 
 DEFAULT_POLICY = "default_policy"
-_LONGEST_ID = 1000
 _MSGPACK = ".msgpck"
 
 
@@ -45,6 +53,7 @@ class StoredPolicy:
     filter: Any = None
     problem: RayviveError | None = None
     module: SavedModule | None = None
+    fine_tuned: FineTuned | None = None
 
 
 @dataclass
@@ -96,18 +105,12 @@ def _with_modules(checkpoint: Path, found: StoredModules, budget: ReadBudget) ->
     for name, policy in stored.policies.items():
         if isinstance(module := found.modules.get(name), RayviveError):
             policy.problem = module
+        elif isinstance(module, FineTuned):
+            policy.fine_tuned, policy.problem = module, found.problem
         else:
             policy.module, policy.problem = module, policy.problem or found.problem
     stored.release, stored.files = found.release, found.files
     return stored
-
-
-def policy_id(key: object) -> str | None:
-    """Ids come from a stranger, and end up in messages and listings."""
-    is_usable = (isinstance(key, str) and 0 < len(key) <= _LONGEST_ID) or (
-        type(key) is int and abs(key) < 2**63
-    )
-    return printable(key) if is_usable else None
 
 
 def _state_file(folder: Path, name: str) -> Path:
@@ -182,6 +185,9 @@ def _read_folder(folder: Path, budget: ReadBudget) -> Stored:
     stored = _read_file(state_file, budget) if state_file.exists() else Stored(folder)
     stored.is_folder = True
     listed = stored.worker.get("policy_ids")
+    if listed is None:
+        with suppress(RayviveError):
+            listed = read_marker(home / MARKER).get("policy_ids")
     expected = (
         [name for key in listed[: limits.MAX_POLICIES] if (name := policy_id(key))]
         if isinstance(listed, list)

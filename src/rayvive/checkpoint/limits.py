@@ -15,6 +15,7 @@ MAX_CONFIG_INSTRUCTIONS = 1_000_000
 MAX_VALUES = 1_000_000
 MAX_NESTING = 64
 MAX_POLICIES = 1_000
+MAX_ID_LENGTH = 1_000
 MAX_WEIGHTS = 20_000
 MAX_SPACE_MEMBERS = 10_000
 # Arrays may share bytes through a pickle's memo, but only so far.
@@ -29,6 +30,7 @@ ARCHIVE_SLACK_BYTES = 256 * MIB
 MAX_FOLDER_DEPTH = 16
 MAX_FOLDER_ENTRIES = 200_000
 
+COPY_AGAIN = "Copy the whole checkpoint again."
 USE_REAL_RAY = "Run it on the real Ray that wrote it, which `rayvive stack` makes (docs/real-ray.md)."
 
 

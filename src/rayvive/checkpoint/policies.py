@@ -21,7 +21,7 @@ from rayvive.checkpoint.new_stack.pipelines import AGENT_HINT, for_one_agent
 from rayvive.checkpoint.pickles.parser import attributes, entries
 from rayvive.checkpoint.pickles.values import ValueReader
 from rayvive.checkpoint.saved import Named, SavedPolicy
-from rayvive.checkpoint.space_sources import ROLES, GivenSpaces, settle, spaces_in_config
+from rayvive.checkpoint.space_sources import ROLES, SpaceHints, spaces_in_config
 from rayvive.checkpoint.weights import (
     filter_fields,
     has_weights_key,
@@ -149,11 +149,12 @@ class PolicyReader:
     values: ValueReader
     found: Config
     given: Config
-    spaces: GivenSpaces
+    spaces: SpaceHints
     trainer_algorithm: str | None
     notes: list[str]
     from_script: bool
     marks: set[str] = field(default_factory=set)
+    own_config: Config = field(default_factory=dict)  # a whole one that a policy saved
 
     def __post_init__(self) -> None:
         self._found_entries, self._given_entries = policy_entries(self.found), policy_entries(self.given)
@@ -164,7 +165,9 @@ class PolicyReader:
         if policy.policy_id == "default_policy":
             self.marks.add("policy called default_policy")
         parts = [self._fill_config, self._fill_weights, self._fill_filter]
-        if stored.module:
+        if stored.fine_tuned:
+            parts = [self._fill_fine_tuned]
+        elif stored.module:
             parts = [*parts[: 3 if stored.module.is_in_policy else 1], self._fill_module]
         for part in parts:
             try:
@@ -172,6 +175,9 @@ class PolicyReader:
             except Unreadable as error:
                 message = f"{display_path(stored.file)}: policy {policy.policy_id!r}: {error}. {error.advice}"
                 policy.problem = policy.problem or RayviveError(message)
+            except MissingInformation as error:
+                message = f"{policy.path}: policy {policy.policy_id!r}: {error}"
+                policy.problem = policy.problem or MissingInformation(message, needs=error.needs)
 
     def _fill_config(self, policy: SavedPolicy, stored: StoredPolicy) -> None:
         spec = as_policy_entry(self.values.read(stored.spec))
@@ -185,10 +191,18 @@ class PolicyReader:
             config = merge_configs(config, layer, self.values.budget) if layer else config
         policy.config = merge_configs(config, {}, self.values.budget)
         policy.has_config |= is_whole
+        if is_whole:
+            self.own_config = spec.config
         policy.policy_class = spec.policy_class or in_given.policy_class or in_found.policy_class
-        policy.algorithm = policy.algorithm or _algorithm_of_policy(
-            policy.policy_class, self.trainer_algorithm
-        )
+        stated = _algorithm_of_policy(policy.policy_class, self.trainer_algorithm)
+        if policy.algorithm and stated and policy.algorithm not in (stated, self.trainer_algorithm):
+            self.notes.append(
+                f"The files say that {stated} trained this agent. Took {policy.algorithm}, as asked."
+            )
+        policy.algorithm = policy.algorithm or stated
+        dicts = policy.config.get("observation_dicts")
+        if dicts is not None and not (isinstance(dicts, str) and dicts in ("plain", "ordered")):
+            raise RayviveError(f'observation_dicts must be "plain" or "ordered", not {dicts!r:.60}.')
         if stored.module and not stored.module.is_in_policy:
             return
         is_new = any(spec.config.get(key, self.found.get(key)) is True for key in SWITCHES)
@@ -198,16 +212,13 @@ class PolicyReader:
         if isinstance(model, dict) and model.get("custom_preprocessor"):
             spec = replace(spec, observation_space=None)  # what that made, not what it read
         for role in ROLES:
-            found = [
-                getattr(in_given, role),
-                self.given.get(role),
-                getattr(spec, role),
-                getattr(in_found, role),
-            ]
-            spaces = spaces_in_config(
-                role, [*found, self.found.get(role)], config.get("env"), self.values.budget
-            )
-            setattr(policy, role, settle(role, policy.policy_id, self.spaces, spaces))
+            hinted = spaces_in_config([getattr(in_given, role), self.given.get(role)], self.values.budget)
+            in_files = [getattr(spec, role), getattr(in_found, role), self.found.get(role)]
+            saved = spaces_in_config(in_files, self.values.budget)
+            setattr(policy, role, self.spaces.resolve(role, policy, hinted, saved, config.get("env")))
+        policy.observation_dicts = self.spaces.observation_dicts(
+            policy.policy_id, policy.observation_space, dicts
+        )
 
     def _fill_module(self, policy: SavedPolicy, stored: StoredPolicy) -> None:
         """`policy.config` is the algorithm's, with the hints over it. Its `model` is the old stack's."""
@@ -223,21 +234,27 @@ class PolicyReader:
         policy.config = {**policy.config, "model": model}
         if module.is_in_policy or policy.problem:
             return
-        try:
-            pipeline = for_one_agent(module, policy.policy_id, given.get(AGENT_HINT), self.notes)
-        except MissingInformation as error:
-            policy.problem = MissingInformation(f"{policy.path}: policy {policy.policy_id!r}: {error}")
-            return
+        pipeline = for_one_agent(module, policy.policy_id, given.get(AGENT_HINT))
         policy.module = replace(module, pipeline=pipeline)
         for role in ROLES:
             saved = getattr(pipeline or module, role) or (
                 module.action_space if role == "action_space" else None
             )
             in_config = [getattr(own_entry, role), self.given.get(role)]
-            found = [saved] if saved else spaces_in_config(role, in_config, None, self.values.budget)
-            setattr(policy, role, settle(role, policy.policy_id, self.spaces, found))
+            hinted = [] if saved else spaces_in_config(in_config, self.values.budget)
+            setattr(policy, role, self.spaces.resolve(role, policy, hinted, [saved] if saved else []))
         if pipeline:
             policy.config.update({key: value for key, value in pipeline.scaling.items() if key not in given})
+
+    def _fill_fine_tuned(self, policy: SavedPolicy, stored: StoredPolicy) -> None:
+        assert stored.fine_tuned is not None
+        policy.spec = spec = stored.fine_tuned.spec
+        policy.weights, policy.config = dict(spec.graph.weights), merge_configs(self.found, self.given)
+        policy.observation_space, policy.action_space = spec.observation_space, spec.action_space
+        policy.has_config = True
+        for role in ROLES:
+            if self.spaces.resolve(role, policy, [], [getattr(spec, role)]) != getattr(spec, role):
+                self.notes.append(f"Policy {policy.policy_id!r} was fine-tuned, so it keeps its {role}.")
 
     def _fill_weights(self, policy: SavedPolicy, stored: StoredPolicy) -> None:
         weights = read_weights(stored.state, self.values.budget)
@@ -250,7 +267,12 @@ class PolicyReader:
             self.marks |= names & {"policy_spec"}
             if "policy_spec" in names:
                 self.marks.add("num_grad_updates" if "num_grad_updates" in names else "no num_grad_updates")
+            policy.kl_coeff = self.as_number(entries(stored.state).get("current_kl_coeff"))
         refuse_non_finite(weights.arrays)
+
+    def as_number(self, node: Any) -> float | None:
+        value = self.values.read(node)
+        return float(value) if type(value) in (int, float) and 0 <= value < 1e300 else None
 
     def _fill_filter(self, policy: SavedPolicy, stored: StoredPolicy) -> None:
         saved_connectors = _read_connectors(stored.state, self.values.budget)

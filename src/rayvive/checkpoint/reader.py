@@ -3,30 +3,33 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from rayvive.checkpoint import limits, trials
 from rayvive.checkpoint.config.checks import check_given
-from rayvive.checkpoint.config.merge import as_config, merge_configs
-from rayvive.checkpoint.config.saved_config import read_trial_config
+from rayvive.checkpoint.config.merge import ABSENT, Config, as_config, merge_configs, setting_at
+from rayvive.checkpoint.config.saved_config import TrialConfig, read_trial_config
 from rayvive.checkpoint.files import display_path, is_file, report_errors_for
-from rayvive.checkpoint.hints import Hints, config_beside, read_given_config
+from rayvive.checkpoint.hints import GivenConfig, Hints, config_beside, read_given_config
 from rayvive.checkpoint.layouts import REPLAY_BUFFER, Stored, algorithm_folder, read_stored
 from rayvive.checkpoint.limits import ReadBudget
 from rayvive.checkpoint.locations import local_copy
-from rayvive.checkpoint.pickles.parser import entries, mapping
+from rayvive.checkpoint.pickles.parser import entries
 from rayvive.checkpoint.pickles.values import ValueReader
 from rayvive.checkpoint.policies import PolicyReader, algorithm_of_folder, algorithm_of_trainer
 from rayvive.checkpoint.saved import SavedAgent, SavedPolicy
 from rayvive.checkpoint.search import (
     MARKER,
     Metadata,
-    as_iteration,
+    as_count,
     metadata_file,
     read_marker,
     read_metadata,
 )
-from rayvive.checkpoint.space_sources import doubts, read_given_spaces
+from rayvive.checkpoint.space_sources import SpaceHints
 from rayvive.errors import MissingInformation, RayviveError
 from rayvive.releases import dating
 from rayvive.releases.algorithms import canonical
@@ -34,7 +37,16 @@ from rayvive.releases.history import Release, given_release, parse_release
 
 
 def read_checkpoint(path: str | os.PathLike[str], hints: Hints | None = None) -> SavedAgent:
-    """`path` is a checkpoint, its metadata file, any folder above it, or an archive of one."""
+    """Read a checkpoint and the config files around it.
+
+    Args:
+        path: A checkpoint, its metadata file, any folder above it, or an archive or URI of one.
+        hints: What the caller adds to the files.
+
+    Raises:
+        MissingInformation: The path may mean several checkpoints, or its config files disagree.
+        RayviveError: The files are damaged, or a hint is misspelt. A fault in one policy is its `problem`.
+    """
     with local_copy(path) as root, report_errors_for(root):
         try:
             root.stat()
@@ -59,82 +71,112 @@ def _read(checkpoint: Path, hints: Hints, notes: list[str]) -> SavedAgent:
     with report_errors_for(stored.file):
         own_config = as_config(values.read(stored.trainer.get("config", stored.worker.get("policy_config"))))
         algorithm_class = values.read(stored.trainer.get("algorithm_class"))
-
-    layers = {str(display_path(path)): config for path, config in trial.layers.items()}
-    found = trial.config
-    for path, layer in ((record and record.path, record and record.config), (stored.file, own_config)):
-        if path and layer:
-            layers[str(display_path(path))] = as_config(layer)
-            found = merge_configs(found or {}, as_config(layer))
-    files = [stored.file, *(policy.file for policy in stored.policies.values()), *trial.layers]
-    files += [*stored.files, record.path] if record else stored.files
-    if found is None and not (trial.user_settings or stored.is_folder):
-        if trial.failures and given.config is None and not given.user_settings:
-            raise MissingInformation(
-                f"{trial.failures[0]} Or pass config; {{}} accepts the release's defaults."
-            )
-        near, far = trials.other_config_files(checkpoint)
-        given = config_beside(near, far, given, notes)
-        files += [path for path in near if hints.config is None and str(display_path(path)) == given.source]
+    inner = {record.path: as_config(record.config)} if record and record.config else {}
+    inner |= {stored.file: own_config} if own_config else {}
+    if not hints.from_script:
+        _ask_about_conflicts(trial, [*inner.values(), given.config or {}])
+    for path, layer in inner.items():
+        trial.add(path, layer)
+    if trial.config is None and not (trial.user_settings or stored.is_folder):
+        given = _look_beside(checkpoint, trial, given, notes)
     notes += (f"Left out {failure}" for failure in trial.failures)
-    has_config, found = found is not None or given.config is not None, found or {}
+    found, hinted = trial.config or {}, given.config or {}
 
-    reader = PolicyReader(
-        values,
-        found,
-        given.config or {},
-        spaces := read_given_spaces(hints, stored.policies.keys()),
-        algorithm_of_trainer(algorithm_class, merge_configs(found, given.config or {})),
-        notes,
-        hints.from_script,
-    )
+    spaces = SpaceHints(hints, stored.policies.keys(), notes)
+    trainer_algorithm = algorithm_of_trainer(algorithm_class, merge_configs(found, hinted))
+    reader = PolicyReader(values, found, hinted, spaces, trainer_algorithm, notes, hints.from_script)
     policies = {}
     for name, stored_policy in stored.policies.items():
-        policies[name] = SavedPolicy(
+        policy = policies[name] = SavedPolicy(
             name,
             display_path(checkpoint),
             dating.UNDATED,
             weights={},
-            has_config=has_config,
+            has_config=trial.config is not None or given.config is not None,
             user_settings=given.user_settings or trial.user_settings,
             algorithm=hinted_algorithm or canonical(given.algorithm or ""),
             folder_algorithm=algorithm_of_folder(display_path(checkpoint)),
             traces=_traces(stored, name),
+            kl_coeff=reader.as_number(_learner_statistics(stored, name).get("cur_kl_coeff")),
         )
-        reader.fill(policies[name], stored_policy)
+        reader.fill(policy, stored_policy)
+    if hinted_algorithm and (other := canonical(given.algorithm or "")) not in (None, hinted_algorithm):
+        notes.append(f"The config says that {other} trained this agent. Took {hinted_algorithm}, as asked.")
 
+    evidence = _marks(stored, record, reader.marks), found or reader.own_config
     stated = _stated_release(checkpoint, stored, record, notes)
-    marks = _marks(stored, record, reader.marks)
-    release = dating.narrow(marks, found, within=_overruled(stated, hinted_release, notes))
+    release = dating.narrow(*evidence, within=stated)
+    if hinted_release:
+        release = dating.narrow(*evidence, within=_overruled(stated, release, hinted_release, notes))
     for policy in policies.values():
         policy.release = release
-    for other in {reader.trainer_algorithm, canonical(given.algorithm or "")} - {None, hinted_algorithm}:
-        if hinted_algorithm:
-            notes.append(f"The files say that {other} trained this agent. Took {hinted_algorithm}, as asked.")
+
+    files = [stored.file, *(policy.file for policy in stored.policies.values()), *trial.layers]
+    files += [*stored.files, record.path] if record else stored.files
+    trainer_config = _with_original_env(found or next(iter(policies.values())).config, stored)
+    layers = [(str(display_path(path)), layer) for path, layer in trial.layers.items()]
     saved = SavedAgent(
         display_path(checkpoint),
         release,
         policies,
         _iteration(checkpoint, stored, record),
+        (record and record.timesteps) or _counted_steps(stored),
         files=tuple(display_path(file) for file in dict.fromkeys(files) if is_file(file)),
         config=found,
-        merged_config=merge_configs(found or next(iter(policies.values())).config, given.config or {}),
-        layers=(*layers.items(), (given.source, given.config or given.user_settings)),
+        merged_config=merge_configs(trainer_config, hinted),
+        layers=(*layers, (given.source, given.config or given.user_settings)),
     )
     if given.written and "ray_params" not in given.user_settings:  # Overcooked's own, which networks reads
         notes += check_given(given.written, given.root, given.source, saved)
-    saved.notes = (*notes, *([] if hints.from_script else doubts(hints, spaces, policies)))
+    saved.notes = tuple(dict.fromkeys([*notes, *spaces.env_notes()]))
     return saved
 
 
-def _overruled(stated: Release | None, given: Release | None, notes: list[str]) -> Release | None:
-    """The caller's release, unless the files name one within it."""
-    if stated is None or given is None:
-        return given or stated
-    if given.earliest <= stated.earliest <= given.latest:
-        return stated if stated.latest <= given.latest else given
-    notes.append(f"The files say that Ray {stated} saved this agent. Took {given}, as asked.")
-    return given
+def _with_original_env(config: Config, stored: Stored) -> Config:
+    """Fine-tuning hands RLlib an adapter around the environment. Its modules know the real one."""
+    for policy in stored.policies.values():
+        if policy.fine_tuned:
+            env = config.get("env")
+            name = {"env": env.removeprefix("rayvive:")} if isinstance(env, str) else {}
+            return {**config, **name, **(policy.fine_tuned.config or {})}
+    return config
+
+
+def _ask_about_conflicts(trial: TrialConfig, later_configs: list[Config]) -> None:
+    """One of params.json and params.pkl was changed after training, and only a later source can say which."""
+    keys = [key for key in trial.conflicts if all(setting_at(each, key) is ABSENT for each in later_configs)]
+    if keys:
+        pickled = next(path for path in trial.layers if path.name == "params.pkl")
+        raise MissingInformation(
+            f"{display_path(pickled)} and params.json differ in {', '.join(map('.'.join, keys))}. Pass the "
+            "one that the agent was trained with as config= (--config FILE).",
+            needs=["config"],
+        )
+
+
+def _look_beside(checkpoint: Path, trial: TrialConfig, given: GivenConfig, notes: list[str]) -> GivenConfig:
+    """Add an author's config.yaml to a trial that has no other config. It may also name the algorithm."""
+    if trial.failures and given.config is None and not given.user_settings:
+        raise MissingInformation(
+            f"{trial.failures[0]} Or pass config; {{}} accepts the release's defaults.", needs=["config"]
+        )
+    path = config_beside(*trials.other_config_files(checkpoint), given, notes)
+    if path is None:
+        return given
+    beside = replace(read_given_config(path), source=str(display_path(path)))
+    trial.layers[path] = beside.config or {}
+    if given.config is None:
+        return beside  # checked like a hint, since a person wrote it
+    trial.config = beside.config
+    return replace(given, algorithm=given.algorithm or beside.algorithm)
+
+
+def _overruled(stated: Release | None, possible: Release, given: Release, notes: list[str]) -> Release:
+    """The caller's release, unless the files name one within it. `possible` is what they allow."""
+    if given.latest < possible.earliest or possible.latest < given.earliest:
+        notes.append(f"The files say that Ray {possible} saved this agent. Took {given}, as asked.")
+    is_within = stated and given.earliest <= stated.earliest and stated.latest <= given.latest
+    return stated if stated and is_within else given
 
 
 def _given_algorithm(name: object) -> str | None:
@@ -189,27 +231,33 @@ def _marks(stored: Stored, record: Metadata | None, of_policies: set[str]) -> se
         marks.add(f"{one} without {other}")
     if entries(stored.trainer, "trainer_state"):
         marks.add("trainer_state with content")
-    for counters in (
-        entries(stored.trainer, "counters"),
-        entries(stored.trainer, "train_exec_impl", "counters"),
-    ):
-        marks |= {name for name in ("num_agent_steps_sampled", "num_env_steps_sampled") if name in counters}
+    marks |= _counters(stored).keys() & {"num_agent_steps_sampled", "num_env_steps_sampled"}
     if record:
         marks |= record.keys & {"last_result"}
         marks |= set() if "ray_version" in record.keys else {"metadata without version"}
     return marks
 
 
+def _learner_statistics(stored: Stored, policy_id: str) -> dict[Any, Any]:
+    statistics = entries(stored.trainer, "train_exec_impl", "info", "learner", policy_id)
+    return {**statistics, **entries(statistics, "learner_stats")}
+
+
+def _counters(stored: Stored) -> dict[Any, Any]:
+    return {**entries(stored.trainer, "train_exec_impl", "counters"), **entries(stored.trainer, "counters")}
+
+
 def _traces(stored: Stored, policy_id: str) -> frozenset[str]:
-    plan = entries(stored.trainer, "train_exec_impl")
-    statistics = entries(plan, "info", "learner", policy_id)
-    holders = [stored.trainer, statistics, entries(statistics, "learner_stats"), entries(plan, "counters")]
-    holders += [mapping(stored.trainer.get(key)) or {} for key in ("trainer_state", "counters")]
-    return frozenset(
-        key for holder in holders for key, _ in zip(holder, range(100), strict=False) if isinstance(key, str)
-    )
+    holders = [stored.trainer, _learner_statistics(stored, policy_id), _counters(stored)]
+    holders.append(entries(stored.trainer, "trainer_state"))
+    return frozenset(key for holder in holders for key in islice(holder, 100) if isinstance(key, str))
+
+
+def _counted_steps(stored: Stored) -> int | None:
+    counters = _counters(stored)
+    return as_count(counters.get("num_env_steps_sampled", counters.get("num_steps_sampled")))
 
 
 def _iteration(checkpoint: Path, stored: Stored, record: Metadata | None) -> int | None:
-    stated = record.iteration if record else as_iteration(stored.trainer.get("training_iteration"))
+    stated = record.iteration if record else as_count(stored.trainer.get("training_iteration"))
     return trials.iteration_in_name(checkpoint) if stated is None else stated

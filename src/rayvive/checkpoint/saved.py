@@ -8,7 +8,9 @@ from typing import Any, Literal
 
 from numpy.typing import NDArray
 
-from rayvive.errors import RayviveError
+from rayvive.checkpoint.limits import MAX_ID_LENGTH
+from rayvive.errors import RayviveError, printable
+from rayvive.graph.policy_spec import PolicySpec
 from rayvive.releases.history import Release
 from rayvive.spaces import Space
 
@@ -17,6 +19,14 @@ WeightLayout = Literal["named", "listed", "flat"]
 FLAT_VECTOR = "flat"
 # With `store_buffer_in_checkpoints`, millions of small arrays follow all that a policy needs.
 REPLAY_BUFFER = "local_replay_buffer"
+
+
+def policy_id(key: object) -> str | None:
+    """A saved policy id as printable text, or None if it is not usable as one."""
+    is_usable = (isinstance(key, str) and 0 < len(key) <= MAX_ID_LENGTH) or (
+        type(key) is int and abs(key) < 2**63
+    )
+    return printable(key) if is_usable else None
 
 
 def listed_name(index: int) -> str:
@@ -78,7 +88,8 @@ class SavedPipeline:
     """What stood between the environment and the modules. The spaces are the environment's, where saved.
 
     With `is_multi_agent`, they may be Dicts by agent id. `scaling` has `normalize_actions` and
-    `clip_actions` where a connector saved them.
+    `clip_actions` where a connector saved them. `maps_by_name` says that each agent played the module of its
+    own name.
     """
 
     observation_space: Space | UnusableSpace | None = None
@@ -86,6 +97,7 @@ class SavedPipeline:
     connectors: tuple[SavedConnector, ...] = ()
     scaling: dict[str, Any] = field(default_factory=dict)
     is_multi_agent: bool = False
+    maps_by_name: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,6 +122,18 @@ class SavedModule:
         return replace(self, pipeline=SavedPipeline(), is_in_policy=False)
 
 
+@dataclass(frozen=True, eq=False)
+class FineTuned:
+    """A policy that rayvive's own fine-tuning saved: a whole `spec`, which needs no building.
+
+    `policy_id` and `config` are those of the agent that it started from, where they were saved.
+    """
+
+    spec: PolicySpec
+    policy_id: str | None
+    config: dict[str, Any] | None
+
+
 @dataclass(eq=False)
 class SavedPolicy:
     """One policy, with the caller's hints laid over the files.
@@ -127,7 +151,10 @@ class SavedPolicy:
     the learner's statistics), which tell algorithms apart.
 
     `problem` is why this policy cannot be built, where the reader already knows. `module` is set for the
-    new API stack, whose settings are then under `model` in `config`.
+    new API stack, whose settings are then under `model` in `config`. `spec` is set for a policy that rayvive
+    fine-tuned. `kl_coeff` is PPO's adaptive coefficient, as training left it.
+
+    `observation_dicts` is what the training environment returned: "plain", "ordered" or an observation.
     """
 
     policy_id: str
@@ -147,6 +174,9 @@ class SavedPolicy:
     folder_algorithm: str | None = None
     traces: frozenset[str] = frozenset()
     module: SavedModule | None = None
+    spec: PolicySpec | None = None
+    kl_coeff: float | None = None
+    observation_dicts: Any = None
 
 
 @dataclass(eq=False)
@@ -157,6 +187,7 @@ class SavedAgent:
     release: Release
     policies: dict[str, SavedPolicy]
     iteration: int | None = None
+    timesteps: int | None = None
     files: tuple[Path, ...] = ()
     notes: tuple[str, ...] = ()
     config: dict[str, Any] = field(default_factory=dict)  # the trainer's own, from the files alone

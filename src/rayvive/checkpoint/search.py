@@ -39,6 +39,7 @@ class Metadata:
     keys: frozenset[str]
     ray_version: str | None
     iteration: int | None
+    timesteps: int | None
     experiment_id: str | None
     config: dict[Any, Any] | None
 
@@ -76,13 +77,14 @@ def read_metadata(path: Path, budget: ReadBudget, with_config: bool = True) -> M
         path,
         keys=frozenset(key for key in fields if isinstance(key, str)),
         ray_version=version if isinstance(version, str) else None,
-        iteration=as_iteration(iteration),
+        iteration=as_count(iteration),
+        timesteps=as_count(fields.get("timesteps_total")),
         experiment_id=experiment if isinstance(experiment, str) else None,
         config=config if isinstance(config, dict) and config else None,
     )
 
 
-def as_iteration(value: object) -> int | None:
+def as_count(value: object) -> int | None:
     return value if type(value) is int and 0 <= value < 2**63 else None
 
 
@@ -113,7 +115,15 @@ _NEW_STACK_FILES = {
 }
 _MSGPACK_FILES = {"algorithm_state.msgpck", "policy_state.msgpck"}
 _ARCHIVE_SUFFIXES = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz")
-_SKIPPED_FOLDERS = {".git", "__pycache__", "node_modules", "site-packages", ".ipynb_checkpoints"}
+_LOG_SUFFIXES = (".csv", ".json", ".log", ".py", ".png", ".gif", ".mp4")
+_SKIPPED_FOLDERS = {
+    ".git",
+    "lost+found",
+    "__pycache__",
+    "node_modules",
+    "site-packages",
+    ".ipynb_checkpoints",
+}
 # A key of the outermost dict: a string's length or opening quote, and then the key.
 _TRAINER_KEY = re.compile(
     rb"\x06(\0\0\0)?worker|['V]worker['\n]|[\0\t'V]evaluator|algorithm_class|trainer_state"
@@ -121,21 +131,20 @@ _TRAINER_KEY = re.compile(
 _WEAKER_KEY = re.compile(rb"weights|filters?|episodes_so_far|optimizer")
 
 
-def find_checkpoints(path: Path, notes: list[str]) -> tuple[list[Path], list[Path]]:
+def find_checkpoints(path: Path) -> tuple[list[Path], list[Path]]:
     """The checkpoints, and all files and folders that were seen beside them.
 
     Each is a file, or a folder in the layout of Ray 2.1 onward. There is at least one.
     """
     if not path.is_dir():
-        return _of_file(path, notes)
+        return _of_file(path)
     if path.resolve().name == POLICIES and _has_policies(path.resolve().parent):
         return [path.parent if path.name == POLICIES else path.resolve().parent], []
 
     certain: dict[str, Path] = {}
     doubtful: dict[str, Path] = {}
     seen: list[Path] = []
-    closed: list[Path] = []
-    for folder, names, subfolders in _walk(path, closed):
+    for folder, names, subfolders in _walk(path):
         if _is_checkpoint_folder(folder, names, subfolders):
             subfolders.clear()
             certain.setdefault(os.path.realpath(folder), folder)
@@ -144,16 +153,11 @@ def find_checkpoints(path: Path, notes: list[str]) -> tuple[list[Path], list[Pat
         for name in names:
             if (sure := _is_checkpoint_file(folder / name, names)) is not None:
                 (certain if sure else doubtful).setdefault(os.path.realpath(folder / name), folder / name)
-    if closed:  # Tune made each trial's folder for its owner alone
-        cause = f"the folder {display_path(closed[0])} cannot be read"
-        if not (certain or doubtful):
-            raise Unreadable(cause, "Check its permissions; in Docker, pass --user with its owner's id.")
-        notes.append(f"Not all of {display_path(path)} was searched: {cause}.")
     found = list((certain or doubtful).values())
     return found or [_damaged_checkpoint([path for path in seen if not os.path.isdir(path)])], seen
 
 
-def _of_file(path: Path, notes: list[str]) -> tuple[list[Path], list[Path]]:
+def _of_file(path: Path) -> tuple[list[Path], list[Path]]:
     """A file stands for the folder around it only if it is a part of the agent there."""
     read_head(path)
     real = path.resolve()
@@ -168,7 +172,7 @@ def _of_file(path: Path, notes: list[str]) -> tuple[list[Path], list[Path]]:
     named = path.parent / path.name.removesuffix(METADATA_SUFFIX)
     if named != path and is_file(named):
         return [named], []
-    found, seen = find_checkpoints(path.parent, notes)
+    found, seen = find_checkpoints(path.parent)
     if path.name in CONFIG_FILES:
         return found, seen
     own = [each for each in found if path.parent in (each, each.parent if is_file(each) else None)]
@@ -179,11 +183,8 @@ def _of_file(path: Path, notes: list[str]) -> tuple[list[Path], list[Path]]:
     return own, []
 
 
-def _walk(root: Path, closed: list[Path]) -> Iterator[tuple[Path, dict[str, None], list[str]]]:
-    """Breadth first and through links, each folder once. The caller may empty the list of subfolders.
-
-    Folders that cannot be read are added to `closed`.
-    """
+def _walk(root: Path) -> Iterator[tuple[Path, dict[str, None], list[str]]]:
+    """Breadth first and through links, each folder once. The caller may empty the list of subfolders."""
     queue, visited, count = deque([(root, 0)]), set(), 0
     while queue:
         folder, depth = queue.popleft()
@@ -205,7 +206,11 @@ def _walk(root: Path, closed: list[Path]) -> Iterator[tuple[Path, dict[str, None
         except OSError:
             if folder == root:
                 raise
-            closed.append(folder)
+            raise Unreadable(  # Tune made each trial's folder for its owner alone
+                f"the folder {display_path(folder)} cannot be read, and may hold the checkpoint",
+                "Check its permissions (in Docker, pass --user with its owner's id), or give a path below it "
+                "or beside it.",
+            ) from None
         yield folder, dict.fromkeys(sorted(names)), subfolders
         if depth < limits.MAX_FOLDER_DEPTH:
             # Real folders before links to them, so that a checkpoint keeps its own name.
@@ -256,7 +261,7 @@ def _has_policies(folder: Path) -> bool:
 
 def _is_checkpoint_file(path: Path, names: dict[str, None]) -> bool | None:
     """True where it surely is one, even if damaged; False where it may be; None where it is not."""
-    if _is_companion(path):
+    if _is_companion(path) or path.name.endswith(_LOG_SUFFIXES) or "tfevents" in path.name:
         return None
     if TUNE_FILE.fullmatch(path.name) or path.name + METADATA_SUFFIX in names:
         return True

@@ -1,15 +1,15 @@
-"""Settles a policy's spaces: from the caller, then the environment, the files, and a standard Gym id.
-
-The spaces of Gym's standard environments, so that an id in a config needs no simulator installed.
-"""
+"""Decides a policy's spaces, from the hints, the environment, the files and a standard Gym id."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
+from rayvive.checkpoint.gym_ids import standard_spaces
 from rayvive.checkpoint.hints import Hints
 from rayvive.checkpoint.limits import ReadBudget, Unreadable
 from rayvive.checkpoint.saved import Named, SavedPolicy, UnusableSpace
@@ -24,125 +24,198 @@ from rayvive.spaces import (
     from_gym,
     from_json,
     leaves,
+    needs_dict_order,
     one_hot_size,
+    order_as_read,
+    sort_keys,
+    vector_size,
 )
 from rayvive.spaces.formats import parse_space
+from rayvive.spaces.gym import env_agent_ids, env_space
 from rayvive.spaces.kinds import MAX_ELEMENTS
 
-_UNIT = "Box(-1, 1, ({},))"
-_FREE = "Box(-inf, inf, ({},), float64)"
-_BIG = "3.4028235e38"
-
-# id -> (observation space, action space), in the text form
-_STANDARD = {
-    r"CartPole-v[01]": (
-        f"Box([-4.8, -{_BIG}, -0.41887903, -{_BIG}], [4.8, {_BIG}, 0.41887903, {_BIG}])",
-        "Discrete(2)",
-    ),
-    r"MountainCar-v0": ("Box([-1.2, -0.07], [0.6, 0.07])", "Discrete(3)"),
-    r"MountainCarContinuous-v0": ("Box([-1.2, -0.07], [0.6, 0.07])", _UNIT.format(1)),
-    r"Pendulum-v[01]": ("Box([-1, -1, -8], [1, 1, 8])", "Box(-2, 2, (1,))"),
-    r"Acrobot-v1": (
-        "Box([-1, -1, -1, -1, -12.566371, -28.274334], [1, 1, 1, 1, 12.566371, 28.274334])",
-        "Discrete(3)",
-    ),
-    r"FrozenLake-v[01]": ("Discrete(16)", "Discrete(4)"),
-    r"FrozenLake8x8-v[01]": ("Discrete(64)", "Discrete(4)"),
-    r"CliffWalking-v[01]": ("Discrete(48)", "Discrete(4)"),
-    r"Taxi-v[23]": ("Discrete(500)", "Discrete(6)"),
-    r"NChain-v0": ("Discrete(5)", "Discrete(2)"),
-    r"Roulette-v0": ("Discrete(1)", "Discrete(38)"),
-    r"Blackjack-v[01]": ("Tuple(Discrete(32), Discrete(11), Discrete(2))", "Discrete(2)"),
-    r"LunarLander-v[23]": ("Box(-inf, inf, (8,))", "Discrete(4)"),
-    r"LunarLanderContinuous-v[23]": ("Box(-inf, inf, (8,))", _UNIT.format(2)),
-    r"BipedalWalker(Hardcore)?-v[23]": ("Box(-inf, inf, (24,))", _UNIT.format(4)),
-    r"CarRacing-v[0-3]": ("Box(0, 255, (96, 96, 3), uint8)", "Box([-1, 0, 0], [1, 1, 1])"),
-    r"InvertedPendulum-v[24]": (_FREE.format(4), "Box(-3, 3, (1,))"),
-    r"InvertedDoublePendulum-v[24]": (_FREE.format(11), _UNIT.format(1)),
-    r"Reacher-v[24]": (_FREE.format(11), _UNIT.format(2)),
-    r"Pusher-v[24]": (_FREE.format(23), "Box(-2, 2, (7,))"),
-    r"Swimmer-v[234]": (_FREE.format(8), _UNIT.format(2)),
-    r"Hopper-v[234]": (_FREE.format(11), _UNIT.format(3)),
-    r"(HalfCheetah|Walker2d)-v[234]": (_FREE.format(17), _UNIT.format(6)),
-    r"Ant-v[23]": (_FREE.format(111), _UNIT.format(8)),
-    r"Ant-v4": (_FREE.format(27), _UNIT.format(8)),
-    r"Humanoid(Standup)?-v[234]": (_FREE.format(376), "Box(-0.4, 0.4, (17,))"),
-}
-
-
-def standard_spaces(env_id: str) -> tuple[str, str] | None:
-    """The text forms of the observation and action space, or None for an id that is not standard."""
-    if not re.search(r"-v\d\Z", env_id):
-        return None
-    name = env_id.partition("-v")[0]
-    # Compiling every pattern would cost start-up time.
-    likely = (pattern for pattern in _STANDARD if name[:3] in pattern)
-    return next((_STANDARD[pattern] for pattern in likely if re.fullmatch(pattern, env_id)), None)
-
-
-ROLES = ("observation_space", "action_space")
+ROLES = OBSERVATIONS, ACTIONS = ("observation_space", "action_space")
 _ATARI_SCREEN = (210, 160, 3)
-Found = Space | UnusableSpace | None
+Found = Space | UnusableSpace
 
 
-@dataclass(frozen=True)
-class GivenSpaces:
-    """By role and then by policy id: what the caller passed, and what the environment has."""
+class SpaceHints:
+    """The caller's spaces and environment, which `resolve` weighs against what the files say.
 
-    passed: dict[str, dict[str, Space]]
-    of_env: dict[str, dict[str, Space]]
+    A space that was passed outranks the files, with a warning, unless it is an action space of another kind
+    than the checkpoint's. The environment never outranks them, except for an old script.
+    """
+
+    def __init__(self, hints: Hints, policy_ids: Collection[str], notes: list[str]) -> None:
+        self._hints, self._notes = hints, notes
+        self._passed = {role: _by_policy(getattr(hints, role), role, policy_ids) for role in ROLES}
+        self._of_env: dict[str, dict[str, Space]] = {role: {} for role in ROLES}
+        self._standard_id = hints.env if any(standard_spaces(hints.env, {})) else None
+        is_complete = all(len(spaces) == len(policy_ids) for spaces in self._passed.values())
+        # An id that is not needed is not made: its simulator may be missing.
+        if not (hints.env is None or self._standard_id or (is_complete and isinstance(hints.env, str))):
+            self._of_env = _env_spaces(hints.env, policy_ids)
+        self._policy_count = len(policy_ids)
+        self._env_fits: list[bool] = []
+        self._observer = DictObserver(hints.env)
+
+    def resolve(
+        self, role: str, policy: SavedPolicy, hinted: list[Found], saved: list[Found], env_id: object = None
+    ) -> Space | None:
+        """The policy's space for `role`, or None if nothing gives it.
+
+        Args:
+            role: "observation_space" or "action_space".
+            policy: The policy, with its config.
+            hinted: The spaces in the config hint, the most authoritative first.
+            saved: Those in the files, likewise.
+            env_id: The config's `env`.
+        """
+        standard = standard_spaces(env_id, policy.config)[ROLES.index(role)]
+        passed, of_env = self._passed_space(role, policy, saved), self._env_space(role, policy)
+        if _is_screen(of_env) and isinstance(standard, Box) and len(standard.shape) == 3:
+            of_env = None  # RLlib wrapped this game
+        if any(map(_is_screen, (*hinted, *saved))):
+            saved = [space for space in saved if not _is_resized_screen(space)]
+        stated = saved[0] if saved and isinstance(saved[0], Space) else None
+        # One environment may serve policies with different spaces, which only the files tell apart.
+        is_shared = len(self._of_env[role]) > 1 and len(set(self._of_env[role].values())) == 1
+        is_shared |= self._policy_count > 1 and self._standard_id is not None
+        fits = stated is None or of_env is None or _agree(role, of_env, stated)
+        env_leads = not is_shared and (self._hints.from_script or not stated or (fits and role != ACTIONS))
+        sources = [passed, of_env if env_leads else None, *hinted, *saved, of_env if is_shared else None]
+        known = [space for space in (*sources, standard, of_env) if space is not None]
+        if not known:
+            return None
+        if isinstance(space := known[0], UnusableSpace):
+            raise Unreadable(f"its {role.replace('_', ' ')} cannot be used", space.reason)
+        for other in known[1:]:
+            space = _with_bounds(space, other)
+        _check_usable(role, space)
+        if of_env is not None:
+            self._env_fits.append(_agree(role, of_env, space))
+        if not self._hints.from_script:
+            space = _in_order_of(space, stated)
+            self._compare(role, policy, space, stated, standard, None if is_shared else of_env)
+        return space
+
+    def _compare(
+        self,
+        role: str,
+        policy: SavedPolicy,
+        space: Space,
+        stated: Space | None,
+        standard: Space | None,
+        of_env: Space | None,
+    ) -> None:
+        name, trained = role.replace("_", " "), stated or standard
+        if role == ACTIONS and stated and layout(space) != layout(stated):
+            raise Unreadable(f"it was saved with the {name} {stated}, not {space}", "Leave out that hint.")
+        where = f"Policy {policy.policy_id!r}"
+        if trained and not _agree(role, space, trained):
+            self._notes.append(f"{where} was trained with the {name} {trained}. Took {space}, as asked.")
+        elif of_env and not _agree(role, of_env, space):
+            self._notes.append(f"{where} has the {name} {space}. The env has no effect: its is {of_env}.")
+
+    def env_notes(self) -> list[str]:
+        """A warning where an environment that several policies share fits none of them."""
+        if self._policy_count > 1 and self._env_fits and not (any(self._env_fits) or self._hints.from_script):
+            return ["env has no effect: its spaces are not this agent's."]
+        return []
+
+    def _passed_space(self, role: str, policy: SavedPolicy, saved: list[Found]) -> Space | None:
+        """The order of a typed Dict matters only to the old preprocessor, and where no file has it."""
+        hint = self._passed[role].get(policy.policy_id)
+        if not isinstance(hint, str):
+            return hint
+        typed = parse_space(hint, dicts="ordered")
+        is_stated = any(isinstance(space, Space) and layout(space) == layout(typed) for space in saved)
+        if role == ACTIONS or is_stated or policy.module:
+            return typed
+        dicts, model = policy.config.get("observation_dicts"), policy.config.get("model")
+        is_custom = isinstance(model, dict) and model.get("custom_model") is not None
+        return parse_space(hint, dicts=None if is_custom and dicts == "plain" else dicts)
+
+    def _env_space(self, role: str, policy: SavedPolicy) -> Space | None:
+        if self._standard_id:
+            return standard_spaces(self._standard_id, policy.config)[ROLES.index(role)]
+        return self._of_env[role].get(policy.policy_id)
+
+    def observation_dicts(self, policy_id: str, space: Space | None, hint: str | None) -> Any:
+        """What the training environment returned: the hint, or else an observation of `env` if needed."""
+        return agreed_dict_order(space, hint, space and self._observer.observe(policy_id, space))
 
 
-def read_given_spaces(hints: Hints, policy_ids: Collection[str]) -> GivenSpaces:
-    passed = {role: _by_policy(getattr(hints, role), role, policy_ids) for role in ROLES}
-    is_complete = all(len(spaces) == len(policy_ids) for spaces in passed.values())
-    # An id that is not needed is not made: its simulator may be missing.
-    if hints.env is None or (is_complete and not (isinstance(hints.env, str) and standard_spaces(hints.env))):
-        return GivenSpaces(passed, {role: {} for role in ROLES})
-    return GivenSpaces(passed, _of_environment(hints.env, policy_ids))
+class DictObserver:
+    """Learns which kind of dicts an environment returns. It is reset at most once, and only if needed."""
+
+    def __init__(self, env: Any) -> None:
+        self._env = env
+
+    def observe(self, policy_id: str, space: Space) -> Any:
+        """A first observation that fits `space`. None if there is none, or if its agents' dicts differ."""
+        if self._env is None or not needs_dict_order(space):
+            return None
+        # `reset` may return an info too, and an observation for each agent.
+        results = [self._reset, *self._reset[:1]] if isinstance(self._reset, tuple) else [self._reset]
+        by_agent = next((result for result in results if isinstance(result, Mapping)), {})
+        for candidates in results, [by_agent.get(policy_id)], by_agent.values():
+            by_order = {}
+            for observation in candidates:
+                with suppress(RayviveError):
+                    if isinstance(observation, Mapping | tuple | list):
+                        by_order[order_as_read(space, observation)] = observation
+            if by_order:
+                return by_order.popitem()[1] if len(by_order) == 1 else None
+        return None
+
+    @cached_property
+    def _reset(self) -> Any:
+        """None if the environment cannot start. The user is then asked instead."""
+        with suppress(Exception):
+            if not isinstance(self._env, str):
+                return self._env.reset()
+            import gymnasium
+
+            with gymnasium.make(self._env) as env:
+                return env.reset()
+        return None
 
 
-def doubts(hints: Hints, given: GivenSpaces, policies: Mapping[str, SavedPolicy]) -> Iterator[str]:
-    """Warnings of an environment that was passed over, and of keys that may be typed in the wrong order."""
-    pairs = [(s, getattr(policies[i], role)) for role in ROLES for i, s in given.of_env[role].items()]
-    if pairs and not any(ours is None or _outline(ours) == _outline(theirs) for theirs, ours in pairs):
-        yield "env has no effect: its spaces are not this agent's. To use them even so, pass them as spaces."
-    typed = hints.observation_space
-    for space in typed.values() if _is_plain_mapping(typed) else [typed]:
-        if isinstance(space, str) and (keys := _unsorted_keys(parse_space(space))):
-            yield (
-                f"observation_space is read in the order {keys}. Gym sorted the keys of a plain dict: unless "
-                "the environment built its space from an OrderedDict or from pairs, write them sorted."
-            )
+def agreed_dict_order(space: Space | None, stated: Any, observed: Any) -> Any:
+    """One answer to what the environment returned, of two that may each be None. They must agree."""
+    if stated is None or observed is None or space is None:
+        return observed if stated is None else stated
+    if order_as_read(space, stated) != order_as_read(space, observed):
+        raise RayviveError(
+            f"The environment's dicts are not {stated!r:.60}, as observation_dicts says. If it is the one "
+            "that the agent was trained in, leave out that setting."
+        )
+    return observed
 
 
-def _unsorted_keys(space: Space) -> list[str | int]:
-    """Those of the first Dict in `space` that does not have them in order."""
-    if isinstance(space, Dict):
-        keys = [key for key, _ in space.items]
-        if keys != sorted(keys, key=lambda key: (isinstance(key, str), key)):
-            return keys
-        space = Tuple(tuple(member for _, member in space.items))
-    return next(filter(None, map(_unsorted_keys, space.spaces)), []) if isinstance(space, Tuple) else []
+def layout(space: Space) -> list[Any]:
+    """All that a network depends on: the same for spaces that differ only in bounds, dtype or key order."""
+    return [(path, leaf.shape if isinstance(leaf, Box) else leaf) for path, leaf in leaves(sort_keys(space))]
 
 
-def _outline(space: Space) -> list[tuple[type, int]]:
-    return [(type(leaf), one_hot_size(leaf)) for _, leaf in leaves(space)]
+def _agree(role: str, one: Space, other: Space) -> bool:
+    """Actions need the same bounds. Observations may also be flattened, or be a screen and its resizing."""
+    if role == ACTIONS:
+        pairs = zip(leaves(sort_keys(one)), leaves(sort_keys(other)), strict=False)
+        boxes = [(a, b) for (_, a), (_, b) in pairs if isinstance(a, Box) and isinstance(b, Box)]
+        return layout(one) == layout(other) and all(
+            a == Box(a.shape, b.low, b.high, a.dtype) for a, b in boxes if a.has_bounds and b.has_bounds
+        )
+    return layout(one) == layout(other) or any(
+        (isinstance(a, Box) and a.shape in ((one_hot_size(b),), (vector_size(b),)))
+        or (_is_screen(a) and _is_resized_screen(b))
+        for a, b in ((one, other), (other, one))
+    )
 
 
-def spaces_in_config(role: str, values: Iterable[Any], env_id: Any, budget: ReadBudget) -> list[Found]:
-    """`values` are what the files hold in a space's place, the most authoritative first."""
-    spaces = []
-    for value in values:
-        budget.spend_values(len(value) // 4 if isinstance(value, str) else 0)
-        spaces.append(space := _from_config(value))
-        for _, leaf in leaves(space) if isinstance(space, Space) else ():
-            budget.spend_values(leaf.size if isinstance(leaf, MultiDiscrete) else 1)
-    if isinstance(env_id, str) and (standard := standard_spaces(env_id[:100])):
-        spaces.append(parse_space(standard[ROLES.index(role)]))
-    if any(isinstance(space, Box) and space.shape == _ATARI_SCREEN for space in spaces):
-        return [space for space in spaces if not _is_resized_screen(space)]
-    return spaces
+def _is_screen(space: Found | None) -> bool:
+    return isinstance(space, Box) and space.shape == _ATARI_SCREEN
 
 
 def _is_resized_screen(space: Found) -> bool:
@@ -152,39 +225,26 @@ def _is_resized_screen(space: Found) -> bool:
     return space.shape != _ATARI_SCREEN and space == Box(space.shape, -1.0, 1.0)
 
 
-def settle(role: str, policy_id: str, given: GivenSpaces, found: list[Found]) -> Space | None:
-    spaces = list(found)
-    of_env = given.of_env[role].get(policy_id)
-    # One environment may serve policies with different spaces, which only the files tell apart.
-    is_shared = len(given.of_env[role]) > 1 and len(set(map(id, given.of_env[role].values()))) == 1
-    spaces.insert(len(spaces) if is_shared else 0, of_env)
-    spaces.insert(0, given.passed[role].get(policy_id))
-
-    known = [space for space in spaces if space is not None]
-    if not known:
-        return None
-    if isinstance(space := known[0], UnusableSpace):
-        raise Unreadable(f"its {role.replace('_', ' ')} cannot be used", space.reason)
-    for other in known[1:]:
-        space = _with_bounds(space, other)
+def _check_usable(role: str, space: Space) -> None:
     if not 0 < one_hot_size(space) <= MAX_ELEMENTS:
         size = f"more than {MAX_ELEMENTS:,}" if one_hot_size(space) else "no"
         raise Unreadable(f"its {role.replace('_', ' ')} has {size} elements", "Check it.")
-    if role == "action_space" and any(isinstance(leaf, Repeated) for _, leaf in leaves(space)):
+    if role == ACTIONS and any(isinstance(leaf, Repeated) for _, leaf in leaves(space)):
         raise Unreadable(
             "its action space is Repeated, which RLlib allowed only for observations", "Check it."
         )
-    return space
 
 
-def with_env_spaces(policy: SavedPolicy, observations: Space | None, actions: Space | None) -> SavedPolicy:
-    """`policy` with the spaces and bounds that it lacks taken from those of its environment."""
-    own = policy.observation_space, policy.action_space
-    return replace(
-        policy,
-        observation_space=_with_bounds(own[0], observations) if own[0] else observations,
-        action_space=_with_bounds(own[1], actions) if own[1] else actions,
-    )
+def with_environment(
+    policy: SavedPolicy, observations: Space | None, actions: Space | None, dicts: Any
+) -> SavedPolicy:
+    """`policy`, with the spaces, bounds and kind of dicts that it lacks taken from its environment."""
+    if policy.observation_space:
+        observations = _with_bounds(policy.observation_space, observations)
+    if policy.action_space:
+        actions = _with_bounds(policy.action_space, actions)
+    dicts = agreed_dict_order(observations, policy.observation_dicts, dicts)
+    return replace(policy, observation_space=observations, action_space=actions, observation_dicts=dicts)
 
 
 def _with_bounds(space: Space, other: object) -> Space:
@@ -199,13 +259,37 @@ def _with_bounds(space: Space, other: object) -> Space:
     return space
 
 
-def _from_config(value: Any) -> Found:
+def _in_order_of(space: Space, other: object) -> Space:
+    """`space`, with each Dict's keys in the order that `other` has them in."""
+    if isinstance(space, Tuple) and isinstance(other, Tuple) and len(space.spaces) == len(other.spaces):
+        return Tuple(tuple(map(_in_order_of, space.spaces, other.spaces)))
+    if isinstance(space, Dict) and isinstance(other, Dict):
+        members = dict(space.items)
+        if members.keys() == dict(other.items).keys():
+            return Dict(tuple((key, _in_order_of(members[key], member)) for key, member in other.items))
+    return space
+
+
+def spaces_in_config(values: Iterable[Any], budget: ReadBudget) -> list[Found]:
+    """The spaces among what a config holds in a space's place."""
+    spaces = []
+    for value in values:
+        budget.spend_values(len(value) // 4 if isinstance(value, str) else 0)
+        if (space := _from_config(value)) is not None:
+            spaces.append(space)
+        for _, leaf in leaves(space) if isinstance(space, Space) else ():
+            budget.spend_values(leaf.size if isinstance(leaf, MultiDiscrete) else 1)
+    return spaces
+
+
+def _from_config(value: Any) -> Found | None:
     if isinstance(value, Space | UnusableSpace):
         return value
     if isinstance(value, str):
         try:
             # With bounds, gym always printed a dtype too. Without one, a person typed them.
-            return parse_space(value, printed_by_gym=bool(re.search(r"(float|int)\d|bool", value)))
+            is_printed = bool(re.search(r"(float|int)\d|bool", value))
+            return parse_space(value, printed_by_gym=is_printed, dicts="ordered")
         except RayviveError:
             return None  # some gyms printed only an address
     if isinstance(value, Named):
@@ -213,9 +297,11 @@ def _from_config(value: Any) -> Found:
     return from_gym(value) if hasattr(value, "contains") else None  # a live one, in the caller's config
 
 
-def _as_space(value: Any) -> Space:
+def _as_hint(value: Any) -> Space | str:
+    """Text is only checked here, since its meaning may depend on a policy's config."""
     if isinstance(value, str):
-        return parse_space(value)
+        parse_space(value, dicts="ordered")
+        return value
     return from_json(value) if _is_json_form(value) else from_gym(value)
 
 
@@ -228,63 +314,47 @@ def _is_plain_mapping(value: Any) -> bool:
     return isinstance(value, Mapping) and not hasattr(value, "spaces") and not _is_json_form(value)
 
 
-def _by_policy(hint: Any, role: str, policy_ids: Collection[str]) -> dict[str, Space]:
+def _by_policy(hint: Any, role: str, policy_ids: Collection[str]) -> dict[str, Space | str]:
     if hint is None:
         return {}
     if not _is_plain_mapping(hint):
-        return dict.fromkeys(policy_ids, _as_space(hint))
+        return dict.fromkeys(policy_ids, _as_hint(hint))
     if unknown := [key for key in hint if str(key) not in policy_ids]:
         raise RayviveError(
             f"{role} names the policy {unknown[0]!r}, but the checkpoint holds "
             f"{', '.join(map(repr, policy_ids))}. Give one space, or a dict of spaces by policy id."
         )
-    return {str(key): _as_space(value) for key, value in hint.items() if value is not None}
+    return {str(key): _as_hint(value) for key, value in hint.items() if value is not None}
 
 
-def _of_environment(env: Any, policy_ids: Collection[str]) -> dict[str, dict[str, Space]]:
+def _env_spaces(env: Any, policy_ids: Collection[str]) -> dict[str, dict[str, Space]]:
+    """By role and then by policy id."""
     if isinstance(env, str):
-        texts = standard_spaces(env)
-        spaces = [parse_space(text) for text in texts] if texts else _of_registered(env)
-        return {role: dict.fromkeys(policy_ids, space) for role, space in zip(ROLES, spaces, strict=True)}
-    by_role = {role: _of_env_object(env, role, policy_ids) for role in ROLES}
+        import gymnasium
+
+        try:  # the caller named this id, so gymnasium may import what it needs to make it
+            with gymnasium.make(env) as made:
+                return _env_spaces(made, policy_ids)
+        except (gymnasium.error.Error, ImportError, ValueError) as error:
+            raise MissingInformation(
+                f"env {env!r} cannot be made here ({error}). Pass observation_space and action_space.",
+                needs=ROLES,
+            ) from error
+    by_role = {role: _env_spaces_for(role, env, policy_ids) for role in ROLES}
     if isinstance(env, type) and not any(by_role.values()):
         raise RayviveError(f"env must be an environment, not its class. Pass {env.__name__}(...).")
-    if not any(hasattr(env, name) for role in ROLES for name in (role, role + "s")) and not hasattr(
-        env, "step"
-    ):
+    if not any(hasattr(env, name) for name in (*ROLES, "observation_spaces", "action_spaces", "step")):
         raise RayviveError(f"env must be an environment or its id, but a {type(env).__name__} has no spaces.")
     return by_role
 
 
-def _of_registered(env_id: str) -> list[Space]:
-    """The caller named this id, so gymnasium may import what it needs to make it."""
-    import gymnasium
-
-    try:
-        with gymnasium.make(env_id) as env:
-            spaces = [getattr(env, role) for role in ROLES]
-    except (gymnasium.error.Error, ImportError, ValueError) as error:
-        raise MissingInformation(
-            f"env {env_id!r} cannot be made here ({error}). Pass observation_space and action_space."
-        ) from error
-    return [from_gym(space) for space in spaces]
-
-
-def _of_env_object(env: Any, role: str, policy_ids: Collection[str]) -> dict[str, Space]:
-    by_agent, single = getattr(env, role + "s", None), getattr(env, role, None)
-    agents = getattr(env, "possible_agents", None) or getattr(env, "_agent_ids", None) or ()
-    if not (isinstance(by_agent, Mapping) and by_agent):
-        if callable(single):  # PettingZoo
-            by_agent = {agent: single(agent) for agent in agents}
-        elif _is_plain_mapping(single) or (
-            agents and isinstance(single, Mapping) and set(single) == set(agents)
-        ):
-            by_agent = dict(single or {})
-        elif single is None or isinstance(single, property):
-            return {}
-        else:
-            return dict.fromkeys(policy_ids, from_gym(single))
-    spaces = {str(agent): from_gym(space) for agent, space in by_agent.items()}
+def _env_spaces_for(role: str, env: Any, policy_ids: Collection[str]) -> dict[str, Space]:
+    by_agent = next(
+        (x for x in (getattr(env, n, None) for n in (f"{role}s", role)) if _is_plain_mapping(x)), ()
+    )
+    agents = list(by_agent or ([] if isinstance(env, type) else env_agent_ids(env))) or [None]
+    declared = {str(agent): env_space(env, role, agent) for agent in agents}
+    spaces = {agent: from_gym(space) for agent, space in declared.items() if space is not None}
     if len(set(spaces.values())) == 1:
         return dict.fromkeys(policy_ids, next(iter(spaces.values())))
     # Which policy serves which agent is code that we do not run, so only equal names are matched.

@@ -31,13 +31,17 @@ _NUMBERED = re.compile(r"checkpoint[-_](\d{1,18})(?!\w)")
 
 
 def choose(root: Path, notes: list[str]) -> Path:
-    """The checkpoint that `root` means. Whatever else it might have meant is named."""
-    found, seen = find_checkpoints(root, notes)
+    """The checkpoint that `root` means.
+
+    Raises:
+        MissingInformation: It may mean another, whether that is whole or not.
+    """
+    found, seen = find_checkpoints(root)
     chosen = _latest(root, found, notes)
-    if others := _passed_over(chosen, found, seen):
-        notes.append(
-            f"Took {display_path(chosen)}, and passed over {display_path(others[-1])}, which may be later "
-            "or of another run, but is not a whole checkpoint. If that one was meant, copy it again."
+    if others := _incomplete_checkpoints(chosen, found, seen):
+        raise MissingInformation(
+            f"{display_path(others[-1])} may be the latest checkpoint or of another run, but it is not "
+            f"whole. Copy or unpack it again, or give the path of one that is: {display_path(chosen)}"
         )
     return chosen
 
@@ -49,7 +53,7 @@ def latest_checkpoints(root: Path) -> list[Path]:
         RayviveError: There is no checkpoint, or `root` cannot be searched.
     """
     with report_errors_for(root):
-        found, _ = find_checkpoints(root, [])
+        found, _ = find_checkpoints(root)
     latest = []
     for trial, paths in sorted(_by_trial(found).items()):
         try:
@@ -66,8 +70,8 @@ def _by_trial(checkpoints: list[Path]) -> dict[Path, list[Path]]:
     return trials
 
 
-def _passed_over(chosen: Path, found: list[Path], seen: list[Path]) -> list[Path]:
-    """What is left of other checkpoints: their folders, metadata and markers, or unfinished data."""
+def _incomplete_checkpoints(chosen: Path, found: list[Path], seen: list[Path]) -> list[Path]:
+    """What is left of later or unrelated checkpoints: their folders, metadata or unfinished data."""
     whole = {*found, *(path.with_name(path.name + METADATA_SUFFIX) for path in found if path.name)}
     whole |= {_folder(path) for path in found}
     trial, iteration = _trial(chosen), iteration_in_name(chosen)
@@ -77,9 +81,9 @@ def _passed_over(chosen: Path, found: list[Path], seen: list[Path]) -> list[Path
     remains = []
     for path in seen:
         number = _NUMBERED.match(path.name)
-        if path.name.startswith("checkpoint_tmp") and path != _folder(chosen):
-            remains.append(path)
-        elif number and path not in whole and not chosen.is_relative_to(path):
+        if any(part.startswith("checkpoint_tmp") for part in path.parts[-2:]):
+            continue  # Tune's scratch copy, which it never counted as a checkpoint
+        if number and path not in whole and not chosen.is_relative_to(path):
             home = path.parent.parent if TUNE_FOLDER.fullmatch(path.parent.name) else path.parent
             is_later = iteration is None or int(number[1]) > iteration
             remains += [path] if is_later or home not in (trial, _folder(chosen)) else []

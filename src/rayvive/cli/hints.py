@@ -80,5 +80,5 @@ def _spaces(flag: str, texts: tuple[str, ...]) -> str | dict[str, str]:
     if matches != [None] and len(by_policy) != len(texts):
         raise RayviveError(f"{flag}: give one space for all policies, or ID=SPACE once for each policy.")
     for text in by_policy.values() or texts:
-        parse_space(text)
+        parse_space(text, dicts="ordered")
     return by_policy or texts[0]

@@ -20,7 +20,6 @@ from rayvive.checkpoint.config.merge import (
     setting_at,
     wraps_config,
 )
-from rayvive.checkpoint.new_stack.pipelines import AGENT_HINT
 from rayvive.checkpoint.pickles.values import SPEC_FIELDS
 from rayvive.checkpoint.saved import SavedAgent, SavedPolicy
 from rayvive.errors import RayviveError
@@ -38,7 +37,7 @@ MODEL_SETTINGS = (
     "hidden_activation",
 )
 # Ours, not RLlib's: they answer what no file of Ray's records.
-OWN_SETTINGS = ("tensorflow_version", "image_library", "observation_dicts", AGENT_HINT)
+OWN_SETTINGS = ("tensorflow_version", "image_library", "observation_dicts", "agent_of_module")
 # Nobody writes so many by hand.
 KEYS_OF_WHOLE_CONFIG = 30
 
@@ -74,9 +73,10 @@ def acting_settings(saved: SavedAgent, policy_id: str, used: Consulted) -> dict[
 
 
 def unused_settings(saved: SavedAgent, consulted: Mapping[str, Consulted]) -> list[str]:
-    """Warnings of the settings that the caller changed, and that no policy's network took up."""
+    """Warnings of the caller's settings that no network took up, or that overruled those of training."""
     given = saved.layers[-1][1] if saved.layers else {}
     unused: dict[str, bool] = {}
+    overruled: dict[str, str] = {}
     for policy_id, used in consulted.items() if given else ():
         policy = saved.policies[policy_id]
         used = {**used, "observation_filter": (_filter_name(policy), True)}
@@ -95,7 +95,12 @@ def unused_settings(saved: SavedAgent, consulted: Mapping[str, Consulted]) -> li
             is_default = len(given) >= KEYS_OF_WHOLE_CONFIG and setting_at(own, place) is ABSENT
             is_idle = not (is_used or is_default or same_setting(effective_value(own, place), value))
             unused[name] = unused.get(name, True) and is_idle
-    notes = []
+            trained = effective_value(own, place) if own and place != ("observation_filter",) else None
+            if is_used and _is_plain(trained) and not same_setting(trained, value) and trained != UNSET:
+                overruled[name] = (
+                    f"The agent was trained with `{name}` = {trained!r:.60}. Took {value!r:.60}, as asked."
+                )
+    notes = list(overruled.values())
     for name in filter(unused.get, unused):
         kind = re.split("[._]", name)[-1]
         alike = sorted({f"`{key}`" for used in consulted.values() for key in used if key.endswith(kind)})
@@ -120,11 +125,11 @@ def _filter_name(policy: SavedPolicy) -> str:
     return named if isinstance(named, str) and named != "NoFilter" else "MeanStdFilter"
 
 
-def model_differences(first: Config, second: Config) -> list[str]:
+def model_differences(first: Config, second: Config) -> list[KeyPath]:
     """The settings that two files of one trial give differently, as after an edit of one."""
     pairs = {place: (value, setting_at(second, place)) for place, value in _acting_values(first)}
     plain = {place: pair for place, pair in pairs.items() if all(map(_is_plain, pair))}
-    return [".".join(place) for place, pair in plain.items() if not same_setting(*pair)]
+    return [place for place, pair in plain.items() if not same_setting(*pair)]
 
 
 def _is_plain(value: Any) -> bool:

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from rayvive.checkpoint.layouts import policy_id
 from rayvive.checkpoint.limits import ReadBudget
 from rayvive.checkpoint.pickles.values import SPEC_FIELDS
-from rayvive.checkpoint.saved import Named
+from rayvive.checkpoint.saved import Named, policy_id
 
 Config = dict[str, Any]
 KeyPath = tuple[str, ...]

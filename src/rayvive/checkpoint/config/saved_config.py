@@ -11,7 +11,14 @@ from typing import Any
 
 from rayvive.checkpoint import limits
 from rayvive.checkpoint.config.checks import is_lost, model_differences
-from rayvive.checkpoint.config.merge import Config, as_config, is_rllib_config, merge_configs, policy_entries
+from rayvive.checkpoint.config.merge import (
+    Config,
+    KeyPath,
+    as_config,
+    is_rllib_config,
+    merge_configs,
+    policy_entries,
+)
 from rayvive.checkpoint.files import (
     display_path,
     is_pickle,
@@ -39,12 +46,21 @@ class _NotJson(Unreadable):
 
 @dataclass
 class TrialConfig:
-    """`config` is None where no file gave one. `failures` are the files that could not be read."""
+    """`config` is None where no file gave one. `failures` are the files that could not be read.
+
+    `conflicts` are the settings that change actions, and that params.json and params.pkl give differently.
+    """
 
     config: Config | None = None
     user_settings: Config = field(default_factory=dict)
     layers: dict[Path, Config] = field(default_factory=dict)
     failures: list[RayviveError] = field(default_factory=list)
+    conflicts: list[KeyPath] = field(default_factory=list)
+
+    def add(self, path: Path, config: Config) -> None:
+        """Merge in a source that outranks the earlier ones."""
+        self.layers[path] = config
+        self.config = merge_configs(self.config or {}, config)
 
 
 def read_trial_config(files: list[Path], policy_ids: set[str], notes: list[str]) -> TrialConfig:
@@ -70,14 +86,10 @@ def read_trial_config(files: list[Path], policy_ids: set[str], notes: list[str])
         ):
             trial.user_settings = config
         elif path.name == "params.pkl":  # the same config as params.json, with nothing lost to text
-            if differences := model_differences(trial.config or {}, config):
-                notes.append(
-                    f"{display_path(path)} and params.json differ in {', '.join(differences)}. "
-                    "Took the pickle's, as RLlib did; to take the other's, pass it as config (--config FILE)."
-                )
+            trial.conflicts = model_differences(trial.config or {}, config)
             trial.config = {**(trial.config or {}), **config}
         else:
-            trial.config = merge_configs(trial.config or {}, config)
+            trial.add(path, config)
     return trial
 
 

@@ -12,14 +12,15 @@ from typing import Any
 from numpy.typing import NDArray
 
 from rayvive.checkpoint import limits
-from rayvive.checkpoint.files import is_file, read_bytes, report_errors_for
-from rayvive.checkpoint.limits import OverLimit, ReadBudget, Unreadable
+from rayvive.checkpoint.files import display_path, is_file, read_bytes, report_errors_for
+from rayvive.checkpoint.limits import COPY_AGAIN, OverLimit, ReadBudget, Unreadable
 from rayvive.checkpoint.new_stack.components import CONSTRUCTOR_FILE, ComponentReader, state_file
+from rayvive.checkpoint.new_stack.fine_tuned import MODULE_CLASS, read_fine_tuned
 from rayvive.checkpoint.new_stack.pipelines import TO_MODULE, read_pipeline
 from rayvive.checkpoint.pickles.arrays import as_array
 from rayvive.checkpoint.pickles.parser import attributes, entries, mapping, name_of
 from rayvive.checkpoint.pickles.values import ValueReader
-from rayvive.checkpoint.saved import Named, SavedModule, UnusableSpace
+from rayvive.checkpoint.saved import FineTuned, Named, SavedModule, SavedPipeline, UnusableSpace
 from rayvive.checkpoint.search import MARKER, read_marker
 from rayvive.checkpoint.weights import refuse_non_finite
 from rayvive.errors import RayviveError, printable
@@ -61,7 +62,7 @@ class StoredModules:
     home: Path
     release: Release
     algorithm: dict[str, Any] = field(default_factory=dict)
-    modules: dict[str, SavedModule | RayviveError] = field(default_factory=dict)
+    modules: dict[str, SavedModule | FineTuned | RayviveError] = field(default_factory=dict)
     files: list[Path] = field(default_factory=list)
     problem: RayviveError | None = None  # with what lies around the modules
 
@@ -84,20 +85,46 @@ def read_modules(path: Path, budget: ReadBudget) -> StoredModules:
     is_in_policy, pipeline = os.path.isdir(home / "policies"), None  # a Policy has its own connectors
     try:
         stored.algorithm = _algorithm(home, reader)
-        config = stored.algorithm.get("config")
+        config = mapping(node := stored.algorithm.get("config")) or attributes(node)
         if not is_in_policy:
-            pipeline = read_pipeline(home, mapping(config) or attributes(config), reader)
+            with report_errors_for(home):
+                _require_policies(stored.algorithm, config)
+            pipeline = read_pipeline(home, config, reader)
     except RayviveError as problem:
         stored.problem = problem
     for name, folder in folders.items():
         try:
             module = _read_module(folder, reader)
+            if isinstance(module, FineTuned):
+                stored.modules[name] = _with_pipeline(module, pipeline, folder)
+                continue
             if is_in_policy and not Behaviour(stored.release.earliest).restores_from_learner:
                 module = replace(module, weights={})
             stored.modules[name] = replace(module, pipeline=pipeline, is_in_policy=is_in_policy)
         except RayviveError as problem:
             stored.modules[name] = problem
+    only = stored.modules.get(_DEFAULT_MODULE)
+    if len(stored.modules) == 1 and isinstance(only, FineTuned) and only.policy_id:
+        stored.modules = {printable(only.policy_id): only}  # RLlib gave it the default id
     return stored
+
+
+def _require_policies(algorithm: dict[str, Any], config: dict[Any, Any]) -> None:
+    """An old Policy that held a module also held its preprocessor, filter and action scaling."""
+    is_online = config.get("input_", config.get("input")) == "sampler"
+    has_old_runners = config.get("enable_env_runner_and_connector_v2") is False
+    if is_online and (has_old_runners or entries(algorithm, "worker").get("policy_ids")):
+        raise Unreadable("its folder `policies` is missing", COPY_AGAIN)
+
+
+def _with_pipeline(module: FineTuned, pipeline: SavedPipeline | None, folder: Path) -> FineTuned:
+    """Such a module does its own preprocessing, so connectors in front of it are the user's."""
+    if pipeline and pipeline.connectors:
+        raise RayviveError(
+            f"{display_path(folder)}: it was fine-tuned behind the connector {pipeline.connectors[0].name}, "
+            "which rayvive does not add to an old policy. Restore it with RLlib's Algorithm.from_checkpoint."
+        )
+    return module
 
 
 def in_policy(policy_id: str, spec: Any, values: ValueReader) -> SavedModule | None:
@@ -169,20 +196,32 @@ def _module_folders(home: Path, reader: ComponentReader) -> dict[str, Path]:
     if holder is None:
         raise Unreadable(
             f"it holds no module: the folder {_PLACES[0]} is missing or empty",
-            "Copy the whole checkpoint again.",
+            COPY_AGAIN,
         )
     if _is_module(holder):
         return {_DEFAULT_MODULE: holder}
     if len(members := _members(holder)) > limits.MAX_POLICIES:
         raise OverLimit(f"it has more than {limits.MAX_POLICIES:,} modules")
-    if is_file(holder / CONSTRUCTOR_FILE):
-        made_by = reader.constructor(holder).made_by
-        if not made_by.module.startswith("ray.rllib.core."):
-            raise Unreadable(
-                f"its modules are joined by {made_by}, whose code we do not have",
-                "If they act each on its own, give the folder of one module.",
-            )
-    return {printable(folder.name): folder for folder in members}
+    listed = [name for name in _listed_modules(holder, reader) if isinstance(name, str) and "/" not in name]
+    folders = [*members, *(holder / name for name in listed[: limits.MAX_POLICIES])]
+    return {printable(folder.name): folder for folder in folders}
+
+
+def _listed_modules(holder: Path, reader: ComponentReader) -> dict[Any, Any]:
+    """The modules by id, as the MultiRLModule listed them. They show that a module's folder is lost."""
+    if is_file(path := holder / DESCRIPTION):
+        with report_errors_for(path):
+            return entries(_read_description(path), "module_specs")
+    if not is_file(holder / CONSTRUCTOR_FILE):
+        return {}
+    saved = reader.constructor(holder)
+    if not saved.made_by.module.startswith("ray.rllib.core."):
+        raise Unreadable(
+            f"its modules are joined by {saved.made_by}, whose code we do not have",
+            "If they act each on its own, give the folder of one module.",
+        )
+    fields = saved.keywords or attributes((*saved.arguments, None)[0])
+    return entries(fields.get("rl_module_specs", fields.get("modules")))
 
 
 def _has_own_modules(folder: Path) -> bool:
@@ -219,7 +258,9 @@ def _algorithm(home: Path, reader: ComponentReader) -> dict[str, Any]:
     return found
 
 
-def _read_module(folder: Path, reader: ComponentReader) -> SavedModule:
+def _read_module(folder: Path, reader: ComponentReader) -> SavedModule | FineTuned:
+    if not os.path.isdir(folder):
+        raise RayviveError(f"{display_path(folder)}: this module's folder is missing. {COPY_AGAIN}")
     if is_file(path := folder / DESCRIPTION):
         reader.files.append(path)
         with report_errors_for(path):
@@ -228,18 +269,24 @@ def _read_module(folder: Path, reader: ComponentReader) -> SavedModule:
         saved, path = reader.constructor(folder), folder / CONSTRUCTOR_FILE
         # Up to Ray 2.37 the only argument is an RLModuleConfig, and 2.38 has both forms.
         module_class, fields = saved.made_by, saved.keywords or attributes((*saved.arguments, None)[0])
+    state = reader.state(weights_file := _weights_file(folder))
+    with report_errors_for(weights_file):
+        weights = _weights(state, reader.values.budget)
     with report_errors_for(path):
-        module = _as_module(module_class, fields, reader.values)
-    state = reader.state(path := _weights_file(folder))
-    with report_errors_for(path):
-        return replace(module, weights=_weights(state, reader.values.budget))
+        if str(module_class) == MODULE_CLASS:
+            return read_fine_tuned(fields, weights, reader.values.budget)
+        return replace(_as_module(module_class, fields, reader.values), weights=weights)
+
+
+def _read_description(path: Path) -> dict[Any, Any]:
+    try:
+        return entries(json.loads(read_bytes(path, limits.MAX_JSON_BYTES)), "module_spec_dict")
+    except (ValueError, RecursionError) as error:
+        raise Unreadable("it is not valid JSON") from error
 
 
 def _described(path: Path) -> tuple[Named, dict[Any, Any]]:
-    try:
-        spec = entries(json.loads(read_bytes(path, limits.MAX_JSON_BYTES)), "module_spec_dict")
-    except (ValueError, RecursionError) as error:
-        raise Unreadable("it is not valid JSON") from error
+    spec = _read_description(path)
     fields = entries(spec, "module_config")
     catalog = fields.get("catalog_class_path")
     return _named(spec.get("module_class")), {**fields, "catalog_class": _named(catalog) if catalog else None}
@@ -259,7 +306,7 @@ def _as_module(module_class: Named, fields: dict[Any, Any], values: ValueReader)
         node = fields.get(role)
         space = values.spaces.read(node) if isinstance(node, dict) else values.read(node)
         if not isinstance(space, Space):
-            reason = space.reason if isinstance(space, UnusableSpace) else "Copy the whole checkpoint again."
+            reason = space.reason if isinstance(space, UnusableSpace) else COPY_AGAIN
             raise Unreadable(f"its {role.replace('_', ' ')} cannot be used", reason)
         spaces.append(space)
     settings = fields.get("model_config", fields.get("model_config_dict"))

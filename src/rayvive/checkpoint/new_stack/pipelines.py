@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+import json
 import os
 from dataclasses import replace
 from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
-from rayvive.checkpoint.files import is_file, report_errors_for
-from rayvive.checkpoint.limits import MAX_POLICIES, MAX_SPACE_MEMBERS, USE_REAL_RAY, OverLimit, Unreadable
+from rayvive.checkpoint.files import report_errors_for
+from rayvive.checkpoint.limits import (
+    COPY_AGAIN,
+    MAX_POLICIES,
+    MAX_SPACE_MEMBERS,
+    USE_REAL_RAY,
+    OverLimit,
+    Unreadable,
+)
 from rayvive.checkpoint.new_stack.components import (
     CONSTRUCTOR_FILE,
     ComponentReader,
@@ -17,7 +25,7 @@ from rayvive.checkpoint.new_stack.components import (
     as_constructor,
     state_file,
 )
-from rayvive.checkpoint.pickles.parser import Call, Global, entries, name_of
+from rayvive.checkpoint.pickles.parser import Call, Global, argument, entries, name_of
 from rayvive.checkpoint.saved import (
     Named,
     SavedConnector,
@@ -26,43 +34,49 @@ from rayvive.checkpoint.saved import (
     SavedPipeline,
     UnusableSpace,
 )
+from rayvive.checkpoint.space_sources import layout as layout
 from rayvive.checkpoint.weights import read_filter
 from rayvive.errors import MissingInformation, RayviveError
+from rayvive.outputs import is_litter
 from rayvive.releases.defaults import CONNECTOR_SETTINGS, FILTER, FLATTEN, FRAMES, PLUMBING, PREVIOUS, SCALING
-from rayvive.spaces import Box, Dict, Discrete, Space, Tuple, leaves, one_hot_size
+from rayvive.spaces import Box, Dict, Discrete, Space, leaves, one_hot_size, sort_keys
 
 TO_MODULE, TO_ENV = "env_to_module_connector", "module_to_env_connector"
 _MOST_CONNECTORS = 64
+# Fine-tuning adds these. For a module of RLlib's own, the first is the usual scaling and the rest do nothing.
+_OUR_SCALING, *_OURS = ("ScaleOldActions", "AddOldInputs", "BatchOldInputs", "ChooseOldActions")
+_INERT = {*PLUMBING, *_OURS}
+# The bytecode that returns a function's first argument, up to Python 3.10 and in 3.11 and 3.12.
+_IDENTITY = (b"|\0S\0", b"\x97\0|\0S\0")
 _SPACES = ("input_observation_space", "input_action_space")
 
 
 def read_pipeline(checkpoint: Path, config: dict[Any, Any], reader: ComponentReader) -> SavedPipeline | None:
-    """`config` is the algorithm's, still as a parsed tree."""
-    # An algorithm with no local runner saves them at the top, and an offline one only with its evaluator.
-    runners = (checkpoint / "env_runner", checkpoint, checkpoint / "eval_env_runner")
-    runner = next((folder for folder in runners if os.path.isdir(folder / TO_MODULE)), None)
+    """The connectors of a checkpoint, or None for modules that were saved alone.
+
+    `config` is the algorithm's, still as a parsed tree.
+    """
+    runner = _runner_folder(checkpoint, config)
     if runner is None:
         with report_errors_for(checkpoint):
+            if not config and os.path.lexists(state_file(checkpoint, "algorithm_state")):
+                raise Unreadable(f"its folder env_runner and its {CONSTRUCTOR_FILE} are missing", COPY_AGAIN)
             return _from_config(config, reader) if config else None
     folder = runner / TO_MODULE
     pipeline = reader.constructor(folder)
-    listed = _listed(folder, pipeline, reader)
+    listed = _listed(folder, pipeline, config, reader)
     with report_errors_for(folder):
         observations, actions = _spaces(pipeline, reader)
         connectors = [_connector(each, reader) for each in listed]
         if "connectors" not in pipeline.keywords:
-            # Nothing lists them, so only the author's function shows that a folder is lost.
-            named = {each.name for each in _connector_classes(config.get(f"_{TO_MODULE}"), reader)}
-            if FILTER in named - {each.name for each in connectors}:
-                raise Unreadable(f"its folder {FILTER} is missing", "Copy the whole checkpoint again.")
             connectors = _in_order(connectors, [_spaces(each, reader) for each in listed])
         else:  # once the observation is in the batch, changing the episode's no longer reaches the module
             rest = dropwhile(lambda each: each.name != "AddObservationsFromEpisodesToBatch", connectors)
-            if late := [each.name for each in rest if each.name not in PLUMBING]:
+            if late := [each.name for each in rest if each.name not in _INERT]:
                 raise Unreadable(
                     f"its connector {late[0]} comes after the module's input is taken", USE_REAL_RAY
                 )
-        connectors = [each for each in connectors if each.name not in PLUMBING]
+        connectors = [each for each in connectors if each.name not in _INERT]
         if SCALING in (names := [each.name for each in connectors]) or len(set(names)) < len(names):
             raise Unreadable(f"its connectors {', '.join(names)} are not reproduced together", USE_REAL_RAY)
     return SavedPipeline(
@@ -72,21 +86,54 @@ def read_pipeline(checkpoint: Path, config: dict[Any, Any], reader: ComponentRea
             replace(each, filters=_filters(folder / FILTER, reader)) if each.name == FILTER else each
             for each in connectors
         ),
-        _scaling(runner / TO_ENV, reader),
+        _scaling(runner / TO_ENV, config, reader),
         is_multi_agent=any(each.made_by.name == "AgentToModuleMapping" for each in listed),
+        maps_by_name=_returns_its_argument(config.get("policy_mapping_fn")),
     )
 
 
-def _listed(folder: Path, pipeline: Constructor, reader: ComponentReader) -> list[Constructor]:
+def _runner_folder(checkpoint: Path, config: dict[Any, Any]) -> Path | None:
+    """An algorithm with no local runner saves its connectors at the top, or only with its evaluator."""
+    is_online = config.get("input_", config.get("input")) == "sampler"
+    had_runner = is_online and config.get("create_local_env_runner") is not False
+    # An evaluator's filter is only as new as the last evaluation, so it cannot replace a lost one.
+    runners = [checkpoint / "env_runner", checkpoint, *[checkpoint / "eval_env_runner"] * (not had_runner)]
+    return next((folder for folder in runners if os.path.isdir(folder / TO_MODULE)), None)
+
+
+def _returns_its_argument(function: Any) -> bool:
+    """Whether a function that was pickled by value is `lambda agent_id, ...: agent_id`."""
+    code = argument(function, 0) if isinstance(function, Call) else None
+    return isinstance(code, Call) and any(part in _IDENTITY for part in code.arguments if type(part) is bytes)
+
+
+def _listed(
+    folder: Path, pipeline: Constructor, config: dict[Any, Any], reader: ComponentReader
+) -> list[Constructor]:
     with report_errors_for(folder):
         listed = pipeline.keywords.get("connectors")
         if listed is None:  # before Ray 2.39, each has a folder and nothing lists them
-            listed = sorted(path for path in folder.iterdir() if is_file(path / CONSTRUCTOR_FILE))
+            listed = sorted(path for path in folder.iterdir() if path.is_dir() and not is_litter(path.name))
+            _require_folders(folder.name, {path.name.removeprefix("_") for path in listed}, config, reader)
         if not isinstance(listed, list | tuple) or not listed:
-            raise Unreadable("its connectors are missing", "Copy the whole checkpoint again.")
+            raise Unreadable("its connectors are missing", COPY_AGAIN)
         if len(listed) > _MOST_CONNECTORS:
             raise OverLimit(f"it has more than {_MOST_CONNECTORS} connectors")
         return [reader.constructor(x) if isinstance(x, Path) else as_constructor(x) for x in listed]
+
+
+def _require_folders(side: str, found: set[str], config: dict[Any, Any], reader: ComponentReader) -> None:
+    """Only RLlib's defaults and the author's function show that the folder of a connector is lost."""
+    expected = set()
+    if side == TO_ENV and config.get("add_default_connectors_to_module_to_env_pipeline") is not False:
+        expected.add(SCALING)
+    if (function := config.get(f"_{side}")) is not None:
+        named = {each.name.removeprefix("_") for each in _connector_classes(function, reader)}
+        if found - PLUMBING <= expected and not named & found:
+            raise Unreadable(f"it lacks the folders of what {name_of(function)} made", COPY_AGAIN)
+        expected |= named & CONNECTOR_SETTINGS.keys()
+    if missing := sorted(expected - found):
+        raise Unreadable(f"its folder {missing[0]} is missing", COPY_AGAIN)
 
 
 def _spaces(saved: Constructor, reader: ComponentReader) -> list[Any]:
@@ -96,6 +143,8 @@ def _spaces(saved: Constructor, reader: ComponentReader) -> list[Any]:
 
 def _known_name(made_by: Named) -> str:
     name = made_by.name.removeprefix("_")
+    if made_by.module == "rayvive.rllib.connectors" and name in (_OUR_SCALING, *_OURS):
+        return SCALING if name == _OUR_SCALING else name
     if not made_by.module.startswith("ray.rllib.connectors.") or name not in {*PLUMBING, *CONNECTOR_SETTINGS}:
         raise Unreadable(f"it uses the connector {made_by}, whose code we do not have", USE_REAL_RAY)
     return name
@@ -103,7 +152,7 @@ def _known_name(made_by: Named) -> str:
 
 def _connector(saved: Constructor, reader: ComponentReader) -> SavedConnector:
     name = _known_name(saved.made_by)
-    if name in PLUMBING:
+    if name in _INERT:
         return SavedConnector(name)
     settings = reader.values.read({key: node for key, node in saved.keywords.items() if key not in _SPACES})
     for key in settings:
@@ -115,13 +164,18 @@ def _connector(saved: Constructor, reader: ComponentReader) -> SavedConnector:
     return SavedConnector(name, settings)
 
 
-def _scaling(folder: Path, reader: ComponentReader) -> dict[str, Any]:
-    listed = _listed(folder, reader.constructor(folder), reader)
+def _scaling(folder: Path, config: dict[Any, Any], reader: ComponentReader) -> dict[str, Any]:
+    listed = _listed(folder, reader.constructor(folder), config, reader)
     with report_errors_for(folder):
-        acting = [each for saved in listed if (each := _connector(saved, reader)).name not in PLUMBING]
+        connectors = [each for saved in listed if (each := _connector(saved, reader)).name not in _INERT]
+        acting = [each for each in connectors if each.name != SCALING or not _is_switched_off(each)]
         if (names := [each.name for each in acting]) not in ([], [SCALING]):
             raise Unreadable(f"its connectors {', '.join(names)} are not reproduced there", USE_REAL_RAY)
     return acting[0].settings if acting else dict.fromkeys(CONNECTOR_SETTINGS[SCALING], False)
+
+
+def _is_switched_off(scaling: SavedConnector) -> bool:
+    return all(scaling.settings.get(key) is False for key in CONNECTOR_SETTINGS[SCALING])
 
 
 def _filters(folder: Path, reader: ComponentReader) -> dict[Any, tuple[SavedFilter, ...]]:
@@ -227,19 +281,7 @@ def _connector_classes(function: Any, reader: ComponentReader) -> set[Named]:
 AGENT_HINT = "agent_of_module"
 
 
-def in_sorted_order(space: Space) -> Space:
-    """The new API stack takes a Dict's members by sorted key, whatever their own order."""
-    if isinstance(space, Dict):
-        items = sorted(space.items, key=lambda item: (isinstance(item[0], str), item[0]))
-        return Dict(tuple((key, in_sorted_order(member)) for key, member in items))
-    return Tuple(tuple(map(in_sorted_order, space.spaces))) if isinstance(space, Tuple) else space
-
-
-def layout(space: Space) -> list[Any]:
-    """All that a network depends on: the same for spaces that differ only in bounds or dtype."""
-    return [
-        (path, leaf.shape if isinstance(leaf, Box) else leaf) for path, leaf in leaves(in_sorted_order(space))
-    ]
+in_sorted_order = sort_keys
 
 
 def count(connector: SavedConnector, key: str) -> int:
@@ -277,7 +319,7 @@ def space_after(connector: SavedConnector, space: Space, module: SavedModule) ->
     return space
 
 
-def for_one_agent(module: SavedModule, module_id: str, asked: Any, notes: list[str]) -> SavedPipeline | None:
+def for_one_agent(module: SavedModule, module_id: str, asked: Any) -> SavedPipeline | None:
     """The module's pipeline as a single agent would have it. `asked` is the caller's `AGENT_HINT`."""
     pipeline = module.pipeline
     if pipeline is None:
@@ -295,9 +337,7 @@ def for_one_agent(module: SavedModule, module_id: str, asked: Any, notes: list[s
         return views[chosen]
     fitting = {agent: view for agent, view in views.items() if _fits(view, module)}
     if not fitting:
-        raise Unreadable(
-            "it fits none of the agents whose spaces were saved", "Copy the whole checkpoint again."
-        )
+        raise Unreadable("it fits none of the agents whose spaces were saved", COPY_AGAIN)
     kinds = {
         (view.observation_space, view.action_space, tuple(each.name for each in view.connectors))
         for view in fitting.values()
@@ -305,16 +345,14 @@ def for_one_agent(module: SavedModule, module_id: str, asked: Any, notes: list[s
     has_filter = any(each.filters for view in fitting.values() for each in view.connectors)
     if len(fitting) == 1 or (len(kinds) == 1 and not has_filter):
         return next(iter(fitting.values()))
-    example = f'config={{"{AGENT_HINT}": {{{module_id!r}: {next(iter(fitting))!r}}}}}'
-    if module_id in fitting:
-        notes.append(
-            f"Module {module_id!r} got the connectors of the agent of that name. If it played another, pass "
-            f"that in the form {example}."
-        )
+    if pipeline.maps_by_name and module_id in fitting:
         return fitting[module_id]
+    likely = module_id if module_id in fitting else next(iter(fitting))
+    example = f"config={json.dumps({AGENT_HINT: {module_id: likely}})}"
     raise MissingInformation(
         f"it fits the agents {list(fitting)!r:.300}, whose filters or spaces differ, and only code said "
-        f"which it played. Pass the one that it is to play, in the form {example}."
+        f"which it played. Pass the one that it is to play, in the form {example}.",
+        needs=[f"config.{AGENT_HINT}"],
     )
 
 
