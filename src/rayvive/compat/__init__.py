@@ -7,10 +7,11 @@ import importlib.metadata
 import importlib.util
 import json
 import os
+import pickle
 import sys
 from collections.abc import Mapping
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rayvive.compat.answers import answers, read_answers
 from rayvive.compat.pickles import old_pickles
@@ -19,6 +20,9 @@ from rayvive.errors import RayviveError
 from rayvive.releases.history import Release, given_release
 from rayvive.stubs import active_release, hook
 from rayvive.stubs.watching import after_import
+
+if TYPE_CHECKING:
+    from rayvive.training_script import TrainingSetup
 
 __all__ = ["install", "install_for_environment"]
 
@@ -72,6 +76,34 @@ def install_for_environment() -> None:
         hook.install_successors(SCRIPT_TABLE)
         hook.fill_gaps("ray")
         after_import("ray.rllib.env.multi_agent_env", _unreserve_names)
+
+
+def script_object(setup: TrainingSetup, key: str) -> Any:
+    """Unpickle an object of a training script's, in this process or in one of Ray's workers.
+
+    Args:
+        setup: What the `script` hint found.
+        key: "env_creator", "env_config", "policy_mapping_fn", "callbacks", "policies" or "policies_to_train".
+
+    Returns:
+        The object, or None if the script has none. A standard Gym id has no "env_creator".
+
+    Raises:
+        RayviveError: It could not be pickled, or what it imports is missing.
+    """
+    pickled = setup.objects.get(key)
+    if not isinstance(pickled, bytes):
+        if pickled is not None:
+            raise pickled
+        return None
+    install_for_environment()
+    sys.path += [folder for folder in setup.import_path if folder not in sys.path]
+    try:
+        return pickle.loads(pickled)
+    except (ImportError, AttributeError) as error:
+        raise RayviveError(
+            f"{setup.location}: the trainer's {key} cannot be imported here ({error})."
+        ) from error
 
 
 def is_in_use() -> bool:

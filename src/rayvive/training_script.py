@@ -1,0 +1,250 @@
+"""The `script` hint: what an old training script says about the agent that it trained.
+
+The script runs in a child process, `rayvive.compat.probe`, which stops it where training would begin.
+The child then stays to trace the models that the script registered.
+"""
+
+from __future__ import annotations
+
+import os
+import shlex
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, cast
+
+from rayvive.checkpoint import (
+    ABSENT,
+    MODEL_SECTIONS,
+    TRAINER_SETTINGS,
+    SavedAgent,
+    SavedPolicy,
+    differing_settings,
+    merge_configs,
+    policy_config,
+    setting_at,
+)
+from rayvive.errors import MissingDependency, MissingInformation, RayviveError
+from rayvive.graph.custom_model import ModelSource
+from rayvive.networks.build import build_policy
+from rayvive.releases.history import Release
+from rayvive.spaces import Space
+from rayvive.tracing.sources import ModelFile
+from rayvive.tracing.worker_process import WorkerProcess
+
+Config = dict[str, Any]
+Command = str | os.PathLike[str] | Sequence[str]
+
+TIME_LIMIT_VARIABLE, DEFAULT_TIME_LIMIT = "RAYVIVE_SCRIPT_SECONDS", 120
+# The top-level settings under which two trials can act differently, or play another game.
+ACTING_KEYS = frozenset(
+    {*MODEL_SECTIONS, *TRAINER_SETTINGS, "multiagent", "policies", "env", "env_config", "horizon"}
+)
+
+
+@dataclass(frozen=True)
+class ScriptRequest:
+    """What the child needs: the command, and what the checkpoint and the user have said already."""
+
+    name: str
+    arguments: tuple[str, ...]
+    is_module: bool
+    release: Release
+    known_config: Config
+    checkpoint_files: tuple[Path, ...]
+    time_limit: int
+
+
+@dataclass(frozen=True)
+class TrainingSetup:
+    """One trainer or Tune trial that a script set up. It can be pickled.
+
+    Attributes:
+        location: The script's file and line.
+        algorithm: Such as "PPO".
+        config: The script's own settings as plain data, without those in `undecided`.
+        observation_spaces: By policy id, where the config or the environment gave one.
+        action_spaces: The same, for actions.
+        policy_of_agent: What the policy mapping says of the agents that start an episode.
+        observations: A first one for each policy that reads a Dict, which shows the order of its members.
+        undecided: The training settings that the script searches over, and that no file settles.
+        loop: The loop or search that would have set up further trainers, which were not seen.
+        environment_failure: Why the environment could not be made.
+        model_names: Those that the script registered.
+        objects: Pickles for `compat.script_object`, or the reason why there is none.
+        import_path: The folders that those pickles import from.
+    """
+
+    location: str
+    algorithm: str | None
+    config: Config
+    observation_spaces: Mapping[str, Space] = field(default_factory=dict)
+    action_spaces: Mapping[str, Space] = field(default_factory=dict)
+    policy_of_agent: Mapping[str, str] = field(default_factory=dict)
+    observations: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    undecided: tuple[str, ...] = ()
+    loop: str | None = None
+    environment_failure: str | None = None
+    model_names: frozenset[str] = frozenset()
+    objects: Mapping[str, bytes | RayviveError] = field(default_factory=dict, repr=False)
+    import_path: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ScriptFindings:
+    """`hints` are arguments of `load`. `models` holds the script's process, and should be closed."""
+
+    hints: dict[str, Any]
+    models: ModelFile
+    notes: tuple[str, ...]
+    setup: TrainingSetup
+
+
+def run_script(command: Command, saved: SavedAgent, given_config: Config | None = None) -> ScriptFindings:
+    """Run a training script up to its trainer, and find the setup that `saved` came from.
+
+    Args:
+        command: "train.py ARGS" or "-m package.train ARGS", a path, or a list of words.
+        saved: The checkpoint, read without the script.
+        given_config: The user's `config` hint, which settles what the script leaves open.
+
+    Raises:
+        MissingInformation: Several of the script's trials fit the checkpoint, and they differ.
+        RayviveError: The script fails, hangs or ends before it sets up a trainer.
+    """
+    name, *arguments = _split(command)
+    if is_module := name == "-m":
+        name, *arguments = arguments
+    known = merge_configs(saved.config, given_config or {})
+    request = ScriptRequest(
+        name, tuple(arguments), is_module, saved.release, known, saved.files, _time_limit()
+    )
+    process = _ScriptProcess(request)
+    with ExitStack() as on_failure:
+        on_failure.enter_context(process)
+        setup = _choose(process.setups, saved, known, process)
+        if setup.loop and not saved.config and given_config is None:
+            raise MissingInformation(
+                f"{setup.location}: the settings depend on {setup.loop}, and no file says which run saved "
+                "the checkpoint. Pass those that vary as config= (--config), or {} to take the first run's.",
+                needs=["config"],
+            )
+        on_failure.pop_all()
+    hints = {"config": setup.config, "algorithm": setup.algorithm}
+    for role, spaces in (("observation", setup.observation_spaces), ("action", setup.action_spaces)):
+        hints[f"{role}_space"] = {name: spaces[name] for name in saved.policies if name in spaces}
+    notes = filter(None, [setup.environment_failure])
+    return ScriptFindings({name: hint for name, hint in hints.items() if hint}, process, tuple(notes), setup)
+
+
+def _split(command: Command) -> tuple[str, ...]:
+    """As a shell splits it, with no expansion but `~`. A leading `python` is dropped."""
+    if isinstance(command, os.PathLike) or (isinstance(command, str) and os.path.isfile(command)):
+        return (os.fspath(command),)
+    try:
+        words = shlex.split(command) if isinstance(command, str) else list(map(os.fspath, command))
+    except (ValueError, TypeError) as error:
+        raise RayviveError(
+            f"script {command!r} cannot be read ({error}). Write it as 'train.py ARGS'."
+        ) from None
+    if words and os.path.basename(words[0]).rstrip("0123456789.") == "python":
+        words = words[1:]
+    if words in ([], ["-m"]):
+        raise RayviveError("script names no file. Write it as 'train.py ARGS' or '-m package.train ARGS'.")
+    return (os.path.expanduser(words[0]), *words[1:])
+
+
+def _time_limit() -> int:
+    text = os.environ.get(TIME_LIMIT_VARIABLE) or str(DEFAULT_TIME_LIMIT)
+    if not text.isdecimal() or not 0 < int(text) < 10**6:
+        raise RayviveError(f"{TIME_LIMIT_VARIABLE} is {text!r}. Set it to a whole number of seconds.")
+    return int(text)
+
+
+class _ScriptProcess(ModelFile):
+    """The child, as a source of models."""
+
+    def __init__(self, request: ScriptRequest) -> None:
+        self.path, self._request = Path(request.name), request
+        self.setups: list[TrainingSetup] = []
+        self._worker = self._start_worker()
+
+    def provides(self, model_name: str) -> bool:
+        return any(model_name in setup.model_names for setup in self.setups)
+
+    def _start_worker(self) -> WorkerProcess:
+        worker = WorkerProcess(self.path, module="rayvive.compat.probe")
+        outcome, _ = worker.ask(self._request)
+        if isinstance(outcome, RayviveError):
+            worker.close()
+            raise outcome
+        self.setups = cast("list[TrainingSetup]", outcome)
+        return worker
+
+
+def _choose(
+    setups: Sequence[TrainingSetup], saved: SavedAgent, known: Config, models: ModelSource
+) -> TrainingSetup:
+    """Each test narrows the choice. If nothing passes one, loading will say what does not fit."""
+    tests = (
+        lambda setup: all(each.algorithm in (None, setup.algorithm) for each in saved.policies.values()),
+        lambda setup: _agrees(setup.config, known),
+        lambda setup: _agrees({key: setup.config[key] for key in ACTING_KEYS & setup.config.keys()}, known),
+        lambda setup: all(_fits(setup, each, models) for each in saved.policies.values() if each.weights),
+    )
+    for test in tests:
+        if _acting_differences(setups):
+            setups = list(filter(test, setups)) or setups
+    if differences := _acting_differences(setups):
+        places = " and ".join(dict.fromkeys(setup.location for setup in setups))
+        raise MissingInformation(
+            f"{places}: the script sets up {len(setups)} trainers, which differ in {', '.join(differences)}, "
+            "and the files do not say which saved the checkpoint. Pass that one's settings as config= "
+            "(--config), or its algorithm as algorithm= (--algorithm).",
+            needs=["config"],
+        )
+    first = setups[0]
+    open_keys = sorted(
+        {place[0] for other in setups for place in differing_settings(first.config, other.config)}
+    )
+    config = {key: value for key, value in first.config.items() if key not in open_keys}
+    return replace(first, config=config, undecided=(*first.undecided, *open_keys))
+
+
+def _agrees(config: Config, known: Config) -> bool:
+    """Whether `known` states none of the script's settings differently."""
+    places = differing_settings(config, known)
+    return all(setting_at(config, place) is ABSENT or setting_at(known, place) is ABSENT for place in places)
+
+
+def _fits(setup: TrainingSetup, policy: SavedPolicy, models: ModelSource) -> bool:
+    """Whether the weights can be those of this setup's network."""
+    name = policy.policy_id
+    candidate = replace(
+        policy,
+        config=merge_configs(policy_config(setup.config, name), policy.config),
+        has_config=True,
+        algorithm=policy.algorithm or setup.algorithm,
+        observation_space=policy.observation_space or setup.observation_spaces.get(name),
+        action_space=policy.action_space or setup.action_spaces.get(name),
+    )
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            build_policy(candidate, models)
+    except (MissingInformation, MissingDependency):
+        return True
+    except RayviveError:
+        return False
+    return True
+
+
+def _acting_differences(setups: Sequence[TrainingSetup]) -> list[str]:
+    first, names = setups[0], set()
+    for other in setups[1:]:
+        places = differing_settings(first.config, other.config)
+        names |= {".".join(map(str, place)) for place in places if place[0] in ACTING_KEYS}
+        fields = ("algorithm", "observation_spaces", "action_spaces")
+        names |= {name for name in fields if getattr(first, name) != getattr(other, name)}
+    return sorted(names)
