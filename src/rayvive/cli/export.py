@@ -1,7 +1,4 @@
-"""`rayvive convert`.
-
-`rayvive export`.
-"""
+"""`rayvive convert` and `rayvive export`."""
 
 from __future__ import annotations
 
@@ -33,14 +30,24 @@ def convert_command(path: str, output: str, hints: dict[str, Any]) -> None:
 
 @click.command("export")
 @click.argument("path")
-@click.option("-o", "--output", metavar="FILE.onnx", required=True)
+@click.option("-o", "--output", metavar="FILE", required=True, help="NAME.onnx, or NAME.pt for TorchScript.")
 @click.option("--policy", "policy_id", metavar="ID", help="Which policy, if several can act.")
 @click.option("--sample", is_flag=True, help="Sample as old RLlib did, from an input of random numbers.")
+@click.option("--opset", type=int, metavar="N", help="The ONNX opset, from 13 up.  [default: 17]")
+@click.option("--float32", is_flag=True, help="Leave no float64 in the file.")
 @load_options
 def export_command(
-    path: str, output: str, policy_id: str | None, sample: bool, hints: dict[str, Any]
+    path: str,
+    output: str,
+    policy_id: str | None,
+    sample: bool,
+    opset: int | None,
+    float32: bool,
+    hints: dict[str, Any],
 ) -> None:
-    """Write one ONNX file, from raw observation to action.
+    """Write one file, from raw observation to action, for another runtime.
+
+    The file is run and compared with the policy first, and is refused if it differs.
 
     \b
     Example:
@@ -49,7 +56,10 @@ def export_command(
     from rayvive.loading import load
     from rayvive.runtime.export import export_policy
 
-    graph = export_policy(load(path, **hints).policy(policy_id).spec, output, sample)
+    policy = load(path, **hints).policy(policy_id)
+    graph = export_policy(
+        policy.spec, output, sample, opset=opset, float32=float32, is_capped=policy.is_capped
+    )
     click.echo(printable(f"Wrote {output}"))
     for direction, ports in (("in ", graph.inputs), ("out", graph.outputs)):
         for name, port in ports.items():

@@ -109,7 +109,11 @@ def add_raw_action(
     """Add the nodes that choose a flat raw action: greedily where `draw` is None."""
     op, size = builder.op, head.leaf.size
     if head.kind == "traced":
-        return builder.cast(logits, action_dtype(head))
+        action = builder.cast(logits, action_dtype(head))
+        if head.categories and not isinstance(head.leaf, Box):
+            # tract takes the result of a cast to int64 for a size, which it cannot return.
+            return op("Gather", np.arange(max(head.categories), dtype=np.int64), action)
+        return action
     if head.categories:
         groups = list(builder.split(logits, head.categories))
         if draw:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from rayvive.errors import RayviveError
-from rayvive.graph.builder import int64s
+from rayvive.graph.builder import ONNX_TYPES, int64s
 from rayvive.graph.folding import fold_constants
 from rayvive.graph.model import AnyGraph, Array, Arrays, Graph, Node
 from rayvive.graph.onnx_io import to_model
@@ -76,6 +76,10 @@ class Survey:
         """Whether these depend on the batch size at most."""
         return self._from_data.isdisjoint(names)
 
+    def is_constant(self, name: str) -> bool:
+        """Whether it comes from constants alone."""
+        return self.is_static(name) and self.is_data_free(name)
+
     def is_always(self, name: str, number: float) -> bool:
         return self.is_data_free(name) and all((value == number).all() for value in self.values(name))
 
@@ -120,7 +124,14 @@ def simplified(graph: AnyGraph, probes: Sequence[Arrays] = ()) -> AnyGraph:
     graph = graph.pruned()
     survey = Survey(graph, probes)  # every value keeps its name, so one survey serves all passes
     graph = fold_constants(graph, lambda node, _: survey.constant_results(node))
-    for rewrite in (_pick_as_slice, _clip_as_hard_sigmoid, _view_as_reshape, _expand_to_fixed_shape):
+    for rewrite in (
+        _cast_like_as_cast,
+        _pick_as_slice,
+        _clip_as_hard_sigmoid,
+        _view_as_reshape,
+        _slice_only_cut_axes,
+        _expand_to_fixed_shape,
+    ):
         graph = _rewritten(graph, survey, rewrite)
     return _join_reshapes(graph, survey).pruned()
 
@@ -139,6 +150,17 @@ def _rewritten(
     for node in graph.nodes:
         nodes.append(rewrite(node, survey, constant) or node)
     return replace(graph, nodes=tuple(nodes), constants=constants)
+
+
+def _cast_like_as_cast(node: Node, survey: Survey, constant: Constant) -> Node | None:
+    if node.op != "CastLike":
+        return None
+    return Node(
+        "Cast",
+        node.inputs[:1],
+        node.outputs,
+        {"to": ONNX_TYPES[survey.values(node.outputs[0])[0].dtype.name]},
+    )
 
 
 def _pick_as_slice(node: Node, survey: Survey, constant: Constant) -> Node | None:
@@ -163,7 +185,7 @@ def _clip_as_hard_sigmoid(node: Node, survey: Survey, constant: Constant) -> Nod
         if step is None or step.op != kind or not all(step.inputs):
             return None
         source, *others = step.inputs
-        if any(survey.shape(x) or not survey.is_static(x) or not survey.is_data_free(x) for x in others):
+        if any(survey.shape(x) or not survey.is_constant(x) for x in others):
             return None
         numbers += [survey.values(other)[0].item() for other in others]
     if numbers[:-2] != [0, 1] or survey.values(source)[0].dtype != np.float32:
@@ -181,6 +203,21 @@ def _view_as_reshape(node: Node, survey: Survey, constant: Constant) -> Node | N
         return Node("Identity", (source,), node.outputs)
     is_sayable = shape.count(-1) <= 1 and 0 not in shape
     return Node("Reshape", (source, constant(int64s(shape))), node.outputs) if is_sayable else None
+
+
+def _slice_only_cut_axes(node: Node, survey: Survey, constant: Constant) -> Node | None:
+    """TensorFlow's exporter writes "to the end" as 10**9 on every axis, which tract takes at its word."""
+    if (
+        node.op != "Slice"
+        or len(node.inputs) < 4
+        or not all(x and survey.is_constant(x) for x in node.inputs[1:])
+    ):
+        return None
+    starts, ends, _, *steps = settings = [survey.values(name)[0] for name in node.inputs[1:]]
+    is_cut = (starts != 0) | (ends < 10**9) | (steps[0] != 1 if steps else False)
+    if is_cut.all() or not is_cut.any():
+        return None
+    return replace(node, inputs=(node.inputs[0], *(constant(array[is_cut]) for array in settings)))
 
 
 def _passed_on(node: Node, survey: Survey) -> str | None:

@@ -61,12 +61,15 @@ def environment_action(spec: PolicySpec, raw_action: Any) -> Any:
     """Clip or rescale a raw action, or a batch of them, as the policy's release did."""
     space = spec.action_space
     pairs = zip(_scalers(space, spec.action_rule), leaf_values(space, raw_action), strict=True)
-    return nest(space, (scale(np.asarray(member))[()] for scale, member in pairs))
+    return nest(space, (scale(np.asarray(member, dtype))[()] for (scale, dtype), member in pairs))
 
 
 @functools.lru_cache(maxsize=64)
-def _scalers(space: Space, rule: ActionRule) -> list[Callable[[Any], Any]]:
-    return [_scaler(head, rule) for head in action_heads(space, rule)]
+def _scalers(space: Space, rule: ActionRule) -> list[tuple[Callable[[Any], Any], np.dtype[Any] | None]]:
+    return [
+        (_scaler(head, rule), head.leaf.dtype if head.categories else None)
+        for head in action_heads(space, rule)
+    ]
 
 
 def _nester(space: Space) -> Callable[[Any], Any]:

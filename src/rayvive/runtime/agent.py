@@ -36,6 +36,7 @@ class Agent:
         env_id: The name of its environment, if the config has one.
         env_config: That environment's settings, or None if they are not all known.
         missing_env_settings: The keys of those that are not: they were code, or were withheld on conversion.
+        script: What `load` learned from the training script, if it was given one. It is not stored.
     """
 
     def __init__(
@@ -49,6 +50,7 @@ class Agent:
         self.policies = dict(policies)
         self.config = dict(config or {})
         self.timesteps_total, self.kl_coeffs = timesteps_total, dict(kl_coeffs or {})
+        self.script: Any = None
         env = self.config.get("env")
         self.env_id = env if isinstance(env, str) else None
         settings = self.config.get("env_config", None if env is None else {})
@@ -143,7 +145,9 @@ class Agent:
             name: policy.with_dict_order(returned) if isinstance(policy, Policy) else policy
             for name, policy in self.policies.items()
         }
-        return Agent(policies, self.config, **self._details())
+        agent = Agent(policies, self.config, **self._details())
+        agent.script = self.script
+        return agent
 
     def save(self, folder: PathLike) -> None:
         """Write a converted agent, which `rayvive.load` opens with the base install alone.

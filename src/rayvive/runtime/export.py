@@ -1,50 +1,149 @@
-"""One ONNX file from raw observation to action, for other runtimes."""
+"""One file from raw observation to action, for other runtimes: ONNX or TorchScript."""
 
 from __future__ import annotations
 
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict
+from pathlib import Path
 
 from rayvive import spaces
-from rayvive.errors import RayviveError
+from rayvive.errors import RayviveError, import_extra
 from rayvive.graph.actions import action_dtype, action_heads, add_raw_action, add_scaling
 from rayvive.graph.builder import GraphBuilder
-from rayvive.graph.model import LOGITS, OBS, PREV_ACTION, Graph
-from rayvive.graph.onnx_io import write_onnx
+from rayvive.graph.folding import drop_identities
+from rayvive.graph.lowering import in_float32, in_opset
+from rayvive.graph.model import LOGITS, OBS, PREV_ACTION, Arrays, Graph
+from rayvive.graph.onnx_io import PRODUCER, write_onnx
 from rayvive.graph.policy_spec import PolicySpec, with_dict_order
 from rayvive.graph.preprocessing import add_network_input, raw_vector_dtype
-from rayvive.outputs import PathLike, signed, staged, user_path
+from rayvive.graph.session import make_session
+from rayvive.graph.simplify import simplified
+from rayvive.outputs import PathLike, Replaces, signed, staged, user_path
+from rayvive.runtime.export_check import RANDOM, Run, binary_inputs, check_against_graph, check_against_policy
 from rayvive.runtime.manifest import EXPORT_SIGNATURE
 from rayvive.spaces import Space, leaves
 from rayvive.spaces.kinds import leaf_name
 
-RANDOM = "random"
 _OPEN_INTERVAL = (2.0**-25, 1 - 2.0**-24)
+_TORCHSCRIPT_SIGNATURE = b"/extra/observation_space"  # in the archive's list of files
 
 
-def export_policy(spec: PolicySpec, path: PathLike, sample: bool = False) -> Graph:
-    """Write the file, and return its graph so that its ports can be shown."""
+def export_policy(
+    spec: PolicySpec,
+    path: PathLike,
+    sample: bool = False,
+    *,
+    opset: int | None = None,
+    float32: bool = False,
+    is_capped: bool = False,
+) -> Graph:
+    """Write a policy as one file, after running that file and comparing it with the policy.
+
+    Args:
+        spec: The policy.
+        path: A name that ends in .onnx, or in .pt for TorchScript.
+        sample: Sample actions from an input of random numbers, instead of taking the likeliest.
+        opset: The ONNX opset, from 13 up. By default that of the network, 17.
+        float32: Leave no float64 in the file.
+        is_capped: Whether the policy runs under the memory limit.
+
+    Returns:
+        The graph that was written, which has the ports.
+
+    Raises:
+        RayviveError: The file would not act as the policy does. Nothing is written then.
+    """
     path = user_path(path)
-    if path.suffix.lower() != ".onnx":
-        raise RayviveError(f"{path}: an export is one ONNX file. Give a file name that ends in .onnx.")
+    if (suffix := path.suffix.lower()) not in (".onnx", ".pt"):
+        raise RayviveError(f"{path}: give a file name that ends in .onnx, or in .pt for TorchScript.")
+    if suffix == ".pt":
+        if opset is not None:
+            raise RayviveError(f"{path}: TorchScript has no opset. Leave out --opset, or write a .onnx file.")
+        import_extra("torch", "torch", "A TorchScript export")
     spec = with_dict_order(spec)
-    if sample:
-        spec.action_rule.check_can_sample()
-    graph = exported_graph(spec, sample)
-    metadata = {
+    exported = exported_graph(spec, sample)
+    graph = _lean(in_float32(exported) if float32 else exported, opset)
+    facts = {
         "observation_space": spaces.to_json(spec.observation_space),
         "action_space": spaces.to_json(spec.action_space),
         "initial_state": [state.tolist() for state in spec.graph.initial_state],
         "origin": asdict(spec.origin),  # last, where `EXPORT_SIGNATURE` is looked for
     }
-    with staged(path, replaces=signed(EXPORT_SIGNATURE)) as scratch, scratch.open("wb") as file:
-        write_onnx(
-            graph, file, {key: json.dumps(value) for key, value in metadata.items()}, node_names(graph)
-        )
+    metadata = {key: json.dumps(value) for key, value in facts.items()}
+    signature = _TORCHSCRIPT_SIGNATURE if suffix == ".pt" else EXPORT_SIGNATURE
+    advice = "Leave out --float32." if float32 else "Write a .onnx file." if suffix == ".pt" else ""
+    with staged(path, replaces=signed(signature)) as scratch, _refusing(path, advice):
+        if suffix == ".pt":
+            from rayvive.rllib.torch.script import save_graph
+
+            run = save_graph(graph, binary_inputs(graph, rows=3), scratch, metadata)
+        else:
+            run = _save_onnx(graph, scratch, metadata, is_capped)
+
+        def run_in_own_types(inputs: Arrays) -> Arrays:
+            return run({name: inputs[name].astype(port.dtype) for name, port in graph.inputs.items()})
+
+        check_against_policy(run_in_own_types, exported, spec, is_capped)
     return graph
+
+
+def write_checked(
+    graph: Graph, path: PathLike, opset: int | None = None, replaces: Replaces | None = None
+) -> None:
+    """Write any graph as ONNX, after running that file and comparing it with the graph.
+
+    Args:
+        graph: The graph, whose ports are kept.
+        path: The file.
+        opset: As for `export_policy`.
+        replaces: Which existing file may be replaced. By default, an ONNX file that rayvive wrote.
+    """
+    lean = _lean(graph, opset)
+    with staged(path, replaces or signed(PRODUCER.encode())) as scratch, _refusing(path, ""):
+        check_against_graph(_save_onnx(lean, scratch, {}), graph)
+
+
+def _lean(graph: Graph, opset: int | None) -> Graph:
+    """Without the casts and identities that change nothing, some of which narrow runtimes cannot take."""
+    graph = simplified(graph)
+    return drop_identities(graph if opset is None else in_opset(graph, opset)).pruned()
+
+
+def _save_onnx(graph: Graph, path: Path, metadata: Mapping[str, str], is_capped: bool = False) -> Run:
+    """Returns a function that runs the saved file."""
+    with path.open("wb") as file:
+        write_onnx(graph, file, metadata, node_names(graph))
+
+    with _onnxruntime_errors():
+        session = make_session(path.read_bytes(), is_capped=is_capped)
+
+    def run(inputs: Arrays) -> Arrays:
+        with _onnxruntime_errors():
+            return dict(zip(graph.outputs, session.run(list(graph.outputs), inputs), strict=True))
+
+    return run
+
+
+@contextmanager
+def _onnxruntime_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # they share no other base
+        raise RayviveError(f"onnxruntime cannot run it ({' '.join(str(error).split())[:300]})") from error
+
+
+@contextmanager
+def _refusing(path: PathLike, advice: str) -> Iterator[None]:
+    try:
+        yield
+    except RayviveError as error:
+        raise RayviveError(
+            f"{path} was not written, because it would not act as the policy does: {error}. {advice}".strip()
+        ) from error
 
 
 def node_names(graph: Graph) -> Iterator[str]:
@@ -68,6 +167,9 @@ def node_names(graph: Graph) -> Iterator[str]:
 
 
 def exported_graph(spec: PolicySpec, sample: bool = False) -> Graph:
+    """Return preprocessing, filter, network and action rule as one graph, with a port for each leaf."""
+    if sample:
+        spec.action_rule.check_can_sample()
     builder = GraphBuilder()
     observation_dtypes = [leaf.dtype.name for _, leaf in leaves(spec.observation_space)]
     raw_vector = _add_inputs(builder, OBS, spec.observation_space, observation_dtypes, raw_vector_dtype(spec))

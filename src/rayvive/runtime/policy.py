@@ -56,7 +56,7 @@ class Policy:
 
     def __init__(self, spec: PolicySpec, is_capped: bool = False) -> None:
         check_consistency(spec)
-        self.spec = spec
+        self.spec, self.is_capped = spec, is_capped
         self.reads_prev_action = PREV_ACTION in spec.graph.inputs
         self.reads_prev_reward = PREV_REWARD in spec.graph.inputs
         self._steppers = Steppers(spec, is_capped)
@@ -69,7 +69,7 @@ class Policy:
         self._for_episodes: list[deque[RowStepper]] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.spec, self._steppers.is_capped)
+        return type(self), (self.spec, self.is_capped)
 
     def __repr__(self) -> str:
         kind = "recurrent" if self.is_recurrent else "feed-forward"
@@ -115,7 +115,7 @@ class Policy:
                 "ordered" for OrderedDicts in the order of the space.
         """
         spec = with_dict_order(self.spec, returned)
-        return self if spec is self.spec else Policy(spec, self._steppers.is_capped)
+        return self if spec is self.spec else Policy(spec, self.is_capped)
 
     def step(
         self,
@@ -255,7 +255,7 @@ class Policy:
         ):
             return None, shape
         bare = replace(spec, observation_space=Box(shape), preprocessing=Preprocessing(), filter=None)
-        return Policy(bare, self._steppers.is_capped), shape
+        return Policy(bare, self.is_capped), shape
 
     def episode(self, seed: Seed = None, explore: bool | None = None) -> Episode:
         """Start an episode, which carries the state and the previous action for you.

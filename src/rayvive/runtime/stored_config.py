@@ -24,8 +24,10 @@ _TRAINING = (
     "train_batch_size train_batch_size_per_learner sgd_minibatch_size minibatch_size num_sgd_iter num_epochs "
     "shuffle_sequences shuffle_batch_per_epoch rollout_fragment_length sample_batch_size batch_mode "
     "num_workers num_env_runners num_envs_per_worker num_envs_per_env_runner num_learners "
-    "model.max_seq_len model.vf_share_layers"
+    "seed count_steps_by num_rollout_workers _train_batch_size_per_learner enable_rl_module_and_learner "
+    "model.max_seq_len model.vf_share_layers learner_config_dict.vf_change_clip"
 )
+_POLICY_IDS = "policies_to_train multiagent.policies_to_train"
 # Stored as true, since only whether they were set matters.
 _FLAGS = "model.custom_preprocessor multiagent.observation_fn"
 _WORD = re.compile(r"[a-z_-]{1,30}")
@@ -43,14 +45,21 @@ def public_config(config: Mapping[str, Any]) -> dict[str, Any]:
             for key, value in settings.items()
             if isinstance(key, str) and (value is None or isinstance(value, bool))
         }
-    for name in f"{_PLAYING} {_TRAINING} {_FLAGS}".split():
-        section, _, key = name.rpartition(".")
-        source = config.get(section) if section else config
-        if isinstance(source, Mapping) and key in source:
-            value = (True if source[key] else None) if name in _FLAGS.split() else _as_json(source[key])
-            if value is not _ABSENT:
+    readers = (
+        (f"{_PLAYING} {_TRAINING}", _as_json),
+        (_FLAGS, lambda value: bool(value) or None),
+        (_POLICY_IDS, _as_ids),
+    )
+    for names, read in readers:
+        for section, _, key in (name.rpartition(".") for name in names.split()):
+            source = config.get(section) if section else config
+            if isinstance(source, Mapping) and key in source and (value := read(source[key])) is not _ABSENT:
                 (public.setdefault(section, {}) if section else public)[key] = value
     return public
+
+
+def _as_ids(value: Any) -> Any:
+    return sorted(map(str, value)) if isinstance(value, list | tuple | set) else _ABSENT
 
 
 def _as_json(value: Any) -> Any:

@@ -23,7 +23,8 @@ class BoxScaler:
         dtype = np.float64 if box.dtype == np.float64 else np.float32
         self._low, self._high = (bound.astype(dtype) for bound in self._exact_bounds)
         self.is_bounded = bool(np.isfinite(self._exact_bounds).all())
-        self._half_range = (self._high - self._low) / 2 if self.is_bounded else self._high
+        with np.errstate(over="ignore"):
+            self._half_range = (self._high - self._low) / 2
         self._one = np.ones((), np.float32)  # NumPy adds an array faster than a Python number
 
     def clip(self, action: NDArray[Any]) -> NDArray[Any]:
@@ -62,7 +63,7 @@ def unsquash_action(action: Any, action_space_struct: Any) -> Any:
 
 
 def normalize_action(action: Any, action_space_struct: Any) -> Any:
-    """Map each bounded Box of `action` from its bounds to [-1, 1]. Arguments as for `clip_action`."""
+    """Map each Box of `action` from its bounds to [-1, 1]. Arguments as for `clip_action`."""
     return _scale(BoxScaler.normalize, action, action_space_struct)
 
 
@@ -71,7 +72,8 @@ def _scale(method: Callable[[BoxScaler, NDArray[Any]], NDArray[Any]], action: An
         if not isinstance(leaf, Box):
             return value
         scaler = _cached_scaler(leaf)
-        return method(scaler, np.asarray(value)) if scaler.is_bounded or method is BoxScaler.clip else value
+        is_left_alone = method is BoxScaler.unsquash and not scaler.is_bounded
+        return value if is_left_alone else method(scaler, np.asarray(value))
 
     return map_leaves(scale_leaf, action, _as_space(space))
 
