@@ -131,7 +131,7 @@ def rollout_command(checkpoint: str, release: str | None, modules: tuple[str, ..
     from rayvive.loading import read_agent
 
     source = read_agent(checkpoint, release=release)
-    compat.install(release if source.converted and release else source.release)  # type: ignore[arg-type]
+    compat.install(release if source.converted and release else source.release)
     for name in modules:
         with report_failures(f"--import {name} failed:"):
             import_once(name, read_source(name) if name.endswith(".py") else None)

@@ -8,7 +8,6 @@ import dbm
 import json
 import pickle
 import re
-import shelve
 import shutil
 import tempfile
 import warnings
@@ -251,7 +250,7 @@ class RolloutSaver:
                 self._scratch = Path(
                     stack.enter_context(tempfile.TemporaryDirectory("", SCRATCH_PREFIX, home))
                 )
-                self._shelf = stack.enter_context(shelve.open(self._scratch / "shelf", "n"))
+                self._shelf = stack.enter_context(dbm.open(str(self._scratch / "shelf"), "n"))
             else:
                 check_writable(out, signed(_SIGNATURE))
             self._closing = stack.pop_all()
@@ -293,8 +292,8 @@ class RolloutSaver:
     def _store(self, episode: bytes) -> None:
         with defer_signals():
             if self._use_shelve:
-                self._shelf.dict[str(self._episode_count).encode()] = episode
-                self._shelf.dict[b"num_episodes"] = pickle.dumps(self._episode_count + 1, 4) + _SIGNATURE
+                self._shelf[str(self._episode_count).encode()] = episode
+                self._shelf[b"num_episodes"] = pickle.dumps(self._episode_count + 1, 4) + _SIGNATURE
             else:
                 self._episodes.append(episode)
             self._episode_count += 1

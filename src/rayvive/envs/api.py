@@ -154,7 +154,7 @@ def reset(env: Any, seed: int | None = None) -> tuple[Any, dict[Any, Any]]:
 def step(env: Any, action: Any) -> StepResult:
     """Step `env`, and return five values even if it returns four."""
     result = env.step(action)
-    return result if len(result) == 5 else _five_values(*result)  # type: ignore[no-any-return]
+    return result if len(result) == 5 else _five_values(*result)
 
 
 def _five_values(observation: Any, reward: Any, done: Any, info: Any) -> StepResult:

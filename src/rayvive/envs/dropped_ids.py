@@ -8,7 +8,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.envs.classic_control import PendulumEnv
+from gymnasium.envs.classic_control.pendulum import PendulumEnv
 from gymnasium.envs.registration import EnvSpec
 
 
@@ -18,7 +18,7 @@ class _FirstPendulum(PendulumEnv):
     def step(self, u: Any) -> Any:
         limit, self.max_speed = self.max_speed, np.inf  # type: ignore[assignment]
         try:
-            _, *outcome = super().step(u)
+            _, *outcome = super().step(u)  # type: ignore[no-untyped-call]
         finally:
             self.max_speed = limit
         self.state[1] = np.clip(self.state[1], -limit, limit)

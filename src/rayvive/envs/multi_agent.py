@@ -57,7 +57,9 @@ class _Wrapper(MultiAgentEnv):
     def _first(self, observations: Any, info: Any) -> Any:
         return (observations, info) if self._uses_gymnasium else observations
 
-    def _outcome(self, observations: Any, rewards: Any, terminated: Any, truncated: Any, info: Any) -> Any:
+    def _outcome(
+        self, observations: Any, rewards: Any, terminated: Any, truncated: Any, info: Any
+    ) -> tuple[Any, ...]:
         if self._uses_gymnasium:
             return observations, rewards, terminated, truncated, info
         ended = {agent: flag or truncated.get(agent, False) for agent, flag in terminated.items()}

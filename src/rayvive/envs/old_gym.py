@@ -132,9 +132,8 @@ class TimeLimit(Wrapper):
         super().__init__(env)
         self._max_episode_steps = max_episode_steps or env.spec.max_episode_steps
         self._elapsed_steps = 0
-        if self.spec is not None:  # RLlib's sampler reads the limit there
-            self.spec = copy.copy(self.spec)
-            self.spec.max_episode_steps = self._max_episode_steps
+        if spec := copy.copy(getattr(env, "spec", None)):  # RLlib's sampler reads the limit there
+            self.spec, spec.max_episode_steps = spec, self._max_episode_steps
 
     def reset(self, **kwargs: Any) -> Any:
         self._elapsed_steps = 0

@@ -6,13 +6,14 @@ import copy
 import importlib
 import inspect
 import math
-import numbers
 import os
 import pkgutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
+
+import numpy as np
 
 from rayvive.checkpoint import SavedAgent, merge_configs
 from rayvive.envs import atari, gym_registry, old_spaces, tune_registry
@@ -189,7 +190,7 @@ class EnvRecipe:
                 """none), or to `rollout` as --config '{"env_config": JSON}'.""",
                 needs=["env_config"],
             )
-        return EnvContext(copy.deepcopy(merge_configs(self.env_config, given or {})))
+        return EnvContext(copy.deepcopy(merge_configs(dict(self.env_config), dict(given or {}))))
 
     def create(self, context: EnvContext | None = None, gym_api: bool = False, render: bool = False) -> Any:
         """Make the bare environment, as RLlib's `env_creator` did.
@@ -324,7 +325,7 @@ def _horizon(config: Mapping[str, Any], release: Release | None) -> Horizon:
     if not first.has_horizon:
         return Horizon()
     steps = config.get("horizon")
-    if not isinstance(steps, numbers.Real | None):
+    if not isinstance(steps, int | float | np.number | None):
         raise RayviveError(f"The config's horizon is {steps!r:.60}. Give a number of steps, or null.")
     return Horizon(
         math.ceil(steps) if steps and 0 < steps < math.inf else None,
