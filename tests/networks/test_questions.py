@@ -56,7 +56,8 @@ def test_a_config_yaml_yields_to_tune_s_files_and_to_the_caller(bare):
 
 def test_a_question_about_spaces_says_what_the_weights_imply():
     with pytest.raises(
-        rayvive.MissingInformation, match=r"5 inputs; 6 outputs, so Discrete\(6\) or a Box of 3"
+        rayvive.MissingInformation,
+        match=r"5 inputs; 6 outputs, so Discrete\(6\), a Box of 3, a MultiDiscrete .* Tuple or Dict",
     ):
         rayvive.load(FILTERED)
 
@@ -81,7 +82,7 @@ def test_inspect_ends_with_a_command_that_works_once_filled_in(bare, monkeypatch
     (bare / METADATA).unlink()
     command = inspected(bare / CHECKPOINT, "--release", "0.8.5")["command"]
     filled = {"<FILE, or {} for the defaults>": str(FILTERED / "params.json")}
-    filled["<Discrete(6) or Box(LOW,HIGH,(3,))>"] = "Box(-1,1,(3,))"
+    filled["<Discrete(6) or Box(LOW,HIGH,(3,)) or a MultiDiscrete, Tuple or Dict>"] = "Box(-1,1,(3,))"
     words = [filled.pop(word, word) for word in shlex.split(command)]
     assert not filled and "Box(5)" in words and "0.8.5" in words
     assert CliRunner().invoke(cli, words[1:]).exit_code == 0

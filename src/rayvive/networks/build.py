@@ -23,7 +23,7 @@ from rayvive.graph.model import VALUE, Array, StepGraph
 from rayvive.graph.policy_spec import Origin, PolicySpec, with_dict_order
 from rayvive.graph.preprocessing import check_consistency
 from rayvive.networks import custom, overcooked
-from rayvive.networks.algorithms.identify import candidate_algorithms
+from rayvive.networks.algorithms.identify import candidate_algorithms, unreproduced_algorithm
 from rayvive.networks.algorithms.shared import MissingBounds
 from rayvive.networks.context import (
     Context,
@@ -87,9 +87,9 @@ def describe(saved: SavedPolicy) -> Origin:
         elif name := custom.model_name(settings):
             network = f"custom model {name}"
     if not saved.weights:
-        return Origin(str(saved.release), network=network)
+        return Origin(str(saved.release), unreproduced_algorithm(saved), network=network)
     algorithms = candidate_algorithms(saved)
-    algorithm = algorithms[0] if len(algorithms) == 1 else saved.algorithm
+    algorithm = algorithms[0] if len(algorithms) == 1 else saved.algorithm or unreproduced_algorithm(saved)
     return Origin(
         str(saved.release), algorithm, _framework(saved, Behaviour(saved.release.earliest)), network
     )
@@ -124,6 +124,12 @@ def _build(saved: SavedPolicy, models: ModelSource | None) -> _Built:
 
 def _check_requirements(saved: SavedPolicy, models: ModelSource | None) -> None:
     """Everything that is missing is asked for at once."""
+    if algorithm := unreproduced_algorithm(saved):
+        raise RayviveError(
+            f"{where(saved)} was trained with {algorithm}, which rayvive does not reproduce. It knows "
+            f"{', '.join(REPRODUCED)}; if the network is that of one of these, pass algorithm= (--algorithm "
+            f"NAME). {real_stack_advice(dotted(saved.release.latest))}"
+        )
     if saved.problem is not None:
         raise saved.problem
     if not saved.weights:
@@ -196,15 +202,8 @@ def _attempts(saved: SavedPolicy, models: ModelSource | None) -> Iterator[_Built
     possible = saved.release if saved.module else narrow_by_model(saved.release, saved.config)
     if models is not None:
         models = custom.CaptureOnce(models, possible)
-    algorithms = ["PPO"] if saved.module else candidate_algorithms(saved)  # a module needs no defaults of one
-    if not algorithms:
-        raise RayviveError(
-            f"{where(saved)} was trained with "
-            f"{saved.algorithm or saved.policy_class or 'an unknown algorithm'}, which rayvive does not "
-            f"reproduce. It knows {', '.join(REPRODUCED)}; if the network is that of one of these, pass "
-            f"algorithm= (--algorithm NAME). {real_stack_advice(dotted(saved.release.latest))}"
-        )
-    for algorithm in algorithms:
+    # A module reads none of an algorithm's defaults, so any will do.
+    for algorithm in ["PPO"] if saved.module else candidate_algorithms(saved):
         tried: list[Behaviour] = []
         outcomes: list[_Built | RayviveError] = []
         for release in candidates(possible):

@@ -57,7 +57,11 @@ class Implied:
             choices += [f"a MultiDiscrete whose sizes add up to {outputs}"] if outputs else []
             choices.append("a Tuple or Dict whose members have as many outputs together")
         start = f"{outputs} outputs, so " if outputs else "as actions, "
-        return "; ".join([*parts, start + " or ".join(choices)] if choices else parts)
+        return "; ".join([*parts, start + _either(choices)] if choices else parts)
+
+
+def _either(choices: list[str]) -> str:
+    return " or ".join(choices) if len(choices) < 3 else f"{', '.join(choices[:-1])}, or {choices[-1]}"
 
 
 def implied(saved: SavedPolicy) -> Implied:

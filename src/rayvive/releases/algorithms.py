@@ -166,10 +166,30 @@ _REPRODUCED = (
         settings="noise_stdev noise_size num_rollouts rollouts_used sgd_stepsize",
     ),
 )
-_REFUSED = "AlphaStar AlphaZero CQL CRR Dreamer DreamerV3 DT MADDPG MAML MBMPO QMIX RNNSAC SlateQ"
+# The algorithms that we refuse, each with the settings that only it had.
+_REFUSED = {
+    "AlphaStar": "league_builder_config",
+    "AlphaZero": "ranked_rewards",
+    "BanditLinTS": "",
+    "BanditLinUCB": "",
+    "CQL": "min_q_weight bc_iters",
+    "CRR": "advantage_type weight_type",
+    "Dreamer": "dreamer_train_iters",
+    "DreamerV3": "horizon_H",
+    "DT": "target_return",
+    "MADDPG": "use_local_critic good_policy adv_policy",
+    "MBMPO": "num_maml_steps",
+    "MAML": "inner_adaptation_steps",
+    "QMIX": "mixer mixing_embed_dim",
+    "RNNSAC": "",
+    "SlateQ": "slateq_strategy lr_choice_model",
+}
 
 REPRODUCED: Mapping[str, Algorithm] = {algorithm.name: algorithm for algorithm in _REPRODUCED}
-ALGORITHMS: Mapping[str, Algorithm] = {**REPRODUCED, **{name: Algorithm(name) for name in _REFUSED.split()}}
+ALGORITHMS: Mapping[str, Algorithm] = {
+    **REPRODUCED,
+    **{name: Algorithm(name, settings=keys) for name, keys in _REFUSED.items()},
+}
 
 
 def _bare(name: str) -> str:

@@ -7,16 +7,16 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 
 from rayvive.checkpoint.saved import SavedPolicy
 from rayvive.networks.algorithms.shared import is_doubled
-from rayvive.releases.algorithms import REPRODUCED, Algorithm, Family, family_of, users_of_policy
+from rayvive.releases.algorithms import ALGORITHMS, REPRODUCED, Algorithm, Family, family_of, users_of_policy
 from rayvive.releases.history import UNSET, as_version
 
 _DISTINCT = [algorithm for algorithm in REPRODUCED.values() if not algorithm.acts_as]
 
 
 def candidate_algorithms(saved: SavedPolicy) -> list[str]:
-    """The likeliest first; none where the files name an algorithm that we do not reproduce."""
-    if saved.algorithm is not None:
-        return _acting_as(saved.algorithm)
+    """Return the algorithms that fit the files, the likeliest first; none if it is one that we refuse."""
+    if name := unreproduced_algorithm(saved) or saved.algorithm:
+        return _acting_as(name)
     is_evolution = "episodes_so_far" in saved.traces
     possible = [each.name for each in _DISTINCT if (each.family == "evolution") == is_evolution]
     for allowed in _evidence(saved):  # what contradicts firmer evidence is passed over
@@ -27,6 +27,19 @@ def candidate_algorithms(saved: SavedPolicy) -> list[str]:
     if possible[0] == "DDPG" and _looks_like_td3(saved):
         possible.sort(key=lambda name: name != "TD3")
     return possible
+
+
+def unreproduced_algorithm(saved: SavedPolicy) -> str | None:
+    """Return the algorithm if the files show one that rayvive does not reproduce, such as QMIX."""
+    if saved.algorithm is not None:
+        return None if saved.algorithm in REPRODUCED else saved.algorithm
+    if saved.policy_class is not None and REPRODUCED.keys() & users_of_policy(saved.policy_class.name):
+        return None
+    for each in ALGORITHMS.values():
+        has_its_settings = any(_is_set(saved.config.get(key)) for key in each.settings.split())
+        if each.family is None and (has_its_settings or each.name == saved.folder_algorithm):
+            return each.name
+    return None
 
 
 def likeliest(saved: SavedPolicy, family: Family) -> Algorithm:

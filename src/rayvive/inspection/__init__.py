@@ -1,0 +1,5 @@
+"""Say what a saved agent is, what is missing to load it, and what to run next."""
+
+from rayvive.inspection.summary import Inspection, PolicyInspection, inspect, summarize
+
+__all__ = ["Inspection", "PolicyInspection", "inspect", "summarize"]
