@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Rewrite the tables of docs/support.md from the cases in agents/ and tests/recorded."""
+"""Rewrite the tables of docs/support.md from the recorded cases and from the table of stubs."""
 
 import warnings
 from collections import defaultdict
@@ -16,6 +16,7 @@ from rayvive.real_ray.verify import read_case
 from rayvive.releases.algorithms import REPRODUCED
 from rayvive.releases.history import MODEL_DEFAULTS
 from rayvive.spaces import Discrete
+from rayvive.stubs.table import TABLE
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGE = ROOT / "docs" / "support.md"
@@ -143,6 +144,28 @@ def spell_releases(releases):
     return ", ".join(".".join(map(str, v if v[0] == 0 or v[2] else v[:2])) for v in versions)
 
 
+def stub_table():
+    """One row for each set of modules that serve the same names."""
+    modules_of_name, names_in_modules = defaultdict(list), defaultdict(list)
+    for module, names in sorted(TABLE.items()):
+        for name in names if module.startswith("ray") else ():
+            modules_of_name[f"`{name}`"].append(f"`{module.removeprefix('ray.rllib.')}`")
+    for name, modules in sorted(modules_of_name.items()):
+        names_in_modules[", ".join(modules)].append(name)
+    rows = [f"| {', '.join(names)} | {modules} |" for modules, names in sorted(names_in_modules.items())]
+    about = "Modules are under `ray.rllib`, unless they start with `ray`."
+    return [
+        "",
+        "## Names that a model file can use",
+        "",
+        about,
+        "",
+        "| Names | Modules |",
+        "|---|---|",
+        *rows,
+    ]
+
+
 def page(found):
     lines = []
     for title, (_, leading) in TABLES.items():
@@ -150,7 +173,7 @@ def page(found):
         for row in [*leading, *sorted(found[title].keys() - set(leading), key=str.lower)]:
             cells = found[title].get(row, {})
             lines.append(f"| {row} | {' | '.join(spell_releases(cells.get(key, ())) for key in COLUMNS)} |")
-    return PAGE.read_text().partition(MARKER)[0] + MARKER + "\n".join(lines) + "\n"
+    return PAGE.read_text().partition(MARKER)[0] + MARKER + "\n".join([*lines, *stub_table()]) + "\n"
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from rayvive.cli.main import cli
 from rayvive.releases.algorithms import ALGORITHMS, REPRODUCED
 from rayvive.releases.defaults import top_level_keys
 
-TRAIN = "import ray\nfrom ray import tune\nopen('ran', 'w')\nif __name__ == '__main__':\n    tune.run({!r}, name={!r})\n"
+TRAIN = "from ray import tune\nopen('ran', 'w')\nif __name__ == '__main__':\n    tune.run({!r}, name={!r})\n"
 MODEL = (
     "from ray.rllib.models.tf import TFModelV2\nopen('ran', 'w')\nclass Net(TFModelV2):\n    name = {!r}\n"
 )

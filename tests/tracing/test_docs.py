@@ -1,6 +1,5 @@
 import os
 import re
-import runpy
 import shutil
 import subprocess
 import sys
@@ -14,11 +13,6 @@ from rayvive.real_ray.verify import read_case, replay
 
 PAGE = ROOT / "docs" / "custom-models.md"
 CASE = RECORDED / "ray085_ppo_custom_conv_lstm"
-
-
-def test_the_table_of_names_is_current():
-    current = runpy.run_path(str(ROOT / "tools" / "old_names.py"))["current_page"]()
-    assert PAGE.read_text() == current, "run tools/old_names.py"
 
 
 @pytest.mark.needs("tensorflow")

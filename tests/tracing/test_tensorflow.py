@@ -98,6 +98,11 @@ def test_a_class_that_would_act_differently_is_refused(bench, name, words):
         bench.policy(name)
 
 
+def test_a_models_fault_is_not_blamed_on_its_action_distribution(bench):
+    with pytest.raises(RayviveError, match=r"TooNarrow cannot be traced .* has shape"):
+        bench.policy("TooNarrow", {"custom_action_dist": "Choice"})
+
+
 def test_several_candidates_are_listed_and_none_is_picked(bench):
     with pytest.raises(MissingInformation, match=r"'unregistered'.*Faithful, Mapped.*--model-class"):
         bench.policy("unregistered")

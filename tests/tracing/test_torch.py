@@ -1,12 +1,17 @@
 """torch models against the recordings of real agents. One process runs the file for all of these."""
 
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from places import AGENTS, shared_case
 
 from rayvive import RayviveError, RayviveWarning
+from rayvive.graph.custom_model import ModuleRequest
+from rayvive.spaces import Box, Discrete
 from rayvive.tracing.sources import ModelFile
+from rayvive.tracing.trace import run
 
 FILE = Path(__file__).with_name("models") / "torch_variants.py"
 CASE = Path(__file__).with_name("recorded") / "ray085_ppo_custom_torch"
@@ -75,3 +80,44 @@ def test_a_class_that_would_act_differently_is_refused(bench, name, words):
 def test_a_class_of_the_other_framework_is_refused(bench_type, models):
     with pytest.raises(RayviveError, match=r"is a torch model.*--model-class"):
         bench_type(AGENTS / "ray085_ppo_default", "default_policy", models).policy("Branches")
+
+
+PACKAGE = {
+    "__init__.py": "SCALE = 2.0",
+    "kit.py": "raise RuntimeError('this module is named like its package')",
+    "script.py": "open(__file__ + '.ran', 'w')",
+    "catalog.py": """
+from ray.rllib.core.models.catalog import Catalog
+class KitCatalog(Catalog):
+    pass
+""",
+    "module.py": """
+from ray.rllib.core.rl_module.torch import TorchRLModule
+from ray.rllib.utils.numpy import convert_to_numpy
+from kit import SCALE
+class KitModule(TorchRLModule):
+    def setup(self):
+        self.encoder = self.catalog.build_encoder(self.framework)
+        assert self.encoder.framework == "torch"
+    def get_initial_state(self):
+        return convert_to_numpy(self.encoder.get_initial_state())
+    def _forward(self, batch):
+        return {"action_dist_inputs": SCALE * self.encoder(batch)["encoder_out"]}
+""",
+}
+
+
+def test_a_class_that_the_checkpoint_names_is_found_in_the_model_files_package(tmp_path):
+    (tmp_path / "kit").mkdir()
+    for name, text in PACKAGE.items():
+        (tmp_path / "kit" / name).write_text(text)
+    weights = {"encoder.net.mlp.0.weight": np.eye(2, dtype="f"), "encoder.net.mlp.0.bias": np.zeros(2, "f")}
+    names = "kit.module.KitModule", "kit.catalog.KitCatalog"
+    request = ModuleRequest("p", (2, 40, 0), *names, Box((2,)), Discrete(2), {"fcnet_hiddens": [2]}, weights)
+    obs = np.float32([[0.5, -1]])
+    with ModelFile(tmp_path / "kit" / "module.py") as models:
+        logits = run(models.capture_module(request).graph, {"obs": obs})["logits"]
+        with pytest.raises(RayviveError, match="cannot tell which class"):
+            models.capture_module(replace(request, catalog_class="kit.script.KitCatalog"))
+    np.testing.assert_allclose(logits, 2 * np.tanh(obs), rtol=1e-5)
+    assert not list(tmp_path.rglob("*.ran"))

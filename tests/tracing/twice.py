@@ -16,7 +16,7 @@ from rayvive.tracing.sources import RegisteredModels
 
 case = read_case(Path(sys.argv[1]))
 ((policy_id, recording),) = case.recordings.items()
-saved = read_checkpoint(case.agent_path, Hints())
+saved = read_checkpoint(case.agent_path, Hints({"tensorflow_version": 2}))
 
 hook.install((0, 8, 5))
 finders = list(sys.meta_path)

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
@@ -122,9 +122,12 @@ def find_project_files(saved: SavedAgent, needs: Collection[str]) -> ProjectFile
         path: text for path, text in texts.items() if path.suffix != ".py" and _HAS_SETTINGS.search(text)
     }
     models = (named_models or near_models or models) if {"config", "model_file"} & {*needs} else {}
+    model_files = rank(models, model_names | layers)
+    if not named_models and len(model_files.paths) > 1:  # the layers' names alone are too weak a sign
+        model_files = replace(model_files, is_clear=False)
     return ProjectFiles(
         rank(scripts, names),
-        rank(models, model_names | layers),
+        model_files,
         rank(configs if "config" in needs else {}, names),
     )
 

@@ -1,1 +1,1 @@
-"""The networks that old releases built, written as step graphs. `assemble.build_policy` is the way in."""
+"""RLlib's built-in networks and algorithms, written as step graphs. `build.build_policy` is the entry."""

@@ -41,8 +41,7 @@ from rayvive.networks.weights import WeightMismatch
 from rayvive.releases.algorithms import REPRODUCED
 from rayvive.releases.behaviour import Behaviour, candidates
 from rayvive.releases.dating import is_too_old, narrow_by_model
-from rayvive.releases.history import OLDEST, dotted
-from rayvive.stubs.active_release import real_stack_advice
+from rayvive.releases.history import OLDEST, dotted, stack_advice
 
 _KNOWN_FILTERS = ("NoFilter", "MeanStdFilter", "ConcurrentMeanStdFilter")
 _CUSTOM_CODE = ("model.custom_model", "model.custom_preprocessor", "model.custom_action_dist")
@@ -61,7 +60,17 @@ class _Built:
 def build_policy(
     saved: SavedPolicy, models: ModelSource | None, consulted: Consulted | None = None
 ) -> PolicySpec:
-    """`consulted` is filled with the settings that decided it."""
+    """Build a saved policy.
+
+    Args:
+        saved: The policy as the files and hints give it.
+        models: Where the user's own classes come from, if anywhere.
+        consulted: Is filled with the settings that decided the result.
+
+    Raises:
+        MissingInformation: The files leave something open. Its `needs` say what to pass.
+        RayviveError: The policy uses something that we do not reproduce.
+    """
     built = _build(saved, models)
     for note in built.context.notes + _caveats(saved):
         warnings.warn(RayviveWarning(note), stacklevel=2)
@@ -73,7 +82,7 @@ def build_policy(
 
 
 def describe(saved: SavedPolicy) -> Origin:
-    """As much as the files tell, even of a policy that cannot be built."""
+    """Say as much as the files tell about a policy, even if it cannot be built."""
     with suppress(RayviveError):
         return _build(saved, None).spec.origin
     if saved.module:
@@ -128,7 +137,7 @@ def _check_requirements(saved: SavedPolicy, models: ModelSource | None) -> None:
         raise RayviveError(
             f"{where(saved)} was trained with {algorithm}, which rayvive does not reproduce. It knows "
             f"{', '.join(REPRODUCED)}; if the network is that of one of these, pass algorithm= (--algorithm "
-            f"NAME). {real_stack_advice(dotted(saved.release.latest))}"
+            f"NAME). {stack_advice(dotted(saved.release.latest))}"
         )
     if saved.problem is not None:
         raise saved.problem
@@ -182,7 +191,7 @@ def _joined(questions: Sequence[MissingInformation]) -> MissingInformation:
 
 
 def _caveats(saved: SavedPolicy) -> list[str]:
-    """What happened outside the policy, which a caller has to stand in for."""
+    """Warn of what happened to observations outside the policy, which the caller has to do."""
     multiagent, notes = saved.config.get("multiagent"), []
     section = multiagent if isinstance(multiagent, dict) else {}
     if section.get("observation_fn") is not None or saved.config.get("observation_fn") is not None:
@@ -201,7 +210,7 @@ def _caveats(saved: SavedPolicy) -> list[str]:
 def _attempts(saved: SavedPolicy, models: ModelSource | None) -> Iterator[_Built | RayviveError]:
     possible = saved.release if saved.module else narrow_by_model(saved.release, saved.config)
     if models is not None:
-        models = custom.CaptureOnce(models, possible)
+        models = custom.CachedSource(models, possible)
     # A module reads none of an algorithm's defaults, so any will do.
     for algorithm in ["PPO"] if saved.module else candidate_algorithms(saved):
         tried: list[Behaviour] = []
@@ -331,7 +340,7 @@ def _ask_which(first: Context, second: Context) -> MissingInformation:
 
 
 def compute_the_same(first: PolicySpec, second: PolicySpec) -> bool:
-    """A value function that only one of them has is no difference; nor is what only the old API showed."""
+    """Whether two builds of a policy act alike. A value function that only one has is no difference."""
     rules = [replace(spec.action_rule, scaled_by_environment=False) for spec in (first, second)]
     if rules[0] != rules[1] or first.preprocessing != second.preprocessing:
         return False

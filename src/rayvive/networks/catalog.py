@@ -1,7 +1,4 @@
-"""Build the model that RLlib's catalog would have built.
-
-RLlib's complex-input network: a sub-network for each part of the observation, then dense layers.
-"""
+"""Choose and build the model that RLlib's catalog built, including its complex-input network."""
 
 from __future__ import annotations
 
@@ -26,7 +23,7 @@ DESCRIPTION = "complex-input"
 _KINDS = ("cnn", "one_hot", "flatten")  # in the order that an unnamed list holds them
 
 
-def is_chosen(context: Context) -> bool:
+def uses_complex_input(context: Context) -> bool:
     """Whether the catalog took this network for the observation space."""
     space, is_raw = context.model_space, not context.uses_preprocessor
     if isinstance(space, Tuple | Dict):
@@ -46,6 +43,7 @@ def is_chosen(context: Context) -> bool:
 
 
 def build_complex_input(context: Context, settings: Settings, num_outputs: int | None, prefix: str) -> Model:
+    """Write a sub-network for each part of the observation, and dense layers on their outputs."""
     layers, weights = context.layers, context.weights
     space, in_order = context.model_space, sort_keys(context.model_space)
     if space != in_order and not context.release.sorts_dict_members:
@@ -177,7 +175,7 @@ def _build_v1(context: Context, settings: Settings, num_outputs: int, scope: str
 
 def _build_feed_forward(context: Context, settings: Settings, num_outputs: int | None, prefix: str) -> Model:
     shape, release = context.obs_shape, context.release
-    if is_chosen(context):
+    if uses_complex_input(context):
         return build_complex_input(context, settings, num_outputs, prefix)
     if len(shape) == 2 and _stacks_frames(context, settings):
         raise context.refuse(f"frames stacked inside the model ({settings.show('num_framestacks')})")

@@ -1,4 +1,4 @@
-"""What a network is written against, and what it hands back."""
+"""The state of one attempt to build a policy, and the types that network builders return."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from rayvive.networks.settings import Settings, ask_for_setting
 from rayvive.networks.weights import WeightStore
 from rayvive.releases.algorithms import ALGORITHMS
 from rayvive.releases.behaviour import RAM_SCALING, Behaviour
-from rayvive.releases.history import MODEL_DEFAULTS, dotted
+from rayvive.releases.history import MODEL_DEFAULTS, dotted, stack_advice
 from rayvive.spaces import (
     Box,
     Leaf,
@@ -35,7 +35,6 @@ from rayvive.spaces import (
     sort_keys,
     vector_size,
 )
-from rayvive.stubs.active_release import real_stack_advice
 
 IMAGE_LIBRARY = "image_library"  # our own setting, since Ray did not save it
 
@@ -191,13 +190,14 @@ class Context:
 
     @property
     def uses_connectors(self) -> bool:
-        """The reader sets this for a policy that saved any."""
+        """Whether connectors stood between the environment and the policy."""
         return (
             self.config.get("enable_connectors") is True and ALGORITHMS[self.algorithm].family != "evolution"
         )
 
     @property
     def uses_preprocessor(self) -> bool:
+        """Whether RLlib flattened observations before the model saw them."""
         if self.config.get("preprocessor_pref", "") is None and self.release.no_preference_skips_preprocessor:
             return False
         by_default = self.algorithm == "PG" and self.release.pg_skips_preprocessor
@@ -230,11 +230,12 @@ class Context:
         self.questions.append(ask_for_setting(key, f"{self.where} {problem}", choices))
 
     def refuse(self, what: str) -> RayviveError:
-        """`what` completes "the policy uses ...", for something that we do not reproduce."""
+        """Return the error for something that we do not reproduce. `what` completes "the policy uses"."""
         return not_reproduced(self.saved, what)
 
 
 def is_wrapped_atari(config: Settings) -> bool:
+    """Whether RLlib put its DeepMind wrappers around the config's environment."""
     env = config.values.get("env")
     is_named = isinstance(env, str) and re.search(r"^ALE/|(NoFrameskip|Deterministic)-v\d$", env[:200])
     is_atari = config.values.get("_is_atari", config.values.get("is_atari")) is True or bool(is_named)
@@ -244,17 +245,20 @@ def is_wrapped_atari(config: Settings) -> bool:
 
 
 def where(saved: SavedPolicy) -> str:
+    """Name the checkpoint and the policy, for the start of a message."""
     return f"{saved.path}: policy {saved.policy_id!r}"
 
 
 def not_reproduced(saved: SavedPolicy, what: str) -> RayviveError:
+    """Return the error that refuses `what` and points to the real Ray."""
     return RayviveError(
         f"{where(saved)} uses {what}, which rayvive does not reproduce. "
-        + real_stack_advice(dotted(saved.release.latest))
+        + stack_advice(dotted(saved.release.latest))
     )
 
 
 def required_spaces(saved: SavedPolicy) -> tuple[Space, Space]:
+    """Return the observation and action space, or ask for those that are unknown."""
     if saved.observation_space is not None and saved.action_space is not None:
         return saved.observation_space, saved.action_space
     missing = [kind for kind in ("observation", "action") if getattr(saved, f"{kind}_space") is None]

@@ -1,4 +1,4 @@
-"""A user's model class, as `capture/` traces it, placed in the graph that is being written."""
+"""Ask `tracing` for a user's model class, and place the result in the graph that is being written."""
 
 from __future__ import annotations
 
@@ -58,6 +58,7 @@ def options(settings: Settings) -> Settings:
 
 
 def ask_for_model_file(where: str, name: str) -> ModelNotFound:
+    """Return the question for the file that defines the custom model `name`."""
     return ModelNotFound(
         f"{where} has the custom model {name!r}, whose code is not in the checkpoint. Pass the Python file "
         "that defines it as model_file= (--model-file FILE), and the class as model_class= (--model-class "
@@ -65,8 +66,8 @@ def ask_for_model_file(where: str, name: str) -> ModelNotFound:
     )
 
 
-class CaptureOnce:
-    """Tracing takes seconds, so all releases and algorithms that are tried share a result where they can."""
+class CachedSource:
+    """Caches a source's results. Tracing takes seconds, and several releases and algorithms are tried."""
 
     def __init__(self, source: ModelSource, release: Release) -> None:
         self._source = source
@@ -104,16 +105,19 @@ class CaptureOnce:
 def capture(
     context: Context, settings: Settings, name: str, num_outputs: int | None, role: Role
 ) -> CapturedModel:
+    """Trace the custom model `name`, or ask for its file."""
     if context.models is None or not context.models.provides(name):
         raise ask_for_model_file(context.where, name)
     return context.models.capture(_request(context, settings, name, context.preprocessing, num_outputs, role))
 
 
 def parts_named(settings: Settings) -> list[Part]:
+    """List which of a custom preprocessor and action distribution the model settings name."""
     return [key for key in get_args(Part) if settings.get(key) is not None and not settings.is_text(key, "")]
 
 
 def ask_for_part(where: str, settings: Settings, key: Part) -> ModelNotFound:
+    """Return the question for the file that registers a custom preprocessor or action distribution."""
     return ModelNotFound(
         f"{where} has {settings.show(key)}, whose code is not in the checkpoint. Pass the Python file that "
         "registers it as model_file= (--model-file FILE)."
@@ -168,6 +172,7 @@ def _model_config(context: Context, settings: Settings) -> dict[str, Any]:
 
 
 def place(context: Context, captured: CapturedModel) -> Model:
+    """Copy a traced model into the context's graph, and connect its inputs and states."""
     graph, builder = captured.graph, context.builder
     context.weights.claim(captured.claimed)
     inputs = {OBS: context.obs.name}

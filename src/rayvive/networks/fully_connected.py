@@ -10,6 +10,7 @@ DESCRIPTION = "fully connected"
 
 
 def build_v1(context: Context, x: Tensor, settings: Settings, num_outputs: int, scope: str) -> Model:
+    """Write TensorFlow's ModelV1, whose weights lie under `scope`."""
     sizes, activation = _hidden_layers(context, settings)
     ends_hidden = bool(sizes) and settings.flag("no_final_linear") and context.release.v1_has_no_final_linear
     for number, size in enumerate(sizes[:-1] if ends_hidden else sizes, 1):
@@ -19,7 +20,7 @@ def build_v1(context: Context, x: Tensor, settings: Settings, num_outputs: int, 
 
 
 def build(context: Context, x: Tensor, settings: Settings, num_outputs: int | None, prefix: str) -> Model:
-    """Without `num_outputs`, the output is the last hidden layer."""
+    """Write the ModelV2 of either framework. Without `num_outputs`, it ends at the last hidden layer."""
     has_log_std = bool(num_outputs) and settings.flag("free_log_std") and context.release.v2_has_free_log_std
     if num_outputs and has_log_std:
         num_outputs //= 2

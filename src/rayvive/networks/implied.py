@@ -65,7 +65,7 @@ def _either(choices: list[str]) -> str:
 
 
 def implied(saved: SavedPolicy) -> Implied:
-    """Found by building the policy for each size that its matrices have, or else from the layers' names."""
+    """Infer the missing spaces, by building the policy for each size that its matrices have."""
     sizes = {
         name: array.shape[1::-1] if name.endswith(".weight") else array.shape[-2:]
         for name, array in saved.weights.items()
@@ -140,7 +140,7 @@ _ROOM = np.broadcast_to(np.float32(0), 10**9)
 
 
 def declared_weights(described: SavedPolicy, algorithm: str, framework: Framework) -> dict[str, Shape]:
-    """Names without the policy's scope, in the order of `get_weights`. For the policy-gradient family."""
+    """Return the shapes of a built-in policy-gradient network's weights, in the order of `get_weights`."""
     saved = replace(described, weights={"room": _ROOM}, weight_layout="listed")
     context = Context(saved, algorithm, Behaviour(saved.release.earliest), framework, None)
     build_network(context)

@@ -1,7 +1,4 @@
-"""Layers, with their weights named and laid out as TensorFlow or torch saved them.
-
-Activation functions, by the names that configs give them.
-"""
+"""Layers and activations, with their weights named and laid out as TensorFlow or torch saved them."""
 
 from __future__ import annotations
 
@@ -92,9 +89,10 @@ class Tensor:
 
 
 class Layers:
-    """`name` is a layer's: its weights are `name/kernel` and `name/bias`, or `name.weight` and `name.bias`.
+    """Writes layers into a graph, and declares their weights.
 
-    Images are channels-first between `image` and `flatten_image`.
+    A layer's weights are `name/kernel` and `name/bias` in TensorFlow, and `name.weight` and `name.bias` in
+    torch. Images are channels-first between `image` and `flatten_image`.
     """
 
     def __init__(self, builder: GraphBuilder, weights: WeightStore, framework: Framework) -> None:
@@ -112,7 +110,7 @@ class Layers:
         return known[name.lower()]
 
     def activate(self, x: Tensor, activation: Activation | str | None) -> Tensor:
-        """A `str` is one of our own, such as "relu"; read those of a config with `activation`."""
+        """Apply an activation. Name it only if it is fixed; read one from a config with `activation`."""
         if activation is None:
             return x
         function = TENSORFLOW_ACTIVATIONS[activation] if isinstance(activation, str) else activation
@@ -121,7 +119,7 @@ class Layers:
     def dense(
         self, x: Tensor, name: str, size: int, activation: Activation | str | None = None, bias: bool = True
     ) -> Tensor:
-        """`x` may have further leading axes."""
+        """Apply a dense layer to the last axis of `x`."""
         take, inputs = self._weights.take, x.shape[-1]
         kernel = (
             take(f"{name}.weight", (size, inputs))
@@ -179,6 +177,7 @@ class Layers:
         padding: Literal["same", "valid"] = "valid",
         activation: Activation | str | None = None,
     ) -> Tensor:
+        """Apply a two-dimensional convolution, padded as the framework padded it."""
         take, (channels, *sides) = self._weights.take, x.shape
         if self._is_torch:
             weight = take(f"{name}.weight", (filters, channels, *kernel))
@@ -211,6 +210,7 @@ class Layers:
         return Tensor(self._builder.reshape(last, [-1, x.size]), (x.size,))
 
     def reshape(self, x: Tensor, shape: Shape) -> Tensor:
+        """Reshape each row of the batch."""
         return x if shape == x.shape else Tensor(self._builder.reshape(x.name, [-1, *shape]), shape)
 
     def concat(self, parts: Sequence[Tensor]) -> Tensor:

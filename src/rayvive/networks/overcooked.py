@@ -65,6 +65,7 @@ def describe(class_name: str) -> str:
 
 
 def build(context: Context, settings: Settings, class_name: str, num_outputs: int) -> Model:
+    """Write one of the two networks, with the sizes in the model's options."""
     layers, weights, options = context.layers, context.weights, custom.options(settings)
     is_recurrent = class_name == RECURRENT
     if len(context.obs_shape) != 3:

@@ -1,11 +1,4 @@
-"""One step of an LSTM, in each layout that RLlib saved.
-
-What `use_lstm` put on top of a network.
-
-Inputs from earlier steps, as the sampler gave them: the previous action and reward, and windows.
-
-What `use_attention` put on top of a network: a gated Transformer-XL, for one step.
-"""
+"""RLlib's recurrent wrappers, LSTM and attention, and the inputs from earlier steps that they read."""
 
 from __future__ import annotations
 
@@ -32,12 +25,14 @@ _SIGMOID = TENSORFLOW_ACTIVATIONS["sigmoid"]
 
 
 class CellStep(NamedTuple):
+    """The result of one step of a recurrent cell."""
+
     output: Tensor
     next_state: tuple[str, ...]
 
 
 def keras_lstm(context: Context, x: Tensor, name: str, size: int, gate: Activation) -> CellStep:
-    """State (h, c)."""
+    """Write one step of Keras's LSTM. Its state is (h, c)."""
     take, affine = context.weights.take, context.layers.affine
     kernel = take(f"{name}/kernel", (x.size, 4 * size))
     recurrent = take(f"{name}/recurrent_kernel", (size, 4 * size))
@@ -48,7 +43,7 @@ def keras_lstm(context: Context, x: Tensor, name: str, size: int, gate: Activati
 
 
 def torch_lstm(context: Context, x: Tensor, name: str, size: int) -> CellStep:
-    """State (h, c)."""
+    """Write one step of torch's LSTM. Its state is (h, c)."""
     take, affine = context.weights.take, context.layers.affine
     kernel = take(f"{name}.weight_ih_l0", (4 * size, x.size))
     recurrent = take(f"{name}.weight_hh_l0", (4 * size, size))
@@ -128,7 +123,7 @@ def last_steps(context: Context, newest: Tensor, steps: int, kept: int) -> tuple
 
 
 def with_sampler(context: Context, rule: ActionRule, graph: StepGraph) -> StepGraph:
-    """Without connectors the network read both as they were; rewards were clipped for the loss alone."""
+    """Add what connectors did to the previous action and reward. The plain sampler left both alone."""
     if not context.uses_connectors:
         return graph
     if graph.initial_state and not context.release.connectors_keep_state:
@@ -179,6 +174,7 @@ _BOTH = "lstm_use_prev_action_reward"
 def wrap_v1_in_lstm(
     context: Context, inner: Model, settings: Settings, num_outputs: int, scope: str
 ) -> Model:
+    """Put `use_lstm` on top of a ModelV1's last layer."""
     assert inner.last_layer is not None
     previous = [context.prev_action, context.prev_reward] if settings.flag(_BOTH) else []
     x = context.layers.concat([inner.last_layer, *previous])
@@ -188,6 +184,7 @@ def wrap_v1_in_lstm(
 
 
 def wrap_in_lstm(context: Context, inner: Model, settings: Settings, num_outputs: int, prefix: str) -> Model:
+    """Put `use_lstm` on top of a ModelV2."""
     layers, weights = context.layers, context.weights
     x = layers.concat([inner.output, *_previous_step(context, settings)])
     size = settings.integer("lstm_cell_size")
@@ -250,7 +247,10 @@ _GATE_MATRICES = ("_w_r", "_w_z", "_w_h", "_u_r", "_u_z", "_u_h")
 def wrap_in_attention(
     context: Context, inner: Model, settings: Settings, num_outputs: int, prefix: str
 ) -> Model:
-    """The states are each unit's memory, then the windows of earlier actions and rewards, if any."""
+    """Put `use_attention`, a gated Transformer-XL, on top of a ModelV2.
+
+    The states are each unit's memory, and then the windows of earlier actions and rewards, if any.
+    """
     layers, is_torch = context.layers, context.framework == "torch"
     if context.weights.layout != "named":
         raise context.refuse("attention under eager TensorFlow, where RLlib saved only some of its weights")

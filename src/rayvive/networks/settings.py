@@ -37,25 +37,30 @@ class Settings:
         return key in self.values
 
     def get(self, key: str, default: Any = None) -> Any:
+        """Return a setting unchecked, and note that it was consulted."""
         value = self.values.get(key, default)
         if key not in self._replaced:
             self.consulted[self._section + key] = value, key in self.values and key not in self._defaulted
         return value
 
     def section(self, key: str) -> Settings:
+        """Return the settings under `key`, which may be absent."""
         values = self.values.get(key)
         if values is not None and not isinstance(values, Mapping):
             raise self.invalid(key, "a dict")
         return Settings(values or {}, self._where, self.consulted, f"{self._section}{key}.")
 
     def with_defaults(self, defaults: Mapping[str, Any]) -> Settings:
+        """Return a copy in which `defaults` fill the absent keys."""
         defaulted = self._defaulted.union(defaults.keys() - self.values.keys())
         return replace(self, values={**defaults, **self.values}, _defaulted=defaulted)
 
     def replaced(self, **values: Any) -> Settings:
+        """Return a copy with these values, which do not count as the config's."""
         return replace(self, values={**self.values, **values}, _replaced=self._replaced.union(values))
 
     def is_text(self, key: str, *choices: str) -> bool:
+        """Whether the setting is one of these strings."""
         return isinstance(self.get(key), str) and self.get(key) in choices
 
     def flag(self, key: str, default: bool = False) -> bool:
@@ -92,11 +97,13 @@ class Settings:
         return int(value)
 
     def show(self, key: str) -> str:
+        """Write the setting as `key = value`, shortened for a message."""
         value = self.values.get(key)
         shown = "a huge number" if isinstance(value, int) and abs(value) > 2**64 else reprlib.repr(value)
         return f"{self._section}{key} = {shown}"
 
     def invalid(self, key: str, expected: str) -> RayviveError:
+        """Return the error for a setting that is not `expected`."""
         return RayviveError(
             f"{self._where} has the setting {self.show(key)}, which must be {expected}. "
             "Pass the right value with config= (--config FILE)."

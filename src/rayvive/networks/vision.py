@@ -9,18 +9,20 @@ import numpy as np
 from rayvive.networks.context import Context, Model
 from rayvive.networks.layers import Activation, Tensor, keras_order
 from rayvive.networks.settings import Settings
-from rayvive.releases.behaviour import DEFAULT_FILTERS, SMALLER_64X64_FILTERS
 
 DESCRIPTION = "vision"
 
 
 class Filter(NamedTuple):
+    """One entry of `conv_filters`."""
+
     count: int  # type: ignore[assignment]
     kernel: tuple[int, int]
     stride: tuple[int, int]
 
 
 def build_v1(context: Context, image: Tensor, settings: Settings, num_outputs: int, scope: str) -> Model:
+    """Write TensorFlow's ModelV1, whose weights lie under `scope`."""
     layers, filters = context.layers, _filters(context, settings, image)
     activation = layers.activation(settings, "conv_activation")
     ends_hidden = settings.flag("no_final_linear") and context.release.v1_has_no_final_linear
@@ -39,9 +41,7 @@ def build(context: Context, image: Tensor, settings: Settings, num_outputs: int 
 
 def _filters(context: Context, settings: Settings, image: Tensor) -> list[Filter]:
     key = "conv_filters"
-    entries = settings.as_list(key, settings.get(key)) or DEFAULT_FILTERS.get(image.shape[1:])
-    if entries is DEFAULT_FILTERS[64, 64] and context.release.smaller_64x64_filters:
-        entries = SMALLER_64X64_FILTERS
+    entries = settings.as_list(key, settings.get(key)) or context.release.default_filters(image.shape[1:])
     if not entries:
         raise context.weights.mismatch(f"images of {image.shape[1:]} have no default `conv_filters`")
 

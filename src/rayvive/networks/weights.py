@@ -126,6 +126,7 @@ class WeightStore:
             raise self.mismatch(f"there are too few weights for {what}")
 
     def shape_of(self, name: str) -> Shape | None:
+        """Return the shape of the saved weight `name`, or None if there is none."""
         return self._saved.weights[self._names[name]].shape if name in self._names else None
 
     def unique(self, layer: str) -> str:
@@ -212,6 +213,7 @@ class WeightStore:
         return found
 
     def mismatch(self, fault: str, fit: float = 0) -> WeightMismatch:
+        """Return the error that says the weights do not fit, because of `fault`."""
         saved = self._saved
         error = WeightMismatch(
             f"{saved.path}: policy {saved.policy_id!r} does not fit its config and spaces: {fault}. "

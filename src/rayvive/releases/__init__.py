@@ -7,5 +7,4 @@
 | `defaults` | `DEFAULT_CONFIG` and `MODEL_DEFAULTS`, as the real releases had them |
 | `dating` | Which releases can have written a checkpoint |
 | `algorithms` | A record for each algorithm |
-| `chosen` | The release that the old API stands in for in this process |
 """

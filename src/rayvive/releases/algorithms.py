@@ -14,6 +14,8 @@ Family = Literal["policy_gradient", "dqn", "simple_q", "ddpg", "sac", "evolution
 
 
 class Algorithm(NamedTuple):
+    """What identifies one of RLlib's algorithms in a checkpoint and in a script."""
+
     name: str  # as Tune registered it
     family: Family | None = None  # the module of `networks.algorithms` that builds it; None is refused
     first: str = "0.0"  # the release that brought it
@@ -197,12 +199,13 @@ def _bare(name: str) -> str:
 
 
 def canonical(name: str) -> str | None:
-    """ "PPO" for "ppo" or "PPOTrainer", "APEX" for "Ape-X"; None for a name that is not RLlib's."""
+    """Return an algorithm's registered name: PPO for "PPOTrainer". None if it is not RLlib's."""
     bare = re.sub(r"^CONTRIB|(TRAINER|AGENT|CONFIG)$", "", _bare(name))
     return next((each.name for each in ALGORITHMS.values() if bare in map(_bare, each.class_names)), None)
 
 
 def family_of(name: str | None) -> Family | None:
+    """Return the family that builds the algorithm `name`, or None if it is not reproduced."""
     return ALGORITHMS[name].family if name and name in ALGORITHMS else None
 
 
@@ -214,7 +217,7 @@ def users_of_policy(class_name: str) -> list[str]:
 
 
 def of_policy(class_name: str, trainer: str | None) -> str | None:
-    """A policy's own class outranks the trainer, which may run policies of several algorithms."""
+    """Return a policy's algorithm. Its own class outranks the trainer, which may run several kinds."""
     users = users_of_policy(class_name)
     distinct = [name for name in users if not ALGORITHMS[name].acts_as]
     if not users or trainer in users:

@@ -24,6 +24,7 @@ class Fact(Generic[T]):
         self.name = name
 
     def at(self, version: Version) -> T:
+        """Return the value in this release."""
         return self.history[max(start for start in self.history if start <= max(version, OLDEST))]
 
     @overload
@@ -38,10 +39,12 @@ class Fact(Generic[T]):
 
 
 def since(version: str, meaning: str) -> Fact[bool]:
+    """A fact that is true from `version` on."""
     return Fact(meaning, False, {version: True})
 
 
 def before(version: str, meaning: str) -> Fact[bool]:
+    """A fact that is true until `version`, and false from there on."""
     return Fact(meaning, True, {version: False})
 
 
@@ -50,8 +53,10 @@ def during(first: str, end: str, meaning: str) -> Fact[bool]:
     return Fact(meaning, False, {first: True, end: False})
 
 
-# By an image's height and width: (filters, kernel, stride) for each layer.
-DEFAULT_FILTERS: Mapping[tuple[int, ...], list[Any]] = {
+ConvLayer = tuple[int, int | tuple[int, int], int | tuple[int, int]]  # filters, kernel, stride
+
+# By an image's height and width.
+DEFAULT_FILTERS: Mapping[tuple[int, ...], list[ConvLayer]] = {
     (84, 84): [(16, 8, 4), (32, 4, 2), (256, 11, 1)],
     (42, 42): [(16, 4, 2), (32, 4, 2), (256, 11, 1)],
     (240, 320): [(16, (12, 16), (7, 9)), (32, 6, 4), (256, 9, 1)],
@@ -61,7 +66,7 @@ DEFAULT_FILTERS: Mapping[tuple[int, ...], list[Any]] = {
     (64, 64): [(32, 4, 2), (64, 4, 2), (128, 4, 2), (256, 4, 2)],
 }
 
-SMALLER_64X64_FILTERS = [(16, 4, 2), (32, 4, 2), (64, 4, 2), (128, 4, 2)]
+SMALLER_64X64_FILTERS: list[ConvLayer] = [(16, 4, 2), (32, 4, 2), (64, 4, 2), (128, 4, 2)]
 
 RAM_SCALING = (128.0, 128.0)  # (offset, divisor), for every observation of shape (128,)
 
@@ -84,6 +89,12 @@ class Behaviour:
         """The facts looked up here so far, by name."""
         return {fact.name: fact.at(self.version) for fact in self.consulted}
 
+    def default_filters(self, sides: tuple[int, ...]) -> list[ConvLayer] | None:
+        """The default `conv_filters` for an image of this height and width, if it has any."""
+        if sides == (64, 64) and self.smaller_64x64_filters:
+            return SMALLER_64X64_FILTERS
+        return DEFAULT_FILTERS.get(sides)
+
     def next_change(self, latest: Version) -> Version | None:
         """The first later release, up to `latest`, that answers one of those differently."""
         changes = (start for fact in self.consulted for start in fact.history)
@@ -99,6 +110,7 @@ class Behaviour:
     no_preference_skips_preprocessor = Fact(
         "`preprocessor_pref=None` turns preprocessing off", False, {"1.7": True, "1.8": False, "2.1": True}
     )
+    filter_epsilon = Fact("What a MeanStdFilter adds to the standard deviation", 1e-8, {"1.10": 1e-6})
     sorts_dict_members = since("1.12", "A network takes a Dict's members, and gives actions, by sorted key")
 
     # Actions
@@ -263,7 +275,6 @@ class Behaviour:
     has_default_model_config = since("2.38", "Heads follow `head_fcnet_*`, not `post_fcnet_*`")
     clips_log_std = since("2.38", "A Gaussian's log standard deviations are clipped to `log_std_clip_param`")
     centres_atoms_over_actions = before("2.41", "A dueling, distributional DQN centres over its actions")
-    slim_default_filters = since("2.43", "An image of 64 by 64 gets half as many filters by default")
 
     # What a script meets
 
@@ -298,11 +309,12 @@ class Behaviour:
 
 
 def facts() -> Iterator[Fact[Any]]:
+    """Yield every fact of `Behaviour`."""
     return (value for value in vars(Behaviour).values() if isinstance(value, Fact))
 
 
 def candidates(release: Release) -> list[Behaviour]:
-    """One release for each stretch of `release` over which no fact changes, oldest first."""
+    """Return the first release of `release`, and each later one at which some fact changes."""
     changes = {start for fact in facts() for start in fact.history}
     inside = {start for start in changes if release.earliest < start <= release.latest}
     return [Behaviour(version) for version in sorted({release.earliest} | inside)]

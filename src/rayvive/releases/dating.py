@@ -64,7 +64,10 @@ _KEYS_OF_FULL_CONFIG = (
 
 
 def narrow(marks: set[str], config: Mapping[str, Any], within: Release | None = None) -> Release:
-    """Evidence that contradicts firmer evidence is passed over: users' own classes leave odd traces."""
+    """Date a checkpoint by the marks of its files and its config's keys.
+
+    Evidence that contradicts firmer evidence is passed over, since users' own classes leave odd traces.
+    """
     possible = [v for v in RELEASES if within is None or within.earliest <= v <= within.latest]
     if within is not None and len(possible) < 2:
         return within
@@ -93,7 +96,7 @@ def narrow_by_model(release: Release, config: Mapping[str, Any]) -> Release:
 
 
 def is_too_old(release: Release, config: Mapping[str, Any]) -> bool:
-    """Earlier releases wrote files of the same form, but their full config lacks `clip_actions`."""
+    """Whether it predates the oldest known release, whose files look alike but have `clip_actions`."""
     has_first_form = release.latest < (0, 7, 2)
     is_full = all(key in config for key in ("tf_session_args", "preprocessor_pref", "synchronize_filters"))
     return release.latest < RELEASES[0] or (has_first_form and is_full and "clip_actions" not in config)

@@ -1,9 +1,8 @@
-"""`DEFAULT_CONFIG` and `MODEL_DEFAULTS`, from defaults.json, which tools/release_defaults.py writes.
+"""What RLlib used by default: its configs, and the modules and connectors of the new API stack.
 
-That file has a section for what all algorithms share, and one for what each changes. A setting, such as
-`model/dim`, maps the first recorded release that had a value to that value. Acting never reads the file.
-
-RLlib's own modules, catalogs and connectors of the new API stack, as read from the published wheels.
+The configs are in defaults.json, which tools/release_defaults.py writes. It has a section for what all
+algorithms share, and one for what each changes. A setting, such as `model/dim`, maps the first recorded
+release that had a value to that value. Loading a built-in network does not read the file.
 """
 
 from __future__ import annotations
@@ -54,11 +53,12 @@ def default_config(algorithm: str | None, version: Version) -> dict[str, Any]:
 
 
 def model_defaults(version: Version) -> dict[str, Any]:
+    """Return a new copy of the release's `MODEL_DEFAULTS`."""
     return dict(default_config(None, version)["model"])
 
 
 def top_level_keys() -> frozenset[str]:
-    """Those of every algorithm in every recorded release."""
+    """Return the top-level config keys of every algorithm in every recorded release."""
     paths = (path for section in _table()["settings"].values() for path in section)
     return frozenset(path.partition("/")[0] for path in paths).union(CONFIG_KEYS)
 
@@ -108,8 +108,6 @@ MODEL_SETTINGS = (
     r"|log_std_clip_param|vf_share_layers|use_lstm|max_seq_len|lstm_(cell_size|use_prev_(action|reward))"
     r"|\w+_initializer(_kwargs)?|double_q|dueling|epsilon|num_atoms|std_init|v_m(in|ax)|twin_q"
 )
-# From Ray 2.43, for an image of 64 by 64.
-SLIM_FILTERS = [(16, 4, 2), (32, 4, 2), (64, 4, 2), (128, 4, 2)]
 
 FLATTEN = "FlattenObservations"
 FILTER = "MeanStdFilter"

@@ -1,7 +1,4 @@
-"""A row for each Ray release that changed which settings exist, as read from the published wheels.
-
-Ray's version numbers.
-"""
+"""Ray's version numbers, and the settings that each release added and dropped."""
 
 from __future__ import annotations
 
@@ -16,12 +13,13 @@ Version = tuple[int, int, int]
 
 
 def as_version(text: str) -> Version:
-    """For our own tables, where "1.3" is 1.3.0."""
+    """Parse a version from our own tables, where "1.3" is 1.3.0."""
     major, minor, patch = (*map(int, text.split(".")), 0)[:3]
     return major, minor, patch
 
 
 def dotted(version: Version) -> str:
+    """Write a version as "0.8.5"."""
     return ".".join(map(str, version))
 
 
@@ -210,7 +208,7 @@ MODEL_DEFAULTS: Mapping[str, Any] = {key: value for row in HISTORY for key, valu
 
 
 def parse_release(text: str) -> Release | None:
-    """ "0.8.5" is that release and "0.8" its series. None for a nightly build, whose number says little."""
+    """Parse "0.8.5" as that release and "0.8" as its series. A nightly build gives None."""
     match = re.fullmatch(
         r"v?(\d{1,3})\.(\d{1,3})(?:\.(\d{1,3}|x))?(?:rc\d+|\.post\d+)?(?:\+[\w.]+)?", text.strip()
     )
@@ -223,6 +221,7 @@ def parse_release(text: str) -> Release | None:
 
 
 def given_release(hint: object) -> Release | None:
+    """Parse the `release` hint, and refuse one that we do not know."""
     if hint is None or isinstance(hint, Release):
         return hint
     release = parse_release(hint) if isinstance(hint, str) else None
@@ -237,3 +236,11 @@ def given_release(hint: object) -> Release | None:
 def is_newer_than_known(release: Release) -> bool:
     """Whether `release` belongs to a later series than the last row of `HISTORY`."""
     return release.earliest[:2] > NEWEST[:2]
+
+
+def stack_advice(release: object) -> str:
+    """The sentence that points a user to the real Ray of this release."""
+    return (
+        f"To run it on the real Ray {release}, make an environment with `rayvive stack DIR --release "
+        f"{release}` (docs/real-ray.md)."
+    )

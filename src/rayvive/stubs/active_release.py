@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from rayvive.releases.behaviour import Behaviour
 from rayvive.releases.defaults import model_defaults
-from rayvive.releases.history import Release, Version
+from rayvive.releases.history import Release, Version, stack_advice
 
 DEFAULT: Version = (0, 8, 5)
 
@@ -22,13 +22,14 @@ def current() -> Behaviour:
 
 
 def choose(version: Version) -> None:
-    """No fact of it has been consulted yet."""
+    """Set the Ray release to imitate."""
     global _current
     _current = Behaviour(version)
 
 
 @contextmanager
 def acting_as(version: Version) -> Iterator[None]:
+    """Imitate this release for the length of the block."""
     global _current
     before = _current
     if version != before.version:
@@ -40,6 +41,7 @@ def acting_as(version: Version) -> Iterator[None]:
 
 
 def script() -> Behaviour:
+    """Return the release that the running script was written for."""
     return Behaviour(DEFAULT if stated is None else stated.latest)
 
 
@@ -49,11 +51,8 @@ def nearest(release: Release) -> Behaviour:
 
 
 def real_stack_advice(release: object = None) -> str:
-    release = release or _current
-    return (
-        f"To run it on the real Ray {release}, make an environment with `rayvive stack DIR --release "
-        f"{release}` (docs/real-ray.md)."
-    )
+    """Point to the real Ray of `release`, by default the active one."""
+    return stack_advice(release or _current)
 
 
 def __getattr__(name: str) -> object:

@@ -22,6 +22,8 @@ REGISTERED: dict[str, dict[str, Any]] = {
 
 
 class ModelCatalog:
+    """Registers the user's classes, and builds the built-in networks for models that ask for one."""
+
     @staticmethod
     def register_custom_model(model_name: str, model_class: type) -> None:
         registered_models[model_name] = model_class
@@ -120,6 +122,7 @@ def construct(cls: Any, arguments: tuple[Any, ...], options: dict[str, Any], alw
 
 
 def sized(cls: Any, space: Any, config: Any, framework: str) -> tuple[Any, int]:
+    """Return what constructs the distribution `cls` for `space`, and its number of logits."""
     if not issubclass(cls, MultiActionDistribution):
         return cls, int(np.prod(cls.required_model_output_shape(space, config)))
     leaves = (ModelCatalog.get_action_dist(leaf, framework=framework) for leaf in flatten_space(space))

@@ -1,7 +1,4 @@
-"""What `ComplexInputNetwork` does in either framework: a net for each part of the observation.
-
-What `LSTMWrapper` does in either framework, for a model that builds one inside itself.
-"""
+"""The parts of `ComplexInputNetwork` and `LSTMWrapper` that are the same in both frameworks."""
 
 from __future__ import annotations
 
@@ -35,6 +32,7 @@ class Component:
 
 
 def build_components(space: Any, config: dict[str, Any], framework: str) -> list[Component]:
+    """Build a sub-network for each part of a complex observation."""
     components = []
     for index, leaf in enumerate(flatten_space(space)):
         width = sum(categories(leaf)) or math.prod(leaf.shape)
@@ -51,6 +49,7 @@ def build_components(space: Any, config: dict[str, Any], framework: str) -> list
 
 
 def build_post_stack(components: list[Component], config: dict[str, Any], framework: str) -> Any:
+    """Build the dense layers that read all the parts' outputs."""
     width = sum(component.num_outputs for component in components)
     return _dense(
         width, config.get("post_fcnet_hiddens", []), config.get("post_fcnet_activation", "relu"), framework
@@ -98,6 +97,7 @@ def view_requirements(wrapper: Any) -> dict[str, ViewRequirement]:
 
 
 def lstm_input(wrapper: Any, input_dict: Any, one_hot: Any, as_float: Any) -> Any:
+    """Return what the LSTM reads: the wrapped model's output, and the previous action and reward if asked."""
     config, actions, library = wrapper.model_config, wrapper.action_space, tensor_library(wrapper.framework)
     parts = [wrapper._wrapped_forward(input_dict, [], None)[0]]
     if config.get("lstm_use_prev_action") and active_release.current().lstm_previous_step == "two keys":

@@ -1,9 +1,4 @@
-"""`try_import_tf` and its kin, and what picks a framework by name.
-
-Names that a plain `import tensorflow` had only in TensorFlow 1, such as `tf.logging`.
-
-Aliases that NumPy and the standard library have dropped since. Each meant just what it maps to.
-"""
+"""Access to TensorFlow, torch and NumPy as old code had it: `try_import_tf`, and aliases dropped since."""
 
 from __future__ import annotations
 
@@ -17,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from rayvive.errors import missing_extra
+from rayvive.spaces import map_nested
 from rayvive.stubs import active_release
 from rayvive.stubs.inert import AbsentFramework
 
@@ -30,6 +26,7 @@ def _import(module: str, extra: str) -> Any:
 
 
 def try_import_tf(error: bool = False) -> Any:
+    """Return `tf.compat.v1`, or `(tf1, tf, version)` in the releases that did."""
     tf = _import("tensorflow", "tensorflow")
     return (tf.compat.v1, tf, 2) if active_release.current().try_import_tf_gives_three else tf.compat.v1
 
@@ -59,6 +56,11 @@ def tensor_library(framework: Any) -> Any:
     return importlib.import_module(framework if framework in ("torch", "numpy") else "tensorflow")
 
 
+def convert_to_numpy(value: Any, reduce_type: bool = True) -> Any:
+    """Turn each tensor of a nested value into an array."""
+    return map_nested(lambda x: np.asarray(x.detach().cpu() if hasattr(x, "detach") else x), value)
+
+
 def get_activation_fn(name: Any = None, framework: str = "tf") -> Any:
     """A function for TensorFlow, a module class for torch, or None for no activation."""
     if name is None or callable(name):
@@ -85,6 +87,7 @@ _SUBMODULES = ("initializers", "losses", "math", "nn", "random", "summary", "tra
 
 
 def add_tf1_aliases(module: Any) -> None:
+    """Give `tensorflow` the names that only TensorFlow 1 had, such as `tf.logging`."""
     _lend(module, module.compat.v1)
     for name in _SUBMODULES:
         if type(vars(module).get(name)) is ModuleType:
@@ -131,6 +134,7 @@ _COLLECTIONS_ALIASES = ("Callable", "Hashable", "Iterable", "Mapping", "MutableM
 
 
 def restore_aliases() -> None:
+    """Put back the aliases that NumPy and `collections` have dropped, such as `np.float`."""
     for name, value in _NUMPY_ALIASES.items():
         vars(np).setdefault(name, value)
     for name in _COLLECTIONS_ALIASES:

@@ -81,10 +81,12 @@ def fill_gaps(package: str) -> None:
 
 
 def is_installed() -> bool:
+    """Whether the stubs are being served as `ray`."""
     return _finder.shadows_ray
 
 
 def stands_in_for(package: str) -> bool:
+    """Whether `package`, such as gym, is being served by its successor."""
     return package in _finder.successors
 
 

@@ -1,11 +1,4 @@
-"""`ModelV2`, and the helpers that serve both frameworks.
-
-The input dict of a model, and what a model may ask to find in it.
-
-Decorators and type names, which have no effect on what a model computes.
-
-The base of the old API's action distributions, and how many logits each kind reads.
-"""
+"""The old API's base classes and helpers that serve both frameworks, such as `ModelV2`."""
 
 from __future__ import annotations
 
@@ -17,7 +10,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from rayvive.releases.behaviour import DEFAULT_FILTERS, SMALLER_64X64_FILTERS
 from rayvive.spaces import unflatten_structure
 from rayvive.stubs import active_release
 from rayvive.stubs.frameworks import tensor_library
@@ -57,6 +49,8 @@ class Columns:
 
 
 class SampleBatch(dict[str, Any], Columns):
+    """A model's input dict, with the names of its columns."""
+
     is_training = False
 
     def copy(self, shallow: bool = False) -> SampleBatch:
@@ -97,6 +91,8 @@ LARGE_INTEGER = 100_000_000
 
 
 class ModelV2:
+    """The base of every model of the old API stack."""
+
     def __init__(
         self,
         obs_space: Any,
@@ -179,10 +175,8 @@ def add_time_dimension(
 
 
 def get_filter_config(shape: Any) -> list[Any]:
-    for size, filters in DEFAULT_FILTERS.items():
-        if size in (tuple(shape[:2]), tuple(shape[1:])):
-            is_smaller = size == (64, 64) and active_release.current().smaller_64x64_filters
-            layers = SMALLER_64X64_FILTERS if is_smaller else filters
+    for sides in (tuple(shape[:2]), tuple(shape[1:])):
+        if layers := active_release.current().default_filters(sides):
             return [[width, np.broadcast_to(kernel, 2).tolist(), stride] for width, kernel, stride in layers]
     raise ValueError(f"there are no default conv_filters for an observation of shape {tuple(shape)}")
 
@@ -198,6 +192,7 @@ def dense_stack(config: dict[str, Any]) -> tuple[list[int], Any]:
 
 
 def post_fcnet_sizes(config: dict[str, Any]) -> list[int]:
+    """Return `post_fcnet_hiddens`, if the active release had that setting."""
     sizes = list(config.get("post_fcnet_hiddens") or ())
     return sizes if sizes and active_release.current().has_post_fcnet else []
 
@@ -225,6 +220,8 @@ def deprecation_warning(*args: Any, **kwargs: Any) -> None:
 
 
 class ActionDistribution:
+    """The base of the old API's action distributions."""
+
     def __init__(self, inputs: Any, model: Any = None) -> None:
         self.inputs, self.model = inputs, model
 
@@ -264,18 +261,24 @@ class MultiActionDistribution(ActionDistribution):
 
 
 class Choice:
+    """A distribution with one logit for each category."""
+
     @staticmethod
     def required_model_output_shape(action_space: Any, model_config: Any) -> int:
         return sum(categories(action_space))
 
 
 class PerNumber:
+    """A distribution with one logit for each number of the action."""
+
     @staticmethod
     def required_model_output_shape(action_space: Any, model_config: Any) -> int:
         return int(math.prod(action_space.shape))
 
 
 class TwoPerNumber:
+    """A distribution with two logits for each number of the action."""
+
     @staticmethod
     def required_model_output_shape(action_space: Any, model_config: Any) -> int:
         return 2 * int(math.prod(action_space.shape))

@@ -1,4 +1,4 @@
-"""Spaces as old models saw them: flattened, with a way back."""
+"""RLlib's preprocessors, which flattened observations, and the functions that restored their shape."""
 
 from __future__ import annotations
 

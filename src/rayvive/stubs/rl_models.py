@@ -50,6 +50,8 @@ class Encoder(Model):
 
 
 class TorchModel(nn.Module, Model):
+    framework = "torch"
+
     def __init__(self, config: Any) -> None:
         nn.Module.__init__(self)
         Model.__init__(self, config)

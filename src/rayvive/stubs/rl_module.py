@@ -1,9 +1,4 @@
-"""Stubs for the new API stack: what a user's `TorchRLModule`, catalog or encoder is built on.
-
-`RLModule`, and the names that its methods are written in.
-
-The new API stack's action distributions, as far as acting goes.
-"""
+"""The new API stack's `RLModule` and action distributions."""
 
 from __future__ import annotations
 
@@ -183,6 +178,8 @@ def outline(cls: Any) -> Any:
 
 
 class RLModule:
+    """The base of every module of the new API stack."""
+
     framework = "torch"
 
     def __init__(

@@ -55,6 +55,8 @@ def _with_defaults(config: Any) -> Any:
 
 
 class Catalog:
+    """Chooses a module's encoder and action distribution from its spaces and model config."""
+
     def __init__(
         self, observation_space: Any, action_space: Any, model_config_dict: Any, view_requirements: Any = None
     ) -> None:

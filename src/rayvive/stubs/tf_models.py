@@ -1,13 +1,4 @@
-"""Stubs for the TensorFlow half of the old API.
-
-The base classes of TensorFlow models.
-
-Small TensorFlow helpers.
-
-ModelV1, whose constructor writes the graph, and its two built-in networks.
-
-The old API's action distributions in TensorFlow, which a custom one derives from or is put together of.
-"""
+"""The old API's base classes, helpers and action distributions in TensorFlow, including ModelV1."""
 
 from __future__ import annotations
 

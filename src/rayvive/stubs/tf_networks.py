@@ -1,11 +1,4 @@
-"""RLlib's fully connected network in Keras.
-
-RLlib's vision network in Keras.
-
-RLlib's network for Dict and Tuple observations, in Keras.
-
-What `use_lstm` mixes into a Keras network.
-"""
+"""RLlib's built-in networks in Keras, for custom models that wrap or subclass them."""
 
 from __future__ import annotations
 

@@ -1,11 +1,4 @@
-"""Stubs for the torch half of the old API.
-
-The base classes of torch models.
-
-`SlimFC`, `SlimConv2d` and other small torch helpers. Attribute names are those of the saved weights.
-
-The old API's action distributions in torch, which a custom one derives from or is put together of.
-"""
+"""The old API's base classes, layers and action distributions in torch."""
 
 from __future__ import annotations
 

@@ -1,11 +1,4 @@
-"""RLlib's fully connected network in torch.
-
-RLlib's vision network in torch.
-
-RLlib's network for Dict and Tuple observations, in torch.
-
-What `use_lstm` mixes into a torch network.
-"""
+"""RLlib's built-in networks in torch, for custom models that wrap or subclass them."""
 
 from __future__ import annotations
 

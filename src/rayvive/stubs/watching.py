@@ -1,4 +1,4 @@
-"""Adjusting a library when, and only if, somebody imports it."""
+"""Run a function on a library when, and only if, something imports it."""
 
 from __future__ import annotations
 

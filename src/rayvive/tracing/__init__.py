@@ -1,1 +1,1 @@
-"""From a user's model class to a step graph, by running it once on the real framework."""
+"""Turn a user's model class into a step graph, by running it once on the real framework."""

@@ -32,7 +32,7 @@ _ACTIVATION_MODULES = ("tensorflow.python.ops.", "tensorflow.python.keras.activa
 
 
 def gym_space(space: spaces.Space) -> Any:
-    """Of the classes that the model file imports."""
+    """Convert a space to the gym or gymnasium classes that the model file imports."""
     gym = gym_spaces()
     if isinstance(space, spaces.Tuple):
         return gym.Tuple([gym_space(member) for member in space.spaces])
@@ -53,6 +53,7 @@ def gym_space(space: spaces.Space) -> Any:
 
 
 def model_observation_space(request: ModelRequest) -> Any:
+    """Return the observation space that the old model was given: the one after the preprocessor."""
     space, original = request.observation_space, gym_space(request.observation_space)
     shape = input_shape(space, request.preprocessing)
     is_nested = isinstance(space, spaces.Tuple | spaces.Dict | spaces.Repeated)
@@ -71,7 +72,7 @@ def model_config(cls: type, request: ModelRequest) -> dict[str, Any]:
     given = dict(request.model_config)
     candidates = [given.pop(key, None) for key in ("custom_model_config", "custom_options")]
     options = next((found for found in candidates if found and isinstance(found, Mapping)), {})
-    config: dict[str, Any] = revived(
+    config: dict[str, Any] = resolve_config(
         {
             **model_defaults(active_release.current().version),
             **given,
@@ -84,15 +85,16 @@ def model_config(cls: type, request: ModelRequest) -> dict[str, Any]:
     return config
 
 
-def revived(value: Any, cls: type) -> Any:
+def resolve_config(value: Any, cls: type) -> Any:
+    """Turn the spaces and named classes in a saved config into the objects that the model expects."""
     if isinstance(value, spaces.Space):
         return gym_space(value)
     if isinstance(value, Named):
         return _named_object(value, cls)
     if isinstance(value, Mapping):
-        return {key: revived(member, cls) for key, member in value.items()}
+        return {key: resolve_config(member, cls) for key, member in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(revived(member, cls) for member in value)
+        return type(value)(resolve_config(member, cls) for member in value)
     return copy.copy(value) if isinstance(value, np.ndarray) else value
 
 
@@ -151,7 +153,7 @@ def _refuse_history(model: Any) -> None:
 def input_dict(
     request: ModelRequest, obs: Any, prev_action: Any, prev_reward: Any, cast: Cast
 ) -> SampleBatch:
-    """From the step graph's flat float32 inputs."""
+    """Make the model's `input_dict` from the step graph's flat float32 inputs."""
     library = sys.modules["torch" if request.framework == "torch" else "tensorflow"]
     space, actions = request.observation_space, request.action_space
     obs = library.reshape(obs, [-1, *input_shape(space, request.preprocessing)])
@@ -182,6 +184,7 @@ def _unprocessed(obs: Any, space: Any, library: Any) -> Any:
 
 
 def call_model(model: Any, inputs: SampleBatch, state: list[Any], seq_lens: Any) -> tuple[Any, list[Any]]:
+    """Call the model for one step. Returns its output and its next state."""
     extras = {"seq_lens": seq_lens} | {f"state_in_{index}": part for index, part in enumerate(state)}
     outputs, next_state = model(SampleBatch(inputs | extras), list(state), seq_lens)
     if len(next_state) < len(state):

@@ -20,13 +20,15 @@ from rayvive.graph.model import LOGITS, VALUE, StepGraph, state_in, state_out
 from rayvive.graph.traced import Traced
 from rayvive.spaces import Box
 from rayvive.stubs import active_release
+from rayvive.stubs.catalog import sized
 from rayvive.stubs.inert import Inert
+from rayvive.tracing.arguments import gym_space, model_config
 from rayvive.tracing.distribution import trace_old_distribution
 from rayvive.tracing.failures import GIVE_SETTINGS, ModelFault, explained
 from rayvive.tracing.importing import nothing_lost
 from rayvive.tracing.model_file import framework_of
 from rayvive.tracing.preprocessor import trace_preprocessor
-from rayvive.tracing.trace import Trace, lean_graph, run, sample_inputs, verify
+from rayvive.tracing.trace import Trace, run, sample_inputs, simplify_trace, verify
 from rayvive.tracing.user_code import source_path
 
 _TRACERS = {"tf": "rayvive.tracing.tf.trace:trace", "torch": "rayvive.tracing.torch.trace:trace"}
@@ -34,6 +36,7 @@ _Q_HEADS = ("get_q_value_distributions", "get_state_value", "get_advantages_or_q
 
 
 def capture_class(cls: Any, request: ModelRequest) -> CapturedModel:
+    """Trace a ModelV1 or ModelV2 class."""
     with _capturing(cls, request):
         _check_class(cls, request)
         is_model_v1 = hasattr(cls, "_build_layers_v2")
@@ -49,18 +52,31 @@ def capture_class(cls: Any, request: ModelRequest) -> CapturedModel:
 
 
 def capture_part(cls: Any, key: Part, model: Any, request: ModelRequest) -> Traced:
-    """`model` is the policy's model class, if that is the user's too."""
+    """Trace a preprocessor or an action distribution. `model` is the policy's own model class, if any."""
     with _capturing(cls, request):
         if key == "custom_preprocessor":
             return trace_preprocessor(cls, request)
-        return trace_old_distribution(cls, model, request, _trace)
+        make, size = sized(
+            cls, gym_space(request.action_space), model_config(cls, request), request.framework
+        )
+    request = replace(request, num_outputs=size)
+    is_wrapped = request.model_config.get("use_lstm") or request.model_config.get("use_attention")
+    model = model if hasattr(model, "forward") and not is_wrapped else None
+    try:
+        with _capturing(cls, request):
+            return trace_old_distribution(cls, make, model, request, _trace)
+    except RayviveError:
+        if model is not None:  # the two are traced together, so the fault may be the model's alone
+            capture_class(model, request)
+        raise
 
 
 def capture_module(cls: Any, catalog: Any, request: ModuleRequest) -> CapturedModel:
+    """Trace an RLModule class, built with the class `catalog`."""
     from rayvive.tracing.torch import modules
 
     with _capturing(cls, request):
-        model, as_model = modules.adapted(cls, catalog, request)
+        model, as_model = modules.as_model_class(cls, catalog, request)
         as_model, distribution, explores = modules.with_distribution(model, as_model, _trace)
         trace = _trace(model, as_model)
         graph = _step_graph(trace, as_model)
@@ -76,7 +92,7 @@ def _capturing(cls: Any, request: ModelRequest | ModuleRequest) -> Iterator[None
         raise cls.reason
     if not isinstance(cls, type):
         raise RayviveError(f"Policy {request.policy_id!r} needs a class, and {cls!r} was registered.")
-    what_failed = f"{cls.__name__} cannot be captured for policy {request.policy_id!r}"
+    what_failed = f"{cls.__name__} cannot be traced for policy {request.policy_id!r}"
     with (
         explained(source_path(cls), what_failed),
         nothing_lost(),
@@ -141,7 +157,7 @@ def _trace(cls: type, request: ModelRequest) -> Trace:
 
 
 def _step_graph(trace: Trace, request: ModelRequest) -> StepGraph:
-    lean = lean_graph(trace, request)
+    lean = simplify_trace(trace, request)
     shapes = {name: a.shape for name, a in run(lean, sample_inputs(request, trace.initial_state, 2)).items()}
     if len(shapes[LOGITS]) != 2 or shapes[LOGITS][0] != 2:
         raise ModelFault(f"for 2 observations its output has shape {shapes[LOGITS]}", GIVE_SETTINGS)

@@ -1,9 +1,7 @@
-"""A user's action distribution as a graph.
+"""Trace a user's action distribution into a graph.
 
-It is traced as part of a model, since it may use the model's layers. That model has two more states than it
-had: the logits come in as one, and the random numbers as the other. Both actions go out in their place.
-
-A framework's random functions, rewritten to draw on an input of uniform numbers.
+It is traced as part of a model, since it may use the model's layers. That model gets two more states: the
+logits come in as one, and uniform random numbers as the other. Both actions go out in their place.
 """
 
 from __future__ import annotations
@@ -28,17 +26,18 @@ from rayvive.graph.model import LOGITS, state_in, state_out
 from rayvive.graph.onnx_io import to_onnx
 from rayvive.graph.traced import GREEDY, NOISE, SAMPLED, Traced
 from rayvive.spaces import flatten_structure
-from rayvive.stubs.catalog import sized
-from rayvive.tracing import arguments
 from rayvive.tracing.failures import LostName, ModelFault
-from rayvive.tracing.trace import Trace, first_difference, lean_graph, run, sample_inputs
+from rayvive.tracing.trace import Trace, first_difference, run, sample_inputs, simplify_trace
 
 _OPEN_INTERVAL = (2.0**-25, 1 - 2.0**-24)
 _GAMMA_TRIES = 6  # each fails at most one time in twenty
 
 
 class Noise:
-    """`source` is [batch, many]; `used` counts the columns taken. Every draw leads with the batch."""
+    """Replaces a framework's random functions by ones that draw on an input of uniform numbers.
+
+    `source` is [batch, many], and `used` counts the columns taken. Every draw leads with the batch axis.
+    """
 
     def __init__(self, source: Any, framework: str) -> None:
         self.used = 0
@@ -75,8 +74,8 @@ class Noise:
         return result * self._math.exp(log(self.uniform(shape)) / shape)
 
     @contextmanager
-    def drawn_on(self) -> Iterator[None]:
-        """A function that is not listed stays random, and a trace that has one is refused."""
+    def patched(self) -> Iterator[None]:
+        """Patch the random functions. One that is not listed stays random, and its trace is refused."""
         with ExitStack() as stack:
             for owner, functions in self._torch() if self._is_torch else self._tensorflow():
                 for name, function in functions.items():
@@ -126,6 +125,7 @@ class Noise:
             yield module, {"random_normal": normal, "random_uniform": uniform, "multinomial": categorical}
 
 
+Tracer = Callable[[type, ModelRequest], Trace]
 Act = Callable[[Any, Any, bool], Any]
 """From the logits and the model to the action; greedy unless the last argument is true."""
 
@@ -134,14 +134,11 @@ _CHECKS = 64
 
 
 def trace_old_distribution(
-    cls: Any, model: Any, request: ModelRequest, trace: Callable[..., Trace]
+    cls: type, make: Callable[[Any, Any], Any], model: type | None, request: ModelRequest, trace: Tracer
 ) -> Traced:
-    """A `custom_action_dist`. It reaches the layers of `model`, unless that is None or was wrapped."""
-    config = arguments.model_config(cls, request)
-    make, size = sized(cls, arguments.gym_space(request.action_space), config, request.framework)
-    request = replace(request, num_outputs=size)
-    has_layers = hasattr(model, "forward") and not (config.get("use_lstm") or config.get("use_attention"))
-    if not has_layers:
+    """Trace a `custom_action_dist`, which `make` constructs. It may use the layers of `model`."""
+    has_layers = model is not None
+    if model is None:
         base = "torch_models:TorchNetwork" if request.framework == "torch" else "tf_models:TFModelV2"
         model = type("Model", (_NoLayers, pkgutil.resolve_name(f"rayvive.stubs.{base}")), {})
 
@@ -149,7 +146,8 @@ def trace_old_distribution(
         distribution = make(logits, built if has_layers else _SettingsOf(built))
         return distribution.sample() if samples else distribution.deterministic_sample()
 
-    return trace_distribution(cls, act, size, model, request, trace)
+    assert request.num_outputs is not None
+    return trace_distribution(cls, act, request.num_outputs, model, request, trace)
 
 
 class _NoLayers:
@@ -167,9 +165,9 @@ class _SettingsOf:
 
 
 def trace_distribution(
-    distribution: type, act: Act, size: int, model: type, request: ModelRequest, trace: Callable[..., Trace]
+    distribution: type, act: Act, size: int, model: type, request: ModelRequest, trace: Tracer
 ) -> Traced:
-    """`size` is the number of logits."""
+    """Trace greedy and sampled actions from `size` logits, or greedy ones alone if sampling fails."""
     try:
         return _traced(distribution, act, size, model, request, trace, samples=True)
     except LostName:
@@ -191,7 +189,7 @@ def _traced(
     size: int,
     model: Any,
     request: ModelRequest,
-    trace: Callable[..., Trace],
+    trace: Tracer,
     samples: bool,
 ) -> Traced:
     noise_used = []
@@ -210,14 +208,14 @@ def _traced(
             greedy = sampled = raw_vector(act(logits + 0, self, False))
             noise = Noise(source, request.framework)
             if samples:
-                with noise.drawn_on():
+                with noise.patched():
                     sampled = raw_vector(act(logits + 0, self, True))
             noise_used.append(noise.used)
             return outputs, [greedy, sampled, *own]
 
     found = trace(Acting, request)
     ends = {GREEDY: state_out(0)} | ({SAMPLED: state_out(1)} if samples else {})
-    graph = lean_graph(replace(found, graph=found.graph.pruned(ends.values())), request)
+    graph = simplify_trace(replace(found, graph=found.graph.pruned(ends.values())), request)
     read = {name for node in graph.nodes for name in node.inputs}
     if read & graph.inputs.keys() - {state_in(0), state_in(1)}:
         raise ModelFault("it reads what the model kept of the observation, and not the logits alone")
@@ -247,6 +245,7 @@ def _traced(
 
 
 def raw_vector(action: Any) -> Any:
+    """Join the leaves of a batch of actions into one float32 tensor."""
     parts = flatten_structure(getattr(action, "batches", action))
     if hasattr(parts[0], "float"):
         return sys.modules["torch"].cat([part.reshape(part.shape[0], -1).float() for part in parts], 1)

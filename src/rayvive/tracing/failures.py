@@ -54,6 +54,8 @@ class LostName(Exception):
 
 
 class WeightsDoNotFit(ModelFault):
+    """The model's variables are not those that the checkpoint holds."""
+
     def __init__(self, cause: str) -> None:
         super().__init__(
             cause, f"Check that this is the class that the agent was trained with. {GIVE_SETTINGS}"
@@ -62,6 +64,7 @@ class WeightsDoNotFit(ModelFault):
 
 @contextmanager
 def explained(path: Path, what_failed: str) -> Iterator[None]:
+    """Turn any exception in the block into a `RayviveError` with the user's file and line."""
     try:
         yield
     except (ModelNotFound, MissingDependency):
@@ -73,6 +76,7 @@ def explained(path: Path, what_failed: str) -> Iterator[None]:
 
 
 def described(error: BaseException, path: Path) -> str:
+    """Describe an exception in the user's code: the place, the cause and the advice."""
     cause, advice, _ = _diagnose(error)
     return f"{_place(error, path)}: {cause.rstrip('.')}. {advice}".rstrip()
 

@@ -34,7 +34,7 @@ _reads: list[LostName] = []
 
 
 def import_leniently() -> None:
-    """From now on: the user's own modules, and the installed ones that are written against Ray."""
+    """From now on, pass over failing statements in the user's modules and in packages that import Ray."""
     execute = SourceFileLoader.exec_module
 
     def exec_module(self: Any, module: ModuleType) -> None:
@@ -60,7 +60,7 @@ def nothing_lost() -> Iterator[None]:
 
 
 def scope_of(namespace: Any) -> Scope | None:
-    """Of a module, or of its globals."""
+    """Return the `Scope` of a module or of its globals, if it was imported leniently."""
     found = (namespace if isinstance(namespace, dict) else getattr(namespace, "__dict__", {})).get(
         "__builtins__"
     )
@@ -81,7 +81,7 @@ class _LostMember:
 
 
 class Scope(dict[str, Any]):
-    """One module's built-ins, which is where Python looks for a global that is not there."""
+    """Runs one module leniently. It is the module's built-ins, and so sees each read of a lost name."""
 
     def __init__(self, module: ModuleType, path: str) -> None:
         super().__init__(vars(builtins), __lenient__=self._lenient, __reraise__=_reraise)
@@ -97,10 +97,12 @@ class Scope(dict[str, Any]):
         raise KeyError(name)
 
     def run(self, tree: ast.Module) -> None:
+        """Run the module's code, statement by statement."""
         self._globals.update(__builtins__=self, __getattr__=self._attribute)
         exec(self._compiled(self._guarded(tree.body)), self._globals)
 
     def lose(self, name: str, cause: BaseException) -> None:
+        """Remove a name, so that reading it raises `LostName` with `cause`."""
         self.lost[name] = cause
         for namespace in (self._globals, self):
             namespace.pop(name, None)

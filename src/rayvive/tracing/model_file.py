@@ -34,21 +34,24 @@ _MODEL_BASES = {
 
 
 def framework_of(cls: Any) -> str | None:
-    """None for what is not a model class. Imports neither framework."""
+    """Return "tf" or "torch" for a model class, and None for anything else. Imports neither."""
     bases = (f"{base.__module__}.{base.__name__}" for base in cls.__mro__) if isinstance(cls, type) else ()
     return next((_MODEL_BASES[base] for base in bases if base in _MODEL_BASES), None)
 
 
 class LoadedFile:
+    """A model file in the worker process, in which a policy's classes are looked up."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._module: ModuleType | None = None
         self._consulted: dict[str, object] = {}
         self._tree = ast.Module([], [])
         self._imported: set[str] = set()
+        self._package = path.parent
 
     def run(self) -> None:
-        """Once only, unless another release would have shown it something else."""
+        """Import the file. It is imported again only if the active release would show it something else."""
         if self._module is None or any(
             getattr(active_release.current(), fact) != answer for fact, answer in self._consulted.items()
         ):
@@ -78,9 +81,10 @@ class LoadedFile:
         # After the installed packages, so that no file beside the model can run in one's place.
         roots = [folder.parent for folder in path.parents if folder.name in imported]
         roots += [Path.cwd()] * path.is_relative_to(Path.cwd())
-        sys.path += [
-            str(p) for p in (path.parent, path.parents[len(packages)], *roots) if str(p) not in sys.path
-        ]
+        # The package comes before its own folder, where a module may have the package's name.
+        folders = (path.parents[len(packages)], path.parent, *roots)
+        sys.path += [str(folder) for folder in folders if str(folder) not in sys.path]
+        self._package = path.parents[max(len(packages) - 1, 0)]
         if "" in imported or imported.intersection(packages[-1:]):
             packages = packages or [path.parent.name]
             sys.path.append(str(path.parents[len(packages)]))
@@ -93,12 +97,15 @@ class LoadedFile:
         return module
 
     def find_class(self, request: ModelRequest, model_class: str | None) -> Any:
+        """Return the class of the policy's custom model."""
+
         def fits(cls: Any) -> bool:
             return framework_of(cls) == request.framework
 
         return self._find("custom_model", request.model_name, request.policy_id, fits, model_class)
 
     def find_part(self, request: ModelRequest, key: Part) -> Any:
+        """Return the class of the policy's custom preprocessor or action distribution."""
         base = Preprocessor if key == "custom_preprocessor" else ActionDistribution
         return self._find(key, str(request.model_config[key]), request.policy_id, _derives_from(base))
 
@@ -146,9 +153,29 @@ class LoadedFile:
 
     def _named(self, name: str, registered: dict[str, Any]) -> Any:
         """`name` may be a dotted path, or a class as params.json shows it."""
-        last = re.sub(r"^<class '(.*)'>$", r"\1", name).rpartition(".")[2]
+        module, _, last = re.sub(r"^<class '(.*)'>$", r"\1", name).rpartition(".")
         found = getattr(self._module, last, None)
+        if not isinstance(found, type) and name not in registered:
+            found = self._import_class(module, last)
         return found if isinstance(found, type) else registered.get(name)
+
+    def _import_class(self, module: str, name: str) -> object:
+        """Import a class that a checkpoint names, but only from a module of the file's package."""
+        parts = module.split(".")
+        if not all(map(str.isidentifier, [*parts, name])):
+            return None
+        is_in_package = parts[0] == self._package.name and (self._package / "__init__.py").is_file()
+        if not is_in_package and len(parts) > 1:
+            return None
+        base = self._package.joinpath(*parts[is_in_package:])
+        for file in (base / "__init__.py", base.with_name(f"{base.name}.py")):
+            if file.is_file() and re.search(rf"^class {name}\b".encode(), file.read_bytes(), re.MULTILINE):
+                before = set(sys.modules)
+                found = getattr(importlib.import_module(module), name)
+                self._imported |= sys.modules.keys() - before
+                self._consulted |= active_release.current().answers()
+                return found
+        return None
 
     def _classes(self, fits: Fits) -> list[type]:
         """The user's classes that the file defines; if none, those that it imports."""

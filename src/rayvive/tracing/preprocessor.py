@@ -77,11 +77,13 @@ class Tape:
         self.functions = _functions(self)
 
     def append(self, run: str | Array, shape: Sequence[int], dtype: Any) -> Symbolic:
+        """Put a run on the tape, and return the array of its elements."""
         self._runs.append(run)
         self._ends.append(self._ends[-1] + math.prod(shape))
         return Symbolic(self, np.arange(*self._ends[-2:]).reshape(shape), dtype)
 
     def lift(self, value: Any) -> Symbolic:
+        """Return `value` as an array on the tape."""
         if isinstance(value, Symbolic):
             return value
         if isinstance(value, list | tuple) and value:
@@ -90,6 +92,7 @@ class Tape:
         return self.append(array.astype(np.float64).ravel(), array.shape, array.dtype)
 
     def join(self, function: Any, members: Any, *args: Any, dtype: Any = None, **kwargs: Any) -> Symbolic:
+        """Apply a NumPy function that joins arrays, such as `concatenate`."""
         parts = [self.lift(member) for member in members]
         places = function([part.places for part in parts], *args, **kwargs)
         joined = Symbolic(self, places, np.result_type(*(part.dtype for part in parts)))
@@ -104,6 +107,7 @@ class Tape:
         return [self._runs[index] for index in used], indices
 
     def known(self, places: Array) -> Array | None:
+        """Return the elements at `places` if all are constants, and otherwise None."""
         runs, indices = self._located(places)
         if any(isinstance(run, str) for run in runs):
             return None
@@ -117,6 +121,7 @@ class Tape:
         return op("Gather", self.builder.concat(values), int64s(indices.tolist()), axis=1)
 
     def apply(self, write: Callable[..., str], operands: Sequence[Any], dtype: Any) -> Symbolic:
+        """Broadcast the operands, and add the elementwise nodes that `write` makes of them."""
         places = np.broadcast_arrays(*(self.lift(operand).places for operand in operands))
         value, dtype = write(*map(self.read, places)), np.dtype(dtype)
         return self.rounded(value, places[0].shape, dtype)
@@ -134,11 +139,14 @@ class Tape:
 
 
 class Symbolic(NDArrayOperatorsMixin):
+    """An array whose elements lie on a tape. It has the interface of a NumPy array."""
+
     def __init__(self, tape: Tape, places: Any, dtype: Any) -> None:
         self.tape, self.places, self.dtype = tape, np.asarray(places), np.dtype(dtype)
         self.shape, self.size, self.ndim = self.places.shape, self.places.size, self.places.ndim
 
     def moved(self, function: Any, *args: Any, **kwargs: Any) -> Symbolic:
+        """Apply a NumPy function that only rearranges elements."""
         return Symbolic(self.tape, function(self.places, *args, **kwargs), self.dtype)
 
     def astype(self, dtype: Any, copy: bool = True) -> Symbolic:
@@ -233,6 +241,7 @@ class Symbolic(NDArrayOperatorsMixin):
         return out[0]
 
     def reduced(self, kind: str, axis: Any = None, keepdims: bool = False) -> Symbolic:
+        """Apply an ONNX reduction, such as ReduceSum."""
         axes = list(range(self.ndim)) if axis is None else [a % self.ndim for a in np.atleast_1d(axis)]
         places = np.moveaxis(self.places, axes, range(-len(axes), 0))
         shape, builder = places.shape[: self.ndim - len(axes)], self.tape.builder
@@ -318,6 +327,7 @@ MakeDict = Callable[[list[tuple[Any, Any]]], Any]
 
 
 def trace_preprocessor(cls: type, request: ModelRequest) -> Traced:
+    """Trace `cls.transform`, and check the graph against the class on sampled observations."""
     space = request.observation_space
     if any(isinstance(leaf, spaces.Repeated) for _, leaf in spaces.leaves(space)):
         raise ModelFault("it reads a Repeated observation, whose length is data")

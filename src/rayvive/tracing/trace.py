@@ -1,7 +1,4 @@
-"""What either framework hands back.
-
-Made-up inputs, on which a traced graph must compute what the model itself computes.
-"""
+"""The result of tracing in either framework, and its check against the model on sampled inputs."""
 
 from __future__ import annotations
 
@@ -88,10 +85,12 @@ def _sample(leaf: spaces.Leaf, batch: int, rng: np.random.Generator, is_wide: bo
 
 
 def run(graph: Graph, inputs: Arrays) -> Arrays:
+    """Run a graph once."""
     return run_each(graph, [inputs])[0]
 
 
 def first_difference(ours: Arrays, theirs: Arrays) -> str | None:
+    """Return the name of the first output that differs by more than `TOLERANCE`, if any."""
     for name, array in ours.items():
         if array.size != theirs[name].size:
             return name
@@ -101,6 +100,7 @@ def first_difference(ours: Arrays, theirs: Arrays) -> str | None:
 
 
 def verify(graph: StepGraph, reference: Callable[[Arrays], Arrays], request: ModelRequest) -> None:
+    """Check the graph against the untraced model, on a batch and on a single row."""
     batch = sample_inputs(request, graph.initial_state, _BATCH)
     single = {name: array[:1] for name, array in batch.items()}
     ours = run_each(graph, [batch, single])
@@ -121,6 +121,7 @@ def verify(graph: StepGraph, reference: Callable[[Arrays], Arrays], request: Mod
 def act_alike(
     first: CapturedModel | Traced, second: CapturedModel | Traced, request: ModelRequest | ModuleRequest
 ) -> bool:
+    """Whether two traces give the same outputs on sampled inputs."""
     graph, other = first.graph, second.graph
     if (graph.inputs, graph.outputs) != (other.inputs, other.outputs):
         return False
@@ -140,7 +141,7 @@ _RANDOM = ("Random", "Multinomial", "Bernoulli")
 
 @dataclass(frozen=True, eq=False)
 class Trace:
-    """`reference` runs a second build of the model, made without the changes that tracing needs."""
+    """One traced step. `reference` runs a second build, made without the changes that tracing needs."""
 
     graph: Graph
     claimed: frozenset[str]
@@ -159,12 +160,13 @@ def input_shapes(request: ModelRequest, initial_state: Sequence[Array]) -> dict[
 
 
 def named_outputs(logits: Any, value: Any, next_state: Sequence[Any]) -> dict[str, Any]:
+    """Name a step's outputs as the step graph does."""
     states = {state_out(index): state for index, state in enumerate(next_state)}
     return {LOGITS: logits, **({} if value is None else {VALUE: value}), **states}
 
 
 def optional_value(cls: type, value_function: Callable[[], Any]) -> Any:
-    """Many algorithms never call it, so a model can act though its value function is absent or broken."""
+    """Call the value function. Returns None if it is absent or broken, since acting does not need it."""
     try:
         return value_function()
     except NotImplementedError:
@@ -179,6 +181,7 @@ def optional_value(cls: type, value_function: Callable[[], Any]) -> Any:
 
 
 def read_trace(data: bytes) -> Graph:
+    """Parse an exporter's ONNX bytes."""
     try:
         return from_onnx(data)
     except RayviveError as error:
@@ -203,7 +206,8 @@ def with_weights_bound(
     )
 
 
-def lean_graph(trace: Trace, request: ModelRequest) -> Graph:
+def simplify_trace(trace: Trace, request: ModelRequest) -> Graph:
+    """Simplify a trace, and refuse one that draws random numbers."""
     if random := next((node.op for node in trace.graph.nodes if node.op.startswith(_RANDOM)), None):
         raise ModelFault(f"it draws random numbers as it acts ({random}), so it has no one right output")
     probes = [sample_inputs(request, trace.initial_state, batch) for batch in (2, 11)]

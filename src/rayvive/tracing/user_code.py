@@ -22,6 +22,7 @@ def _library_folders() -> tuple[Path, ...]:
 
 
 def is_users(filename: str) -> bool:
+    """Whether a file is the user's own, and not part of Python or of an installed package."""
     path = Path(filename).resolve()
     is_installed = "site-packages" in path.parts or any(map(path.is_relative_to, _library_folders()))
     return not is_installed and path.is_file()
@@ -47,12 +48,14 @@ def namespaces_of(cls: type) -> list[Namespace]:
 
 
 def subclasses(cls: Any) -> Iterator[type]:
+    """Yield every class that derives from `cls`."""
     for subclass in cls.__subclasses__():
         yield subclass
         yield from subclasses(subclass)
 
 
 def source_path(cls: type) -> Path:
+    """Return the file that defines `cls`."""
     namespaces = namespaces_of(cls)
     return Path(namespaces[0].get("__file__", cls.__module__) if namespaces else cls.__module__)
 
@@ -76,7 +79,7 @@ def rebound(
 
 
 @contextmanager
-def left_as_found(cls: type, namespaces: list[Namespace]) -> Iterator[None]:
+def restoring_globals(cls: type, namespaces: list[Namespace]) -> Iterator[None]:
     """Undo what a model assigns to its globals and to its class."""
     old_globals, old_attributes = [dict(namespace) for namespace in namespaces], dict(vars(cls))
     try:

@@ -87,6 +87,7 @@ class Worker:
         self._answers: dict[bytes, Answer] = {}
 
     def answer(self, request: Request, part: Part | None) -> Answer:
+        """Trace the policy's model, or the preprocessor or distribution that `part` names."""
         key = hashlib.sha256(pickle.dumps((request, part))).digest()
         if key not in self._answers:
             self._answers[key] = answer_for_range(self._answer, request, part, self._file.path)

@@ -5,6 +5,7 @@ import numpy as np
 import tensorflow as tf
 from ray.rllib.models.tf.attention_net import GTrXLNet
 from ray.rllib.models.tf.fcnet_v2 import FullyConnectedNetwork
+from ray.rllib.models.tf.tf_action_dist import Categorical
 from ray.rllib.models.tf.tf_modelv2 import TFModelV2
 from ray.rllib.policy.view_requirement import ViewRequirement
 from tensorflow.keras.layers import Dense
@@ -113,4 +114,8 @@ class NeedsAnOption(TFModelV2):
 
 
 class Attends(GTrXLNet):
+    pass
+
+
+class Choice(Categorical):
     pass

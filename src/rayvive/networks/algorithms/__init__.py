@@ -1,1 +1,1 @@
-"""A module for each family of algorithms, whose `build` writes the network; and what they share."""
+"""One module for each family of algorithms. Its `build(context)` writes the network."""

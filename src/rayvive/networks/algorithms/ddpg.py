@@ -16,8 +16,8 @@ from rayvive.networks.algorithms.shared import (
     bounds_of,
     declare_critics,
     feed_forward,
+    ignore_target_network,
     model_v1,
-    set_target_aside,
     slim_dense,
     squash_to_bounds,
     uses_state_preprocessor,
@@ -36,6 +36,7 @@ _SCOPES_BESIDE_ACTOR = r"(target_policy|(twin_)?(target_)?critic)/.*"
 
 
 def build(context: Context) -> Network:
+    """Write the actor, whose output is squashed into the action bounds."""
     box, config = action_vector(context), context.config
     if context.release.ddpg_actor == "first form":
         is_likely = family_of(candidate_algorithms(context.saved)[0]) == "ddpg"
@@ -78,7 +79,7 @@ def _scoped_actor(context: Context, config: Settings, box: Box) -> tuple[Model |
 
 def _model_actor(context: Context, config: Settings, box: Box) -> tuple[Model | None, Tensor]:
     weights, settings = context.weights, context.model_settings()
-    set_target_aside(context)
+    ignore_target_network(context)
     weights.ignore(_CRITICS)
     encoder = None
     if uses_state_preprocessor(context, settings):

@@ -1,13 +1,4 @@
-"""DQN, Ape-X and R2D2: Q-values from an advantage stream and, if dueling, a state-value stream.
-
-The layers of DQN's advantage and state-value streams, as each framework and release named them.
-
-Where DQN's target network lies in the flat vector of Ray 0.7.
-
-Most releases saved encoder, heads, target encoder, target heads. One saved heads, target heads, encoder,
-target encoder. The lengths are equal and no file names the release, but a target network is a recent copy of
-the one that acts, so only the right order pairs like numbers.
-"""
+"""DQN, Ape-X and R2D2: Q-values from an advantage stream and, if dueling, a state-value stream."""
 
 from __future__ import annotations
 
@@ -21,13 +12,13 @@ from rayvive.checkpoint.saved import FLAT_VECTOR
 from rayvive.graph.builder import int64s
 from rayvive.graph.model import Array
 from rayvive.networks import custom
-from rayvive.networks.algorithms.exploration import has_parameter_noise, q_value_rule, tempered
+from rayvive.networks.algorithms.exploration import apply_temperature, has_parameter_noise, q_value_rule
 from rayvive.networks.algorithms.shared import (
     ENCODER_SIZE,
     KERAS_NORM_EPSILON,
     TORCH_NORM_EPSILON,
+    ignore_target_network,
     model_v1,
-    set_target_aside,
 )
 from rayvive.networks.catalog import build_model
 from rayvive.networks.context import Context, Model, Network
@@ -40,6 +31,8 @@ Streams = tuple[Tensor, Tensor | None]
 
 @dataclass(frozen=True)
 class Heads:
+    """The settings of DQN's two streams, as this release applied them."""
+
     actions: int
     hiddens: list[int]
     atoms: int
@@ -65,6 +58,7 @@ class Heads:
         )
 
     def features(self) -> list[str]:
+        """Name the variants in use, for the network's description."""
         present = {"dueling": self.is_dueling, "distributional": self.atoms > 1, "noisy": self.is_noisy}
         return [name for name, is_present in present.items() if is_present]
 
@@ -188,7 +182,12 @@ _CONVINCING_DEVIATIONS = 4
 
 
 def declare_target(context: Context, encoder: list[str], heads_size: int) -> None:
-    """Call this after declaring the `encoder`'s weights and then the heads' `heads_size` numbers."""
+    """Declare where the target network lies in the flat vector of Ray 0.7, after the encoder and heads.
+
+    Most releases saved encoder, heads, target encoder, target heads. One saved heads, target heads, encoder,
+    target encoder. The lengths are equal, but a target network is a recent copy of the one that acts, so only
+    the right order pairs like numbers. If neither does, both readings stand and the release is asked for.
+    """
     weights, vector = context.weights, context.saved.weights[FLAT_VECTOR]
     half = vector.size // 2
     if vector.size % 2 or half <= heads_size:
@@ -213,12 +212,13 @@ SCOPE = "q_func"
 
 
 def build(context: Context) -> Network:
+    """Write the encoder and the streams, and combine them into Q-values."""
     space = context.action_space
     if not isinstance(space, Discrete):
         raise context.weights.mismatch(f"{context.algorithm} cannot have acted in {space}")
     config = context.config
     heads = Heads.of(context, config, space.n)
-    set_target_aside(context)
+    ignore_target_network(context)
     model, features = _encoder(context, heads)
     encoder, encoder_size = list(context.weights.declared()), context.weights.declared_size()
     advantages, state_value = build_q_streams(context, heads, model.output, features)
@@ -233,7 +233,7 @@ def build(context: Context) -> Network:
         q_values = _dueling(context, advantages, state_value, may_be_masked=advantages is model.output)
     else:
         q_values = advantages
-    q_values = tempered(context, q_values)
+    q_values = apply_temperature(context, q_values)
     if heads.is_noisy:
         context.notes.append(
             f"{context.where} has noisy layers. Ray drew fresh noise for them at every step, even with "

@@ -16,6 +16,7 @@ from rayvive.spaces import Box, leaves
 
 
 def build(context: Context) -> Network:
+    """Write the catalog's model, in the order of the saved vector."""
     weights, settings, is_torch = context.weights, context.model_settings(), context.framework == "torch"
     if weights.layout != "flat":
         raise weights.mismatch(f"{context.algorithm} saved its weights as one vector")

@@ -37,16 +37,17 @@ _FORMER_TYPES = {"ou": "OrnsteinUhlenbeckNoise", "gaussian": "GaussianNoise"}
 
 
 def latest_release(context: Context) -> Behaviour:
+    """Return the latest release that can have saved the policy."""
     return Behaviour(context.saved.release.latest)
 
 
 def has_parameter_noise(context: Context) -> bool:
-    """It put layer normalization into the heads."""
+    """Whether it explored with parameter noise, which put layer normalization into the heads."""
     return _kind(context, "") == "ParameterNoise"
 
 
-def tempered(context: Context, q_values: Tensor) -> Tensor:
-    """torch divided the Q-values in place, and so returned them divided."""
+def apply_temperature(context: Context, q_values: Tensor) -> Tensor:
+    """Divide the Q-values by the temperature in torch, which did that in place."""
     if context.framework != "torch" or temperature(context) == 1:
         return q_values
     return Tensor(context.builder.op("Div", q_values.name, float(temperature(context))), q_values.shape)
@@ -66,6 +67,7 @@ def temperature(context: Context) -> float:
 
 
 def q_value_rule(context: Context) -> ActionRule:
+    """Return how a Q network chose its actions."""
     is_per_worker = likeliest(context.saved, "dqn").name == "APEX"
     kind, settings = _kind(context, "PerWorker" if is_per_worker else "EpsilonGreedy"), _settings(context)
     if kind == "EpsilonGreedy":
@@ -108,6 +110,7 @@ def with_action_noise(context: Context, rule: ActionRule, box: Box) -> ActionRul
 
 
 def evolution_noise(context: Context) -> float:
+    """Return the standard deviation of the noise that ES or ARS added to an action."""
     usual = likeliest(context.saved, "evolution").defaults["action_noise_std"]
     return abs(Settings(context.saved.config, context.where).number("action_noise_std", usual))
 

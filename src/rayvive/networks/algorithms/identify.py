@@ -43,6 +43,7 @@ def unreproduced_algorithm(saved: SavedPolicy) -> str | None:
 
 
 def likeliest(saved: SavedPolicy, family: Family) -> Algorithm:
+    """Return the algorithm of `family` that fits the files best."""
     names = [*candidate_algorithms(saved), *REPRODUCED]
     return next(REPRODUCED[name] for name in names if family_of(name) == family)
 

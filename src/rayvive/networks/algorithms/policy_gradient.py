@@ -1,7 +1,4 @@
-"""PPO and its kin: the catalog's model gives the logits and the value.
-
-The policy-gradient algorithms in Ray 0.7, which saved what the loss read, in order of creation.
-"""
+"""PPO and the other policy-gradient algorithms: the catalog's model gives the logits and the value."""
 
 from __future__ import annotations
 
@@ -29,8 +26,8 @@ _DEFAULT_KL_COEFF = {"PPO": 0.2, "APPO": 1.0}
 _MOST_KL_INCREASES = 2000
 
 
-def declare_the_rest(context: Context, settings: Settings, logits_size: int) -> None:
-    """Put what else the vector holds among the weights of the model, which is already written."""
+def declare_flat_vector(context: Context, settings: Settings, logits_size: int) -> None:
+    """Declare what else the flat vector of Ray 0.7 holds: all that the loss read, in order of creation."""
     weights, algorithm = context.weights, context.algorithm
     value_branch = [name for name in weights.declared() if VALUE_SCOPE in name]
     if algorithm == "APPO" and context.release.appo_has_target and context.config.flag("vtrace"):
@@ -44,6 +41,7 @@ def declare_the_rest(context: Context, settings: Settings, logits_size: int) -> 
 
 
 def holds_value_function(context: Context) -> bool:
+    """Whether a flat vector holds the value function. PPO without GAE left it out."""
     return context.algorithm != "PPO" or context.config.flag("use_gae", True)
 
 
@@ -85,6 +83,7 @@ _SHARING = "vf_share_layers"
 
 
 def build(context: Context) -> Network:
+    """Write the catalog's model, and account for the loss coefficients and targets saved beside it."""
     rule = with_sampling(context, action_rule(context))
     if traced := custom.capture_part(context, "custom_action_dist"):
         rule = replace(rule, distribution="traced", traced=traced)
@@ -93,14 +92,14 @@ def build(context: Context) -> Network:
     settings = settings.replaced(vf_share_layers=_shares_layers(context, settings))
     has_target = context.algorithm == "APPO" and context.framework == "tf" and context.release.appo_has_target
     if has_target:
-        _set_target_aside(context)
+        _ignore_appo_target(context)
     if context.algorithm == "MARWIL" and context.framework == "tf" and context.release.marwil_is_model_v1:
         model = _build_early_marwil(context, settings, size)
     else:
         model = build_model(context, settings, size, name="func" if has_target else "default_model")
     has_value = context.algorithm != "PG"  # PG never trained the value head that its model came with
     if context.weights.layout == "flat":
-        declare_the_rest(context, settings, size)
+        declare_flat_vector(context, settings, size)
         has_value = has_value and holds_value_function(context)
     elif model.last_layer is None:  # a ModelV2 saved all that it had
         context.weights.require_unread()
@@ -148,7 +147,7 @@ def _with_sizes_of_weights(context: Context, settings: Settings) -> Settings:
     return settings.replaced(fcnet_hiddens=sizes)
 
 
-def _set_target_aside(context: Context) -> None:
+def _ignore_appo_target(context: Context) -> None:
     """APPO saved its target network after the model, in some releases."""
     context.weights.ignore("target_func/.*")
     names, shapes = list(context.saved.weights), [array.shape for array in context.saved.weights.values()]

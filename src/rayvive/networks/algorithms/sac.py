@@ -15,7 +15,7 @@ from rayvive.networks.algorithms.shared import (
     bounds_of,
     declare_critics,
     feed_forward,
-    set_target_aside,
+    ignore_target_network,
     squash_to_bounds,
     uses_state_preprocessor,
 )
@@ -38,6 +38,7 @@ _BESIDE_ACTOR = r"log_alpha|target_entropy|(twin_)?q_net\..*|(.*/)?(twin_)?q_(hi
 
 
 def build(context: Context) -> Network:
+    """Write the actor. The critics and targets are only accounted for."""
     space, form = context.action_space, context.release.sac_actor
     if form == "none" or (isinstance(space, Discrete) and not context.release.sac_has_distributions):
         raise context.weights.mismatch(f"Ray {context.release} had no SAC for actions in {space}")
@@ -45,7 +46,7 @@ def build(context: Context) -> Network:
     if form == "triangular":  # means, and then the lower triangle of a covariance's factor
         means = action_vector(context).size
         size = means * (means + 3) // 2
-    set_target_aside(context)
+    ignore_target_network(context)
     context.weights.ignore(_BESIDE_ACTOR)
     actor = _catalog_actor(context, size) if form == "catalog" else _own_actor(context, size)
 

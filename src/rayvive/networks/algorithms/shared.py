@@ -1,9 +1,4 @@
-"""Pieces that several families share.
-
-The networks that are saved beside an actor and take no part in acting: targets and critics.
-
-How a release turned a policy's raw action into the environment's.
-"""
+"""What several families of algorithms share: action rules, encoders, and unused targets and critics."""
 
 from __future__ import annotations
 
@@ -37,7 +32,10 @@ def action_rule(
     clip_default: bool | None = None,
     normalize_default: bool | None = None,
 ) -> ActionRule:
-    """The defaults are the algorithm's own for `clip_actions` and `normalize_actions`, where it has any."""
+    """Return how the release clipped or rescaled actions.
+
+    The defaults are the algorithm's own for `clip_actions` and `normalize_actions`, where it has any.
+    """
     space, release, config = context.action_space, context.release, context.config
     boxes = [leaf for _, leaf in leaves(space) if isinstance(leaf, Box)]
     if not boxes:
@@ -97,6 +95,7 @@ def _is_half_bounded(box: Box) -> bool:
 
 
 def require_bounds(context: Context) -> None:
+    """Raise `MissingBounds` if a Box of the action space has no bounds."""
     for _, leaf in leaves(context.action_space):
         if isinstance(leaf, Box) and not leaf.has_bounds:
             raise MissingBounds(
@@ -145,16 +144,19 @@ def model_v1(context: Context, settings: Settings, num_outputs: int, scope: str)
 
 
 def uses_state_preprocessor(context: Context, settings: Settings) -> bool:
+    """Whether DDPG or SAC put the catalog's model in front of the actor."""
     return context.config.flag("use_state_preprocessor") or bool(custom.model_name(settings))
 
 
 def feed_forward(context: Context, model: Model) -> Model:
+    """Return `model`, or refuse it if it is recurrent."""
     if model.next_state:
         raise context.refuse(f"a recurrent model under {context.algorithm}")
     return model
 
 
 def action_vector(context: Context) -> Box:
+    """Return the action space, which must be a one-dimensional Box."""
     space = context.action_space
     if not (isinstance(space, Box) and len(space.shape) == 1):
         raise context.weights.mismatch(f"{context.algorithm} cannot have acted in {space}")
@@ -187,8 +189,8 @@ def is_doubled(saved: SavedPolicy) -> bool:
     return shapes[: len(shapes) // 2] == shapes[len(shapes) // 2 :]
 
 
-def set_target_aside(context: Context) -> None:
-    """TensorFlow saved the target network after the one that acts. Call this before declaring any weight."""
+def ignore_target_network(context: Context) -> None:
+    """Mark the target network, which TensorFlow saved last, as unused. Call this first."""
     weights, saved = context.weights, context.saved.weights
     if context.framework == "torch" or weights.layout == "flat":
         return
@@ -207,7 +209,7 @@ def set_target_aside(context: Context) -> None:
 def declare_critics(
     context: Context, inputs: int, sizes: Sequence[int], outputs: int, is_twin: bool, prefix: str = ""
 ) -> None:
-    """Where weights have no names, only their sizes can show that the critics are what follows."""
+    """Declare the critics' weights as unused. Without names, only their sizes show that they come next."""
     for critic in ("q", "twin_q")[: 1 + is_twin]:
         for index, (rows, columns) in enumerate(zip([inputs, *sizes], [*sizes, outputs], strict=True)):
             context.weights.unused(f"{prefix}{critic}_{index}/kernel", (rows, columns))

@@ -33,6 +33,7 @@ _MASKED = -3.4e38
 
 
 def describe(saved: SavedPolicy, module: SavedModule) -> Origin:
+    """Say what the module's class tells of its origin."""
     name = module.module_class.name.removeprefix("Default")
     algorithm = saved.algorithm or (MODULES[name][1] if name in MODULES else None)
     own = _own_class(module)
@@ -61,7 +62,7 @@ def prepare(saved: SavedPolicy, module: SavedModule) -> SavedPolicy:
 def build_module(context: Context, module: SavedModule) -> Network:
     """Write the module's network. Its connectors set the context's preprocessing and filter."""
     if module.pipeline is None and not module.is_in_policy:
-        _stand_alone(context, module)
+        _check_lone_module(context, module)
     obs = _input(context, module)
     context.weights.ignore(rf"{TRAINING_WEIGHTS}|.*\.log_std_clip_param_const")
     is_masking = str(module.module_class) == MASKING
@@ -81,7 +82,7 @@ def _own_class(module: SavedModule) -> Named | None:
     return next((c for c in classes if c and not c.module.startswith(_RLLIB) and str(c) != MASKING), None)
 
 
-def _stand_alone(context: Context, module: SavedModule) -> None:
+def _check_lone_module(context: Context, module: SavedModule) -> None:
     """A module's folder says nothing of the connectors."""
     space = module.observation_space
     doubts = []

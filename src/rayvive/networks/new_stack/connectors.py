@@ -32,6 +32,7 @@ class ModuleInput:
 
 
 def apply(context: Context, module: SavedModule, obs: Tensor) -> ModuleInput:
+    """Write the module's connectors into the graph, in their saved order."""
     connectors = module.pipeline.connectors if module.pipeline else ()
     if FRAMES in [each.name for each in connectors[:-1]]:  # a later one would change only the past frames
         raise context.refuse(f"the connector {connectors[-1].name} after {FRAMES}")

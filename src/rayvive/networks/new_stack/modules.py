@@ -1,7 +1,4 @@
-"""RLlib's default module for each algorithm.
-
-The encoders and heads that RLlib's catalog built from a model config.
-"""
+"""RLlib's default RLModule for each algorithm, and the encoders and heads that its catalog built."""
 
 from __future__ import annotations
 
@@ -18,7 +15,7 @@ from rayvive.networks.layers import TORCH_ACTIVATIONS, Activation, Tensor
 from rayvive.networks.recurrent import torch_lstm
 from rayvive.networks.settings import Settings
 from rayvive.releases.behaviour import DEFAULT_FILTERS
-from rayvive.releases.defaults import SLIM_FILTERS, Kind
+from rayvive.releases.defaults import Kind
 from rayvive.spaces import Box, Discrete
 
 _LAYER_NORM_EPSILON = 1e-3
@@ -34,6 +31,7 @@ class Catalog:
     next_state: list[str] = field(default_factory=list)
 
     def has(self, name: str) -> bool:
+        """Whether the checkpoint has weights for the submodule `name`."""
         return bool(self.context.weights.find(name.replace(".", r"\.") + r"\..*"))
 
     def describe(self, obs: Tensor) -> str:
@@ -41,6 +39,7 @@ class Catalog:
         return f"{body} with LSTM" if self.next_state else body
 
     def encoder(self, obs: Tensor, name: str) -> Tensor:
+        """Write a dense or convolutional encoder, with an LSTM if the config asks for one."""
         if not self.model.flag("use_lstm"):
             return self._feed_forward(obs, name)
         tokens = self._feed_forward(obs, f"{name}.tokenizer")
@@ -49,6 +48,7 @@ class Catalog:
         return step.output
 
     def head(self, x: Tensor, name: str, size: int) -> Tensor:
+        """Write a head with `size` outputs."""
         hiddens = self.model.sizes(f"{self._head}_hiddens")
         return self._mlp(x, name, hiddens, self._head_activation(), size, None)
 
@@ -145,8 +145,7 @@ class Catalog:
         entries: Any = self.model.as_list(key, self.model.get(key))
         if not entries:
             sides = shape[:2] if shape[:2] in DEFAULT_FILTERS else shape[1:]
-            is_slim = sides == (64, 64) and self.context.release.slim_default_filters
-            entries = SLIM_FILTERS if is_slim else DEFAULT_FILTERS.get(sides)
+            entries = self.context.release.default_filters(sides)
         rows = [self.model.as_list(key, entry) for entry in entries or ()]
         if not rows or not all(len(row) == 3 or (len(row) == 4 and isinstance(row[3], str)) for row in rows):
             raise self.model.invalid(key, _FILTERS)

@@ -37,6 +37,7 @@ class Build:
 
 
 def build(cls: Any, request: ModelRequest, obs_dtype: str) -> Build:
+    """Construct the model in a new graph, and call it for one step."""
     config = tf1.ConfigProto(device_count={"GPU": 0}, allow_soft_placement=True)
     session = tf1.Session(graph=tf.Graph(), config=config)
     with session.graph.as_default(), session.as_default(), tf.device("/CPU:0"), known_branches_taken():

@@ -1,8 +1,6 @@
-"""Loops and branches written out in Python, so that none is left in the graph.
+"""Temporary changes to TensorFlow and Keras: unrolled loops and branches, and TensorFlow 1's defaults.
 
-Which TensorFlow a plain `import tensorflow` meant. Keras's recurrent layers had other defaults in 1.x.
-
-The only uses of tf-keras's private modules. Checked on 2.18 and 2.22.
+Only this module uses tf-keras's private modules. It was checked on 2.18 and 2.22.
 """
 
 from __future__ import annotations
@@ -64,6 +62,7 @@ each = tf.nest.map_structure
 
 @contextmanager
 def unrolled() -> Iterator[None]:
+    """Write loops out in Python, so that none is left in the graph."""
     with ExitStack() as stack:
         stack.enter_context(simple_keras_layers(_keras_rnn))
         stack.enter_context(patch.object(tf1.nn, "dynamic_rnn", _dynamic_rnn))
@@ -202,7 +201,8 @@ class Dialect:
     defaulted: set[str] = field(default_factory=set)
 
     @contextmanager
-    def spoken(self) -> Iterator[None]:
+    def applied(self) -> Iterator[None]:
+        """Make TensorFlow behave as this version for the model's code."""
         with ExitStack() as stack:
             for name, defaults in _DEFAULTS_IN_V1.items():
                 layer = getattr(tf.keras.layers, name)

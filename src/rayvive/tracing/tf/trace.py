@@ -1,7 +1,4 @@
-"""One step of a TensorFlow model as a graph.
-
-From a loaded build to ONNX. The only user of tf2onnx.
-"""
+"""Trace one step of a TensorFlow model, and convert it with tf2onnx."""
 
 from __future__ import annotations
 
@@ -23,7 +20,7 @@ from rayvive.tracing.tf.building import Build, build
 from rayvive.tracing.tf.patches import Dialect, keras_bases_restored, needs_v1, unrolled
 from rayvive.tracing.tf.weights import load_weights, operations_behind
 from rayvive.tracing.trace import Trace, read_trace, with_weights_bound
-from rayvive.tracing.user_code import Namespace, left_as_found, namespaces_of, rebound
+from rayvive.tracing.user_code import Namespace, namespaces_of, rebound, restoring_globals
 
 tf1 = tf.compat.v1
 
@@ -37,6 +34,7 @@ _REFUSED = {
 
 
 def export(build: Build, sources: Mapping[str, str], saved: Mapping[str, Array]) -> Graph:
+    """Convert a loaded build to a graph whose weights have their saved names."""
     operations = operations_behind(build.outputs.values())
     read = {op.name for op in operations}
     inputs = {name: tensor.op.name for name, tensor in build.inputs.items()}
@@ -88,6 +86,7 @@ def _true_select(graph: Any, node: Any, name: str, args: Any) -> None:
 
 
 def trace(cls: type, request: ModelRequest, obs_dtype: str) -> Trace:
+    """Trace one step, with the observation cast to `obs_dtype`."""
     if not tf.keras.Model.__module__.startswith("tf_keras"):
         advice = "Install the shim before anything imports TensorFlow, or set TF_USE_LEGACY_KERAS=1."
         raise ModelFault(
@@ -99,7 +98,7 @@ def trace(cls: type, request: ModelRequest, obs_dtype: str) -> Trace:
     with keras_bases_restored():
         traced, sources, claimed = _fitting_build(cls, request, obs_dtype, dialect, may_switch=stated is None)
         _check_version(stated, dialect, claimed)
-        with dialect.spoken(), _own_shared_layers(cls, namespaces):
+        with dialect.applied(), _own_shared_layers(cls, namespaces):
             untraced = build(cls, request, obs_dtype)
         load_weights(untraced, request)
     states = (traced.session.run(s) if tf.is_tensor(s) else s for s in traced.initial_state)
@@ -123,7 +122,7 @@ def _own_shared_layers(cls: type, namespaces: list[Namespace]) -> Iterator[None]
             # Keras ties a layer to graph or eager mode. A user's own layer may have no config.
             with tf.Graph().as_default(), suppress(NotImplementedError, TypeError):
                 copies[id(value)] = type(value).from_config(value.get_config())
-    with left_as_found(cls, namespaces), rebound(namespaces, copies):
+    with restoring_globals(cls, namespaces), rebound(namespaces, copies):
         yield
 
 
@@ -132,7 +131,7 @@ def _fitting_build(
 ) -> tuple[Build, dict[str, str], frozenset[str]]:
     """Adjusts `dialect` where the way in which a build fails shows that another was meant."""
     try:
-        with dialect.spoken(), _own_shared_layers(cls, dialect.namespaces), unrolled():
+        with dialect.applied(), _own_shared_layers(cls, dialect.namespaces), unrolled():
             traced = build(cls, request, obs_dtype)
         return traced, *load_weights(traced, request)
     except AttributeError as error:

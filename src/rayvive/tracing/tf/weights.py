@@ -1,6 +1,4 @@
-"""Loading the saved weights into a build, strictly.
-
-Which saved weight belongs to which variable.
+"""Match the saved weights with a build's variables, and load them strictly.
 
 Names have drifted since the checkpoint was written: Keras now adds scopes for cells and containers, and the
 numbers that it gives unnamed layers depend on what else the old graph held, such as another policy.
@@ -103,7 +101,7 @@ def _differ_only_in_scopes(first: tuple[str, ...], second: tuple[str, ...]) -> b
 
 
 def load_weights(build: Build, request: ModelRequest) -> tuple[dict[str, str], frozenset[str]]:
-    """Returns the saved name of each variable that has one, and all the saved names that the model owns."""
+    """Load the weights. Returns each variable's saved name, and all the saved names that the model owns."""
     variables = {variable.op.name: variable for variable in build.all_variables()}
     shapes = {name: tuple(variable.shape.as_list()) for name, variable in variables.items()}
     if request.weights_are_named:
@@ -156,6 +154,7 @@ def _was_reset_by_restoring(variable: Any, build: Build) -> bool:
 
 
 def operations_behind(tensors: Iterable[Any]) -> list[Any]:
+    """List every operation that `tensors` depend on."""
     found = {tensor.op: None for tensor in tensors}
     waiting = list(found)
     while waiting:

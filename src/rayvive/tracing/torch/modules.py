@@ -31,7 +31,8 @@ from rayvive.tracing.torch.trace import Step
 from rayvive.tracing.trace import Trace, sample_inputs
 
 
-def adapted(cls: Any, catalog: Any, request: ModuleRequest) -> tuple[type, ModelRequest]:
+def as_model_class(cls: Any, catalog: Any, request: ModuleRequest) -> tuple[type, ModelRequest]:
+    """Wrap an RLModule class as a ModelV2 class, and make the request for that."""
     given = {"module_class": cls, "catalog_class": catalog, "module_request": request}
     return type(cls.__name__, (_ModuleAsModel,), given), ModelRequest(
         request.policy_id,
@@ -71,6 +72,7 @@ def with_distribution(
 
 
 def from_raw_vector(graph: StepGraph, request: ModelRequest) -> StepGraph:
+    """Make the graph read the observation's raw vector, in which a Discrete is its index."""
     builder, space = GraphBuilder(), request.observation_space
     inputs = {name: builder.input(name, port.shape) for name, port in graph.inputs.items()}
     raw = builder.input(OBS, (spaces.vector_size(space),))
@@ -101,7 +103,7 @@ class _ModuleAsModel(TorchNetwork):
             "observation_space": arguments.gym_space(request.observation_space),
             "action_space": arguments.gym_space(request.action_space),
             "inference_only": request.inference_only,
-            "model_config": arguments.revived(dict(request.model_config), type(self)),
+            "model_config": arguments.resolve_config(dict(request.model_config), type(self)),
             "catalog_class": self.catalog_class,
         }
         if active_release.current().modules_take_keywords:

@@ -1,13 +1,7 @@
-"""For the length of a trace: torch's recurrent layers, batch norm and masked writes in plain operators.
+"""Temporary changes to torch that let old model code be traced.
 
-The batch size stays a symbol, and the sequence length a number.
-
-What old model code took for granted: a GPU, masks of bytes, and distributions that checked nothing.
-
-A model's own sanity checks, such as `assert not torch.isnan(x).any()`.
-
-They branch on data, which no trace can follow. But they cannot change an output, so the trace takes the way
-that an ordinary run took.
+Recurrent layers, batch norm and masked writes become plain operators. The GPU becomes the CPU, and a model's
+own assertions are left out.
 """
 
 from __future__ import annotations
@@ -46,6 +40,7 @@ _CELLS: dict[str, Any] = {
 
 @contextmanager
 def unrolled(namespaces: list[Namespace]) -> Iterator[None]:
+    """Replace recurrent layers, batch norm and masked writes by plain operators."""
     packing = {"pack_padded_sequence": _pack, "pad_packed_sequence": _unpack}
     swaps = {id(getattr(rnn, name)): function for name, function in packing.items()}
     with ExitStack() as stack:
@@ -170,7 +165,7 @@ _POSITION_OF_MASK = {Tensor.masked_fill: 1, Tensor.masked_fill_: 1, torch.masked
 
 @contextmanager
 def acting_on_cpu() -> Iterator[None]:
-    """Before Ray 1.2 a model acted in training mode, so its dropout was live."""
+    """Run old model code on the CPU, with no gradients, no dropout and no checks of distributions."""
     with ExitStack() as stack:
         for name in ("dropout", "dropout1d", "dropout2d", "dropout3d"):
             stack.enter_context(patch.object(nn.functional, name, _no_dropout))
@@ -215,6 +210,11 @@ _REPORTS = re.compile(r"print|breakpoint|.*\.(debug|info|warn|warning|error|crit
 
 
 class SanityChecks:
+    """Lets a trace past a model's own checks, such as `assert not torch.isnan(x).any()`.
+
+    They branch on data but cannot change an output, so the trace goes the way that an ordinary run went.
+    """
+
     def __init__(self) -> None:
         self._outcomes: dict[tuple[CodeType, int], bool] = {}
 

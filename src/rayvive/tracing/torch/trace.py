@@ -1,7 +1,4 @@
-"""One step of a torch model as a graph.
-
-One build of a model with the saved weights in it, called as the old policy called it.
-"""
+"""Build a torch model with its saved weights, and trace one step with `torch.export`."""
 
 from __future__ import annotations
 
@@ -106,6 +103,7 @@ _BATCH = 3  # torch would take a size of 0 or 1 for a constant
 
 
 def trace(cls: type, request: ModelRequest, obs_dtype: str) -> Trace:
+    """Trace one step, with the observation cast to `obs_dtype`."""
     with acting_on_cpu():
         traced, untraced = Step(cls, request, obs_dtype), Step(cls, request, obs_dtype)
         initial_state = tuple(traced.initial_state())
