@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 import pytest
 from cases import load_case
-from evaluation.commands import CARTPOLE_AGENT, evaluate, evaluate_in_a_process, report_of, returns
+from evaluation.commands import CARTPOLE_AGENT, evaluate, evaluate_in_a_process, report_of, returns, trial
 from evaluation.worlds import Crowd, Relay
 from places import AGENTS
 from rllib.support import small_policy
@@ -115,6 +115,17 @@ def test_agents_in_one_batch_act_as_each_would_alone():
         for agent, reward in rewards.items():
             earned[agent] += reward
     assert len({int(action) for _, actions, _ in crowd.log for action in actions.values()}) == 2
+
+
+def test_the_order_of_a_dict_is_learnt_from_the_environment(tmp_path):
+    folder, policy = trial(tmp_path / "trial", {"env": "panel"}), rayvive.load(CARTPOLE_AGENT).policy()
+    # RLlib's preprocessor sorted a plain dict, and kept the order of an OrderedDict.
+    actions = {"plain": policy.step([-1, -2, 1, 2]).action, "ordered": policy.step([1, 2, -1, -2]).action}
+    assert len(set(actions.values())) == 2
+    for kind, action in actions.items():
+        report = report_of(":Panel", "--episodes", 1, agent=folder, at_reset=kind, at_step=kind)
+        assert returns(report) == [action]
+    assert "in different orders" in evaluate(":Panel", agent=folder, at_reset="ordered").stderr
 
 
 def test_the_environment_supplies_the_spaces_that_the_files_lack():

@@ -5,11 +5,12 @@ import random
 import signal
 import sys
 import time
+from collections import OrderedDict
 from pathlib import Path
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete
 
 
 class Corridor(gymnasium.Env):
@@ -184,3 +185,18 @@ class Simulator(Corridor):
 
     def close(self):
         self.file.unlink(missing_ok=True)
+
+
+class Panel:
+    """One step, which earns the action. Its keys are unsorted, and the settings give its dicts' types."""
+
+    observation_space, action_space = Dict([("z", Box(-9, 9, (2,))), ("a", Box(-9, 9, (2,)))]), Discrete(2)
+
+    def __init__(self, at_reset="plain", at_step="plain"):
+        self.kinds = [{"plain": dict, "ordered": OrderedDict}[name] for name in (at_reset, at_step)]
+
+    def reset(self):
+        return self.kinds[0](z=np.float32([1, 2]), a=np.float32([-1, -2]))
+
+    def step(self, action):
+        return self.kinds[1](self.reset()), float(action), True, {}

@@ -159,9 +159,7 @@ def rollout(
             saver.begin_rollout()
             advice = "" if no_render else "If it cannot be shown here, pass --no-render."
             with ExitStack() as stack:
-                add_frame = folder and stack.enter_context(
-                    _video(folder / f"episode_{episodes:06}.mp4", worker.env)
-                )
+                add_frame = folder and stack.enter_context(_video(folder / f"episode_{episodes:06}.mp4"))
                 stack.enter_context(report_failures(f"Episode #{episodes}: the environment failed:", advice))
                 for *parts, terminated, truncated, info in episode.play():
                     ends = [terminated, truncated] if uses_gymnasium else [terminated or truncated]
@@ -204,9 +202,7 @@ def _video_folder(target: str) -> Iterator[Path]:
 
 
 @contextmanager
-def _video(target: Path, env: Any) -> Iterator[Callable[[Any], None]]:
-    with suppress(AttributeError):  # gymnasium's environments are told the mode beforehand
-        env.unwrapped.render_mode = "rgb_array"
+def _video(target: Path) -> Iterator[Callable[[Any], None]]:
     with staged(target) as path, video_writer(path, _VIDEO_SIGNATURE) as add_frame:
         yield add_frame
 

@@ -46,6 +46,7 @@ class EnvRecipe:
         registered: The creator or spec that `env` named here, for processes that have not registered it.
         missing_settings: The names of the saved settings that are not known. An empty tuple means
             that not even their names are, and None that `env_config` is whole.
+        load_settings: Returns the training script's settings, which replace the missing ones.
         given_settings: The user's own, which are merged into `env_config`. `{}` stands for no settings.
         passes_settings_to_gym: Whether `env_config` reaches a Gym id, as from Ray 1.0. None if not known.
         infers_call: Whether a class or function may take the settings as keywords, as its signature tells.
@@ -60,6 +61,7 @@ class EnvRecipe:
     source: bytes | None = None
     registered: EnvCreator | gym_registry.Spec | None = None
     missing_settings: tuple[str, ...] | None = None
+    load_settings: Callable[[], Mapping[str, Any]] | None = None
     given_settings: Mapping[str, Any] | None = None
     passes_settings_to_gym: bool | None = True
     infers_call: bool = False
@@ -113,7 +115,8 @@ class EnvRecipe:
         if env is None and not (agent.env_id and is_registered(agent.env_id)):
             named = f"{agent.env_id!r}, which is no standard id" if agent.env_id else "no environment"
             raise MissingInformation(
-                f"The agent's config names {named}. Pass --env ID, or --env FILE.py:factory for your own."
+                f"The agent's config names {named}. Pass --env ID, --env FILE.py:factory for your own, "
+                "or the training script as --script."
             )
         refuse_observation_fn(agent.config)
         specs = [policy.spec for policy in agent.policies.values() if isinstance(policy, Policy)]
@@ -182,7 +185,11 @@ class EnvRecipe:
         if given == {} or not (has_saved and self._takes_saved_settings()):
             return EnvContext(copy.deepcopy(given))
         missing = [name for name in self.missing_settings or () if name not in (given or ())]
-        if missing or (self.missing_settings == () and given is None):
+        scripted = self.load_settings() if missing and self.load_settings else {}
+        found = {name: scripted[name] for name in missing if name in scripted}
+        if (missing := [name for name in missing if name not in found]) or (
+            self.missing_settings == () and given is None
+        ):
             names = f"the settings {missing}" if missing else "the settings"
             raise MissingInformation(
                 f"The agent does not hold {names} of its environment: a converted agent keeps no private "
@@ -190,7 +197,7 @@ class EnvRecipe:
                 """none), or to `rollout` as --config '{"env_config": JSON}'.""",
                 needs=["env_config"],
             )
-        return EnvContext(copy.deepcopy(merge_configs(dict(self.env_config), dict(given or {}))))
+        return EnvContext({**copy.deepcopy(merge_configs(dict(self.env_config), dict(given or {}))), **found})
 
     def create(self, context: EnvContext | None = None, gym_api: bool = False, render: bool = False) -> Any:
         """Make the bare environment, as RLlib's `env_creator` did.

@@ -58,7 +58,11 @@ def render_frame(env: Any) -> NDArray[np.uint8]:
 def _render(env: Any) -> Any:
     if not hasattr(env, "render"):
         return None
-    return env.render(mode="rgb_array") if "mode" in parameters_of(innermost(env).render) else env.render()
+    if "mode" in parameters_of(innermost(env).render):
+        return env.render(mode="rgb_array")
+    if getattr(env, "render_mode", "") is None:  # a creator of the user's had no way to ask for one
+        getattr(env, "unwrapped", env).render_mode = "rgb_array"
+    return env.render()
 
 
 @contextmanager

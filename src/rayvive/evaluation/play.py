@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from rayvive.envs import atari
-from rayvive.envs.api import ALL, SINGLE_AGENT, AgentId, EnvAdapter, check_spaces
+from rayvive.envs.api import ALL, SINGLE_AGENT, AgentId, EnvAdapter, StepResult, check_spaces
 from rayvive.envs.mapping import PolicyMapping
 from rayvive.envs.recipe import EnvRecipe
 from rayvive.envs.user_code import report_failures
@@ -24,11 +24,13 @@ from rayvive.evaluation.report import EpisodeResult
 from rayvive.evaluation.teams import Team
 from rayvive.runtime.agent import Agent
 from rayvive.runtime.policy import Policy
+from rayvive.spaces import has_dict, order_as_read
 
 ENDLESS_STEPS = 100_000
 """An episode that nothing limits is refused after this many steps."""
 
 Watcher = Callable[[Any], None]
+StepFunction = Callable[[Any], StepResult]
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,8 @@ class Runner:
         self._teams: dict[str, Team] = {}
         self._policy_ids: dict[AgentId, str] = {}
         self._checked: set[tuple[AgentId, str]] = set()
+        # The new API stack read a dict by name.
+        self._checks_dicts = evaluation.agent.config.get("enable_rl_module_and_learner") is not True
 
     @contextmanager
     def start(self, index: int) -> Iterator[tuple[EnvAdapter, Any, int]]:
@@ -150,12 +154,39 @@ class Runner:
     def _rng(self, seed: int, name: str) -> np.random.Generator | None:
         return np.random.default_rng([seed, zlib.crc32(name.encode())]) if self._evaluation.explore else None
 
+    def _step_function(self, env: EnvAdapter, first: Any) -> StepFunction:
+        """Return `env.step`. The first time, it checks that a reset showed how RLlib read a step's dicts."""
+        if not (self._checks_dicts and (agents := list(first) if env.is_multi_agent else [SINGLE_AGENT])):
+            return env.step
+        agent, self._checks_dicts = agents[0], False
+        space, first = env.spaces(agent).observation_space, first[agent] if env.is_multi_agent else first
+        if first is None or space is None or not has_dict(space):
+            return env.step
+        expected = [order_as_read(space, first)]
+
+        def step(action: Any) -> StepResult:
+            result = env.step(action)
+            seen = result[0].get(agent) if env.is_multi_agent else result[0]
+            if expected and seen is not None and order_as_read(space, seen) != expected.pop():
+                raise RayviveError(
+                    "RLlib read the dicts of `reset` and of `step` in different orders: it sorted any but an "
+                    "OrderedDict. Make `reset` return the type and order that `step` does."
+                )
+            return result
+
+        return step
+
     def _play_alone(
         self, env: EnvAdapter, observation: Any, seed: int, limit: int
     ) -> tuple[dict[AgentId, float], int, bool]:
         """Return the agent's return, the number of steps, and whether the episode ended."""
         episode = self._policy(env, SINGLE_AGENT, seed)[1].episode(self._rng(seed, SINGLE_AGENT))
-        act, step, watch, is_finite = episode.act, env.step, self._watch, math.isfinite
+        act, step, watch, is_finite = (
+            episode.act,
+            self._step_function(env, observation),
+            self._watch,
+            math.isfinite,
+        )
         # The wrappers of an Atari game make each life an episode, but RLlib reported whole games.
         if monitor := atari.get_wrapper_by_cls(env.env, atari.MonitorEnv):
             monitor.next_episode_results()
@@ -185,8 +216,9 @@ class Runner:
             team.forget_actions()
         if not env.horizon.keeps_state:
             self._teams = {}
-        step = env.step if env.is_multi_agent else _as_multi_agent(env)
-        observations = observations if env.is_multi_agent else {SINGLE_AGENT: observations}
+        step = self._step_function(env, observations)
+        if not env.is_multi_agent:
+            step, observations = _as_multi_agent(step), {SINGLE_AGENT: observations}
         returns: dict[AgentId, float] = defaultdict(float)
         earned: dict[AgentId, float] = defaultdict(float)
         acting = [agent for agent, own in observations.items() if own is not None]
@@ -226,9 +258,9 @@ class Runner:
         return [(self._teams[policy_id], agents) for policy_id, agents in members.items()]
 
 
-def _as_multi_agent(env: EnvAdapter) -> Callable[[Any], tuple[Any, ...]]:
-    def step(actions: Any) -> tuple[Any, ...]:
-        observation, reward, terminated, truncated, info = env.step(actions[SINGLE_AGENT])
+def _as_multi_agent(step_alone: StepFunction) -> StepFunction:
+    def step(actions: Any) -> StepResult:
+        observation, reward, terminated, truncated, info = step_alone(actions[SINGLE_AGENT])
         return {SINGLE_AGENT: observation}, {SINGLE_AGENT: reward}, {ALL: terminated}, {ALL: truncated}, info
 
     return step

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from rayvive import compat
@@ -14,6 +15,7 @@ from rayvive.envs.mapping import PolicyChoice, PolicyMapping
 from rayvive.envs.recipe import EnvRecipe
 from rayvive.envs.user_code import report_failures
 from rayvive.errors import RayviveError
+from rayvive.evaluation.from_script import ScriptEnv, ScriptMapping
 from rayvive.evaluation.play import Evaluation, Runner
 from rayvive.loading import AgentSource, read_agent
 from rayvive.outputs import PathLike
@@ -46,16 +48,26 @@ def prepare_evaluation(
 def find_recipe(
     agent: Agent, env: Any, env_config: Mapping[str, Any] | None, saved: SavedAgent | None = None
 ) -> EnvRecipe:
-    """Return `EnvRecipe.from_agent`, with old modules importable if the environment needs them."""
-    recipe = replace(EnvRecipe.from_agent(agent, env, env_config, saved), infers_call=True)
-    if recipe.imports_code:
+    """Return `EnvRecipe.from_agent`, with what the agent's training script adds, ready to be made."""
+    setup = agent.script
+    if env is None and setup and setup.objects.get(ScriptEnv.key):
+        recipe = EnvRecipe.from_agent(agent, ScriptEnv(setup), env_config, saved)
+    else:
+        recipe = replace(EnvRecipe.from_agent(agent, env, env_config, saved), infers_call=True)
+    if setup and setup.objects.get("env_config"):
+        recipe = replace(recipe, load_settings=partial(compat.script_object, setup, "env_config"))
+    if recipe.imports_code or setup:
         compat.install_for_environment()
     return recipe
 
 
 def find_mapping(agent: Agent, policy: PolicyChoice | PolicyMapping) -> PolicyMapping:
-    """Return the user's choice of policies."""
-    return PolicyMapping.parse(policy)
+    """Return the user's choice of policies. The agents that it leaves out follow the training script."""
+    mapping, setup = PolicyMapping.parse(policy), agent.script
+    is_open = mapping.others is None and agent.policy_ids != ("default_policy",)
+    if is_open and setup and setup.objects.get(ScriptMapping.key):
+        return replace(mapping, others=ScriptMapping(setup))
+    return mapping
 
 
 def check_agents(mapping: PolicyMapping, agents: Iterable[object]) -> None:
