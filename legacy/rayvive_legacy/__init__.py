@@ -1,1 +1,1 @@
-"""What runs inside an old Ray: `hooks` makes its restores exact, and `portable` adapts a later core to it."""
+"""What rayvive adds to an old Ray. It runs on Python 3.7 and later; `hooks` is the way in."""

@@ -16,14 +16,26 @@ _MOST_OPEN_FILES = 65536
 
 def map_names(tf_utils: ModuleType) -> None:
     """Ray skips a weight whose name it does not know, and reports success."""
+    if (
+        "TensorFlowVariables" not in vars(tf_utils)
+        or tf_utils.TensorFlowVariables.__module__ != tf_utils.__name__
+    ):
+        return
     set_weights = tf_utils.TensorFlowVariables.set_weights
 
     @functools.wraps(set_weights)
     def set_renamed_weights(self: Any, new_weights: Any) -> None:
         # Setting some of the variables is part of this method's contract.
-        set_weights(self, rename(new_weights, self.variables, complete=False))
+        set_weights(
+            self, rename(new_weights, self.variables, complete=False, any_policy=_crosses_policies(self))
+        )
 
     tf_utils.TensorFlowVariables.set_weights = set_renamed_weights
+
+
+def _crosses_policies(variables: Any) -> bool:
+    """Ray 2 lets one policy take another's weights, which it assigns to the most similar names."""
+    return hasattr(variables, "_assign_weights")
 
 
 def restore_completely(tf_policy: ModuleType) -> None:
@@ -36,8 +48,8 @@ def restore_completely(tf_policy: ModuleType) -> None:
 
     @functools.wraps(set_state)
     def set_complete_state(self: Any, state: Any) -> None:
-        # A subclass that saves its weights in a form of its own is left to read them.
-        if type(self).set_weights is policy_class.set_weights:
+        # A subclass with a form of its own is left to read it, and Ray checks the size of a flat vector.
+        if type(self).set_weights is policy_class.set_weights and isinstance(state, (dict, list)):
             state = named_weights(self, state) if isinstance(state, list) else state
             self._restored_names = _restored_names(self, state)
         set_state(self, state)
@@ -52,10 +64,13 @@ def restore_completely(tf_policy: ModuleType) -> None:
 def _restored_names(policy: Any, state: Dict[str, Any]) -> Dict[str, str]:
     """The optimizer's variables are in the state from Ray 0.8.6, and the weights have a key from 1.5."""
     weights = [name for name in state.get("weights", state) if name != _OPTIMIZER]
-    names = match(weights, policy._variables.variables, complete=True)
+    any_policy = _crosses_policies(policy._variables)
+    names = match(weights, policy._variables.variables, complete=True, any_policy=any_policy)
     if state.get(_OPTIMIZER):
-        names.update(match(state[_OPTIMIZER], policy._optimizer_variables.variables, complete=False))
-    return names
+        variables = policy._optimizer_variables.variables
+        names.update(match(state[_OPTIMIZER], variables, complete=False, any_policy=any_policy))
+    # Weights that were copied from another policy are saved as this one's.
+    return {name: saved for name, saved in names.items() if name.split("/")[0] == saved.split("/")[0]}
 
 
 def _with_keys(state: Any, names: Dict[str, str]) -> Any:
@@ -80,8 +95,9 @@ def use_graph_mode(framework: ModuleType) -> None:
 
     From Ray 0.8.7 running eagerly is a choice, which stays the script's.
     """
-    if sys.modules["ray"].__version__ < "0.8.7" and framework.tf and framework.tf.executing_eagerly():
-        framework.tf.disable_v2_behavior()
+    tf = getattr(framework, "tf", None)
+    if sys.modules["ray"].__version__ < "0.8.7" and tf and tf.executing_eagerly():
+        tf.compat.v1.disable_v2_behavior()
 
 
 def limit_open_files(ray: ModuleType) -> None:

@@ -1,6 +1,6 @@
-"""Makes the core of Ray 2.2 answer to the names and arguments of an older release.
+"""Makes the portable core answer to the names and arguments of the release that runs on it.
 
-`rayvive stack` ends Ray's own `__init__` with a call of `adapt`, so this holds in every process.
+The portable wheel ends Ray's own `__init__` with a call of `adapt`, so this holds in every process.
 """
 
 import functools
@@ -11,6 +11,8 @@ import warnings
 from importlib.util import find_spec
 from types import CodeType, ModuleType
 from typing import Any, Callable, Dict, List, Optional, Tuple
+
+from wrapt import register_post_import_hook
 
 _MOVED_MODULES = [
     "function_manager",
@@ -73,6 +75,8 @@ _RENAMED_IN_INIT = {
 # Limits of a Redis that is not started, and settings that change no result.
 _IGNORED_IN_INIT = [
     "_lru_evict",
+    "_redis_max_memory",
+    "_redis_password",
     "lru_evict",
     "num_redis_shards",
     "redirect_output",
@@ -120,15 +124,28 @@ class _MissingModule(NeedsRebuild, ImportError):
 
 
 def adapt(release: str) -> None:
-    ray = sys.modules["ray"]
-    ray.__version__ = release
+    """Make the `ray` that is being imported pass for `release`."""
+    importlib.import_module("rayvive_legacy.hooks")  # a folder on PYTHONPATH has no .pth files
+    ray, numbers = sys.modules["ray"], tuple(map(int, release.split(".")))
+    ray._core_version, ray.__version__ = ray.__version__, release
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     # The old workers ran at the driver's priority. At the new default they starve on a busy machine.
     os.environ.setdefault("RAY_worker_niceness", "0")
-    _restore_names(ray)
-    _translate_calls(ray, tuple(map(int, release.split("."))))
-    _refuse_the_rest(ray)
-    _keep_pickles_readable()
+    # On a Mac, this core refuses an object store above 2 GiB.
+    os.environ.setdefault("RAY_ENABLE_MAC_LARGE_OBJECT_STORE", "1")
+    sys.meta_path.append(_GoneModules)
+    if numbers < (2,):
+        _restore_names(ray)
+        _translate_calls(ray, numbers)
+        _refuse_the_rest(ray)
+    if numbers < (2, 2):
+        _keep_pickles_readable()
+    if numbers < (1,):
+        register_post_import_hook(_default_yaml_loader, "yaml")
+    if numbers < (0, 7, 7):
+        register_post_import_hook(_skip_prefetching, "ray.rllib.utils.actors")
+    if numbers < (0, 7, 1):  # this RLlib has no other way to use TensorFlow
+        importlib.import_module("rayvive_legacy.tensorflow1")
 
 
 def _restore_names(ray: ModuleType) -> None:
@@ -141,6 +158,7 @@ def _restore_names(ray: ModuleType) -> None:
     ray.get_resource_ids = ray.worker.get_resource_ids
     ray.show_in_webui = ray.worker.show_in_webui = ray.worker.show_in_dashboard
     ray.ClientID = ray.NodeID
+    ray.global_state = ray.state.state
     ray.services.get_node_ip_address = ray.util.get_node_ip_address
     if find_spec("ray.util.named_actors"):
         named = importlib.import_module("ray.util.named_actors")
@@ -235,7 +253,23 @@ def _refuse_the_rest(ray: ModuleType) -> None:
         for name in names.split():
             setattr(importlib.import_module(module), name, refusal(f"{module}.{name}"))
     ray.worker.Worker.redis_client = property(refusal("Ray's Redis"))
-    sys.meta_path.insert(0, _GoneModules)
+
+
+def _default_yaml_loader(yaml: ModuleType) -> None:
+    """PyYAML 6 wants the loader named, and 5 has no wheel for Apple silicon."""
+    load = yaml.load
+    yaml.load = functools.wraps(load)(lambda stream, Loader=yaml.FullLoader: load(stream, Loader))
+
+
+def _skip_prefetching(actors: ModuleType) -> None:
+    """IMPALA and Ape-X asked the old object store directly whether a batch had arrived."""
+
+    def completed_prefetch(self: Any, blocking_wait: bool = False, max_yield: int = 999) -> Any:
+        self._fetching += self.completed(blocking_wait=blocking_wait)
+        ready, self._fetching = self._fetching[:max_yield], self._fetching[max_yield:]
+        return ready
+
+    actors.TaskPool.completed_prefetch = completed_prefetch
 
 
 def _keep_pickles_readable() -> None:

@@ -2,12 +2,14 @@
 
 import os
 import pickle
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -16,9 +18,7 @@ from rayvive.cli.main import cli
 from rayvive.doctor import require_metal_in_stack
 from rayvive.errors import CheckFailed, MissingDependency, RayviveError
 from rayvive.isolation import isolated
-from rayvive.real_ray.stacks import cached_stack, make_stack
-from rayvive.real_ray.stacks.catalogue import Wheel
-from rayvive.real_ray.stacks.install import uv
+from rayvive.real_ray.stacks import cached_stack, make_stack, portable_wheel, uv
 
 pytestmark = pytest.mark.needs("uv")
 
@@ -70,30 +70,62 @@ def test_a_project_that_requires_the_old_release_leaves_the_graft_alone(tiny_pla
     assert not list(tmp_path.rglob("rllib"))
 
 
-def test_a_graft_changes_no_other_stack(tiny_plan, tmp_path):
-    make_stack(tmp_path / "portable", tiny_plan, python=sys.executable)
-    python = make_stack(tmp_path / "plain", replace(tiny_plan, graft=None), python=sys.executable)
-    code = "import ray, importlib.metadata as m; print(ray.__version__, m.version('ray'))"
-    assert printed(python, code) == ["2.2.0", "2.2.0"]
+@pytest.mark.parametrize("core", ["original", "portable"])
+def test_patching_rllib_in_one_stack_changes_no_later_one(tiny_plan, tmp_path, core):
+    plan = (
+        tiny_plan if core == "portable" else replace(tiny_plan, portable=None, requirements=("ray==0.8.5",))
+    )
+    make_stack(tmp_path / "first", plan, python=sys.executable)
+    next(tmp_path.glob("first/lib/*/site-packages/ray/rllib/__init__.py")).write_text("ORIGIN = 'patched'")
+    python = make_stack(tmp_path / "second", plan, python=sys.executable)
+    assert printed(python, "import ray.rllib; print(ray.rllib.ORIGIN)") == ["old"]
+
+
+def test_a_change_to_uvs_cache_never_enters_a_portable_wheel(tiny_plan, tmp_path):
+    shutil.rmtree(portable_wheel(tiny_plan).parent)
+    for cached in Path(os.environ["UV_CACHE_DIR"]).glob("archive*/*/ray/rllib/__init__.py"):
+        cached.write_text("ORIGIN = 'patched'")
+    with pytest.raises(CheckFailed, match=r"rllib/__init__\.py is not the published file.*uv cache clean"):
+        portable_wheel(tiny_plan)
+
+
+@pytest.mark.needs("pip")
+def test_the_stacks_pip_keeps_within_the_bounds(tiny_plan, tmp_path):
+    python = make_stack(tmp_path / "a b%20", tiny_plan, python=sys.executable)
+    wheels = Path(os.environ["UV_CONFIG_FILE"]).with_name("wheels")
+    pip = [sys.executable, "-m", "pip", "--python", python, "install", "--no-index", "--find-links", wheels]
+    subprocess.run([*pip, "numpy"], check=True)
+    assert printed(python, "import numpy; print(numpy.__version__)") == ["1.23.5"]
+
+
+def test_a_ray_that_hangs_as_it_starts_is_stopped(tiny_plan, tmp_path, monkeypatch):
+    def hang(python):
+        next(python.parent.parent.rglob("check.py")).write_text("import time; time.sleep(60)")
+
+    monkeypatch.setattr("rayvive.real_ray.stacks.environments.SECONDS_TO_START", 1)
+    with pytest.raises(MissingDependency, match=r"(?s)does not start here.*stopped after 1 s"):
+        make_stack(tmp_path / "stack", tiny_plan, python=sys.executable, prepare=hang)
+    assert not os.listdir(tmp_path)
 
 
 def test_callers_at_once_share_one_cached_stack(tiny_plan, monkeypatch):
-    monkeypatch.setattr("rayvive.real_ray.stacks.install.plan_stack", lambda *_: tiny_plan)
+    monkeypatch.setattr("rayvive.real_ray.stacks.environments.plan_stack", lambda *_, **__: tiny_plan)
     monkeypatch.setenv("PATH", os.pathsep.join([os.path.dirname(sys.executable), "/usr/bin", "/bin"]))
     monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
     steps = []
     with ThreadPoolExecutor() as pool:
         (python,) = set(pool.map(lambda _: cached_stack("0.8.5", progress=steps.append), range(3)))
-    assert steps.count("Checking that it starts") == 1
+    assert steps.count("Checking that Ray starts") == 1
 
     python.unlink()  # as when the Python behind the link is removed
     assert printed(cached_stack("0.8.5"), "import ray; print(ray.__version__)") == ["0.8.5"]
 
 
-@pytest.mark.parametrize("wheel", ["ray", "graft"])
+@pytest.mark.parametrize("wheel", ["core", "libraries"])
 def test_a_wrong_hash_is_refused(tiny_plan, tmp_path, wheel):
     make_stack(tmp_path / "first", tiny_plan, python=sys.executable)  # so that uv has the wheel cached
-    plan = replace(tiny_plan, **{wheel: Wheel(getattr(tiny_plan, wheel).release, ("0" * 64,))})
+    wrong = replace(getattr(tiny_plan.portable, wheel), sha256="0" * 64)
+    plan = replace(tiny_plan, portable=replace(tiny_plan.portable, **{wheel: wrong}))
     with pytest.raises(CheckFailed, match="not the published wheel"):
         make_stack(tmp_path / "stack", plan, python=sys.executable)
     assert os.listdir(tmp_path) == ["first"]
@@ -103,7 +135,7 @@ def test_without_a_network_nothing_is_left(tiny_plan, tmp_path, monkeypatch):
     with socket.socket() as refusing:
         refusing.bind(("127.0.0.1", 0))
         use_index(monkeypatch, refusing)
-        with pytest.raises(MissingDependency, match=r"a download failed.+Check the network"):
+        with pytest.raises(MissingDependency, match=r"A download failed.+Check the network"):
             make_stack(tmp_path / "deep" / "stack", tiny_plan, python=sys.executable)
     assert not os.listdir(tmp_path)
 
@@ -117,7 +149,7 @@ def test_a_python_that_cannot_be_downloaded_is_named_as_that(tmp_path, monkeypat
     monkeypatch.setenv("MAMBA_REMOTE_MAX_RETRIES", "0")
     making = [sys.executable, "-m", "rayvive", "stack", tmp_path / "stack", "--release=0.8.5"]
     done = subprocess.run(isolated(making), capture_output=True, text=True)
-    assert done.returncode == 3 and "a download failed. Check the network" in done.stderr
+    assert done.returncode == 3 and "A download failed. Check the network" in done.stderr
     assert not [*tmp_path.glob("*stack*"), *tmp_path.glob("RAYVIVE_STACKS/python*")]
 
 
@@ -134,7 +166,7 @@ def test_a_folder_that_is_not_empty_is_left_alone(tiny_plan, tmp_path):
 )
 def test_another_python_is_refused(tiny_plan, tmp_path, python, cause):
     with pytest.raises(RayviveError, match=cause):
-        make_stack(tmp_path / "stack", replace(tiny_plan, pythons=("3.8",)), python=python)
+        make_stack(tmp_path / "stack", replace(tiny_plan, python="3.8", pythons=("3.8",)), python=python)
     assert not os.listdir(tmp_path)
 
 
@@ -152,7 +184,7 @@ def test_a_full_disk_is_named_and_freed(tiny_plan, tmp_path):
         [*launcher, *command(tiny_plan, tmp_path / "stack")], capture_output=True, text=True
     )
     assert (done.returncode, done.stdout) == (2, "")
-    assert "error: The stack was not made: the disk is full" in done.stderr
+    assert "error: The disk is full" in done.stderr
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])

@@ -1,47 +1,52 @@
-"""The pins resolve for each machine. Only metadata is downloaded."""
-
-import subprocess
+"""The pins resolve, with the options that installing uses. Only metadata is downloaded."""
 
 import pytest
 
-from rayvive.real_ray.stacks import plan_stack
-from rayvive.real_ray.stacks.install import platform_options, uv
+from rayvive.real_ray.stacks import framework_versions, plan_stack, releases_here, resolve
 
 pytestmark = [pytest.mark.system, pytest.mark.needs("uv")]
 
+X86, GRAVITON, M1 = "linux-x86_64", "linux-aarch64", "macos-aarch64"
 
-def resolve(release, machine, core, folder):
-    plan = plan_stack(release, ["tf", "torch"], core, metal=machine == "macos-aarch64", machine=machine)
-    (folder / "overrides.txt").write_text("\n".join(plan.overrides))
-    options = [*platform_options(machine, plan.pythons[0]), f"--overrides={folder}/overrides.txt"]
-    if "aarch64" in machine:  # these releases of gym are pure Python, and have no wheel
-        options += ["--only-binary=:all:", "--no-binary=gym"]
-    wanted = "\n".join([f"ray=={plan.ray.release}", *plan.packages])
-    done = subprocess.run(
-        [uv(), "pip", "compile", *options, "-"], input=wanted, capture_output=True, text=True
+
+@pytest.fixture(autouse=True)
+def torch_from_the_same_index(monkeypatch):
+    """A mirror may lack PyTorch's own index. Its builds have the same requirements, less CUDA's."""
+    monkeypatch.setattr("rayvive.real_ray.stacks.packages._CPU_TORCH", ())
+
+
+def pins(release, machine, **options):
+    plan = plan_stack(release, ["tf", "torch"], metal=machine == M1, machine=machine, **options)
+    return resolve(plan)
+
+
+@pytest.mark.parametrize(("release", "tensorflow"), [("0.8.5", "-macos==2.10.0"), ("2.9.3", "==2.15.1")])
+def test_apple_silicon_gets_a_real_tensorflow_from_wheels(release, tensorflow):
+    resolved = pins(release, M1)
+    assert (
+        f"tensorflow{tensorflow}" in resolved and "tensorflow-metal==" in resolved and "keras==" in resolved
     )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
-def test_the_stack_for_apple_silicon_needs_no_compiler(tmp_path):
-    pins = resolve("0.8.5", "macos-aarch64", None, tmp_path)
-    assert "tensorflow-macos==2.10.0" in pins and "tensorflow-metal==0.6.0" in pins
+@pytest.mark.parametrize("machine", [GRAVITON, M1])
+@pytest.mark.parametrize("release", releases_here(machine=GRAVITON))
+def test_further_releases_resolve_from_wheels_on_arm(release, machine):
+    resolved = pins(release, machine)
+    assert "keras==" in resolved and "\ntorch==" in resolved
 
 
 @pytest.mark.parametrize(
-    ("release", "machine", "core"),
+    ("release", "machine"),
     [
-        *((release, "linux-aarch64", "portable") for release in ("0.8.5", "1.13.0")),
-        ("1.13.0", "macos-aarch64", "portable"),
-        *((release, "linux-aarch64", "original") for release in ("2.2.0", "2.5.1", "2.6.1", "2.61.0")),
-        *((release, "macos-aarch64", "original") for release in ("2.1.0", "2.6.1", "2.61.0")),
-        *(
-            (release, "linux-x86_64", "original")
-            for release in "0.6.0 0.8.1 1.0.0 1.11.1 1.12.0 2.0.0 2.3.0 2.6.0 2.20.0 2.45.0 2.54.0".split()  # noqa: SIM905
-        ),
+        *((each, X86) for each in ("0.6.0", "0.8.1", "1.0.0", "1.12.0", "2.0.0", "2.3.0", "2.6.0", "2.54.0")),
+        *((each, "macos-x86_64") for each in ("0.8.5", "1.13.0", "2.40.0")),
     ],
 )
-def test_further_stacks_resolve(release, machine, core, tmp_path):
-    pins = resolve(release, machine, core, tmp_path)
-    assert "tensorflow" in pins and "nvidia-cu" not in pins
+def test_further_releases_resolve_on_x86(release, machine):
+    assert "\ntorch==" in pins(release, machine)
+
+
+@pytest.mark.parametrize("version", framework_versions("tf", X86))
+def test_further_versions_of_tensorflow_resolve(version):
+    plan = plan_stack("1.13.0", versions={"tf": version}, machine=X86)
+    assert f"\ntensorflow-estimator=={version}." in resolve(plan)

@@ -1,4 +1,4 @@
-"""Old scripts in real stacks. The tests marked `further` repeat those of 0.8.5 for the other releases."""
+"""Old scripts in real stacks. The tests marked `further` repeat the others for more releases."""
 
 import functools
 import json
@@ -20,6 +20,10 @@ pytestmark = [pytest.mark.system, pytest.mark.needs("uv")]
 SCRIPTS = Path(__file__).parent / "old_stack"
 # Some of the configs name the environments that they were recorded in.
 AUTHORS_MODULES = f"{ROOT}/tools/recording:{ROOT}/legacy"
+# For each release, agents that its original core saved with round_trip.py, and what they computed there.
+SAVED = Path(__file__).parent / "saved"
+IN_CI = ("0.8.0", "1.4.1", "2.0.1")
+LOOPBACK = ["127.0.0.1"]
 ALGORITHMS = ["PPO", "IMPALA", "APEX", "DQN", "DDPG"]
 # For each release, an agent of each framework that its original core saved and recorded.
 CASES = {
@@ -46,10 +50,9 @@ def parameter(release, framework):
     return pytest.param(release, framework, id=name, marks=pytest.mark.xdist_group(name))
 
 
-RELEASES = releases_here("portable")
-on_tf = pytest.mark.parametrize(("release", "framework"), [parameter(release, "tf") for release in RELEASES])
+on_tf = pytest.mark.parametrize(("release", "framework"), [parameter(release, "tf") for release in CASES])
 on_both = pytest.mark.parametrize(
-    ("release", "framework"), [parameter(release, each) for release in RELEASES for each in ("tf", "torch")]
+    ("release", "framework"), [parameter(release, each) for release in CASES for each in ("tf", "torch")]
 )
 on_085_tf = pytest.mark.xdist_group("0.8.5-tf")
 on_085_torch = pytest.mark.xdist_group("0.8.5-torch")
@@ -69,7 +72,12 @@ def portable(tmp_path_factory):
     @functools.cache
     def make(release, framework):
         folder = tmp_path_factory.mktemp("stack")
-        options = ["--release", release, "--framework", framework, "--core", "portable"]
+        options = [
+            "--release",
+            release,
+            *(f"--framework={each}" for each in framework.split()),
+            "--core=portable",
+        ]
         call(sys.executable, "-m", "rayvive", "stack", folder, *options)
         return folder / "bin" / "python"
 
@@ -84,7 +92,7 @@ def run(tmp_path_factory):
         command = [python, SCRIPTS / script, *arguments]
         # macOS has no network namespaces. A throwaway machine can do without.
         if not os.environ.get("RAYVIVE_TEST_ON_HOST_NETWORK"):
-            command = isolated(command)
+            command = isolated([Path(__file__).with_name("second_interface.sh"), *command])
             assert command, "Ray is not started on this machine's own network"
         printed = call(
             *command, HOME=str(tmp_path_factory.mktemp("home")), **{"PYTHONPATH": "", **environment}
@@ -105,6 +113,42 @@ def continued(portable, run, tmp_path_factory):
         return run(portable(release, framework), *script, PYTHONPATH=AUTHORS_MODULES), saved
 
     return train
+
+
+@pytest.mark.parametrize(
+    "release",
+    [
+        pytest.param(path.name, id=path.name + ("" if path.name in IN_CI else "-further"))
+        for path in sorted(SAVED.glob("*.*"))
+    ],
+)
+def test_an_agent_of_the_original_core_goes_on_with_the_portable_one(portable, run, release):
+    python = portable(release, "tf torch")
+    report = run(python, "round_trip.py", "continue", SAVED / release, "tf", "torch")
+    shutil.rmtree(python.parent.parent)
+    assert report.pop("ray") == release and list(report) == ["tf", "torch"]
+    for outcome in report.values():
+        assert max(outcome["restored"], outcome["restored_in_worker"], outcome["restored_again"]) < 1e-4
+        assert outcome["trained"] > 1e-3 and outcome["strict"]
+        assert outcome["tune"] == ["TERMINATED", 2, True]
+        assert outcome["listens"] == LOOPBACK
+
+
+@on_085_tf
+@has_original
+def test_the_original_core_listens_on_loopback_unless_a_cluster_is_started(run):
+    python = cached_stack("0.8.5", "tf", "original")
+    assert run(python, "listen.py", "local") == {"node": "127.0.0.1", "listens": LOOPBACK}
+    cluster = run(python, "listen.py", "cluster")
+    assert cluster["node"] == "192.0.2.1" and {"0.0.0.0", "::"} & set(cluster["listens"])
+
+
+@pytest.mark.parametrize("release", ["1.6.0", "1.13.0", "2.9.3", "2.61.0"])
+def test_further_original_cores_listen_on_loopback(run, release):
+    if release not in releases_here("original"):
+        pytest.skip("no original core here")
+    report = run(cached_stack(release, "tf", "original"), "listen.py", "local")
+    assert report == {"node": "127.0.0.1", "listens": LOOPBACK}
 
 
 @on_both

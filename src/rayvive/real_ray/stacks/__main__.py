@@ -1,6 +1,6 @@
-"""Fills a site-packages folder with a stack for another machine, as a Docker stage needs it.
+"""Fill a site-packages folder with a stack for another machine, as a Docker stage needs it.
 
-Example: python -m rayvive.real_ray.stacks /out --release 0.8.5 --core portable --python 3.8
+Example: python -m rayvive.real_ray.stacks /out --release 0.8.5 --python 3.8 --machine linux-aarch64
 """
 
 from __future__ import annotations
@@ -11,7 +11,8 @@ from pathlib import Path
 
 from rayvive.errors import RayviveError
 from rayvive.real_ray.stacks.catalogue import CORES, FRAMEWORKS, plan_stack
-from rayvive.real_ray.stacks.install import install_packages, platform_options
+from rayvive.real_ray.stacks.installers import platform_options
+from rayvive.real_ray.stacks.packages import install_packages
 
 
 def main() -> None:
@@ -24,9 +25,9 @@ def main() -> None:
     parser.add_argument("--machine", required=True, help="linux-x86_64 or linux-aarch64")
     given = parser.parse_args()
     try:
-        plan = plan_stack(given.release, given.framework or "tf", given.core, machine=given.machine)
-        plan.require_python(given.python)
-        target = [f"--target={given.site}", *platform_options(plan.machine, given.python)]
+        frameworks = given.framework or "tf"
+        plan = plan_stack(given.release, frameworks, given.core, python=given.python, machine=given.machine)
+        target = [f"--target={given.site}", *platform_options(plan.machine, plan.python)]
         install_packages(plan, given.site, target, print)
     except RayviveError as error:
         print(f"error: {error}", file=sys.stderr)
