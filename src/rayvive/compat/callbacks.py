@@ -1,4 +1,4 @@
-"""Old callbacks and policy mappings: their base classes, how they were called, and what they were shown."""
+"""Old callbacks: their base classes, how they were called, and what they were shown."""
 
 from __future__ import annotations
 
@@ -139,26 +139,6 @@ def _keywords_of(function: Callable[..., Any]) -> frozenset[str] | None:
     parameters = inspect.signature(function).parameters
     takes_all = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())
     return None if takes_all else frozenset(parameters)
-
-
-def call_mapping(mapping: Any, agent_id: Any, episode: EpisodeView, worker: Any, takes_episode: bool) -> Any:
-    """Call a `policy_mapping_fn`. With `takes_episode`, the release passed more than the agent's id."""
-    signature = inspect.signature(mapping)
-    forms: list[tuple[tuple[Any, ...], dict[str, Any]]] = [
-        ((episode,), {"worker": worker}),
-        ((episode, worker), {}),
-        ((episode,), {}),
-    ]
-    for arguments, keywords in forms if takes_episode else ():
-        try:
-            signature.bind(agent_id, *arguments, **keywords)
-        except TypeError:
-            continue
-        return mapping(agent_id, *arguments, **keywords)
-    required = [
-        p for p in signature.parameters.values() if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD
-    ]
-    return mapping(*(agent_id, episode, worker)[: max(len(required), 1)])
 
 
 def summary(episodes: Sequence[EpisodeView]) -> dict[str, Any]:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from rayvive.compat.callbacks import EpisodeView, call_hook, call_mapping, summary
+from rayvive.compat.callbacks import EpisodeView, call_hook, summary
 from rayvive.compat.saved_objects import SavedFunction
 from rayvive.compat.worker import RolloutWorker
+from rayvive.envs.mapping import call_mapping
 from rayvive.envs.multi_agent import ALL
 from rayvive.envs.recipe import refuse_observation_fn
 from rayvive.envs.tune_registry import DUMMY_AGENT_ID
@@ -83,9 +84,7 @@ class Episode(EpisodeView):
     def _map(self, agent_id: Any, episode: EpisodeView) -> Any:
         mapping = self.worker.policy_mapping_fn
         mapping = mapping.resolved() if isinstance(mapping, SavedFunction) else mapping
-        return call_mapping(
-            mapping, agent_id, episode, self.worker, self.worker.release.mapping_takes_episode
-        )
+        return call_mapping(mapping, agent_id, episode, self.worker)
 
     def _act(self, agent: Any, obs: Any) -> Any:
         previous = self._states.get(agent), self.last_action_for(agent), self.last_reward_for(agent)
