@@ -8,6 +8,7 @@ import warnings
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from cases import load_case
@@ -17,6 +18,7 @@ from places import AGENTS, RECORDED
 from rayvive import RayviveError
 from rayvive.checkpoint import Hints, read_checkpoint
 from rayvive.compat.algorithms import PPO
+from rayvive.compat.analysis import Checkpoint
 from rayvive.compat.policy import Policy
 from rayvive.compat.trainer import Trainer
 from rayvive.compat.unsupported import MEMBERS
@@ -155,12 +157,51 @@ print([trainer.config.policy_mapping_fn(agent) for agent in sys.argv[2:]])
     assert done.stderr.index("restored ['hunter', 'prey']") < done.stderr.index("is unpickled now")
 
 
-def test_an_export_is_fed_as_rllib_s_was(tmp_path):
-    Policy.from_checkpoint(FOLDER / "agent")["default_policy"].export_model(tmp_path, onnx=11)
+@pytest.mark.parametrize("opset", [11, 15])
+def test_an_export_is_fed_as_rllib_s_was(tmp_path, opset):
+    Policy.from_checkpoint(FOLDER / "agent")["default_policy"].export_model(tmp_path, onnx=opset)
     arrays = load_case(FOLDER)[0].recordings["default_policy"].arrays
-    feed = {"obs": arrays["obs"].astype(np.float32), "state_ins": np.array([1.0])}
+    feed = {"obs": arrays["obs"].astype(np.float32), "state_ins": np.ones(1, np.float32)}
     (logits,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(["output"], feed)
     np.testing.assert_allclose(logits, arrays["logits"], atol=1e-4)
+    assert onnx.load(tmp_path / "model.onnx").opset_import[0].version == opset
+
+
+@pytest.mark.needs("torch")
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("case", [FOLDER, RECORDED / "ray2_5_1_torch_impala_lstm"])
+def test_a_torch_agent_is_exported_as_a_model(tmp_path, case):
+    import torch
+
+    policy = Policy.from_checkpoint(case / "agent")["default_policy"]
+    for _ in range(2):
+        policy.export_model(tmp_path)
+    recording, model = load_case(case)[0].recordings["default_policy"], torch.jit.load(tmp_path / "model.pt")
+    obs = policy.network.filter(policy.preprocessor.transform(recording.obs(0)), update=False)
+    inputs = {"obs": obs, "prev_actions": policy.network.policy.initial_action(), "prev_rewards": 0.0}
+    inputs = {name: torch.tensor(np.array([value])) for name, value in inputs.items()}
+    state = [torch.tensor(member[None]) for member in policy.get_initial_state()]
+    logits, _ = model(inputs, state or [torch.ones(1)], torch.ones(1))
+    np.testing.assert_allclose(logits[0].detach(), recording.arrays["logits"][0], atol=1e-4)
+    if state:
+        with pytest.raises(RuntimeError, match="invalid for input"):
+            model({name: torch.cat([each] * 2) for name, each in inputs.items()}, state, torch.tensor([2.0]))
+
+
+@pytest.mark.needs("pyarrow")
+def test_a_filesystem_is_read_in_place_of_the_working_folder(tmp_path, monkeypatch):
+    from pyarrow import fs
+
+    shutil.copytree(FOLDER / "agent", tmp_path / "bucket/best")
+    shutil.copytree(PLAIN / "agent", tmp_path / "best")
+    monkeypatch.chdir(tmp_path)
+    bucket = fs.SubTreeFileSystem(str(tmp_path / "bucket"), fs.LocalFileSystem())
+    arrays = load_case(FOLDER)[0].recordings["default_policy"].arrays
+    for given in (("best", bucket), (Checkpoint("best", bucket),), ((tmp_path / "bucket/best").as_uri(),)):
+        outputs = Trainer.from_checkpoint(*given).compute_action(arrays["obs"][0], full_fetch=True)[2]
+        np.testing.assert_allclose(outputs["action_dist_inputs"], arrays["logits"][0], atol=1e-4)
+    with Checkpoint("best", bucket).as_directory() as folder:
+        assert Trainer.from_checkpoint(folder).saved_by.version == (2, 5, 1)
 
 
 @pytest.mark.needs("torch")

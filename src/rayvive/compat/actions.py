@@ -17,7 +17,6 @@ from rayvive.spaces import (
     flatten_structure,
     from_vector,
     leaf_values,
-    map_nested,
     vector_size,
 )
 from rayvive.spaces import map_leaves as map_leaves
@@ -59,10 +58,6 @@ def scale(action: Any, space: Any, scaling: Scaling) -> Any:
         return action
     scaled = unsquash_action(action, space) if scaling == "unsquash" else clip_action(action, space)
     return list(scaled) if isinstance(action, list) and isinstance(scaled, tuple) else scaled
-
-
-def convert_to_numpy(value: Any, reduce_type: bool = True) -> Any:
-    return map_nested(lambda x: np.asarray(x.detach().cpu() if hasattr(x, "detach") else x), value)
 
 
 def softmax(x: Any, axis: int = -1, epsilon: float | None = None) -> Array:

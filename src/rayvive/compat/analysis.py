@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from rayvive.checkpoint import is_uri, local_copy
+from rayvive.checkpoint.files import download
 from rayvive.compat.unsupported import reject_arguments
 from rayvive.errors import RayviveError, import_extra
 from rayvive.stubs import active_release
@@ -55,7 +56,10 @@ class Checkpoint(os.PathLike[str]):
     @contextmanager
     def as_directory(self) -> Iterator[str]:
         with local_copy(self.path, self.filesystem) as local:
-            yield os.fspath(local if local.is_dir() else local.parent)
+            folder = local if local.is_dir() else local.parent
+            for file in () if self._is_local else folder.rglob("*"):
+                download(file)
+            yield os.fspath(folder)
 
     def to_directory(self, path: Any = None) -> str:
         with self.as_directory() as folder:

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 
 from rayvive.checkpoint import SavedPolicy, local_copy
-from rayvive.compat.actions import convert_to_numpy
 from rayvive.compat.network import policy_of
 from rayvive.compat.unsupported import reject_arguments
 from rayvive.errors import RayviveError
 from rayvive.loading import read_agent
 from rayvive.runtime.policy import Policy, Step
 from rayvive.spaces import map_nested
+from rayvive.stubs.frameworks import convert_to_numpy
 from rayvive.stubs.rl_module import RLModule, TorchDiagGaussian, TorchRLModule
 from rayvive.stubs.rl_ppo import PPOTorchRLModule
 

@@ -156,8 +156,9 @@ class SetupReader:
         if isinstance(value, dict) and depth < _MAX_DEPTH and all(type(key) in _SCALARS for key in value):
             kind = OrderedDict if isinstance(value, OrderedDict) else dict
             return kind((key, self._plain(each, depth + 1)) for key, each in value.items())
-        if type(value) in (list, tuple) and depth < _MAX_DEPTH:
-            return type(value)(self._plain(each, depth + 1) for each in value)
+        if isinstance(value, list | tuple) and depth < _MAX_DEPTH:
+            members = [self._plain(each, depth + 1) for each in value]
+            return members if isinstance(value, list) else tuple(members)
         home = value if isinstance(getattr(value, "__qualname__", None), str) else type(value)
         first = named = Named(str(home.__module__), home.__name__)
         while self._objects.setdefault(named, value) is not value:  # another instance, or another lambda
@@ -172,11 +173,14 @@ def _declared_spaces(worker: RolloutWorker, role: str) -> dict[str, Space]:
 
 def _with_saved_values(scripted: Any, saved: Any) -> Any:
     """The run may have had other arguments. Only scalars come back from a file as they were."""
-    if type(scripted) is dict and isinstance(saved, dict):
-        added = {key: value for key, value in saved.items() if type(value) in (bool, int, float)}
-        return added | {
-            key: _with_saved_values(value, saved.get(key, ABSENT)) for key, value in scripted.items()
+    if isinstance(scripted, dict) and isinstance(saved, dict):
+        added = {
+            key: value
+            for key, value in saved.items()
+            if key not in scripted and type(value) in (bool, int, float)
         }
+        own = {key: _with_saved_values(value, saved.get(key, ABSENT)) for key, value in scripted.items()}
+        return OrderedDict(own | added) if isinstance(scripted, OrderedDict) else own | added
     is_path = isinstance(scripted, str) and os.path.exists(scripted) and not os.path.exists(str(saved))
     return saved if type(scripted) in _SCALARS and type(saved) in _SCALARS and not is_path else scripted
 
