@@ -29,7 +29,7 @@ from rayvive.real_ray.verify.replay import load_case_agent
 
 CLIENTS = 32
 PORT = 8000
-CLIENT_CORE, SERVER_CORE = sorted(os.sched_getaffinity(0))[-2:]
+CORES = sorted(os.sched_getaffinity(0))
 
 
 def run_ray_serve(job: dict[str, Any]) -> None:
@@ -62,15 +62,32 @@ def run_ray_serve(job: dict[str, Any]) -> None:
 @contextmanager
 def server(*arguments: str) -> Iterator[int]:
     """Start `python -m ARGUMENTS` on the server's core, and yield its process id once it serves."""
-    command = ["taskset", "-c", str(SERVER_CORE), sys.executable, "-m", *arguments]
+    command = ["taskset", "-c", str(CORES[-1]), sys.executable, "-m", *arguments]
     environment = {**os.environ, "OMP_NUM_THREADS": "1"}
-    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
-        if not any(line.startswith("Serving at") for line in process.stderr or ()):
-            raise SystemExit(f"{arguments[0]} did not start.")
+    with (
+        tempfile.NamedTemporaryFile() as log,
+        subprocess.Popen(command, env=environment, stderr=log) as process,
+    ):
+        while "Serving at" not in (said := Path(log.name).read_text()):
+            if process.poll() is not None:
+                raise SystemExit(f"{arguments[0]} did not start:\n{said[-3000:]}")
+            time.sleep(0.1)
         try:
             yield process.pid
         finally:
             process.terminate()
+
+
+async def read_reply(reader: asyncio.StreamReader) -> Any:
+    """An HTTP library would be slower than the server that is measured."""
+    head = await reader.readuntil(b"\r\n\r\n")
+    if length := re.search(rb"(?i)content-length: (\d+)", head):
+        body = await reader.readexactly(int(length[1]))
+    else:
+        body = (await reader.readuntil(b"\r\n0\r\n\r\n")).split(b"\r\n")[1]
+    if b" 200 " not in head[:15]:
+        raise SystemExit(f"A request failed: {head!r} {body!r}")
+    return orjson.loads(body)
 
 
 async def play(subject: Subject, seconds: float, checks_actions: bool) -> float:
@@ -92,12 +109,9 @@ async def play(subject: Subject, seconds: float, checks_actions: bool) -> float:
             writer.write(
                 b"POST /act HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)
             )
-            head = await reader.readuntil(b"\r\n\r\n")
-            reply = orjson.loads(
-                await reader.readexactly(int(re.findall(rb"(?i)content-length: (\d+)", head)[0]))
-            )
-            if b" 200 " not in head[:15] or (checks_actions and reply["action"] != action):
-                raise SystemExit(f"A wrong reply: {head!r} {reply}")
+            reply = await read_reply(reader)
+            if checks_actions and reply["action"] != action:
+                raise SystemExit(f"The action is {reply['action']}, where Ray took {action}.")
             count, state = count + 1, reply["state"]
         writer.close()
         return count
@@ -134,7 +148,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.peer:
         return run_ray_serve(arguments.peer)
-    os.sched_setaffinity(0, {CLIENT_CORE})
+    os.sched_setaffinity(0, {CORES[0]})
     for subject in (SUBJECTS[0], SUBJECTS[-1]):
         print(compare(subject, arguments.seconds), flush=True)
     return None
