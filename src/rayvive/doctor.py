@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import platform
-import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Literal
 
 from rayvive.errors import CheckFailed, MissingDependency, RayviveError, install_advice
+from rayvive.real_ray.docker import require_docker
 from rayvive.resources import recipe_root
 
 _CONTAINER_MARKERS = ("/.dockerenv", "/run/.containerenv")
@@ -25,7 +25,7 @@ _SECONDS_TO_ANSWER = 20
 class Machine:
     """`packages` maps distributions to versions. `is_translated` means an Intel Python under Rosetta.
 
-    `docker` is how far Docker works: "absent", "unreachable", "no buildx" or "ready".
+    `docker_problem` says what is wrong with Docker and what to do, or is None if it works.
     """
 
     system: str
@@ -34,7 +34,7 @@ class Machine:
     packages: Mapping[str, str] = field(default_factory=dict)
     is_container: bool = False
     is_translated: bool = False
-    docker: str = "absent"
+    docker_problem: str | None = None
 
 
 def this_machine() -> Machine:
@@ -48,7 +48,7 @@ def this_machine() -> Machine:
         is_container=any(Path(marker).exists() for marker in _CONTAINER_MARKERS)
         or "KUBERNETES_SERVICE_HOST" in os.environ,
         is_translated=system == "Darwin" and _output("sysctl", "-n", "sysctl.proc_translated") == "1",
-        docker=_docker_state(),
+        docker_problem=_docker_problem(),
     )
 
 
@@ -61,12 +61,12 @@ def _installed_packages() -> dict[str, str]:
     return packages
 
 
-def _docker_state() -> str:
-    if shutil.which("docker") is None:
-        return "absent"
-    if _output("docker", "version") is None:
-        return "unreachable"
-    return "no buildx" if _output("docker", "buildx", "version") is None else "ready"
+def _docker_problem() -> str | None:
+    try:
+        require_docker(buildx=True)
+    except MissingDependency as error:
+        return str(error)
+    return None
 
 
 def _output(*command: str) -> str | None:
@@ -141,11 +141,6 @@ _OTHER_NAMES = {
     "tensorflow": ("tensorflow-cpu", "tensorflow-macos", "tensorflow-aarch64"),
     "pygame": ("pygame-ce",),
 }
-_DOCKER_FAULTS = {
-    "absent": ("docker is not on the PATH", "Install Docker: https://docs.docker.com/get-docker/"),
-    "unreachable": ("Docker's daemon does not answer", "Start Docker, and check with: docker version"),
-    "no buildx": ("Docker has no buildx plugin", "Install it: https://docs.docker.com/go/buildx/"),
-}
 
 
 @dataclass(frozen=True)
@@ -184,9 +179,9 @@ def _by_packages(machine: Machine, extra: str, ability: str, packages: str) -> F
 
 def _docker(machine: Machine) -> Finding:
     ability = "Build images and old Ray"
-    if machine.docker == "ready":
+    if machine.docker_problem is None:
         return Finding("docker", ability, "ready", "Docker with buildx")
-    return Finding("docker", ability, "missing", *_DOCKER_FAULTS[machine.docker])
+    return Finding("docker", ability, "missing", "Docker is not ready", machine.docker_problem)
 
 
 def _metal(machine: Machine, check: Callable[[], float]) -> Finding:
