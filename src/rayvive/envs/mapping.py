@@ -34,10 +34,13 @@ class PolicyMapping:
         if callable(choice):
             return cls(others=choice)
         if isinstance(choice, Mapping):
-            return cls({str(agent): policy for agent, policy in choice.items()})
-        pairs = [
-            entry.partition("=") for entry in dict.fromkeys([choice] if isinstance(choice, str) else choice)
-        ]
+            return cls({str(agent): str(policy) for agent, policy in choice.items()})
+        entries = list(choice) if isinstance(choice, Iterable) and not isinstance(choice, str) else [choice]
+        if not all(isinstance(entry, str) for entry in entries):
+            raise RayviveError(
+                f"policy is {choice!r:.60}. Pass a policy's id, a dict by agent, or a function."
+            )
+        pairs = [entry.partition("=") for entry in dict.fromkeys(entries)]
         by_agent = {agent: policy for agent, equals, policy in pairs if equals}
         general = [policy for policy, equals, _ in pairs if not equals]
         if len(general) > 1:

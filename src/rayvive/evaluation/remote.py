@@ -8,7 +8,7 @@ import signal
 import socket
 import sys
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from itertools import islice
 from typing import Any
 from urllib.parse import urlsplit
@@ -62,13 +62,13 @@ def init_ray(address: str) -> Any:
     """Join the cluster at `address`, or start one on loopback for "local", and return the module `ray`."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     ray = import_extra("ray", "rllib", "Evaluating on a cluster")
-    options = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"} if address == "local" else {}
+    options = {"include_dashboard": False} if address == "local" else {}
     try:
         if address == "auto":
             # The file that `auto` is read from outlives its cluster.
             _check_address(ray._private.services.canonicalize_bootstrap_address_or_die(address))
         on_termination = signal.getsignal(signal.SIGTERM)
-        with redirect_stdout(sys.stderr):
+        with redirect_stdout(sys.stderr), _on_loopback(ray) if address == "local" else nullcontext():
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
         if signal.getsignal(signal.SIGTERM) != on_termination:  # Ray's own would lose the report
             signal.signal(signal.SIGTERM, on_termination)
@@ -80,6 +80,21 @@ def init_ray(address: str) -> Any:
             "Run this with the cluster's Python and Ray, as in its own image."
         ) from error
     return ray
+
+
+@contextmanager
+def _on_loopback(ray: Any) -> Iterator[None]:
+    """Start Ray as it starts on a Mac. On Linux it swaps a loopback address for the machine's own."""
+    constants = ray._private.ray_constants
+    name = constants.ENABLE_RAY_CLUSTERS_ENV_VAR
+    before, setting = constants.ENABLE_RAY_CLUSTER, os.environ.get(name)
+    constants.ENABLE_RAY_CLUSTER, os.environ[name] = False, "0"
+    try:
+        yield
+    finally:
+        constants.ENABLE_RAY_CLUSTER = before
+        del os.environ[name]
+        os.environ.update({} if setting is None else {name: setting})
 
 
 @contextmanager
