@@ -64,10 +64,15 @@ def play(config):
     trainer = inherited[config] if isinstance(config, int) else restored(config)
     return "".join(str(trainer.compute_action(np.zeros(4))) for _ in range(100))
 
+def distinct(config):
+    with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
+        return len(set(pool.map(play, [config] * 3, 1)))
+
+np.random.seed(0)
+counts = [distinct({}), distinct({"seed": 1})]
 inherited = [restored({}), restored({"seed": 1})]
 play(0), play(1)
-with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
-    print(json.dumps([len(set(pool.map(play, [each] * 3, 1))) for each in (0, 1, {}, {"seed": 1})]))
+print(json.dumps([*counts, distinct(0), distinct(1)]))
 """
 
 
@@ -75,9 +80,9 @@ def test_forked_workers_share_samples_only_if_each_is_given_the_same_seed(tmp_pa
     (tmp_path / "play.py").write_text(FORKING)
     assert printed_json(rayvive_run(tmp_path / "play.py", AGENTS / "ray085_ppo_default/agent")) == [
         3,
-        3,
-        3,
         1,
+        3,
+        3,
     ]
 
 

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from rayvive.compat.answers import answers, read_answers
 from rayvive.compat.pickles import old_pickles
+from rayvive.compat.random_stream import count_forks
 from rayvive.compat.table import GYM_TABLE, SCRIPT_TABLE
 from rayvive.errors import RayviveError
 from rayvive.releases.history import Release, given_release
@@ -116,6 +117,7 @@ def _shadow_ray(stated: Release | None, allow_metal: bool) -> None:
     active_release.stated, _options["allow_metal"] = stated, allow_metal
     _serve_libraries()
     old_pickles.keep_old_names()
+    count_forks()
     if not allow_metal:
         after_import("tensorflow", _hide_metal)
 

@@ -16,8 +16,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from rayvive.checkpoint import is_uri, local_copy
-from rayvive.checkpoint.files import download
+from rayvive.checkpoint import download, is_uri, local_copy
 from rayvive.compat.unsupported import reject_arguments
 from rayvive.errors import RayviveError, import_extra
 from rayvive.stubs import active_release

@@ -21,7 +21,7 @@ from rayvive.errors import MissingInformation, RayviveError, RayviveWarning
 from rayvive.graph.model import Array
 from rayvive.graph.policy_spec import Preprocessing
 from rayvive.graph.preprocessing import input_shape
-from rayvive.loading import build_agent
+from rayvive.loading import Consulted, build_agent
 from rayvive.releases.behaviour import Behaviour, candidates
 from rayvive.releases.history import Release
 from rayvive.runtime.policy import Policy, Step
@@ -41,10 +41,10 @@ def note(message: str) -> None:
     warnings.warn(RayviveWarning(message), stacklevel=1)
 
 
-def policy_of(saved: SavedPolicy) -> Policy:
-    """Build `saved` with the models that the script has registered."""
-    agent = build_agent(SavedAgent(saved.path, saved.release, {saved.policy_id: saved}), RegisteredModels())
-    return agent.policy(saved.policy_id)
+def policy_of(saved: SavedPolicy, consulted: Consulted | None = None) -> Policy:
+    """Build `saved` with the models that the script has registered. `consulted` is as for `build_agent`."""
+    alone = SavedAgent(saved.path, saved.release, {saved.policy_id: saved})
+    return build_agent(alone, RegisteredModels(), consulted).policy(saved.policy_id)
 
 
 class Network:

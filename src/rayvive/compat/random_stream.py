@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 import weakref
-from functools import cached_property
 
 import numpy as np
 
@@ -24,8 +24,9 @@ class RandomStream:
     def __init__(self, seed: int | None, policy_id: str) -> None:
         self._seed, self._policy_id, self._depth = seed, policy_id, len(_forks) - 1
         _streams.add(self)
+        count_forks()
 
-    @cached_property
+    @functools.cached_property
     def generator(self) -> np.random.Generator:
         if self._seed is not None:
             words = [self._seed, *str(self._policy_id).encode(), *_forks[self._depth : -1]]
@@ -44,4 +45,7 @@ def _start_child() -> None:
         vars(stream).pop("generator", None)
 
 
-os.register_at_fork(after_in_parent=_count_child, after_in_child=_start_child)
+@functools.cache
+def count_forks() -> None:
+    """Start counting. A script may fork before it has made a policy."""
+    os.register_at_fork(after_in_parent=_count_child, after_in_child=_start_child)

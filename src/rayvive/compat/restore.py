@@ -7,14 +7,11 @@ them, old Ray failed or left layers random. The saved config then fills in what 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 from rayvive.checkpoint import (
     ABSENT,
-    MODEL_SECTIONS,
-    MODEL_SETTINGS,
-    TRAINER_SETTINGS,
     SavedPolicy,
     differing_settings,
     merge_configs,
@@ -31,13 +28,15 @@ from rayvive.compat.config import (
 )
 from rayvive.compat.network import Network, note, policy_of
 from rayvive.errors import MissingDependency, RayviveError
-from rayvive.loading import require_acting_policy
+from rayvive.loading import Consulted, require_acting_policy
 from rayvive.releases.algorithms import family_of
 from rayvive.releases.behaviour import Behaviour
 from rayvive.releases.history import Release
 from rayvive.runtime.agent import Agent
 from rayvive.runtime.policy import Policy
 from rayvive.stubs import active_release
+
+_FOR_CUSTOM_MODELS = ("model.custom_options.", "model.custom_model_config.", "model.fcnet_", "model.conv_")
 
 Found = SavedPolicy | Policy | RayviveError
 """A policy of a checkpoint, or one of a converted agent, or the reason why there is none."""
@@ -81,14 +80,15 @@ def restore_policy(found: SavedPolicy, settings: Config, is_declared: bool = Tru
     as_scripted = {**execution_settings(found.config), **own}
     scripted = _with_defaults(found, as_scripted)
     is_filtered = scripted["observation_filter"] != "NoFilter"
+    consulted: Consulted = {}
     try:
-        network = build(found if is_filtered else replace(found, filter=None), as_scripted)
+        network = build(found if is_filtered else replace(found, filter=None), as_scripted, consulted)
     except MissingDependency:
         raise
     except RayviveError:
         if not found.config:
             raise
-        network = build(found, filled_in)
+        network = build(found, filled_in, consulted)
         scripted = {**filled_in, "observation_filter": own.get("observation_filter", "MeanStdFilter")}
         note(
             f"{found.path}: the weights of policy {found.policy_id!r} do not fit the script's config alone. "
@@ -97,7 +97,7 @@ def restore_policy(found: SavedPolicy, settings: Config, is_declared: bool = Tru
     trained = {**found.config, "observation_filter": "MeanStdFilter"} if found.filter else found.config
     if network.spec.filter is not None or not found.filter:
         trained = {**trained, "observation_filter": scripted["observation_filter"]}
-    if differences := "; ".join(_acting_differences(trained, scripted)):
+    if differences := "; ".join(_acting_differences(trained, scripted, consulted[found.policy_id])):
         note(
             f"{found.path}: policy {found.policy_id!r} follows the script's config, as it did on old Ray, "
             f"and so does not act as it was trained to: {differences}."
@@ -105,13 +105,13 @@ def restore_policy(found: SavedPolicy, settings: Config, is_declared: bool = Tru
     return network
 
 
-def build(found: SavedPolicy, config: Config) -> Network:
-    """Build `found` from `config` alone."""
+def build(found: SavedPolicy, config: Config, consulted: Consulted | None = None) -> Network:
+    """Build `found` from `config` alone. `consulted` is filled with the settings that the network read."""
     # What connectors did to the previous action and reward is left to those who call the network.
     saved = replace(found, config={**config, "enable_connectors": False}, has_config=True)
     if config.get("observation_filter") == "NoFilter":
         saved = replace(saved, filter=None)
-    policy = policy_of(saved)
+    policy = policy_of(saved, consulted)
     saved = replace(saved, config=config, algorithm=saved.algorithm or policy.spec.origin.algorithm)
     in_effect = _with_defaults(saved, config)
     in_effect["normalize_actions"] = policy.spec.action_rule.scaling == "unsquash"
@@ -147,12 +147,13 @@ def _with_defaults(saved: SavedPolicy, config: Config) -> Config:
     return merge_dicts(defaults, config)
 
 
-def _acting_differences(trained: Config, scripted: Config) -> Iterator[str]:
+def _acting_differences(trained: Config, scripted: Config, consulted: Collection[str]) -> Iterator[str]:
+    """Of the settings that the network read. A custom model is handed its options whole."""
     for place in differing_settings(trained, scripted):
-        was, now = setting_at(trained, place), setting_at(scripted, place)
-        is_of_model = place[0] in MODEL_SECTIONS and len(place) > 1 and place[1] in MODEL_SETTINGS
-        if (is_of_model or place[0] in TRAINER_SETTINGS) and now is not ABSENT and _is_plain(was):
-            yield f"{'.'.join(map(str, place))} is {now!r:.60}, but was {was!r:.60}"
+        name, was, now = ".".join(map(str, place)), setting_at(trained, place), setting_at(scripted, place)
+        is_option = "model.*" in consulted and name.startswith(_FOR_CUSTOM_MODELS)
+        if (is_option or name in (*consulted, "observation_filter")) and now is not ABSENT and _is_plain(was):
+            yield f"{name} is {now!r:.60}, but was {was!r:.60}"
 
 
 def _is_plain(value: object) -> bool:
