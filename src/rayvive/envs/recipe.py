@@ -284,10 +284,11 @@ class EnvRecipe:
     def _takes_saved_settings(self) -> bool:
         if self.passes_settings_to_gym or self._find_factory():
             return True
-        if self.passes_settings_to_gym is None:
+        unanswered = {*self.env_config, *(self.missing_settings or ())}.difference(self.given_settings or ())
+        if self.passes_settings_to_gym is None and (unanswered or not self.given_settings):
             raise MissingInformation(
                 f"The agent is from Ray {self.release}, and only from 1.0 did its env_config reach "
-                f"{self.name}. Pass --release.",
+                f"{self.name}. Pass --release, or all the settings as --env-config ('{{}}' for none).",
                 needs=["release"],
             )
         return False
