@@ -4,6 +4,6 @@
 test-verify: $(PYTHON)
 	$(PYTHON) -m pytest -m system -k "not more" tests/verify $(PYTEST_ARGS)
 
-# Four more releases, each with a framework of its own to download. CI leaves these out.
+# More releases, each with a framework of its own to download. CI leaves these out.
 test-verify-more: $(PYTHON)
 	$(PYTHON) -m pytest -m system -k more tests/verify $(PYTEST_ARGS)

@@ -17,7 +17,7 @@ class Enough(BaseException):
 
 
 class _RandomInputs:
-    name = "seeded random values"
+    name, is_random = "seeded random values", True
 
     def __init__(self, space: Any, seed: int) -> None:
         self._space, self._rng = space, np.random.RandomState(seed)
@@ -31,6 +31,8 @@ class _RandomInputs:
 
 class _GymInputs:
     """When an episode ends the next one follows, and the policy's state goes on."""
+
+    is_random = False
 
     def __init__(self, name: str, seed: int) -> None:
         self.name, self.env = name, gym.make(name)
@@ -58,10 +60,25 @@ def _choose_inputs(observation_space: Any, action_space: Any, env: Optional[str]
     return _RandomInputs(observation_space, seed)
 
 
+def _with_plain_dicts(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_plain_dicts(member) for key, member in value.items()}
+    return type(value)(map(_with_plain_dicts, value)) if isinstance(value, (list, tuple)) else value
+
+
 class Game:
     """For each step: read `obs` and `reward`, `note` what the policy gave, and then `step`."""
 
-    def __init__(self, observation_space: Any, action_space: Any, env: Optional[str], steps: int, seed: int):
+    def __init__(
+        self,
+        observation_space: Any,
+        action_space: Any,
+        env: Optional[str],
+        steps: int,
+        seed: int,
+        plain_dicts: bool = False,
+    ):
+        self._plain_dicts = plain_dicts
         self.observation_space, self.action_space = observation_space, action_space
         self.inputs = _choose_inputs(observation_space, action_space, env, seed)
         self._steps_left, self._columns, self._noted = steps, defaultdict(list), None
@@ -97,7 +114,8 @@ class Game:
         return {name: np.stack(rows) for name, rows in self._columns.items()}
 
     def _show(self, obs: Any, reward: float, prev_action: Dict[str, np.ndarray]) -> None:
-        self.obs, self.reward = obs, float(np.float32(reward))
+        self.obs = _with_plain_dicts(obs) if self._plain_dicts else obs
+        self.reward = float(np.float32(reward))
         self._row = dict(spaces.leaves("obs", self.observation_space, obs), prev_reward=np.float32(reward))
         self._row.update(prev_action)
 
@@ -131,6 +149,9 @@ class _Agents(MultiAgentEnv):
         first = next(iter(games.values()))
         self.observation_space, self.action_space = first.observation_space, first.action_space
         super().__init__()
+
+    def seed(self, seed: Any = None) -> None:
+        """Ray 0.8.0 to 0.8.3 insist on this where the config has a seed."""
 
     def reset(self, **options: Any) -> Any:
         return (self._each("obs"), {}) if IS_GYMNASIUM else self._each("obs")

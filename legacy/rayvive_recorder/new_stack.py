@@ -104,14 +104,14 @@ def _saved_config(checkpoint: Path) -> Dict[str, Any]:
         config = _load(checkpoint / _CONSTRUCTION)["ctor_args_and_kwargs"][0][0]
     else:
         config = _load(checkpoint / "algorithm_state.pkl")["config"]
+    if config is unpickling.Inert:  # a class of the author's; what rayvive read of it is used instead
+        return {}
     return config if isinstance(config, dict) else vars(config)
 
 
-def _saved_connectors(folder: Optional[Path], config: Dict[str, Any]) -> Tuple[Connectors, Any]:
+def _saved_connectors(folder: Optional[Path]) -> Tuple[Connectors, Any]:
     """Also the observation space that they were given."""
     arguments, keywords = _load(folder / _CONSTRUCTION)["ctor_args_and_kwargs"] if folder else ([None], {})
-    if "connectors" not in keywords and config.get(f"_{_TO_MODULE}") is not None:
-        raise Refusal("Before Ray 2.39, only its author's function can make this agent's connectors again.")
     listed = [(kind, settings) for kind, _, settings in keywords.get("connectors", ())]
     if unpickling.holds_inert([kind for kind, _ in listed]):
         raise Refusal("The agent has a connector of its author's own.")
@@ -146,14 +146,16 @@ def _agent(spaces: Any, module_id: str, given: Dict[str, Any], game: Game) -> An
 
 
 def _sample(module: Any, checkpoint: Path, module_id: str, given: Dict[str, Any], game: Game) -> None:
-    """`given["connectors"]` is for the project's own cases, which know what their function made."""
+    """Before Ray 2.39 no file lists the connectors, so they come from `given["connectors"]`."""
     saved = _saved_config(checkpoint)
     folders = (checkpoint / runner / _TO_MODULE for runner in _RUNNERS)
     folder = next((each for each in folders if each.is_dir()), None)
     is_listed = release.version() >= (2, 39)
-    listed, spaces = _saved_connectors(folder, {} if "connectors" in given else saved)
+    listed, spaces = _saved_connectors(folder)
     if not is_listed:
         listed = named_connectors(given.get("connectors", []))
+        if folder and (folder / _FILTER).is_dir() and _FILTER not in str(listed):
+            raise Refusal(f"Its folder has a {_FILTER} that rayvive did not read. Report this as a bug.")
     agent = _agent(spaces, module_id, given, game)
 
     config = new_stack_config(PPOConfig(), lambda *arguments, **keywords: _for_agent(listed, agent))

@@ -5,8 +5,10 @@ A job is plain data:
     files            paths of the agent's files, the trainer's state first
     checkpoint       the path that RLlib would be given
     new_stack        whether it is of the new API stack
+    tensorflow_version  the major version that the user said it was trained on, if any
     algorithm, framework, model_file, import_roots, model_class, steps, seed
-    policies         {id: {config, observation_space, action_space, env}}, as rayvive read them
+    policies         {id: {config, observation_space, action_space, env, observation_dicts}},
+                     as rayvive read them
     given            which of "config", "observation_space" and "action_space" the user gave
 
 What rayvive read is used only where the user gave it, or where Ray's own files do not have it. So a
@@ -18,7 +20,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Dict, Optional, Tuple
+from typing import Any, Dict, List, Optional, Tuple
 
 import numpy as np
 
@@ -32,6 +34,8 @@ _SPACES = ("observation_space", "action_space")
 
 def record(job: Job, case: Path, scratch: Path) -> Dict[str, Any]:
     """Write `expected/` into the folder `case`, and return the entries of its `case.json`."""
+    if job["framework"] != "torch":
+        release.set_up_tensorflow(job.get("tensorflow_version"))
     module = job["model_file"] and user_models.run(Path(job["model_file"]), job["import_roots"])
     games, details = _play_new_stack(job) if job["new_stack"] else _play_old_stack(job, module, scratch)
 
@@ -48,6 +52,7 @@ def record(job: Job, case: Path, scratch: Path) -> Dict[str, Any]:
         "python": platform.python_version(),
         **details,
         "framework_version": str(library.__version__),
+        **({} if details["framework"] == "torch" else {"tensorflow_version": release.tensorflow_version()}),
         "algorithm": job["algorithm"],
         "seed": job["seed"],
         "sampled": True,
@@ -61,21 +66,39 @@ def _game(job: Job, policy_id: str, own: Spec) -> Game:
         spaces.to_gym(policy[name]) if name in job["given"] or space is None else space
         for name, space in zip(_SPACES, own)
     )
-    return Game(*chosen, policy["env"], job["steps"], job["seed"])
+    return Game(*chosen, policy["env"], job["steps"], job["seed"], policy.get("observation_dicts") == "plain")
 
 
-def _play_new_stack(job: Job) -> Tuple[Dict[str, Game], Dict[str, str]]:
+def _unconfirmed_spaces(games: Dict[str, Game], checkpoint: Checkpoint) -> List[str]:
+    """Those that neither Ray's own files nor a standard environment gave."""
+    return sorted(
+        {
+            f"the {name.replace('_', ' ')}"
+            for policy_id, game in games.items()
+            for name, own in zip(_SPACES, checkpoint.spec(policy_id))
+            if game.inputs.is_random
+            and (own is None or spaces.to_json(own) != spaces.to_json(getattr(game, name)))
+        }
+    )
+
+
+def _play_new_stack(job: Job) -> Tuple[Dict[str, Game], Dict[str, Any]]:
     from rayvive_recorder import new_stack
 
     games = {policy_id: _game(job, policy_id, Spec()) for policy_id in job["policies"]}
     with suppress(Enough):
         new_stack.play(job, games)
-    return games, {"framework": job["framework"], "config_read_by": "ray"}
+    is_inferred = release.version() < (2, 39) and any(
+        policy["config"].get("connectors") for policy in job["policies"].values()
+    )
+    taken = [f"the {name.replace('_', ' ')}" for name in job["given"]]
+    taken += ["the connectors' order and settings"] * is_inferred
+    return games, {"framework": job["framework"], "config_read_by": "ray", "taken_from_rayvive": taken}
 
 
 def _play_old_stack(
     job: Job, module: Optional[ModuleType], scratch: Path
-) -> Tuple[Dict[str, Game], Dict[str, str]]:
+) -> Tuple[Dict[str, Game], Dict[str, Any]]:
     checkpoint = Checkpoint([Path(file) for file in job["files"]], list(job["policies"]))
     games = {policy_id: _game(job, policy_id, checkpoint.spec(policy_id)) for policy_id in job["policies"]}
     shared, overrides, reader = settings.choose(job, checkpoint)
@@ -95,4 +118,5 @@ def _play_old_stack(
             sampling.play_evolution(built, games)
         else:
             sampling.play(trainer.local_worker(built), games)
-    return games, {"framework": trainer.framework_of(built.config), "config_read_by": reader}
+    details = {"framework": trainer.framework_of(built.config), "config_read_by": reader}
+    return games, {**details, "taken_from_rayvive": _unconfirmed_spaces(games, checkpoint)}

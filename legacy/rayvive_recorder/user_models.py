@@ -1,12 +1,13 @@
 """Running the user's model file, and registering its classes under the names that the config uses."""
 
+import ast
 import builtins
 import importlib.util
 import inspect
 import itertools
 import sys
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType, SimpleNamespace
 from typing import Any, Callable, Dict, List, Optional
 from unittest import mock
 
@@ -28,6 +29,9 @@ def register(module: ModuleType, model_class: Optional[str], configs: List[Dict[
     for name in sorted(names):
         if (model_class and len(names) == 1) or not _global_registry.contains(RLLIB_MODEL, name):
             ModelCatalog.register_custom_model(name, _find_class(module, model_file, name, model_class))
+        for cls in inspect.getmro(_global_registry.get(RLLIB_MODEL, name)):
+            if "value_function" in vars(cls) and not cls.__module__.startswith("ray."):
+                _flatten_values(cls)
 
 
 def run(model_file: Path, roots: List[Path]) -> ModuleType:
@@ -60,21 +64,55 @@ def _import_package(name: str, folder: Path) -> None:
 
 
 def _tolerant_import(roots: List[Path]) -> Callable[..., Any]:
-    """A package that the stack lacks does not matter unless the network uses it, and then no tensor comes."""
+    """An author's import that fails does not matter unless the network uses it, and then no tensor comes."""
     real_import = builtins.__import__
 
-    def tolerant_import(name: str, globals: Any = None, *arguments: Any, **options: Any) -> Any:
+    def tolerant_import(
+        name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> Any:
+        importer = Path(str((globals or {}).get("__file__")))
+        if "site-packages" in importer.parts or not set(roots) & set(importer.parents):
+            return real_import(name, globals, locals, fromlist, level)
         try:
-            return real_import(name, globals, *arguments, **options)
-        except ModuleNotFoundError as error:
-            importer = Path(str((globals or {}).get("__file__")))
-            is_authors = "site-packages" not in importer.parts and set(roots) & set(importer.parents)
-            if error.name != name.partition(".")[0] or not is_authors:
+            module = real_import(name, globals, locals, fromlist, level)
+        except Exception as error:
+            if _is_guarded(sys._getframe(1)):
                 raise
-            print(f"{error.name} is not installed, and is taken to be unused")
-            return mock.MagicMock(name=error.name)
+            print(f"{name} cannot be imported, and is taken to be unused: {error!r}")
+            package = name.partition(".")[0]
+            return (
+                sys.modules[package] if not fromlist and package in sys.modules else mock.MagicMock(name=name)
+            )
+        absent = [each for each in fromlist or () if each != "*" and not hasattr(module, each)]
+        if not absent or _is_guarded(sys._getframe(1)):
+            return module
+        print(f"{name} has no {', '.join(absent)}, which is taken to be unused")
+        return SimpleNamespace(
+            **{each: getattr(module, each, mock.MagicMock(name=each)) for each in fromlist}
+        )
 
     return tolerant_import
+
+
+def _is_guarded(frame: FrameType) -> bool:
+    """Whether the author's own `try` is around the running line, and so has an answer to the failure."""
+    tree = ast.parse(Path(frame.f_code.co_filename).read_bytes())
+    bodies = (node.body for node in ast.walk(tree) if isinstance(node, ast.Try) and node.handlers)
+    lines = ([getattr(node, "lineno", None) for each in body for node in ast.walk(each)] for body in bodies)
+    return any(frame.f_lineno in each for each in lines)
+
+
+def _flatten_values(cls: type) -> None:
+    """A value of shape (B, 1) suits some algorithms and releases, but fails an assertion in others."""
+    value_function = vars(cls)["value_function"]
+
+    def flat(self: Any) -> Any:
+        value = value_function(self)
+        if len(getattr(value, "shape", ()) or ()) != 2 or value.shape[1] != 1:
+            return value
+        return value[:, 0]
+
+    cls.value_function = flat
 
 
 def _find_class(module: ModuleType, model_file: Path, name: str, model_class: Optional[str]) -> type:

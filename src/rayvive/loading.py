@@ -20,10 +20,11 @@ from rayvive.spaces import Space, has_dict
 
 # A converted agent needs neither the reader nor the networks, and starts sooner without importing them.
 if TYPE_CHECKING:
-    from rayvive.checkpoint import SavedAgent, SavedPolicy
+    from rayvive.checkpoint import Hints, SavedAgent, SavedPolicy
     from rayvive.graph.custom_model import ModelSource
     from rayvive.networks.implied import Implied
     from rayvive.releases.history import Release
+    from rayvive.training_script import Command, ScriptFindings, TrainingSetup
 
 _MAX_EXPLAINED_POLICIES = 4
 Consulted = dict[str, dict[str, tuple[Any, bool]]]
@@ -41,6 +42,7 @@ def load(
     *,
     release: str | None = None,
     algorithm: str | None = None,
+    script: Command | None = None,
     filesystem: Any = None,
 ) -> Agent:
     """Open a checkpoint or a converted agent. The other arguments are hints, for what the files do not say.
@@ -56,6 +58,8 @@ def load(
         env: An environment or a Gym id, to take the spaces from.
         release: The Ray version that saved the agent, such as "0.8.5".
         algorithm: The algorithm that trained it, such as "PPO".
+        script: The training script with its arguments, such as "train.py --lstm". It is run up to where
+            training would begin, and gives the config, the models, the spaces and the algorithm.
         filesystem: The pyarrow or fsspec filesystem that `path` is in.
 
     Returns:
@@ -67,7 +71,7 @@ def load(
     """
     hints = {"config": config, "env": env, "release": release, "algorithm": algorithm}
     hints.update(observation_space=observation_space, action_space=action_space)
-    return read_agent(path, model_file, model_class, filesystem=filesystem, **hints).load()
+    return read_agent(path, model_file, model_class, script=script, filesystem=filesystem, **hints).load()
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,12 @@ class AgentSource:
     notes: tuple[str, ...] = ()
     model_file: PathLike | None = None
     model_class: str | None = None
+    findings: ScriptFindings | None = None
+
+    @property
+    def script(self) -> TrainingSetup | None:
+        """What the training script set up, if one was given."""
+        return self.findings.setup if self.findings else None
 
     @property
     def config(self) -> Mapping[str, Any]:
@@ -137,8 +147,12 @@ class AgentSource:
         }
         saved = replace(self.saved, policies=policies)
         consulted: Consulted = {}
-        with _open_model_file(self.model_file, self.model_class) as models:
-            agent = build_agent(saved, models, consulted)
+        with (
+            self.findings.models if self.findings else nullcontext() as of_script,
+            _open_model_file(self.model_file, self.model_class) as of_file,
+        ):
+            agent = build_agent(saved, of_file or of_script, consulted)
+        agent.script = self.script
         notes = [*self.notes, *unused_settings(saved, consulted)]
         is_built = len(consulted) == sum(bool(policy.weights) for policy in policies.values())
         if self.model_file and is_built and not any("model.*" in settings for settings in consulted.values()):
@@ -162,6 +176,7 @@ def read_agent(
     model_file: PathLike | None = None,
     model_class: str | None = None,
     *,
+    script: Command | None = None,
     filesystem: Any = None,
     **hints: Any,
 ) -> AgentSource:
@@ -170,15 +185,37 @@ def read_agent(
         raise RayviveError("model_class names a class in a model file. Pass model_file (--model-file) too.")
     is_local = filesystem is None and "://" not in str(path)
     if is_local and (folder := converted_folder(user_path(path))):
-        return _read_converted(folder, model_file=model_file, **hints)
+        return _read_converted(folder, model_file=model_file, script=script, **hints)
 
     from rayvive.checkpoint import Hints, local_copy, read_checkpoint
 
     with local_copy(path, filesystem) as local:
         if (not is_local or local != user_path(path)) and (folder := converted_folder(local)):
-            return _read_converted(folder, model_file=model_file, **hints)
+            return _read_converted(folder, model_file=model_file, script=script, **hints)
         saved = read_checkpoint(local, Hints(**hints))
-    return AgentSource(saved, None, saved.notes, model_file, model_class)
+        source = AgentSource(saved, None, saved.notes, model_file, model_class)
+        return source if script is None else _with_script(source, script, local, Hints(**hints))
+
+
+def _with_script(source: AgentSource, script: Command, path: Path, hints: Hints) -> AgentSource:
+    """Run the training script for the checkpoint in `source`, and read that again with what it set up."""
+    from rayvive.checkpoint import ScriptHints, read_checkpoint, read_given_config
+    from rayvive.training_script import run_script
+
+    saved = source.saved
+    assert saved is not None
+    given = read_given_config(hints.config).config
+    found = run_script(script, replace(saved, release=source.release or saved.release), given)
+    setup = found.setup
+    spaces = {"observation_space": setup.observation_spaces, "action_space": setup.action_spaces}
+    of_script = ScriptHints(setup.location, setup.config, setup.algorithm, spaces, setup.observations)
+    try:
+        if not any(policy.spec for policy in saved.policies.values()):  # a fine-tuned policy lacks nothing
+            saved = read_checkpoint(path, replace(hints, training_script=of_script))
+    except BaseException:
+        found.models.close()
+        raise
+    return replace(source, saved=saved, notes=(*saved.notes, *found.notes), findings=found)
 
 
 def open_agent(path: PathLike, **hints: Any) -> OpenedAgent:

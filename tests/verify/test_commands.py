@@ -9,11 +9,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from places import AGENTS, RECORDED, shared_case
+from places import AGENTS, RECORDED, ROOT, shared_case
 
+from rayvive.checkpoint import read_checkpoint
 from rayvive.cli.main import cli
 from rayvive.real_ray.verify import read_case
 from rayvive.real_ray.verify import recorders as stacks
+from rayvive.real_ray.verify.job import likely_releases
 
 CARTPOLE = AGENTS / "ray085_ppo_default"
 CUSTOM = RECORDED / "ray085_ppo_custom_conv_lstm"
@@ -155,7 +157,32 @@ def test_a_converted_agent_is_refused(stack, tmp_path):
 
 
 def test_verify_passes_on_the_old_stack_s_own_numbers(stack):
-    assert "over 24 steps; no step differs" in run("verify", CARTPOLE / "agent")
+    output = run("verify", CARTPOLE / "agent")
+    assert "ok    default_policy" in output and "over 24 steps; no step differs" in output
+
+
+@pytest.mark.parametrize(
+    ("flags", "assumption"),
+    [
+        (["--config", '{"tensorflow_version": 1}'], "tensorflow_version=1"),
+        (["--release=0.8.5"], "the release"),
+    ],
+)
+def test_verify_does_not_say_ok_of_what_both_sides_were_told(stack, flags, assumption):
+    output = run("verify", CARTPOLE / "agent", *flags)
+    assert "same  default_policy" in output and "ok " not in output
+    assert f"Not checked, since both sides were told it: {assumption}." in output
+    assert stack.job["given"] == []  # so the old Ray still reads the config itself
+
+
+def test_a_policy_s_folder_alone_is_dated_by_its_config(tmp_path):
+    folder = next((RECORDED / "ray2_5_1_torch_ppo_directory").rglob("default_policy"))
+    alone = shutil.copytree(folder, tmp_path / "alone", ignore=shutil.ignore_patterns("*.json"))
+    assert likely_releases(read_checkpoint(alone))[0] == "2.5.1"
+
+
+def test_a_fine_tuned_agent_is_refused(stack):
+    assert "Give the original" in run("verify", ROOT / "tests/rllib/formats/single", status=2)
 
 
 def test_verify_gives_the_first_step_that_differs_and_the_largest_error(stack, tmp_path):

@@ -7,6 +7,7 @@ import select
 import subprocess
 import sys
 import textwrap
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from places import AGENTS, ROOT
 
 from rayvive.errors import MissingDependency, RayviveError
 from rayvive.real_ray.verify.record import record
-from rayvive.real_ray.verify.recorders import find_stack
+from rayvive.real_ray.verify.recorders import Image, find_stack, work_folder
 
 AGENT = AGENTS / "ray085_ppo_default" / "agent"
 
@@ -98,6 +99,24 @@ def test_an_error_in_a_model_file_is_given_with_its_line(legacy, tmp_path):
     with pytest.raises(np.exceptions.AxisError) as caught:
         exec(compile("import numpy\nnumpy.zeros(2).sum(3)", model_file, "exec"))
     assert str(legacy("failures").describe(caught.value, tmp_path)).startswith("AxisError in mine.py, line 2")
+
+
+def test_an_image_s_work_folder_is_one_that_colima_shares(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setattr(sys, "platform", "darwin")
+    with work_folder(Image("tag", "0:0")) as folder:
+        assert folder.is_relative_to(tmp_path)
+    assert not folder.exists()
+
+
+@pytest.mark.parametrize(("version", "hidden"), [("2.13.0", [([], "GPU")]), ("1.15.5", [])])
+def test_tensorflow_computes_on_the_cpu_and_must_be_the_agent_s(legacy, monkeypatch, version, hidden):
+    tf = mock.Mock(__version__=version)
+    monkeypatch.setitem(sys.modules, "tensorflow", tf)
+    legacy("release").set_up_tensorflow(int(version[0]))
+    assert [call.args for call in tf.config.experimental.set_visible_devices.call_args_list] == hidden
+    with pytest.raises(legacy("failures").Refusal, match=f"It has TensorFlow {version}"):
+        legacy("release").set_up_tensorflow(3 - int(version[0]))
 
 
 def test_stopping_a_recording_ends_the_old_stack_and_leaves_nothing(tmp_path):

@@ -10,7 +10,6 @@ from places import AGENTS, RECORDED
 import rayvive.checkpoint
 import rayvive.spaces
 from rayvive.cli.main import cli
-from rayvive.real_ray.verify import record
 
 pytestmark = pytest.mark.system
 
@@ -28,6 +27,7 @@ def hints_of(case):
     for policy_id, policy in details["policies"].items():
         for name in ("observation_space", "action_space"):
             flags.append(f"--{name.replace('_', '-')}={policy_id}={rayvive.spaces.from_json(policy[name])}")
+    flags += [f"--config={json.dumps(details['config_hint'])}"] if "config_hint" in details else []
     return details["ray"], flags + [f"--model-file={file}" for file in case.glob("models.py")]
 
 
@@ -57,7 +57,12 @@ def test_a_model_inside_its_author_s_project_needs_only_what_it_uses(tmp_path):
     project.mkdir(parents=True)
     (project / "__init__.py").write_text("from ray.rllib.agents import no_such_trainer")
     (project / "networks.py").write_bytes((case / "models.py").read_bytes())
-    (project / "mine.py").write_text("import absent_logger\nfrom models.networks import KitchenLSTM")
+    (project / "plots.py").write_text("raise OSError('no display')")
+    (project / "mine.py").write_text(
+        "import absent_logger, ray.rllib.absent\nfrom models import plots\nfrom json import absent, loads\n"
+        "try:\n    from absent import Base\nexcept ImportError:\n    Base = None\n"
+        "assert Base is None and loads('1') == 1\nfrom models.networks import KitchenLSTM"
+    )
     hints = [*hints_of(case)[1][:-1], f"--model-file={project / 'mine.py'}"]
     run("verify", case / "agent", "--stack=auto", "-o", tmp_path / "case", *hints)
     shutil.rmtree(project)
@@ -65,7 +70,7 @@ def test_a_model_inside_its_author_s_project_needs_only_what_it_uses(tmp_path):
 
 
 def test_a_misread_config_makes_verify_fail(monkeypatch):
-    """Both of rayvive's readings are spoilt, so this passes only if the old Ray reads the files itself."""
+    """rayvive's reading is spoilt, so this passes only if the old Ray reads the files itself."""
     verify = ("verify", AGENTS / "ray085_ppo_default" / "agent", "--stack=auto")
     assert "on CartPole-v0" in run(*verify)
     read_checkpoint = rayvive.checkpoint.read_checkpoint
@@ -76,6 +81,51 @@ def test_a_misread_config_makes_verify_fail(monkeypatch):
             policy.config["model"] = {**policy.config.get("model", {}), "fcnet_activation": "relu"}
         return saved
 
-    for user in (rayvive.checkpoint, record):
-        monkeypatch.setattr(user, "read_checkpoint", misread)
+    monkeypatch.setattr(rayvive.checkpoint, "read_checkpoint", misread)
     assert "first difference at step 0: logits" in run(*verify, status=1)
+
+
+def test_more_an_lstm_of_tensorflow_1_is_compared_on_tensorflow_1(tmp_path):
+    case = RECORDED / "ray087_ppo_lstm_tensorflow1"
+    output = run("verify", case / "agent", "--stack=auto", "-o", tmp_path / "case", *hints_of(case)[1])
+    assert "same  default_policy" in output and "told it: tensorflow_version=1" in output
+    assert json.loads((tmp_path / "case/case.json").read_text())["framework_version"].startswith("1.15")
+
+
+def test_more_a_config_class_of_the_author_s_keeps_the_filter(tmp_path):
+    agent = shutil.copytree(RECORDED / "ray2_34_0_new_ppo_history/agent", tmp_path / "agent")
+    constructor = agent / "checkpoint_000001/class_and_ctor_args.pkl"
+    constructor.write_bytes(constructor.read_bytes().replace(b"PPOConfig", b"OwnConfig"))
+    assert "told it: the connectors' order and settings" in run("verify", agent, "--stack=auto")
+
+
+def test_more_several_policies_with_a_seed():
+    case = RECORDED / "ray080_networks"
+    flags = [flag for flag in hints_of(case)[1] if not flag.startswith("--config")]
+    assert "no step differs" in run("verify", case / "agent", "--stack=auto", '--config={"seed": 1}', *flags)
+
+
+def test_a_policy_s_folder_alone_gets_a_stack_that_opens_it(tmp_path):
+    folder = next((RECORDED / "ray2_5_1_torch_ppo_directory").rglob("default_policy"))
+    alone = shutil.copytree(folder, tmp_path / "alone", ignore=shutil.ignore_patterns("*.json"))
+    assert "against Ray 2.5.1" in run("verify", alone, "--stack=auto")
+
+
+def test_more_a_value_function_may_return_a_column(tmp_path):
+    case = RECORDED / "ray1_13_0_ppo_custom_torch"
+    column = """
+for model in [each for each in list(globals().values()) if "value_function" in getattr(each, "__dict__", ())]:
+    if model.__module__ == __name__:
+        model.value_function = lambda self, flat=model.value_function: flat(self)[:, None]
+"""
+    (tmp_path / "models.py").write_text((case / "models.py").read_text() + column)
+    hints = [*hints_of(case)[1][:-1], f"--model-file={tmp_path / 'models.py'}"]
+    assert "no step differs" in run("verify", case / "agent", "--stack=auto", *hints)
+
+
+@pytest.mark.parametrize("kind", ["plain", "ordered"])
+def test_the_old_ray_is_given_the_kind_of_dicts_that_was_named(kind):
+    space, config = "OrderedDict(speed: Box(2), position: Box(2))", json.dumps({"observation_dicts": kind})
+    flags = ["--stack=auto", f"--observation-space={space}", f"--config={config}"]
+    output = run("verify", AGENTS / "ray085_ppo_default/agent", *flags)
+    assert f'told it: observation_dicts="{kind}", the observation space.' in output

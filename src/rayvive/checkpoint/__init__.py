@@ -19,7 +19,7 @@ from rayvive.checkpoint.config.merge import (
 )
 from rayvive.checkpoint.config.saved_config import config_from_json
 from rayvive.checkpoint.files import download, local_path
-from rayvive.checkpoint.hints import Hints, read_given_config
+from rayvive.checkpoint.hints import Hints, ScriptHints, read_given_config
 from rayvive.checkpoint.limits import Unreadable
 from rayvive.checkpoint.locations import is_uri, local_copy
 from rayvive.checkpoint.reader import read_checkpoint
@@ -53,6 +53,7 @@ __all__ = [
     "SavedAgent",
     "SavedFilter",
     "SavedPolicy",
+    "ScriptHints",
     "Unreadable",
     "WeightLayout",
     "acting_settings",

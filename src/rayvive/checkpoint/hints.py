@@ -26,10 +26,25 @@ from rayvive.checkpoint.saved import Named
 from rayvive.errors import RayviveError
 from rayvive.outputs import user_path
 from rayvive.releases.history import MODEL_DEFAULTS, Release
+from rayvive.spaces import Space
 
 _OF_EXPERIMENT = {"run", "env", "stop"}
 # The values of these go to the user's own code, which may need the objects themselves.
 _USER_SECTIONS = ("env_config", "custom_options", "custom_model_config")
+
+
+@dataclass(frozen=True)
+class ScriptHints:
+    """What a training script set up. It fills in what the files lack, and must agree with what they have.
+
+    `spaces` are by role and then by policy id. `observations` are first ones, by policy id.
+    """
+
+    location: str
+    config: Config
+    algorithm: str | None
+    spaces: Mapping[str, Mapping[str, Space]]
+    observations: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -39,7 +54,8 @@ class Hints:
     `config` is a dict or a JSON, YAML or pickle file. `env` is an environment or the id of one.
     `release` is such as "0.8.5", and `algorithm` such as "PPO".
 
-    With `from_script`, the hints are an old script's own trainer config and environment. Their spaces then
+    With `from_script`, the hints are the trainer config and environment of a script that runs on the shim.
+    Their spaces then
     outrank the saved ones, as they did on old Ray.
     """
 
@@ -50,6 +66,7 @@ class Hints:
     release: str | Release | None = None
     algorithm: str | None = None
     from_script: bool = False
+    training_script: ScriptHints | None = None
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from rayvive.checkpoint import limits, trials
-from rayvive.checkpoint.config.checks import check_given
-from rayvive.checkpoint.config.merge import ABSENT, Config, as_config, merge_configs, setting_at
+from rayvive.checkpoint.config.checks import check_given, script_differences
+from rayvive.checkpoint.config.merge import (
+    ABSENT,
+    Config,
+    as_config,
+    is_rllib_config,
+    merge_configs,
+    setting_at,
+)
 from rayvive.checkpoint.config.saved_config import TrialConfig, read_trial_config
 from rayvive.checkpoint.files import display_path, is_file, report_errors_for
-from rayvive.checkpoint.hints import GivenConfig, Hints, config_beside, read_given_config
+from rayvive.checkpoint.hints import GivenConfig, Hints, ScriptHints, config_beside, read_given_config
 from rayvive.checkpoint.layouts import REPLAY_BUFFER, Stored, algorithm_folder, read_stored
 from rayvive.checkpoint.limits import ReadBudget
 from rayvive.checkpoint.locations import local_copy
@@ -80,10 +87,17 @@ def _read(checkpoint: Path, hints: Hints, notes: list[str]) -> SavedAgent:
     if trial.config is None and not (trial.user_settings or stored.is_folder):
         given = _look_beside(checkpoint, trial, given, notes)
     notes += (f"Left out {failure}" for failure in trial.failures)
-    found, hinted = trial.config or {}, given.config or {}
+    in_files, hinted = trial.config or {}, given.config or {}
+    found, script = in_files, hints.training_script
+    trainer_algorithm = algorithm_of_trainer(algorithm_class, merge_configs(in_files, hinted))
+    if script:
+        _ask_about_script(script, in_files, hinted, stored, None if hinted_algorithm else trainer_algorithm)
+        found, trainer_algorithm = (
+            merge_configs(script.config, in_files),
+            trainer_algorithm or script.algorithm,
+        )
 
     spaces = SpaceHints(hints, stored.policies.keys(), notes)
-    trainer_algorithm = algorithm_of_trainer(algorithm_class, merge_configs(found, hinted))
     reader = PolicyReader(values, found, hinted, spaces, trainer_algorithm, notes, hints.from_script)
     policies = {}
     for name, stored_policy in stored.policies.items():
@@ -92,7 +106,7 @@ def _read(checkpoint: Path, hints: Hints, notes: list[str]) -> SavedAgent:
             display_path(checkpoint),
             dating.UNDATED,
             weights={},
-            has_config=trial.config is not None or given.config is not None,
+            has_config=any(source is not None for source in (trial.config, given.config, script)),
             user_settings=given.user_settings or trial.user_settings,
             algorithm=hinted_algorithm or canonical(given.algorithm or ""),
             folder_algorithm=algorithm_of_folder(display_path(checkpoint)),
@@ -103,7 +117,7 @@ def _read(checkpoint: Path, hints: Hints, notes: list[str]) -> SavedAgent:
     if hinted_algorithm and (other := canonical(given.algorithm or "")) not in (None, hinted_algorithm):
         notes.append(f"The config says that {other} trained this agent. Took {hinted_algorithm}, as asked.")
 
-    evidence = _marks(stored, record, reader.marks), found or reader.own_config
+    evidence = _marks(stored, record, reader.marks), in_files or reader.own_config
     stated = _stated_release(checkpoint, stored, record, notes)
     release = dating.narrow(*evidence, within=stated)
     if hinted_release:
@@ -114,7 +128,8 @@ def _read(checkpoint: Path, hints: Hints, notes: list[str]) -> SavedAgent:
     files = [stored.file, *(policy.file for policy in stored.policies.values()), *trial.layers]
     files += [*stored.files, record.path] if record else stored.files
     trainer_config = _with_original_env(found or next(iter(policies.values())).config, stored)
-    layers = [(str(display_path(path)), layer) for path, layer in trial.layers.items()]
+    layers = [(script.location, script.config)] if script else []
+    layers += [(str(display_path(path)), layer) for path, layer in trial.layers.items()]
     saved = SavedAgent(
         display_path(checkpoint),
         release,
@@ -150,6 +165,26 @@ def _ask_about_conflicts(trial: TrialConfig, later_configs: list[Config]) -> Non
         raise MissingInformation(
             f"{display_path(pickled)} and params.json differ in {', '.join(map('.'.join, keys))}. Pass the "
             "one that the agent was trained with as config= (--config FILE).",
+            needs=["config"],
+        )
+
+
+def _ask_about_script(
+    script: ScriptHints, in_files: Config, hinted: Config, stored: Stored, algorithm: str | None
+) -> None:
+    """A script that disagrees with the files may be of another run, or have been edited since."""
+    differences = {}
+    # A module of the new API stack saved its own settings, and a function's trial has none of RLlib's.
+    if is_rllib_config(in_files) and not any(policy.module for policy in stored.policies.values()):
+        for policy_id in stored.policies:
+            differences |= script_differences(script.config, in_files, hinted, policy_id)
+    if algorithm and script.algorithm not in (None, algorithm):
+        differences["algorithm"] = f"{script.algorithm}, but was {algorithm}"
+    if differences:
+        raise MissingInformation(
+            f"{script.location}: the script disagrees with the saved config: "
+            f"{'; '.join(f'{name} is {text}' for name, text in differences.items())}. Give it the arguments "
+            "that it was run with, or pass the true values as config= or algorithm= (--config, --algorithm).",
             needs=["config"],
         )
 

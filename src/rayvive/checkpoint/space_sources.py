@@ -23,6 +23,7 @@ from rayvive.spaces import (
     Tuple,
     from_gym,
     from_json,
+    has_dict,
     leaves,
     needs_dict_order,
     one_hot_size,
@@ -73,6 +74,9 @@ class SpaceHints:
         """
         standard = standard_spaces(env_id, policy.config)[ROLES.index(role)]
         passed, of_env = self._passed_space(role, policy, saved), self._env_space(role, policy)
+        script = self._hints.training_script
+        of_script = script.spaces[role].get(policy.policy_id) if script and of_env is None else None
+        of_env = of_env or of_script
         if _is_screen(of_env) and isinstance(standard, Box) and len(standard.shape) == 3:
             of_env = None  # RLlib wrapped this game
         if any(map(_is_screen, (*hinted, *saved))):
@@ -82,6 +86,12 @@ class SpaceHints:
         is_shared = len(self._of_env[role]) > 1 and len(set(self._of_env[role].values())) == 1
         is_shared |= self._policy_count > 1 and self._standard_id is not None
         fits = stated is None or of_env is None or _agree(role, of_env, stated)
+        if script and of_script and not (fits or passed or hinted):
+            raise MissingInformation(
+                f"it was saved with the {role.replace('_', ' ')} {stated}, but {script.location} has "
+                f"{of_script}. Give the script the arguments that it was run with, or pass {role}=.",
+                needs=[role],
+            )
         env_leads = not is_shared and (self._hints.from_script or not stated or (fits and role != ACTIONS))
         sources = [passed, of_env if env_leads else None, *hinted, *saved, of_env if is_shared else None]
         known = [space for space in (*sources, standard, of_env) if space is not None]
@@ -143,7 +153,11 @@ class SpaceHints:
 
     def observation_dicts(self, policy_id: str, space: Space | None, hint: str | None) -> Any:
         """What the training environment returned: the hint, or else an observation of `env` if needed."""
-        return agreed_dict_order(space, hint, space and self._observer.observe(policy_id, space))
+        observed = space and self._observer.observe(policy_id, space)
+        if observed is None and space and self._hints.training_script:
+            observed = self._hints.training_script.observations.get(policy_id)
+            observed = observed if has_dict(space) else None
+        return agreed_dict_order(space, hint, observed)
 
 
 class DictObserver:

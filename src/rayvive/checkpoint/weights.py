@@ -15,7 +15,8 @@ from rayvive.checkpoint.pickles.arrays import as_array, from_packed_text, is_ten
 from rayvive.checkpoint.pickles.parser import attributes, maker, mapping, name_of
 from rayvive.checkpoint.saved import FLAT_VECTOR, SavedFilter, WeightLayout, listed_name
 from rayvive.errors import printable
-from rayvive.releases.history import NEWEST, dotted
+from rayvive.releases.behaviour import Behaviour
+from rayvive.releases.history import NEWEST, OLDEST, dotted
 from rayvive.spaces import Discrete, MultiDiscrete, Space, leaves
 
 OPTIMIZER_KEY = "_optimizer_variables"
@@ -161,7 +162,7 @@ def filter_fields(node: Any) -> dict[Any, Any] | None:
 def read_filter(fields: dict[Any, Any], space: Space | None, budget: ReadBudget) -> SavedFilter | None:
     # Ray 1.10 added this attribute in the change that raised epsilon and began to keep the dtype.
     is_later = "no_preprocessor" in fields
-    epsilon = 1e-6 if is_later else 1e-8
+    epsilon = Behaviour(NEWEST if is_later else OLDEST).filter_epsilon
     shape, stats = fields.get("shape"), fields.get("running_stats", fields.get("rs"))
     if stats is None:
         raise _unknown_fields(fields)

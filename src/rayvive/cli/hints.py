@@ -1,4 +1,4 @@
-"""The flags for what `load` can be told, shared by every command that opens an agent."""
+"""The flags for the hints of `load`, shared by every command that opens an agent."""
 
 from __future__ import annotations
 
@@ -15,9 +15,13 @@ _SPACE_HELP = "such as 'Box(5,4,26)', 'Box(-1,1,(3,))' or 'Discrete(6)'. For one
 _FLAGS: dict[str, dict[str, Any]] = {
     "model_file": {"metavar": "FILE.py", "help": "The file with the agent's custom model. It is run."},
     "model_class": {"metavar": "NAME", "help": "The class in that file, if the file does not register it."},
+    "script": {
+        "metavar": "'FILE.py ARGS'",
+        "help": "The training script. It is run up to where training begins, for its config, models and env.",
+    },
     "config": {
         "metavar": "FILE|JSON",
-        "help": "Settings laid over those found: a JSON, YAML or pickle file, or JSON itself. "
+        "help": "Settings to merge into the saved ones: a JSON, YAML or pickle file, or JSON itself. "
         "'{}' accepts the release's defaults.",
     },
     "observation_space": {"metavar": "SPACE", "help": f"A space, {_SPACE_HELP}"},

@@ -1,9 +1,4 @@
-"""`rayvive record`.
-
-`rayvive verify`.
-
-`rayvive smoke`.
-"""
+"""The commands `record`, `verify` and `smoke`."""
 
 from __future__ import annotations
 
@@ -51,14 +46,14 @@ def show_progress(line: str) -> None:
 
 
 @click.command("record")
-@click.argument("path", type=click.Path(path_type=Path))
+@click.argument("path")
 @click.option(
     "-o", "--output", metavar="FOLDER", required=True, type=click.Path(path_type=Path), help="The new case."
 )
 @recording_options
 @load_options
 def record_command(
-    path: Path,
+    path: str,
     output: Path,
     stack: str | None,
     python: str | None,
@@ -90,14 +85,14 @@ def record_command(
 
 
 @click.command("verify")
-@click.argument("path", type=click.Path(path_type=Path))
+@click.argument("path")
 @click.option(
     "-o", "--output", metavar="FOLDER", type=click.Path(path_type=Path), help="Keep the recording here."
 )
 @recording_options
 @load_options
 def verify_command(
-    path: Path,
+    path: str,
     output: Path | None,
     stack: str | None,
     python: str | None,
@@ -109,7 +104,7 @@ def verify_command(
     """Check that an agent acts here as it does on the real old Ray.
 
     Records it as `rayvive record` does, replays that, and reports the largest error and the first step that
-    differs.
+    differs. It says `same` instead of `ok` where the old Ray had to be told something that it cannot check.
 
     \b
     Example:
@@ -121,16 +116,12 @@ def verify_command(
     old_stack = find_stack(python, image, stack, show_progress)
     case, comparisons = verify(path, output, old_stack, hints, steps=steps, seed=seed, progress=show_progress)
     for policy_id, comparison in comparisons.items():
-        inputs = case.details["policies"][policy_id]["inputs"]
-        summary = (
-            f"{policy_id}: against Ray {case.details['ray']} on {inputs}, "
-            f"largest error {comparison.largest_error:.1e} over {comparison.steps} steps"
-        )
-        if comparison.matches:
-            click.echo(printable(f"ok    {summary}; no step differs"))
-        else:
-            click.echo(printable(f"FAIL  {summary}; first difference at {comparison.first_difference}"))
-    if not all(comparison.matches for comparison in comparisons.values()):
+        verdict = "FAIL" if not comparison.agrees else "same" if case.assumptions else "ok"
+        against = f"Ray {case.details['ray']} on {case.details['policies'][policy_id]['inputs']}"
+        click.echo(printable(f"{verdict:<4}  {policy_id}: against {against}, {comparison}"))
+    if case.assumptions:
+        click.echo(printable(f"Not checked, since both sides were told it: {', '.join(case.assumptions)}."))
+    if not all(comparison.agrees for comparison in comparisons.values()):
         raise CheckFailed(
             f"{path}: rayvive does not compute what the old Ray does. Until that is explained, run this "
             "agent on the old Ray; -o keeps the recording for a bug report."
@@ -168,7 +159,7 @@ def _check(folder: Path, hints: dict[str, Any]) -> int:
         case = read_case(folder)
         comparisons = replay_case(case, load_case_agent(case, **hints))
         for policy_id, comparison in comparisons.items():
-            if not comparison.matches:
+            if not comparison.agrees:
                 largest = f"largest error {comparison.largest_error:.2g}"
                 raise CheckFailed(f"policy {policy_id!r}, {comparison.first_difference}; {largest}")
     except RayviveError as error:

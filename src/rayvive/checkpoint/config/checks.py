@@ -132,6 +132,24 @@ def model_differences(first: Config, second: Config) -> list[KeyPath]:
     return [place for place, pair in plain.items() if not same_setting(*pair)]
 
 
+def script_differences(script: Config, saved: Config, given: Config, policy_id: str) -> dict[str, str]:
+    """How a training script differs from a saved config, in the settings that the config hint leaves open."""
+    script, saved, given = (policy_config(config, policy_id) for config in (script, saved, given))
+    differences = {}
+    for place, value in (*_acting_values(script), (("env",), script.get("env"))):
+        trained = effective_value(saved, place)
+        is_comparable = _is_plain(trained) or (trained is ABSENT and place != ("env",))
+        if (
+            is_comparable
+            and _is_plain(value)
+            and setting_at(given, place) is ABSENT
+            and not same_setting(value, trained)
+        ):
+            was = "not set" if trained is ABSENT else f"{trained!r:.60}"
+            differences[".".join(place)] = f"{value!r:.60}, but was {was}"
+    return differences
+
+
 def _is_plain(value: Any) -> bool:
     """Whether it reads the same from JSON as from a pickle."""
     if isinstance(value, list | tuple):

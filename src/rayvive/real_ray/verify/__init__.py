@@ -1,7 +1,4 @@
-"""Cases: saved agents, each with what the real Ray computed from it. docs/loading.md has the format.
-
-Recording an agent on the real old stack, and comparing rayvive with that.
-"""
+"""Records an agent on the real old Ray, and compares rayvive with that. docs/loading.md has the format."""
 
 from rayvive.real_ray.verify.case import Case, Recording, find_cases, read_case
 from rayvive.real_ray.verify.replay import (

@@ -1,7 +1,4 @@
-"""Reading a case: a saved agent, with what the old stack computed from it.
-
-Laying out a new case: the agent's own files, the model file and `case.json`.
-"""
+"""Reads and writes a case: a saved agent, with what the old Ray computed from it."""
 
 from __future__ import annotations
 
@@ -19,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from rayvive import spaces
+from rayvive.checkpoint.files import download, report_errors_for
 from rayvive.errors import RayviveError
 from rayvive.graph.model import Array
 from rayvive.outputs import Replaces, is_litter
@@ -80,6 +78,11 @@ class Case:
     @property
     def agent_path(self) -> Path:
         return self.folder / "agent"
+
+    @property
+    def assumptions(self) -> list[str]:
+        """What the old Ray was told instead of reading it, so that the recording cannot confirm it."""
+        return [str(each) for each in self.details.get("assumptions", ())]
 
     @property
     def model_file(self) -> Path | None:
@@ -216,4 +219,6 @@ def write_details(case: Path, details: Mapping[str, Any]) -> None:
 
 def _copy(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
+    with report_errors_for(source):
+        download(source)
     shutil.copyfile(source, target)

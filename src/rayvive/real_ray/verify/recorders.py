@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import csv
-import io
 import os
 import shlex
 import shutil
 import signal
 import subprocess
+import sys
+import tempfile
 import uuid
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Protocol
@@ -20,10 +20,12 @@ from typing import IO, Protocol
 from rayvive.errors import MissingDependency, RayviveError, RayviveWarning
 from rayvive.isolation import isolated
 from rayvive.outputs import user_path
+from rayvive.real_ray.docker import csv_fields, docker, require_docker
 from rayvive.real_ray.stacks import cached_stack, plan_stack, releases_here
 from rayvive.resources import recipe_root
 
 _ENVIRONMENT = {"PYTHONDONTWRITEBYTECODE": "1", "RAY_USAGE_STATS_ENABLED": "0", "CUDA_VISIBLE_DEVICES": ""}
+_TENSORFLOW_VERSIONS = {1: "1.15", 2: "2.10"}
 
 
 class OldStack(Protocol):
@@ -39,12 +41,28 @@ class AutoStack:
 
     progress: Callable[[str], None]
 
-    def stack_for(self, releases: Sequence[str], framework: str) -> OldStack:
-        """`releases` can each have saved the agent; the likeliest comes first."""
+    def stack_for(self, releases: Sequence[str], framework: str, tensorflow: int | None = None) -> OldStack:
+        """`releases` can each have saved the agent, the likeliest first. `tensorflow` is a major version."""
         available = releases_here()
         release = next((release for release in releases if release in available), releases[0])
-        python = cached_stack(release, framework, progress=self.progress)
-        return Interpreter(str(python), str(plan_stack(release, framework)))
+        plan, versions = plan_stack(release, framework), None
+        installed = "1" if plan.tensorflow1_api else plan.versions.get("tf", "")[:1]
+        if tensorflow and installed not in ("", str(tensorflow)):
+            versions = {"tf": _TENSORFLOW_VERSIONS[tensorflow]}
+            plan = plan_stack(release, framework, versions=versions)
+        python = cached_stack(release, framework, versions=versions, progress=self.progress)
+        return Interpreter(str(python), str(plan))
+
+
+@contextlib.contextmanager
+def work_folder(stack: OldStack) -> Iterator[Path]:
+    """A temporary folder that `stack` can see. On a Mac, Colima shares only the home folder with Docker."""
+    parent = None
+    if isinstance(stack, Image) and sys.platform == "darwin":
+        parent = Path.home() / ".cache" / "rayvive"
+        parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="rayvive-record-", dir=parent) as folder:
+        yield Path(folder)
 
 
 def find_stack(
@@ -122,7 +140,7 @@ class Image:
 
     def run(self, work: Path, code: Path | None, log: IO[bytes]) -> int:
         name = f"rayvive-record-{uuid.uuid4().hex[:12]}"
-        # A copy, since Docker Desktop shares the temporary folder but not every place that pip installs to.
+        # A copy, since Docker on a Mac does not share every place that pip installs to.
         shutil.copytree(
             recipe_root() / "legacy", work / "legacy", ignore=shutil.ignore_patterns("__pycache__")
         )
@@ -137,43 +155,28 @@ class Image:
         try:
             return subprocess.run(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log).returncode
         except BaseException:
-            _docker("rm", "--force", name)
+            docker("rm", "--force", name)
             raise
 
 
 def _mount(source: Path, target: str, *flags: str) -> str:
-    """Docker reads the option as a line of CSV, so a comma in a path needs quoting."""
-    line = io.StringIO()
-    csv.writer(line).writerow(["type=bind", f"source={source}", f"target={target}", *flags])
-    return "--mount=" + line.getvalue().removesuffix("\r\n")
-
-
-def _docker(*arguments: str) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(["docker", *arguments], capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    return "--mount=" + csv_fields("type=bind", f"source={source}", f"target={target}", *flags)
 
 
 def _find_image(tag: str | None) -> Image:
     alternative = "Or pass --stack auto, which needs no Docker."
-    if shutil.which("docker") is None:
-        raise MissingDependency(f"The legacy image needs Docker, which is not installed. {alternative}")
-    engine = _docker("version", "--format", "{{.Server.Arch}}")
-    if engine.returncode:
-        raise MissingDependency(
-            f"The Docker engine does not answer ({engine.stderr.strip()}). Start it. {alternative}"
-        )
-    architecture = engine.stdout.strip()
+    architecture = require_docker(alternative=alternative)
     tag = tag or f"rayvive:legacy-{architecture}"
-    if _docker("image", "inspect", "--", tag).returncode:
+    if docker("image", "inspect", "--", tag).returncode:
         raise MissingDependency(
-            f"There is no image {tag}. Build it with:\n  {_build_command(tag, architecture)}\n{alternative}"
+            f"There is no image {tag}. In a clone of rayvive, build it with:\n"
+            f"  {_build_command(tag, architecture)}\n{alternative}"
         )
     # A rootless engine shows the caller to the container as root.
-    is_rootless = "rootless" in _docker("info", "--format", "{{.SecurityOptions}}").stdout
+    is_rootless = "rootless" in docker("info", "--format", "{{.SecurityOptions}}").stdout
     return Image(tag, "0:0" if is_rootless else f"{os.getuid()}:{os.getgid()}")
 
 
 def _build_command(tag: str, architecture: str) -> str:
     ray = "LEGACY_RAY=published" if architecture == "amd64" else "LEGACY_RAY=portable"
-    return shlex.join(
-        ["docker", "build", "--target", "legacy", "--build-arg", ray, "--tag", tag, str(recipe_root())]
-    )
+    return shlex.join(["docker", "build", "--target", "legacy", "--build-arg", ray, "--tag", tag, "."])

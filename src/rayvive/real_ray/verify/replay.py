@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,9 @@ from rayvive.runtime.policy import Policy
 from rayvive.runtime.steppers import Step
 
 TOLERANCE = 1e-4
+# Weights are changed by this much, 16 times float32's precision, to see what rounding can do to a result.
+_PERTURBATION = 2.0**-19
+_PERTURBED_PAIRS = 4
 
 
 @dataclass(frozen=True)
@@ -32,15 +35,33 @@ class Difference:
 
 @dataclass(frozen=True)
 class Comparison:
-    """An error is |ours - theirs| / (1 + |theirs|); it is infinite for NaN or another shape."""
+    """How one policy compares with its recording.
+
+    An error is |ours - theirs| / (1 + |theirs|); it is infinite for NaN or another shape. `is_rounding` says
+    that there are differences, and that float32 rounding explains them all.
+    """
 
     steps: int
     largest_error: float
     first_difference: Difference | None
+    is_rounding: bool = False
 
     @property
     def matches(self) -> bool:
+        """Whether every number is within the tolerance."""
         return self.first_difference is None
+
+    @property
+    def agrees(self) -> bool:
+        """Whether both sides compute the same function."""
+        return self.matches or self.is_rounding
+
+    def __str__(self) -> str:
+        if self.agrees:
+            verdict = "no step differs" + " by more than rounding" * self.is_rounding
+        else:
+            verdict = f"first difference at {self.first_difference}"
+        return f"largest error {self.largest_error:.1e} over {self.steps} steps; {verdict}"
 
 
 def load_case_agent(case: Case, **hints: Any) -> Agent:
@@ -56,9 +77,15 @@ def load_case_agent(case: Case, **hints: Any) -> Agent:
     settings = {**spaces, "config": case.details.get("config_hint", {})}
     release = case.details.get("ray")
     origin = {"algorithm": case.details.get("algorithm"), "release": None if "x" in str(release) else release}
-    *attempts, last_attempt = [{}, spaces, settings, {**settings, **origin}]
+    attempts = [{}, spaces, settings, {**settings, **origin}]
     if case.details.get("needs_hints"):  # they overruled files that would load without complaint
-        attempts = []
+        attempts = attempts[-1:]
+    # How the recording was made answers what the files leave open.
+    recorded_with = {"observation_dicts": "ordered", "image_library": "opencv"}
+    version = str(case.details.get("tensorflow_version", case.details.get("framework_version")))[:1]
+    is_tensorflow = case.details.get("framework") != "torch" and version in ("1", "2")
+    answers = {**recorded_with, **({"tensorflow_version": int(version)} if is_tensorflow else {})}
+    last_attempt = {**attempts[-1], "config": {**answers, **settings["config"]}}
 
     def attempt(help_from_case: dict[str, Any]) -> Agent:
         model = {"model_file": case.model_file, "model_class": case.details.get("model_class")}
@@ -76,6 +103,7 @@ def load_case_agent(case: Case, **hints: Any) -> Agent:
 
 
 def replay_case(case: Case, agent: Agent, tolerance: float = TOLERANCE) -> dict[str, Comparison]:
+    """Compare each recorded policy of `agent` with its recording."""
     return {
         policy_id: replay(agent.policy(policy_id), recording, tolerance)
         for policy_id, recording in case.recordings.items()
@@ -93,7 +121,47 @@ def replay(policy: Policy, recording: Recording, tolerance: float = TOLERANCE) -
             largest = max(largest, error)
             if first is None and error > tolerance:
                 first = Difference(t, quantity, error)
-    return Comparison(recording.steps, largest, first)
+    is_rounding = first is not None and math.isfinite(largest) and _is_rounding(policy, recording, tolerance)
+    return Comparison(recording.steps, largest, first, is_rounding)
+
+
+def _is_rounding(policy: Policy, recording: Recording, tolerance: float) -> bool:
+    """Whether each single step is as near to the recording as float32 allows.
+
+    Every step starts from the recorded state, so that errors do not add up, and gets a tenth of the
+    tolerance. Beyond that, a result may differ by twice what slightly perturbed weights do to it. That covers
+    large activations that cancel, and a tie between two actions.
+    """
+    perturbed, state = list(_perturbed_copies(policy)), policy.initial_state()
+    for t in range(recording.steps):
+        inputs = recording.obs(t), state, recording.prev_action(t), recording.prev_reward(t)
+        step = policy.step(*inputs)
+        pairs = list(_pairs(policy, step, recording, t))
+        if any(relative_error(ours, theirs) > tolerance / 10 for _, ours, theirs in pairs):
+            others = [list(_pairs(policy, each.step(*inputs), recording, t)) for each in perturbed]
+            for (_, ours, theirs), *results in zip(pairs, *others, strict=True):
+                ours, theirs = _flat(ours), _flat(theirs)
+                noise = max(np.abs(_flat(other) - ours).max(initial=0) for _, other, _ in results)
+                if not (np.abs(ours - theirs) <= tolerance / 10 * (1 + np.abs(theirs)) + 2 * noise).all():
+                    return False
+        state = [np.array(part) for part in step.state]
+        for index, part in enumerate(state):
+            if (recorded := recording.arrays.get(f"state_{index}")) is not None:
+                part.flat[-recorded[t].size :] = recorded[t].ravel()  # of a memory, only the newest row
+    return True
+
+
+def _perturbed_copies(policy: Policy) -> Iterator[Policy]:
+    """In pairs of opposite sign, so that a tie falls both ways."""
+    spec, rng = policy.spec, np.random.default_rng(0)
+    for _ in range(_PERTURBED_PAIRS):
+        noise = {name: _PERTURBATION * rng.standard_normal(w.shape) for name, w in spec.graph.weights.items()}
+        for sign in (1, -1):
+            weights = {
+                name: np.asarray(weight * (1 + sign * noise[name]), weight.dtype)
+                for name, weight in spec.graph.weights.items()
+            }
+            yield Policy(replace(spec, graph=replace(spec.graph, weights=weights)))
 
 
 def _pairs(policy: Policy, step: Step, recording: Recording, t: int) -> Iterator[tuple[str, Any, Any]]:
@@ -112,6 +180,7 @@ def _pairs(policy: Policy, step: Step, recording: Recording, t: int) -> Iterator
 
 
 def relative_error(ours: Any, theirs: Any) -> float:
+    """The largest |ours - theirs| / (1 + |theirs|) of two arrays, or of nested values."""
     if ours is None:
         return math.inf
     ours, theirs = _flat(ours), _flat(theirs)
