@@ -116,9 +116,22 @@ def test_an_lstm_on_or_in_a_custom_model_matches_with_unnamed_weights(bench_type
         assert bench.difference(bench.policy("HoldsAnLSTM", {"use_lstm": False})) is None
 
 
-def test_the_gates_of_keras_layers_are_asked_for_unless_the_weights_tell():
+OLD_CODE = """
+def unused():
+    return tf.placeholder(tf.float32)
+
+class Old(LSTM):
+    def forward_rnn(self, inputs, state, seq_lens):
+        return super().forward_rnn(tf.to_float(inputs), state, seq_lens)
+"""
+
+
+def test_the_gates_of_keras_layers_are_asked_for_unless_the_weights_or_the_code_tell(tmp_path, bench_type):
     case = RECORDED / "ray087_ppo_custom_tensorflow1"
-    with ModelFile(case / "models.py") as models:
+    (tmp_path / "models.py").write_text((case / "models.py").read_text() + OLD_CODE)
+    with ModelFile(tmp_path / "models.py") as models:
+        bench = bench_type(case, "lstm", models)
+        assert bench.difference(bench.policy("Old")) is None
         agent = build_agent(read_checkpoint(case / "agent", Hints()), models)
     assert replay(agent.policy("gru"), read_case(case).recordings["gru"]).matches
     for policy_id in ("lstm", "cell", "gru_without_bias"):

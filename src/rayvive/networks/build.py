@@ -262,7 +262,7 @@ def _assemble(context: Context) -> PolicySpec:
     except RayviveError as error:
         raise MissingInformation(f"{context.where}: {error}") from error
     try:
-        return with_dict_order(spec, context.observation_dicts)
+        return with_dict_order(spec, context.saved.observation_dicts)
     except MissingInformation as error:
         context.questions.append(MissingInformation(f"{context.where}: {error}", needs=error.needs))
         return spec

@@ -90,7 +90,6 @@ class Context:
             if not release.sorts_dict_members:
                 raise self.refuse("a Dict action space whose keys are not in sorted order")
             self.action_space = in_order
-        self.observation_dicts = getattr(saved, "observation_dicts", saved.config.get("observation_dicts"))
         self.custom_preprocessor: Traced | None = None
 
     def model_settings(self, section: str = "model") -> Settings:
@@ -170,7 +169,7 @@ class Context:
     @cached_property
     def tensorflow_version(self) -> int | None:
         """1 or 2 where the config says it, at its top level or under `model`."""
-        stated = set()
+        stated: set[int] = set()
         for settings in (self.config, self.config.section("model")):
             if TENSORFLOW_VERSION in settings and (version := settings.get(TENSORFLOW_VERSION)) is not None:
                 major = str(version).partition(".")[0] if isinstance(version, str | float) else version

@@ -157,7 +157,7 @@ def _request(
         weights=context.weights.unclaimed(),
         weights_are_named=context.weights.layout == "named",
         role=role,
-        observation_dicts=context.observation_dicts,
+        observation_dicts=context.saved.observation_dicts,
         tensorflow_version=context.tensorflow_version if context.framework == "tf" else None,
     )
 

@@ -298,7 +298,7 @@ class Behaviour:
     has_config_classes = since("2.0", "`PPOConfig` and its kin exist")
     pettingzoo_spaces_by_agent = since("2.8", "The PettingZoo wrappers have a Dict of spaces, by agent")
     policy_state_is_a_dict = since("1.5", "`Policy.get_state` holds the weights under a key")
-    mapping_takes_episode = since("1.5", "`policy_mapping_fn` gets the episode too")
+    exports_torchscript = before("2.1", "`export_model` writes TorchScript, not a pickled torch module")
     exports_saved_model_onnx = before("2.1", "TensorFlow's ONNX export is named saved_model.onnx")
     rollout_renders = before("1.7", "`rllib rollout` shows the environment unless told not to")
     rollout_stops_at_either = since("1.3", "`--steps` holds beside `--episodes`")

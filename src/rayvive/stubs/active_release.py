@@ -13,6 +13,8 @@ DEFAULT: Version = (0, 8, 5)
 
 # What the user said that the script was written for, which may be a whole series such as 0.8.
 stated: Release | None = None
+# What the user passed as `rayvive run --config`, such as `image_library`.
+answers: dict[str, object] = {}
 _current = Behaviour(DEFAULT)
 
 

@@ -83,26 +83,27 @@ def get_initializer(name: Any, framework: str = "tf") -> Any:
     )
 
 
-_SUBMODULES = ("initializers", "losses", "math", "nn", "random", "summary", "train")
+_TF_SUBMODULES = ("initializers", "losses", "math", "nn", "random", "summary", "train")
+has_tf1_aliases = True  # tracing turns them off to learn whether a model could have run on TensorFlow 2
 
 
 def add_tf1_aliases(module: Any) -> None:
     """Give `tensorflow` the names that only TensorFlow 1 had, such as `tf.logging`."""
-    _lend(module, module.compat.v1)
-    for name in _SUBMODULES:
+    _add_aliases(module, module.compat.v1)
+    for name in _TF_SUBMODULES:
         if type(vars(module).get(name)) is ModuleType:
-            _lend(vars(module)[name], getattr(module.compat.v1, name))
+            _add_aliases(vars(module)[name], getattr(module.compat.v1, name))
 
 
-def _lend(module: ModuleType, lender: ModuleType) -> None:
+def _add_aliases(module: ModuleType, source: ModuleType) -> None:
     """`dir(module)` stays as it is, and so still tells which names are TensorFlow 2's own."""
 
-    def borrow(name: str) -> object:
-        if name.startswith("_") or not hasattr(lender, name):
+    def alias(name: str) -> object:
+        if name.startswith("_") or not has_tf1_aliases or not hasattr(source, name):
             raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}", name=name)
-        return getattr(lender, name)
+        return getattr(source, name)
 
-    vars(module).setdefault("__getattr__", borrow)
+    vars(module).setdefault("__getattr__", alias)
 
 
 _NUMPY_ALIASES = {

@@ -77,7 +77,7 @@ def fill_gaps(package: str) -> None:
     _finder.inert_training |= package == "ray"
     for module in _finder.table:
         if module.partition(".")[0] == package:
-            after_import(module, _lend_names)
+            after_import(module, _add_missing_names)
 
 
 def is_installed() -> bool:
@@ -199,7 +199,7 @@ class _GapFinder(MetaPathFinder):
         return None
 
 
-def _lend_names(module: ModuleType) -> None:
+def _add_missing_names(module: ModuleType) -> None:
     own, names = vars(module).get("__getattr__"), _finder.table[module.__name__]
 
     def attribute(name: str) -> Any:

@@ -10,12 +10,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from rayvive.spaces import unflatten_structure
+from rayvive.spaces import flatten_structure, unflatten_structure
 from rayvive.stubs import active_release
 from rayvive.stubs.frameworks import tensor_library
 from rayvive.stubs.preprocessors import (
     categories,
-    flatten_structure,
     get_base_struct_from_space,
     restore_original_dimensions,
 )

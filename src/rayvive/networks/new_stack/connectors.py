@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rayvive.checkpoint.new_stack.pipelines import count, layout, removed_keys, space_after
+from rayvive.checkpoint.new_stack.pipelines import count, removed_keys, space_after
 from rayvive.checkpoint.saved import SavedConnector, SavedModule
+from rayvive.checkpoint.space_sources import layout
 from rayvive.errors import MissingInformation, RayviveError
 from rayvive.graph.builder import int64s
 from rayvive.graph.policy_spec import ObservationFilter

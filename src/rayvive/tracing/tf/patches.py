@@ -237,23 +237,28 @@ def _elementwise(method: str, compare: Any) -> Any:
     return lambda x, y: compare(x, y) if isinstance(y, int | float | np.ndarray) else original(x, y)
 
 
-def needs_v1(namespaces: list[Namespace]) -> bool:
-    """Whether the source, run or not, uses a name or keyword that plain `tensorflow` lost in 2.0."""
+def uses_v1_names(namespaces: list[Namespace], in_functions: bool) -> bool:
+    """Whether the source uses a name or keyword that plain `tensorflow` lost in 2.0.
+
+    Without `in_functions`, only the code that an import runs is searched.
+    """
     for namespace in namespaces:
         with suppress(KeyError, OSError, SyntaxError):
-            nodes = _unguarded(ast.parse(Path(namespace["__file__"]).read_bytes()))
+            nodes = _unguarded(ast.parse(Path(namespace["__file__"]).read_bytes()), in_functions)
             if any(_is_v1_only(node, namespace) for node in nodes):
                 return True
     return False
 
 
-def _unguarded(node: ast.AST) -> Iterator[ast.AST]:
+def _unguarded(node: ast.AST, in_functions: bool) -> Iterator[ast.AST]:
     """Leaves out code that may be there to suit either version."""
     test = ast.unparse(node.test) if isinstance(node, ast.If | ast.IfExp) else ""
+    if not in_functions and isinstance(node, ast.FunctionDef | ast.Lambda | ast.If):
+        return
     if not isinstance(node, ast.Try) and not re.search(r"(?i)version|tfv|hasattr", test):
         yield node
         for child in ast.iter_child_nodes(node):
-            yield from _unguarded(child)
+            yield from _unguarded(child, in_functions)
 
 
 def _is_v1_only(node: ast.AST, namespace: Namespace) -> bool:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import tensorflow as tf
@@ -15,9 +17,10 @@ from tf2onnx.onnx_opset.controlflow import Select
 from rayvive.graph.builder import ONNX_TYPES
 from rayvive.graph.custom_model import TENSORFLOW_VERSION, ModelRequest
 from rayvive.graph.model import OPSET, Array, Arrays, Graph, Port
+from rayvive.stubs import frameworks
 from rayvive.tracing.failures import ModelFault, WeightsDoNotFit
 from rayvive.tracing.tf.building import Build, build
-from rayvive.tracing.tf.patches import Dialect, keras_bases_restored, needs_v1, unrolled
+from rayvive.tracing.tf.patches import Dialect, keras_bases_restored, unrolled, uses_v1_names
 from rayvive.tracing.tf.weights import load_weights, operations_behind
 from rayvive.tracing.trace import Trace, read_trace, with_weights_bound
 from rayvive.tracing.user_code import Namespace, namespaces_of, rebound, restoring_globals
@@ -93,9 +96,10 @@ def trace(cls: type, request: ModelRequest, obs_dtype: str) -> Trace:
             "TensorFlow was imported with Keras 3, which cannot run old models", advice, needs=()
         )
     namespaces, stated = namespaces_of(cls), request.tensorflow_version
-    is_v1 = needs_v1(namespaces) if stated is None else stated == 1
-    dialect = Dialect(namespaces, is_v1, was_eager=not request.weights_are_named)
+    dialect = Dialect(namespaces, stated == 1, was_eager=not request.weights_are_named)
     with keras_bases_restored():
+        if stated is None:
+            dialect.is_v1 = _needs_tensorflow_1(cls, request, obs_dtype, dialect)
         traced, sources, claimed = _fitting_build(cls, request, obs_dtype, dialect, may_switch=stated is None)
         _check_version(stated, dialect, claimed)
         with dialect.applied(), _own_shared_layers(cls, namespaces):
@@ -124,6 +128,24 @@ def _own_shared_layers(cls: type, namespaces: list[Namespace]) -> Iterator[None]
                 copies[id(value)] = type(value).from_config(value.get_config())
     with restoring_globals(cls, namespaces), rebound(namespaces, copies):
         yield
+
+
+def _needs_tensorflow_1(cls: type, request: ModelRequest, obs_dtype: str, dialect: Dialect) -> bool:
+    """Whether the model's code would have failed on TensorFlow 2. An old name in unused code is no sign."""
+    if uses_v1_names(dialect.namespaces, in_functions=False):
+        return True
+    if not uses_v1_names(dialect.namespaces, in_functions=True):
+        return False
+    try:
+        with (
+            patch.object(frameworks, "has_tf1_aliases", False),
+            replace(dialect, has_dimension_objects=not dialect.was_eager, defaulted=set()).applied(),
+            _own_shared_layers(cls, dialect.namespaces),
+        ):
+            build(cls, request, obs_dtype)
+    except Exception:  # if the cause is another, the build for TensorFlow 1 reports it
+        return True
+    return False
 
 
 def _fitting_build(
