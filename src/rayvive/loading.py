@@ -223,10 +223,6 @@ def open_agent(path: PathLike, **hints: Any) -> OpenedAgent:
     return read_agent(path, **hints).build()
 
 
-def read_saved(path: PathLike, **hints: Any) -> SavedAgent | None:
-    return read_agent(path, **hints).saved
-
-
 def _read_converted(folder: Path, env: Any = None, from_script: bool = False, **hints: Any) -> AgentSource:
     """Only the order of a Dict can still be open. `env` gets no warning: it is often there to be played."""
     from rayvive.runtime.converted import read_converted

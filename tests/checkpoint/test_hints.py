@@ -39,7 +39,7 @@ SAVED_AS = {
 
 
 @pytest.mark.parametrize("name", SAVED_AS)
-def test_a_config_file_is_laid_over_what_was_found(tmp_path, name):
+def test_a_config_file_is_merged_into_what_was_found(tmp_path, name):
     (tmp_path / name).write_bytes(SAVED_AS[name])
     found = only_policy(FILTERED).config
     expected = {**found, "lr": 1e-4, "model": {**found["model"], "fcnet_activation": "relu"}}

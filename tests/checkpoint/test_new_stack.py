@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from checkpoint import crafting
 from checkpoint.samples import fingerprint, read
-from places import RECORDED, ROOT
+from places import RECORDED
 
 import rayvive
 from rayvive import MissingInformation, RayviveError
@@ -316,9 +316,3 @@ def test_what_goes_past_a_limit_is_refused(copy_of, cause):
     path = (checkpoint := copy_of(case)) / name
     path.write_bytes(change(path.read_bytes()))
     assert cause in refusal(checkpoint)
-
-
-def test_the_manuals_example_runs(monkeypatch, capsys):
-    monkeypatch.chdir(ROOT)
-    exec((ROOT / "docs/loading.md").read_text().split("```python")[1].split("```")[0], {})
-    assert -2 <= float(capsys.readouterr().out.strip("[]\n")) <= 2

@@ -36,8 +36,6 @@ from rayvive.checkpoint.search import POLICY_STATE
 from rayvive.checkpoint.trials import latest_checkpoints
 from rayvive.checkpoint.weights import OPTIMIZER_KEY, refuse_non_finite
 
-laid_over = merge_configs
-
 __all__ = [
     "ABSENT",
     "FLAT_VECTOR",
@@ -61,7 +59,6 @@ __all__ = [
     "differing_settings",
     "download",
     "is_uri",
-    "laid_over",
     "latest_checkpoints",
     "listed_name",
     "local_copy",

@@ -1,4 +1,4 @@
-"""What a caller can add to, or lay over, the files of a checkpoint."""
+"""The hints that a caller can add to the files of a checkpoint, and the forms of the config hint."""
 
 from __future__ import annotations
 

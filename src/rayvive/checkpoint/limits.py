@@ -1,4 +1,4 @@
-"""What one file may ask of us. Each limit is far above real use; docs/limits.md lists them."""
+"""The limits on what is read. Each is far above real use; docs/limits.md lists them."""
 
 from __future__ import annotations
 

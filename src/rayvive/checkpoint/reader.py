@@ -173,7 +173,7 @@ def _ask_about_script(
     script: ScriptHints, in_files: Config, hinted: Config, stored: Stored, algorithm: str | None
 ) -> None:
     """A script that disagrees with the files may be of another run, or have been edited since."""
-    differences = {}
+    differences: dict[str, str] = {}
     # A module of the new API stack saved its own settings, and a function's trial has none of RLlib's.
     if is_rllib_config(in_files) and not any(policy.module for policy in stored.policies.values()):
         for policy_id in stored.policies:

@@ -136,13 +136,13 @@ class FineTuned:
 
 @dataclass(eq=False)
 class SavedPolicy:
-    """One policy, with the caller's hints laid over the files.
+    """One policy, as the files and the caller's hints give it.
 
     `weights` are in saved order, without optimizer state. The `listed` layout uses `listed_name`, and the
     `flat` one has the single key `FLAT_VECTOR`. They are empty where the checkpoint holds none. The
     arrays are read-only views of the file's bytes, and need not be aligned or contiguous.
 
-    `config` is the trainer's, with this policy's overrides and then the caller's laid over it. It holds
+    `config` is the trainer's, merged with this policy's overrides and then the caller's. It holds
     plain containers, numbers, text, arrays, spaces and `Named`. `has_config` is false when neither a file
     nor the caller gave one. `user_settings` is a `config.pkl` that is not an RLlib config.
 

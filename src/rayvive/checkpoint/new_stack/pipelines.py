@@ -39,7 +39,7 @@ from rayvive.checkpoint.weights import read_filter
 from rayvive.errors import MissingInformation, RayviveError
 from rayvive.outputs import is_litter
 from rayvive.releases.defaults import CONNECTOR_SETTINGS, FILTER, FLATTEN, FRAMES, PLUMBING, PREVIOUS, SCALING
-from rayvive.spaces import Box, Dict, Discrete, Space, leaves, one_hot_size, sort_keys
+from rayvive.spaces import Box, Dict, Discrete, Space, leaves, one_hot_size
 
 TO_MODULE, TO_ENV = "env_to_module_connector", "module_to_env_connector"
 _MOST_CONNECTORS = 64
@@ -279,9 +279,6 @@ def _connector_classes(function: Any, reader: ComponentReader) -> set[Named]:
 
 
 AGENT_HINT = "agent_of_module"
-
-
-in_sorted_order = sort_keys
 
 
 def count(connector: SavedConnector, key: str) -> int:

@@ -144,7 +144,7 @@ def _is_rounding(policy: Policy, recording: Recording, tolerance: float) -> bool
                 noise = max(np.abs(_flat(other) - ours).max(initial=0) for _, other, _ in results)
                 if not (np.abs(ours - theirs) <= tolerance / 10 * (1 + np.abs(theirs)) + 2 * noise).all():
                     return False
-        state = [np.array(part) for part in step.state]
+        state = tuple(map(np.array, step.state))
         for index, part in enumerate(state):
             if (recorded := recording.arrays.get(f"state_{index}")) is not None:
                 part.flat[-recorded[t].size :] = recorded[t].ravel()  # of a memory, only the newest row
