@@ -28,6 +28,7 @@ COMMANDS = {
     "serve": "serve",
     "cluster": "cluster",
     "stack": "stack",
+    "dockerize": "stack",
     "record": "verify",
     "verify": "verify",
     "smoke": "verify",
