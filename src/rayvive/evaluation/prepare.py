@@ -41,6 +41,7 @@ def prepare_evaluation(
     source = _read(agent, hints)
     names = source.saved.policies if source.saved else ()
     unbuilt = source.converted or Agent(dict.fromkeys(names, RayviveError("Not built yet.")), source.config)
+    unbuilt.script = unbuilt.script or source.script
     recipe = find_recipe(unbuilt, env, env_config, source.saved)
     return _load(source, Evaluation(unbuilt, recipe, find_mapping(unbuilt, policy), seed), allows_new)
 

@@ -1,4 +1,4 @@
-"""Acting for all the agents of one policy in a single batch."""
+"""Acting for all the agents that one policy plays, in a batch where that is faster."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from rayvive.envs.api import AgentId
 from rayvive.runtime.policy import Policy, Step
 from rayvive.spaces import Tuple, row_of
 
+_SMALLEST_BATCH = 4  # fewer agents are faster one by one
+
 
 class Team:
     """The agents that one policy plays in an episode, each with its own state and previous action.
@@ -22,6 +24,7 @@ class Team:
         self._policy, self._rng = policy, rng
         self._has_memory = policy.is_recurrent or policy.reads_prev_action
         self._takes_tuples = isinstance(policy.spec.observation_space, Tuple)
+        self._start = policy.initial_state(), policy.initial_action()
         # The last batch, and the state and raw action of each agent that was not in it.
         self._agents: Sequence[AgentId] = ()
         self._step: Step | None = None
@@ -31,6 +34,9 @@ class Team:
         self, agents: Sequence[AgentId], observations: Mapping[AgentId, Any], earned: dict[AgentId, float]
     ) -> Sequence[Any]:
         """Return an action for each of `agents`. Their rewards since they last acted leave `earned`."""
+        if len(agents) < _SMALLEST_BATCH:
+            self._take_apart()
+            return [self._act_alone(agent, observations[agent], earned.pop(agent, 0.0)) for agent in agents]
         batch = [observations[agent] for agent in agents]
         rewards = [earned.pop(agent, 0.0) for agent in agents] if self._policy.reads_prev_reward else None
         state, previous = self._recall(agents) if self._has_memory else ((), None)
@@ -50,18 +56,23 @@ class Team:
     def forget_actions(self) -> None:
         """Keep the states, and set each previous action to zeros."""
         self._take_apart()
-        zeros = self._policy.initial_action()
-        self._waiting = {agent: (state, zeros) for agent, (state, _) in self._waiting.items()}
+        self._waiting = {agent: (state, self._start[1]) for agent, (state, _) in self._waiting.items()}
+
+    def _act_alone(self, agent: AgentId, observation: Any, reward: float) -> Any:
+        state, previous = self._waiting.get(agent, self._start)
+        action, previous, state = self._policy.act(observation, state, previous, reward, self._rng)
+        self._waiting[agent] = state, previous
+        return action
 
     def _recall(self, agents: Sequence[AgentId]) -> tuple[Sequence[Any], Any]:
         if self._step is not None and agents == self._agents:
             return self._step.state, self._step.raw_action
         self._take_apart()
-        start = self._policy.initial_state(), self._policy.initial_action()
-        states, actions = zip(*(self._waiting.get(agent, start) for agent in agents), strict=True)
+        states, actions = zip(*(self._waiting.get(agent, self._start) for agent in agents), strict=True)
         return [np.stack(rows) for rows in zip(*states, strict=True)], list(actions)
 
     def _take_apart(self) -> None:
         step, self._step = self._step, None
-        for row, agent in enumerate(self._agents) if step else ():
-            self._waiting[agent] = row_of(step.state, row), row_of(step.raw_action, row)  # type: ignore[union-attr]
+        if step is not None and self._has_memory:
+            for row, agent in enumerate(self._agents):
+                self._waiting[agent] = row_of(step.state, row), row_of(step.raw_action, row)
