@@ -1,1 +1,1 @@
-"""Fine-tuning a Ray 0.8.5 agent under today's PPO: the return, and the time of a training step."""
+"""Training a Ray 0.8.5 agent on, with that Ray and with `finetune`: returns, speed and one gradient step."""

@@ -1,92 +1,93 @@
-"""The return while the agent is fine-tuned."""
+"""The returns and the speed of training on, with the agent's saved settings."""
 
 from __future__ import annotations
 
-import sys
-from dataclasses import dataclass
+import json
+import subprocess
+import tempfile
+import time
 from pathlib import Path
-from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
 
 import rayvive
-from benchmarks.finetune.subject import ENV, OLD_RETURN, STEPS_PER_ITERATION, ppo_config
-from rayvive.envs.make import EnvRecipe
-from rayvive.evaluation.lineup import Lineup
-from rayvive.evaluation.play import Match, play_episode
-from rayvive.evaluation.report import Estimate, student_quantile
+from rayvive.evaluation.report import Estimate
 
-EPISODES = 60
-ITERATIONS_PER_POINT = 3
+HERE = Path(__file__).resolve().parent
+STEPS_PER_ITERATION = json.loads((HERE / "agent" / "params.json").read_bytes())["train_batch_size"]
+ITERATIONS_PER_POINT = 10
 
-
-@dataclass(frozen=True)
-class Curve:
-    """`points` are by environment steps."""
-
-    seed: int
-    points: dict[int, Estimate]
+Run = list[list[float]]  # for each iteration: the episodes that ended, their mean return, and CPU seconds
 
 
-def fine_tune(agent: rayvive.Agent, seed: int, iterations: int) -> Curve:
-    algorithm = rayvive.rllib.build_algorithm(agent, ppo_config(seed))
-    points = {0: _return_of(algorithm, seed)}
-    for iteration in range(1, iterations + 1):
-        algorithm.train()
-        if iteration % ITERATIONS_PER_POINT == 0 or iteration == iterations:
-            estimate = points[iteration * STEPS_PER_ITERATION] = _return_of(algorithm, seed)
-            print(f"seed {seed}, iteration {iteration}: {estimate.mean:.0f}", file=sys.stderr)
-    algorithm.stop()
-    return Curve(seed, points)
+def train_in_turns(
+    agent: rayvive.Agent, old_python: Path | None, seeds: int, iterations: int
+) -> dict[str, list[Run]]:
+    """The trainers take turns, so that other work on the machine slows both alike."""
+    runs: dict[str, list[Run]] = {}
+    for seed in range(seeds):
+        if old_python:
+            command = [old_python, HERE / "old_stack" / "train_on.py", str(iterations), str(seed)]
+            printed = subprocess.run(command, capture_output=True, check=True).stdout
+            runs.setdefault("Ray 0.8.5", []).append(json.loads(printed.splitlines()[-1]))
+        runs.setdefault("rayvive finetune", []).append(_finetune(agent, iterations, seed))
+    return runs
 
 
-def _return_of(algorithm: Any, seed: int) -> Estimate:
-    """With sampled actions, as the old return was measured."""
-    match = Match(rayvive.rllib.to_agent(algorithm), EnvRecipe(ENV), Lineup(), seed, explore=True)
-    return Estimate.of([play_episode(match, index).total for index in range(EPISODES)])
+def _finetune(agent: rayvive.Agent, iterations: int, seed: int) -> Run:
+    """Its time includes saving and logging, which the old Ray's does not."""
+    clock = [time.process_time()]
+    with tempfile.TemporaryDirectory() as folder:
+        outcome = rayvive.rllib.finetune(
+            agent,
+            folder,
+            iterations,
+            settings={"seed": seed},
+            episodes=0,
+            on_iteration=lambda row: clock.append(time.process_time()),
+        )
+    pairs = zip(outcome.rows, np.diff(clock), strict=True)
+    return [[row["num_episodes"], row.get("episode_return_mean", 0), seconds] for row, seconds in pairs]
 
 
-def return_in_runner(agent: rayvive.Agent) -> Estimate:
-    """As RLlib's own runner plays, before any update."""
-    # One environment: of several side by side, the short episodes would finish first.
-    config = ppo_config(0).env_runners(num_envs_per_env_runner=1)
-    algorithm = rayvive.rllib.build_algorithm(agent, config)
-    episodes = algorithm.env_runner.sample(num_episodes=EPISODES)
-    algorithm.stop()
-    return Estimate.of([episode.get_return() for episode in episodes])
+def _curve(runs: list[Run]) -> dict[int, Estimate]:
+    """By steps: the mean return of the episodes since the last point, with its interval over the seeds."""
+    episodes, returns, _ = np.nan_to_num(np.array(runs)).transpose(2, 0, 1)
+    curve = {}
+    for end in range(ITERATIONS_PER_POINT, episodes.shape[1] + 1, ITERATIONS_PER_POINT):
+        span = slice(end - ITERATIONS_PER_POINT, end)
+        means = np.average(returns[:, span], 1, episodes[:, span])
+        curve[end * STEPS_PER_ITERATION] = Estimate.of(means.tolist())
+    return curve
 
 
-def _old_margin() -> float:
-    count = OLD_RETURN["episodes"]
-    return student_quantile(count - 1) * OLD_RETURN["standard_deviation"] / count**0.5
-
-
-def table(curves: list[Curve], in_runner: Estimate) -> str:
+def table(runs: dict[str, list[Run]]) -> str:
     def cell(estimate: Estimate) -> str:
-        return f"{estimate.mean:.0f} ± {estimate.interval[1] - estimate.mean:.0f}"
+        return f"{estimate.mean:.0f}" + (
+            f" ± {estimate.interval[1] - estimate.mean:.0f}" if estimate.interval else ""
+        )
 
-    last = max(curves[0].points)
-    lines = [
-        f"On Ray 0.8.5: {OLD_RETURN['mean']:.0f} ± {_old_margin():.0f}",
-        f"Before, in RLlib's runner: {cell(in_runner)}",
-        "",
-        f"| Seed | Before | After {last:,} steps |",
-        "|---|---|---|",
-        *(f"| {curve.seed} | {cell(curve.points[0])} | {cell(curve.points[last])} |" for curve in curves),
-    ]
+    curves = {name: _curve(own) for name, own in runs.items()}
+    steps = [f"{count:,}" for count in next(iter(curves.values()))]
+    lines = [f"| Return up to step | {' | '.join(steps)} | Steps a second |", "|---" * (len(steps) + 2) + "|"]
+    for name, curve in curves.items():
+        # The first iteration also builds the trainer.
+        speed = STEPS_PER_ITERATION / np.array(runs[name])[:, 1:, 2].mean()
+        lines.append(f"| {name} | {' | '.join(map(cell, curve.values()))} | {speed:,.0f} |")
     return "\n".join(lines)
 
 
-def draw_chart(curves: list[Curve], target: Path) -> None:
-    from matplotlib.figure import Figure
-
+def draw_chart(runs: dict[str, list[Run]], target: Path) -> None:
     figure = Figure(figsize=(7, 3.6), dpi=120, layout="constrained")
     axes = figure.subplots()
-    for curve in curves:
-        steps, estimates = list(curve.points), curve.points.values()
-        axes.plot(steps, [estimate.mean for estimate in estimates], "o-", label=f"seed {curve.seed}")
-        axes.fill_between(steps, *zip(*(e.interval for e in estimates), strict=True), alpha=0.15)
-    axes.axhline(OLD_RETURN["mean"], color="0.3", linestyle="--", label="on Ray 0.8.5")
-    axes.set(xlabel="environment steps under today's PPO", ylabel=f"mean return of {EPISODES} episodes")
-    axes.set(title=f"A recurrent Ray 0.8.5 agent, fine-tuned on {ENV}", ylim=(0, None))
+    for name, own in runs.items():
+        curve = _curve(own)
+        axes.plot(list(curve), [estimate.mean for estimate in curve.values()], "o-", label=name)
+        bounds = [estimate.interval or (estimate.mean,) * 2 for estimate in curve.values()]
+        axes.fill_between(list(curve), *zip(*bounds, strict=True), alpha=0.15)
+    axes.set(xlabel="further environment steps", ylabel="mean return, with its 95% interval", ylim=(0, None))
+    axes.set_title("A recurrent CartPole agent of Ray 0.8.5, trained on with its saved settings")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="upper left")
     figure.savefig(target)

@@ -10,12 +10,13 @@ from typing import Any
 
 import torch
 import tree
+from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
 import rayvive
-from benchmarks.finetune.subject import MAX_SEQ_LEN, MINIBATCH, ppo_config
 
+MINIBATCH, MAX_SEQ_LEN = 250, 20
 SAME_SIZE = DefaultModelConfig(
     fcnet_hiddens=[32], use_lstm=True, lstm_cell_size=32, max_seq_len=MAX_SEQ_LEN, vf_share_layers=True
 )
@@ -26,9 +27,9 @@ STEPS_PER_TURN = 5
 def table(agent: rayvive.Agent, rounds: int) -> str:
     """The modules take turns, so that other work on the machine slows all alike."""
     algorithms = {
-        "RLlib's own LSTM module": ppo_config(0).rl_module(model_config=SAME_SIZE).build_algo(),
-        "The old agent": rayvive.rllib.build_algorithm(agent, ppo_config(0)),
-        "The same with hard-sigmoid gates": rayvive.rllib.build_algorithm(_hard_gated(agent), ppo_config(0)),
+        "RLlib's own LSTM module": _config().rl_module(model_config=SAME_SIZE).build_algo(),
+        "The old agent": rayvive.rllib.build_algorithm(agent, _config()),
+        "The same with hard-sigmoid gates": rayvive.rllib.build_algorithm(_hard_gated(agent), _config()),
     }
     steps = [_gradient_step(algorithm) for algorithm in algorithms.values()]
     _warm_up, *turns = ([_cpu_seconds(step) for step in steps] for _ in range(rounds + 1))
@@ -43,6 +44,12 @@ def table(agent: rayvive.Agent, rounds: int) -> str:
         lines.append(f"| {label} | {size:,} | {1e3 * seconds:.1f} ms | {ratio:.2f} |")
         algorithm.stop()
     return "\n".join(lines)
+
+
+def _config() -> PPOConfig:
+    """Each module gets RLlib's own learner."""
+    config = PPOConfig().environment("CartPole-v1").env_runners(num_env_runners=0, num_envs_per_env_runner=10)
+    return config.rl_module(model_config={"max_seq_len": MAX_SEQ_LEN}).debugging(seed=0)
 
 
 def _hard_gated(agent: rayvive.Agent) -> rayvive.Policy:

@@ -46,5 +46,30 @@ class Table(MultiAgentEnv):
         return obs, rewards, {"__all__": is_over, **left}, {"__all__": False}, infos
 
 
+class OldStyle:
+    """Callbacks for `Table`, with the arguments of Ray 0.8.5."""
+
+    def on_episode_start(self, worker, base_env, policies, episode, **kwargs):
+        episode.custom_metrics.update(steps=0, rows=0)
+
+    def on_episode_step(self, worker, base_env, episode, **kwargs):
+        episode.custom_metrics["steps"] += 1
+
+    def on_postprocess_trajectory(self, episode, agent_id, postprocessed_batch, **kwargs):
+        if agent_id == "stays":
+            episode.custom_metrics["rows"] += len(postprocessed_batch["rewards"])
+
+    def on_episode_end(self, worker, base_env, policies, episode, **kwargs):
+        (env,) = base_env.get_unwrapped()
+        assert episode.last_info_for("stays")["received"] == episode.last_action_for("stays")
+        episode.custom_metrics.update(length=episode.length, turn=env.turn, told=getattr(env, "told", 0))
+
+    def on_train_result(self, trainer, result, **kwargs):
+        steps = result["timesteps_total"]
+        trainer.workers.foreach_worker(
+            lambda worker: worker.foreach_env(lambda env: setattr(env, "told", steps))
+        )
+
+
 def spaces_of(policy):
     return policy.observation_space, policy.action_space

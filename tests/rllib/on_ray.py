@@ -1,31 +1,37 @@
 """The tests that start Ray, once for all of them. `test_on_ray.py` runs them in a network namespace."""
 
 import copy
+import csv
 import json
 import pathlib
 import pickle
+import re
+import shlex
 
 import numpy as np
 import pytest
 import ray
 import torch
 from cases import load_case
+from click.testing import CliRunner
 from evaluation.commands import evaluate_in_a_process, report_of
 from places import AGENTS, ROOT
 from ray import tune
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module.rl_module import RLModule
-from rllib.games import Noise, Table, spaces_of
+from rllib.games import Noise, OldStyle, Table, spaces_of
 from rllib.support import FORMATS, assert_logits_as_saved, columns, initial_state, small_policy, without_value
 from test_manual import blocks
 
 import rayvive
+from rayvive.cli.main import cli
 from rayvive.graph.policy_spec import ActionRule, ObservationFilter
 from rayvive.real_ray.verify import relative_error, replay
 from rayvive.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 
 RECURRENT = AGENTS / "ray084_ppo_lstm_prev_action_reward"
+DEFAULT = AGENTS / "ray085_ppo_default" / "agent"
 FILTERED = AGENTS / "ray085_ppo_continuous_filter"
 
 
@@ -139,8 +145,10 @@ def test_several_policies_some_frozen_and_one_new(tmp_path):
     trained = algorithm.learner_group.get_weights()
     algorithm.stop()
     restored = Algorithm.from_checkpoint(tmp_path / "algorithm")
-    with pytest.warns(rayvive.RayviveWarning, match="'new' was left out"):
-        tuned = rayvive.rllib.to_agent(restored)
+    tuned = rayvive.rllib.to_agent(restored)
+    new, obs = tuned.policy("new"), torch.ones(1, 3)
+    expected = restored.get_module("new").forward_inference({"obs": obs})["action_dist_inputs"][0]
+    np.testing.assert_allclose(new.step(obs[0].numpy()).logits, expected, atol=1e-5)
     for name, policy in policies.items():
         weights = tuned.policy(name).spec.graph.weights
         np.testing.assert_equal(weights, trained[name])
@@ -162,6 +170,90 @@ def test_a_checkpoint_of_the_first_release_reopens_and_trains_on(name):
     after = algorithm.learner_group.get_weights()[module_id]
     assert not any(np.array_equal(before[key], after[key]) for key in before)
     algorithm.stop()
+
+
+def test_saved_settings_and_old_callbacks_in_a_remote_runner():
+    tight = Box((2,), -0.1, 0.2)
+    policies = {
+        "waits": small_policy(Dict((("a", Box((2,))), ("b", Discrete(3)))), recurrent=True),
+        "leaves": small_policy(Box((3,)), tight, ActionRule(scaling="clip")),
+        "stays": load_case(RECURRENT)[1].policy(),
+    }
+    saved = {"train_batch_size": 68, "sgd_minibatch_size": 34, "num_sgd_iter": 1, "num_workers": 1}
+    saved |= {"lr_schedule": [[0, 1e-2], [2000, 0]], "multiagent": {"policies_to_train": ["waits", "leaves"]}}
+    agent = rayvive.Agent(policies, saved, timesteps_total=1000)
+    seats = {name: spaces_of(policy) for name, policy in policies.items()}
+    with pytest.warns(rayvive.RayviveWarning, match="continues from step 1,000, at 0.005"):
+        config = rayvive.rllib.to_config(agent, env=Table, env_config={"seats": seats})
+    assert config.policies_to_train == ["leaves", "waits"]
+    fast = rayvive.rllib.build_algorithm(
+        agent, env=Table, env_config={"seats": seats}, settings={"num_workers": 0}
+    )
+    episodes = [chunk for _ in range(12) for chunk in fast.env_runner.sample(num_timesteps=5)]
+    for name, policy in policies.items():
+        assert_played_as_the_policy(
+            policy, [e.agent_episodes[name] for e in episodes if name in e.agent_episodes]
+        )
+    assert max(largest_gap(fast, episodes).values()) < 1e-5
+    first = episodes[0].agent_episodes["leaves"]
+    np.testing.assert_allclose(first.get_infos(1)["received"], first.get_actions(0).clip(-0.1, 0.2))
+    fast.stop()
+
+    algorithm = rayvive.rllib.build_algorithm(agent, config.callbacks(OldStyle))
+    algorithm.train()
+    result = algorithm.train()
+    algorithm.stop()
+    assert result["timesteps_total"] == 1136 and result["episodes_this_iter"] == 4
+    metrics = result["custom_metrics"]
+    assert metrics["length_min"] == metrics["steps_max"] == metrics["turn_mean"] == metrics["rows_mean"] == 17
+    assert (metrics["told_min"], metrics["told_max"]) == (0, 1068)
+    returns = result["hist_stats"]["episode_reward"]
+    assert len(returns) == 8 and result["episode_reward_mean"] == pytest.approx(np.mean(returns))
+    assert np.mean(returns[4:]) == pytest.approx(result["env_runners"]["episode_return_mean"], abs=1e-4)
+
+
+def test_a_dict_of_old_callbacks():
+    def on_episode_end(info):
+        episode, (env,) = info["episode"], info["env"].get_unwrapped()
+        np.testing.assert_allclose(episode.last_observation_for(), np.array(env.state) - 1, atol=1e-6)
+        episode.custom_metrics["gap"] = episode.total_reward - episode.length
+
+    policy = small_policy(Box((4,)), filter=ObservationFilter(np.ones(4), np.ones(4)))
+    config = brief_ppo().environment("CartPole-v1").env_runners(num_env_runners=0)
+    config.callbacks_class = {"on_episode_end": on_episode_end}
+    algorithm = rayvive.rllib.build_algorithm(policy, config)
+    assert algorithm.train()["custom_metrics"] == {"gap_min": 0, "gap_max": 0, "gap_mean": 0}
+    algorithm.stop()
+
+
+def test_finetune_resumes_where_it_was_interrupted(tmp_path):
+    def run(iterations, *more):
+        flags = ["--iterations", str(iterations), "-o", str(tmp_path), "--workers", "0", "--episodes", "3"]
+        settings = ["--set=train_batch_size=100", "--set=minibatch_size=50", "--set=num_sgd_iter=2"]
+        return CliRunner().invoke(cli, ["finetune", str(DEFAULT), *flags, *settings, *more])
+
+    def interrupt(row):
+        raise KeyboardInterrupt
+
+    settings = {"train_batch_size": 100, "minibatch_size": 50, "num_sgd_iter": 2}
+    with pytest.raises(KeyboardInterrupt):
+        rayvive.rllib.finetune(DEFAULT, tmp_path, 3, settings=settings, workers=0, on_iteration=interrupt)
+    assert run(1).exit_code == 0
+    result = run(3)
+    assert result.exit_code == 0 and "Iteration 1 " not in result.stderr, result.output
+    assert re.search(r"before: [\d.]+ \(95% interval.*\n.*after: [\d.]+ \(95% interval", result.stdout)
+    rows = list(csv.DictReader((tmp_path / "progress.csv").read_text().splitlines()))
+    assert [row["timesteps_total"] for row in rows] == ["100", "200", "300"]
+    kl_coeffs = [float(row["default_policy/curr_kl_coeff"]) for row in rows]
+    assert kl_coeffs == pytest.approx([0.1, 0.05, 0.025])
+    assert [path.name for path in tmp_path.glob("checkpoint*")] == ["checkpoint_000003"]
+    assert (tmp_path / "curve.png").exists() and any(tmp_path.glob("events.out.tfevents.*"))
+
+    old, tuned = rayvive.load(DEFAULT), rayvive.load(tmp_path)
+    assert tuned.env_id == old.env_id and rayvive.evaluate(tuned, episodes=1).total().mean > 0
+    assert tuned.policy().step(np.ones(4)).value != old.policy().step(np.ones(4)).value
+    refused = run(4, "--set", "lr=0.1")
+    assert refused.exit_code == 2 and "differs in its settings" in refused.stderr
 
 
 def test_weights_that_did_not_arrive_are_noticed():
@@ -218,17 +310,22 @@ def test_evaluation_as_tasks(tmp_path):
     expected = report_of(":Corridor", "--episodes", 4)
     seed = expected["episodes"][2]["seed"]
     result = on_the_cluster(bad_seed=seed, fault="SIGKILL", marker=str(tmp_path / "died once"))
+    expected["env_config_keys"] = ["bad_seed", "fault", "marker"]
     assert (tmp_path / "died once").exists() and json.loads(result.stdout) == expected, result.stderr
     result = on_the_cluster(bad_seed=seed)
     assert result.returncode == 2 and "Traceback" not in result.stderr
-    assert f"Episode 2 (seed {seed}): the environment raised ZeroDivisionError" in result.stderr
+    assert f"Episode 2 (seed {seed}): the environment failed: ZeroDivisionError" in result.stderr
 
 
 def test_the_manual_s_examples(tmp_path, monkeypatch):
     (tmp_path / "agents").symlink_to(AGENTS)
     monkeypatch.chdir(tmp_path)
     names = {}
-    for _, code in blocks(ROOT / "docs" / "fine-tuning.md"):
-        exec(code, names)
-    old, tuned = (agent.policy().step(np.ones(4)) for agent in (names["agent"], rayvive.load("tuned")))
+    for language, code in blocks(ROOT / "docs" / "fine-tuning.md"):
+        if language == "python":
+            exec(code, names)
+        for line in code.splitlines() if language == "sh" else ():
+            result = CliRunner().invoke(cli, shlex.split(line)[1:])
+            assert result.exit_code == 0, result.output
+    old, tuned = (agent.policy().step(np.ones(4)) for agent in (names["agent"], rayvive.load("trained")))
     assert old.value != tuned.value

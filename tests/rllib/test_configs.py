@@ -1,11 +1,15 @@
 """What `build_algorithm` makes of a config, and what it refuses, all before Ray is started."""
 
+from dataclasses import replace
+
+import numpy as np
 import pytest
 from rllib.support import small_policy, without_value
 
 import rayvive
 from rayvive import MissingDependency, MissingInformation, RayviveError, RayviveWarning
-from rayvive.spaces import Box, Discrete
+from rayvive.graph.policy_spec import ObservationFilter, Origin, Preprocessing
+from rayvive.spaces import Box, Dict, Discrete
 
 pytestmark = pytest.mark.needs("ray", "torch")
 
@@ -35,8 +39,117 @@ def test_the_users_config_is_left_alone_and_its_connectors_are_kept(ppo):
     config = rayvive.rllib.to_config(POLICY, ppo)
     assert repr(ppo.to_dict()) == before
     assert config.rl_module_spec.model_config["max_seq_len"] == 7
-    kinds = [type(connector).__name__ for connector in config._env_to_module_connector(None, None, None)]
-    assert kinds == ["FlattenObservations", "AddOldInputs"]
+    assert names(config._env_to_module_connector) == ["FlattenObservations", "AddOldInputs"]
+
+
+def names(factory):
+    return [type(connector).__name__ for connector in factory(None, None, None)]
+
+
+def test_a_config_can_go_through_twice(ppo):
+    ppo = table(ppo, a=POLICY, new=POLICY).multi_agent(policies={"a", "new"})
+    with pytest.warns(RayviveWarning, match="start untrained"):
+        config = rayvive.rllib.to_config({"a": POLICY}, rayvive.rllib.to_config({"a": POLICY}, ppo))
+    assert names(config._module_to_env_connector) == ["ScaleOldActions"]
+    assert config._module_to_env_connector.ours.keywords == {"normalize_actions": True, "clip_actions": False}
+
+
+@pytest.mark.parametrize("has_filter", [True, False])
+def test_a_filter_or_scaling_of_the_user_s_is_refused(ppo, has_filter):
+    from ray.rllib.connectors.env_to_module import MeanStdFilter
+    from ray.rllib.connectors.module_to_env import NormalizeAndClipActions
+
+    policy = small_policy(Box((4,)), filter=ObservationFilter(np.ones(4), np.ones(4)) if has_filter else None)
+    with pytest.raises(RayviveError, match="has a MeanStdFilter"):
+        rayvive.rllib.to_config(
+            policy, ppo.copy().env_runners(env_to_module_connector=lambda *_: [MeanStdFilter()])
+        )
+    scaling = NormalizeAndClipActions(normalize_actions=True, clip_actions=False)
+    with pytest.raises(RayviveError, match="scale actions twice"):
+        rayvive.rllib.to_config(policy, ppo.env_runners(module_to_env_connector=lambda *_: scaling))
+
+
+def test_no_policy_plays_for_one_that_cannot_act(ppo):
+    agent = rayvive.Agent({"a": POLICY, "b": MissingInformation("It needs its model file.")})
+    with pytest.raises(MissingInformation, match=r"agent.policy\(ID\)"):
+        rayvive.rllib.to_config(agent, ppo)
+    with pytest.raises(MissingInformation, match="It needs its model file"):
+        rayvive.rllib.to_config(agent, table(ppo, a=POLICY, b=POLICY))
+    with pytest.raises(MissingInformation, match="could play 'left'"):
+        rayvive.rllib.to_config(agent, table(ppo, left=POLICY))
+
+
+def saved_agent(release="0.8.5", policy=POLICY, **config):
+    spec = replace(policy.spec, origin=Origin(release, "PPO"))
+    return rayvive.Agent({"default_policy": rayvive.Policy(spec)}, {"env": "CartPole-v1", **config})
+
+
+@pytest.mark.parametrize(("release", "reaches"), [("0.8.5", False), ("1.13.0", True)])
+def test_saved_environment_settings_go_where_that_release_passed_them(ppo, release, reaches):
+    agent = saved_agent(release, env_config={"sutton_barto_reward": True})
+    assert rayvive.rllib.to_config(agent, ppo).env_config.get("sutton_barto_reward", False) == reaches
+    own = rayvive.rllib.to_config(agent, ppo.environment(env_config={"render_mode": None}))
+    assert own.env_config["render_mode"] is None and "sutton_barto_reward" not in own.env_config
+
+
+def test_the_saved_horizon_ends_episodes(ppo):
+    from ray.rllib.env.env_context import EnvContext
+
+    config = rayvive.rllib.to_config(saved_agent(horizon=3), ppo)
+    env = config.env(EnvContext(config.env_config, worker_index=0))
+    env.reset(seed=0)
+    assert [env.step(t % 2)[3] for t in range(3)] == [False, False, True]
+
+
+def test_a_dict_s_order_is_asked_for_or_learned_from_the_environment(ppo):
+    from rllib.games import Noise, spaces_of
+
+    space = Dict((("zeta", Box((2,))), ("alpha", Box((2,)))))
+    policy = small_policy(space, preprocessing=Preprocessing(dict_order="by_position"))
+    with pytest.raises(MissingInformation, match="observation_dicts"):
+        rayvive.rllib.to_rl_module(policy)
+
+    class Plain(Noise):
+        def reset(self, **arguments):
+            return dict(super().reset(**arguments)[0]), {}
+
+    config = rayvive.rllib.to_config(policy, ppo.environment(Plain, env_config={"spaces": spaces_of(policy)}))
+    read = config.rl_module_spec.model_config["rayvive_source"].spec.observation_space
+    assert [key for key, _ in read.items] == ["alpha", "zeta"]
+
+
+def test_without_a_config_the_saved_settings_apply():
+    agent = saved_agent(
+        lr=1e-3, num_sgd_iter=8, train_batch_size=1200, num_workers=0, model={"max_seq_len": 7}
+    )
+    with pytest.warns(RayviveWarning, match="vf_clip_param = 10.0 still limits"):
+        config = rayvive.rllib.to_config(agent, settings={"sgd_minibatch_size": 3e2})
+    config.validate()
+    assert (config.env, config.lr, config.num_epochs) == ("CartPole-v1", 1e-3, 8)
+    assert (config.total_train_batch_size, config.minibatch_size) == (1200, 300)
+    assert config.rl_module_spec.model_config["max_seq_len"] == 7
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"), [({"gama": 0.9}, "Did you mean 'gamma'"), ({"lr": "fast"}, "Give a number")]
+)
+def test_a_mistaken_setting_is_refused(settings, message):
+    with pytest.raises(RayviveError, match=message):
+        rayvive.rllib.to_config(saved_agent(), settings=settings)
+
+
+def test_the_value_loss_is_that_of_ray_0_8_5():
+    import torch
+
+    from rayvive.rllib.learner import clip_values
+
+    values, before, targets = torch.randn(3, 200, generator=torch.Generator().manual_seed(0)) * 10
+    values.requires_grad_()
+    clipped = before + (values - before).clamp(-4, 4)
+    expected = torch.maximum((values - targets) ** 2, (clipped - targets) ** 2)
+    found = (clip_values(values, before, targets, 4) - targets) ** 2
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(loss.sum(), values) for loss in (found, expected)))
 
 
 @pytest.mark.parametrize(
@@ -75,11 +188,10 @@ def test_policies_are_seated_by_name_or_asked_for(ppo):
     agent = rayvive.Agent({"a": POLICY, "b": POLICY})
     with pytest.raises(MissingInformation, match=r"agent.policy\(ID\)"):
         rayvive.rllib.build_algorithm(agent, ppo)
-    with pytest.raises(RayviveError, match=r"'left' is mapped to 'left'.*policy_mapping_fn"):
+    with pytest.raises(MissingInformation, match=r"Any of the policies \['a', 'b'\] could play 'left'"):
         rayvive.rllib.build_algorithm(agent, table(ppo, left=POLICY, right=POLICY))
     assert rayvive.rllib.to_config({"shared": POLICY}, ppo).policy_mapping_fn("right") == "shared"
-    with pytest.raises(RayviveError, match="another id"):
-        rayvive.rllib.build_algorithm(POLICY, ppo)
+    assert set(rayvive.rllib.to_config(POLICY, ppo).policies) == {"shared"}
     with pytest.raises(RayviveError, match="none of the agent's"):
         rayvive.rllib.build_algorithm(agent, ppo.multi_agent(policies={"left", "right"}))
     with pytest.warns(RayviveWarning, match=r"\['right'\]: they start untrained"):
@@ -116,7 +228,6 @@ def test_an_absent_gpu_is_named(ppo, monkeypatch):
 
 
 def test_memory_that_rllib_dropped_at_a_cut_is_not_taken_for_a_new_episode():
-    import numpy as np
     from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
     from rayvive.rllib.connectors import AddOldInputs

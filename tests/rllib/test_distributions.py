@@ -44,7 +44,7 @@ def distribution(name, seed=0, axes=(DRAWS,)):
 
 @pytest.mark.parametrize("name", RULES)
 def test_greedy_action_and_its_scaling(name):
-    from rayvive.rllib.connectors import environment_action
+    from rayvive.runtime.actions import environment_action
 
     space, rule = RULES[name]
     ours, logits = distribution(name, axes=())

@@ -36,7 +36,7 @@ def assert_recorded(recording, name, ours, steps=slice(None)):
 
 
 def assert_steps_match(module, policy, sequence, recording):
-    from rayvive.rllib.connectors import environment_action
+    from rayvive.runtime.actions import environment_action
 
     state = initial_state(module)
     for t in range(recording.steps):

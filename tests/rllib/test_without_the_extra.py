@@ -14,4 +14,4 @@ except rayvive.MissingDependency as error:
 
 def test_the_package_imports_and_names_the_extra():
     result = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True, check=True)
-    assert "pip install 'rayvive[rllib]'" in result.stdout
+    assert "pip install '.[rllib]'" in result.stdout

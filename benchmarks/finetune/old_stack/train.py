@@ -1,4 +1,4 @@
-"""Train a recurrent CartPole agent part of the way on Ray 0.8.5, and measure its return there.
+"""Train a recurrent CartPole agent part of the way on Ray 0.8.5.
 
 Usage, with the Python of `rayvive stack DIR --release 0.8.5`, in a network namespace: train.py FOLDER
 """
@@ -9,14 +9,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-import gym
 import models  # noqa: F401
-import numpy as np
 import ray
 from ray.rllib.agents.ppo import PPOTrainer
 
 STOP_AT_RETURN = 60
-EPISODES = 300
 CONFIG = {
     "env": "CartPole-v1",
     "seed": 0,
@@ -40,31 +37,15 @@ CONFIG = {
 }
 
 
-def play(trainer, env):
-    obs, state = env.reset(), trainer.get_policy().get_initial_state()
-    action, reward, total, done = 0, 0.0, 0.0, False
-    while not done:
-        action, state, _ = trainer.compute_action(obs, state, prev_action=action, prev_reward=reward)
-        obs, reward, done, _ = env.step(action)
-        total += reward
-    return total
-
-
 def main(folder):
     ray.init(num_cpus=1, include_webui=False, object_store_memory=10**8)
     trainer = PPOTrainer(CONFIG)
     while not trainer.train()["episode_reward_mean"] >= STOP_AT_RETURN:
         pass
-    env = gym.make(CONFIG["env"])
-    env.seed(0)
-    returns = [play(trainer, env) for _ in range(EPISODES)]
     with tempfile.TemporaryDirectory() as scratch:
         trainer.save(scratch)
         shutil.copytree(scratch, str(folder / "agent"))
     (folder / "agent" / "params.json").write_text(json.dumps(CONFIG, indent=1) + "\n")
-    summary = {"episodes": EPISODES, "mean": np.mean(returns), "standard_deviation": np.std(returns, ddof=1)}
-    (folder / "old_return.json").write_text(json.dumps(summary, indent=1) + "\n")
-    print(summary)
     ray.shutdown()
 
 

@@ -1,4 +1,4 @@
-"""The columns of RLlib's batches, and the way from them to a step graph's inputs."""
+"""Reads a step graph's inputs from the columns of RLlib's batches."""
 
 from __future__ import annotations
 
@@ -15,23 +15,18 @@ from rayvive.errors import RayviveError
 from rayvive.graph.builder import GraphBuilder
 from rayvive.graph.model import OBS, PREV_ACTION, PREV_REWARD, Array, Graph, state_in
 from rayvive.graph.policy_spec import PolicySpec
-from rayvive.graph.preprocessing import add_network_input, add_raw_vector, categories, raw_vector_dtype
-from rayvive.spaces import Box, Leaf, Space, leaves, one_hot_size
-from rayvive.spaces.kinds import LeafPath
+from rayvive.graph.preprocessing import add_network_input, add_raw_vector, raw_vector_dtype
+from rayvive.spaces import Box, Space, categories, leaves, member_at, one_hot_size, to_vector
 
 PREV_ACTIONS = "prev_actions"
 PREV_REWARDS = "prev_rewards"
-# RLlib rounds every column to float32, and a filter can magnify what that drops. This column carries it.
+# RLlib rounds every column to float32, and a filter or preprocessor can magnify what that drops.
+# This column carries it.
 OBS_REMAINDER = "obs_remainder"
 
 
-def member(value: Any, path: LeafPath) -> Any:
-    for key in path:
-        value = value[key]
-    return value
-
-
 def obs_shape(space: Space) -> tuple[int, ...]:
+    """Return the shape of one row of the column `obs`."""
     return space.shape if isinstance(space, Box) else (one_hot_size(space),)
 
 
@@ -41,16 +36,15 @@ def flat_observation(space: Space, value: Any) -> Array:
         return np.asarray(value)
     parts = []
     for path, leaf in leaves(space):
-        numbers = _flat_leaf(leaf, member(value, path))
+        numbers = to_vector(leaf, member_at(value, path), np.float64)
         one_hots = [numbers[..., [i]] == np.arange(count) for i, count in enumerate(categories(leaf))]
         parts += one_hots or [numbers]
     return np.concatenate(parts, axis=-1, dtype=np.float64)
 
 
-def action_vector(space: Space, action: Any) -> Array:
-    """The leaves end to end, a Discrete as its index. Batch axes may lead."""
-    parts = [_flat_leaf(leaf, member(action, path)) for path, leaf in leaves(space)]
-    return np.concatenate(parts, axis=-1, dtype=np.float32)
+def needs_float64(spec: PolicySpec) -> bool:
+    """Return whether a filter or a traced preprocessor reads the observation in float64."""
+    return raw_vector_dtype(spec) == "float64"
 
 
 def observation_graph(spec: PolicySpec) -> Graph:
@@ -62,17 +56,16 @@ def observation_graph(spec: PolicySpec) -> Graph:
     return builder.graph()
 
 
-def _flat_leaf(leaf: Leaf, value: Any) -> Array:
-    array = np.asarray(value)
-    return array.reshape(*array.shape[: array.ndim - len(leaf.shape)], leaf.size)
-
-
 def state_key(index: int) -> str:
     return f"state_{index}"
 
 
 class BatchReader:
-    """`axes` are the batch's leading sizes, [B] or [B, T]. Each result has one row for each step."""
+    """Checks a batch, and reads its columns as tensors with one row for each step.
+
+    Attributes:
+        axes: The batch's leading sizes, [B] or [B, T].
+    """
 
     def __init__(self, spec: PolicySpec, batch: Mapping[str, Any], device: torch.device) -> None:
         self._spec, self._batch, self._device = spec, batch, device
@@ -88,9 +81,10 @@ class BatchReader:
         self._rows = math.prod(self.axes)
 
     def observations(self) -> Tensor:
-        dtype = torch.float32 if self._spec.filter is None else torch.float64
+        is_exact = needs_float64(self._spec)
+        dtype = torch.float64 if is_exact else torch.float32
         rows = self._tensor(self._batch[Columns.OBS], dtype)
-        if self._spec.filter is not None and OBS_REMAINDER in self._batch:
+        if is_exact and OBS_REMAINDER in self._batch:
             rows = rows + self._tensor(self._batch[OBS_REMAINDER], dtype)
         return rows.reshape(self._rows, -1)
 
@@ -116,7 +110,9 @@ class BatchReader:
         if not isinstance(column, Mapping | tuple):
             return self._per_step(name, column, size)
         parts = leaves(self._spec.action_space)
-        return torch.cat([self._per_step(name, member(column, path), leaf.size) for path, leaf in parts], 1)
+        return torch.cat(
+            [self._per_step(name, member_at(column, path), leaf.size) for path, leaf in parts], 1
+        )
 
     def _per_step(self, name: str, value: Any, size: int) -> Tensor:
         tensor = self._tensor(value)

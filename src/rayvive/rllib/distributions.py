@@ -7,18 +7,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from ray.rllib.core.distribution.distribution import Distribution
 from ray.rllib.core.distribution.torch.torch_distribution import TorchCategorical, TorchDiagGaussian
 from torch import Tensor, distributions
 from torch.nn import functional
 
-from rayvive.graph.actions import ActionHead, action_heads
+from rayvive.graph.actions import BETA_INPUT_LIMIT, ActionHead, action_heads, raw_bounds
 from rayvive.graph.policy_spec import ActionRule
-from rayvive.rllib.columns import member
-from rayvive.runtime.distributions import BETA_INPUT_LIMIT
-from rayvive.spaces import Box, Discrete, Space, from_gym, nest
+from rayvive.spaces import Box, Discrete, Space, from_gym, member_at, nest
 
 # Keeps an action off the ends of its range, where the density is not finite.
 _MARGIN = 1e-6
@@ -74,10 +71,7 @@ class _NoisyHead(Head):
 
     def __init__(self, place: ActionHead, rule: ActionRule, action: Tensor) -> None:
         super().__init__(_normal(action, torch.full_like(action, rule.noise_stddev)), action)
-        assert isinstance(place.leaf, Box)
-        self._low, self._high = (bound.flatten() for bound in place.leaf.bounds())
-        if place.scaling == "unsquash":
-            self._low, self._high = np.minimum(self._low, -1), np.maximum(self._high, 1)
+        self._low, self._high = raw_bounds(place)
 
     def sample(self) -> Tensor:
         return super().sample().clamp(self._greedy.new_tensor(self._low), self._greedy.new_tensor(self._high))
@@ -131,7 +125,7 @@ def _epsilon_greedy(q_values: Tensor, epsilon: float) -> Tensor:
 
 @functools.lru_cache(maxsize=64)
 def distribution_class(space: Space, rule: ActionRule) -> Any:
-    """RLlib's own class, where it has one that does the same."""
+    """Return RLlib's own class where it does the same, and otherwise an `ActionDistribution`."""
     kind = action_heads(space, rule)[0].kind
     if isinstance(space, Discrete) and kind == "categorical":
         return TorchCategorical
@@ -183,7 +177,7 @@ class ActionDistribution(Distribution):  # type: ignore[misc]
         if self._is_greedy:
             return self._logits.new_zeros(axes)
         pairs = zip(self._heads, self._places, strict=True)
-        return _total([head.logp(member(value, place.path).reshape(*axes, -1)) for head, place in pairs])
+        return _total([head.logp(member_at(value, place.path).reshape(*axes, -1)) for head, place in pairs])
 
     def entropy(self, **kwargs: Any) -> Tensor:
         return _total([head.entropy() for head in self._heads])

@@ -3,39 +3,55 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import gymnasium
 import numpy as np
 import torch
+from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.apis import ValueFunctionAPI
+from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule
+from ray.rllib.core.rl_module.rl_module import RLModule
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor, nn
 
 from rayvive.errors import MissingDependency, RayviveError
 from rayvive.graph.model import LOGITS, OBS, VALUE, Array, state_out
 from rayvive.graph.policy_spec import PolicySpec
-from rayvive.rllib.columns import BatchReader, observation_graph, state_key
+from rayvive.rllib.columns import BatchReader, flat_observation, needs_float64, observation_graph, state_key
 from rayvive.rllib.distributions import distribution_class
 from rayvive.rllib.torch.program import as_tensor
 from rayvive.rllib.torch.runners import GraphRunner, StepGraphRunner
+from rayvive.runtime.policy import Policy
 from rayvive.spaces import Box, to_gymnasium
 
 SOURCE_KEY = "rayvive_source"
+# A batch with this key passes through the module: the next connector acts on it with `as_policy`.
+STEP_ARGUMENTS = "rayvive_step"
 DEFAULT_MAX_SEQ_LEN = 20
 
 Batch = Mapping[str, Any]
 
 
+@dataclass(frozen=True, eq=False)
 class Source:
-    """The policy that a module starts from. As it lies in `model_config`, every copy starts from it.
+    """The policy that a module starts from. It lies in `model_config`, and so in every checkpoint.
 
-    It is never changed. RLlib copies and logs its config freely, which must not copy or log the weights.
+    RLlib copies and logs its config freely, so this is never copied and prints no weights.
+
+    Attributes:
+        spec: The old policy, with its weights from before any training.
+        policy_id: Its id in the agent.
+        is_frozen: Whether the module only acts.
+        config: The environment that it is trained in, as the keys of an old config.
     """
 
-    def __init__(self, spec: PolicySpec, policy_id: str | None = None, is_frozen: bool = False) -> None:
-        self.spec, self.policy_id, self.is_frozen = spec, policy_id, is_frozen
+    spec: PolicySpec
+    policy_id: str | None = None
+    is_frozen: bool = False
+    config: Mapping[str, Any] | None = None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
@@ -43,8 +59,19 @@ class Source:
     def __repr__(self) -> str:
         return f"<rayvive policy: {self.spec.observation_space} -> {self.spec.action_space}>"
 
+    def with_weights(self, weights: Mapping[str, Array]) -> Policy:
+        """Return the policy with copies of other weights, which must be finite."""
+        for name, array in weights.items():
+            if not np.isfinite(array).all():
+                raise RayviveError(
+                    f"The weight {name!r} of {self.policy_id or 'the policy'!r} is not finite: training "
+                    "diverged. Use an earlier checkpoint, or a lower learning rate."
+                )
+        copies = {name: np.array(weights[name], np.float32) for name in self.spec.graph.weights}
+        return Policy(replace(self.spec, graph=replace(self.spec.graph, weights=copies)))
+
     def spaces(self) -> dict[str, gymnasium.Space[Any]]:
-        """The module's own: its observation space is that of the column `obs`."""
+        """Return the module's spaces. Its observation space is that of the column `obs`."""
         observations = to_gymnasium(self.spec.observation_space)
         if not isinstance(self.spec.observation_space, Box):
             observations = gymnasium.spaces.flatten_space(observations)
@@ -76,9 +103,10 @@ class StepGraphModule(TorchRLModule, ValueFunctionAPI):  # type: ignore[misc]
                 f"This network uses {error}, which rayvive cannot run in torch. The policy still acts "
                 "through Policy.step and `rayvive export`."
             ) from error
-        for name, array in spec.graph.weights.items():
-            owner, key = self._place(name)
-            owner._parameters[key] = nn.Parameter(as_tensor(array))
+        self._policy: tuple[list[int], Policy] | None = None
+        self._places = {name: self._place(name) for name in spec.graph.weights}
+        for name, (owner, key) in self._places.items():
+            owner._parameters[key] = nn.Parameter(as_tensor(spec.graph.weights[name]))
 
     @property
     def source(self) -> Source:
@@ -96,13 +124,11 @@ class StepGraphModule(TorchRLModule, ValueFunctionAPI):  # type: ignore[misc]
         return owner, key
 
     def _weights(self) -> dict[str, Any]:
-        places = {name: self._place(name) for name in self.source.spec.graph.weights}
-        return {name: owner._parameters[key] for name, (owner, key) in places.items()}
+        return {name: owner._parameters[key] for name, (owner, key) in self._places.items()}
 
     def _run(self, batch: Batch, with_value: bool) -> dict[str, Any]:
         spec, weights = self.source.spec, self._weights()
-        device = next(iter(weights.values()), torch.empty(0)).device
-        reader = BatchReader(spec, batch, device)
+        reader = BatchReader(spec, batch, self._device())
         obs = self._observation_reader({"column": reader.observations()})[OBS]
         if spec.filter is not None and (is_padding := reader.padding()) is not None:
             # Filtered, the padding's zeros can be large enough to overflow and spoil every gradient.
@@ -114,18 +140,41 @@ class StepGraphModule(TorchRLModule, ValueFunctionAPI):  # type: ignore[misc]
                 state_key(index): results[state_out(index)] for index in range(count)
             }
         if VALUE in results:
-            # The value comes out of the same pass, so it stands in for the embedding too.
+            # The value comes out of the same pass, so it serves as the embedding too.
             outputs[Columns.VF_PREDS] = results[VALUE].reshape(reader.axes)
             outputs[Columns.EMBEDDINGS] = outputs[Columns.VF_PREDS][..., None]
         return outputs
 
+    def as_policy(self) -> Policy:
+        """Return a policy with the present weights. It is the same object until those change."""
+        version = [weight._version for weight in self._weights().values()]
+        if self._policy is None or self._policy[0] != version:
+            self._policy = version, self.source.with_weights(self.get_state())
+        return self._policy[1]
+
+    def preprocess(self, observation: Any) -> Array:
+        """Return one observation as the network reads it: preprocessed and filtered."""
+        spec = self.source.spec
+        column = {Columns.OBS: flat_observation(spec.observation_space, observation)[None]}
+        rows = BatchReader(spec, column, self._device()).observations()
+        return np.asarray(self._observation_reader({"column": rows})[OBS][0].cpu())
+
+    def _device(self) -> torch.device:
+        return next(self.parameters(), torch.empty(0)).device
+
+    def train(self, mode: bool = True) -> Self:
+        """Nothing inside depends on the mode, which RLlib switches twice at every step."""
+        self.training = mode
+        return self
+
     def _forward(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
-        return self._run(batch, with_value=False)
+        return dict(batch) if STEP_ARGUMENTS in batch else self._run(batch, with_value=False)
 
     def _forward_train(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
         return self._run(batch, with_value=True)
 
     def compute_values(self, batch: Batch, embeddings: Tensor | None = None) -> Tensor:
+        """Return the value of each step. `embeddings` from `forward_train` spare a second pass."""
         if VALUE in self.source.spec.graph.outputs:
             values: Tensor = (
                 self._run(batch, with_value=True)[Columns.EMBEDDINGS] if embeddings is None else embeddings
@@ -137,6 +186,7 @@ class StepGraphModule(TorchRLModule, ValueFunctionAPI):  # type: ignore[misc]
         return torch.zeros_like(batch[Columns.REWARDS])
 
     def get_initial_state(self) -> dict[str, Tensor]:
+        """Return the state at an episode's start, with no batch axis. It is empty without a memory."""
         return {
             state_key(index): state.clone() for index, state in enumerate(self._step_graph.initial_state())
         }
@@ -145,11 +195,15 @@ class StepGraphModule(TorchRLModule, ValueFunctionAPI):  # type: ignore[misc]
         return distribution_class(self.source.spec.action_space, self.source.spec.action_rule)
 
     def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Array]:
-        """Copies: RLlib's own would share memory with the parameters, and change as they are trained."""
+        """Return copies of the weights, under the checkpoint's names."""
         return {name: weight.detach().cpu().numpy().copy() for name, weight in self._weights().items()}
 
     def set_state(self, state: Mapping[str, Any]) -> None:
-        """All or nothing, where RLlib's own skips the names that it does not know."""
+        """Set all the weights or none. RLlib's own method would skip the names that it does not know.
+
+        Raises:
+            RayviveError: A weight is missing, unknown or of another shape.
+        """
         weights = self._weights()
         faults = [f"{name!r} is missing" for name in weights if name not in state]
         for name, value in state.items():
@@ -172,14 +226,20 @@ class StepGraphModule(TorchRLModule, ValueFunctionAPI):  # type: ignore[misc]
         target = kwargs.get("device", args[0] if args else None)
         if isinstance(target, str | int | torch.device):
             device = check_device(target)
-            if device.type == "mps" and self.source.spec.filter is not None:
-                raise RayviveError("The observation filter needs float64, which 'mps' lacks. Use the CPU.")
+            if device.type == "mps" and needs_float64(self.source.spec):
+                raise RayviveError("This policy's observations need float64, which 'mps' lacks. Use the CPU.")
         super().to(*args, **kwargs)
         return self
 
 
+def modules_of(module: RLModule) -> dict[str, RLModule]:
+    """Return the modules of a learner or a runner, by id."""
+    members = module.items() if isinstance(module, MultiRLModule) else [(DEFAULT_MODULE_ID, module)]
+    return {module_id: member.unwrapped() for module_id, member in members}
+
+
 def check_device(name: str | int | torch.device) -> torch.device:
-    """Says that a device is absent before torch or Ray stumbles on it."""
+    """Return the torch device of this name, or raise if the machine lacks it."""
     try:
         device = torch.device("cuda", name) if isinstance(name, int) else torch.device(name)
     except RuntimeError as error:

@@ -1,34 +1,58 @@
-"""Which old policy each of an algorithm's modules starts from, and which of them stay frozen."""
+"""Which old policy each module starts from, which agents it plays, and whether it is trained.
+
+RLlib's checkpoints name the two mappings by import path, so they never move.
+"""
 
 from __future__ import annotations
 
 import warnings
+import zlib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 
+from rayvive.envs.api import AgentId
+from rayvive.envs.mapping import PolicyMapping
 from rayvive.errors import MissingInformation, RayviveError, RayviveWarning
-from rayvive.graph.model import VALUE
-from rayvive.rllib.environment import Seats
-from rayvive.rllib.module import Source
+from rayvive.rllib.environment import Environment, Portable
 from rayvive.runtime.agent import Agent
 from rayvive.runtime.policy import Policy
 
 Policies = Agent | Policy | Mapping[str, Policy]
 
+# RLlib takes a lone default module to mean a single-agent environment, so there it gets this id.
+SHARED_MODULE_ID = "shared"
+# A mapping function may choose at random, as in self-play.
+_MAPPING_DRAWS = 32
+
 
 @dataclass(frozen=True)
 class FixedMapping:
-    modules: Mapping[Any, str]
+    """A `policy_mapping_fn` that looks each agent up."""
 
-    def __call__(self, agent_id: Any, *args: Any, **kwargs: Any) -> str:
+    modules: Mapping[AgentId, str]
+
+    def __call__(self, agent_id: AgentId, *args: Any, **kwargs: Any) -> str:
         return self.modules[agent_id]
 
 
+@dataclass(frozen=True)
+class OldMapping:
+    """A `policy_mapping_fn` that asks one with the arguments of any release."""
+
+    mapping: Portable[PolicyMapping]
+
+    def __call__(self, agent_id: AgentId, episode: MultiAgentEpisode, **kwargs: Any) -> str:
+        return self.mapping().policy_id(agent_id, (), zlib.crc32(episode.id_.encode()))
+
+
 def as_agent(policies: Policies) -> Agent:
+    """Return an agent, given one, a policy, or a dict of policies by id."""
     if isinstance(policies, Agent):
         return policies
     named = policies if isinstance(policies, Mapping) else {DEFAULT_MODULE_ID: policies}
@@ -39,58 +63,66 @@ def as_agent(policies: Policies) -> Agent:
     return Agent(named)
 
 
-def assign_modules(agent: Agent, config: Any, seats: Seats, frozen: Collection[str]) -> dict[str, Source]:
-    """The source of each old module, by module id. Completes the multi-agent settings of `config`."""
-    policy_ids = _multi_agent(agent, config, seats) if seats.is_multi_agent else _single_agent(agent, config)
-    trained = _trained(config, frozen)
-    sources = {}
-    for module_id, policy_id in policy_ids.items():
-        spec = agent.policy(policy_id).spec
-        if module_id in trained and VALUE not in spec.graph.outputs:
-            raise RayviveError(
-                f"The policy {policy_id!r} has no value function, which PPO needs: "
-                f"{spec.origin.algorithm or 'its algorithm'} did not learn one. It can still be a partner or "
-                "opponent in a multi-agent environment: name it in `frozen`."
-            )
-        sources[module_id] = Source(spec, policy_id, is_frozen=module_id not in trained)
-    return sources
-
-
-def _single_agent(agent: Agent, config: Any) -> dict[str, str]:
-    if config.is_multi_agent:
-        raise RayviveError("The config has several policies, but its environment is no MultiAgentEnv.")
-    if len(agent.acting_policy_ids) != 1:
-        raise MissingInformation(
-            f"The environment has one agent, and any of the policies {list(agent.acting_policy_ids)} could "
-            "play it. Pass agent.policy(ID) in the agent's place."
-        )
-    return {DEFAULT_MODULE_ID: agent.acting_policy_ids[0]}
-
-
-def _multi_agent(agent: Agent, config: Any, seats: Seats) -> dict[str, str]:
+def assign_modules(
+    agent: Agent, config: PPOConfig, environment: Environment, mapping: PolicyMapping
+) -> dict[str, str]:
+    """Return the old policy of each module that has one. Completes the multi-agent settings of `config`."""
+    if not environment.is_multi_agent:
+        if config.is_multi_agent:
+            raise RayviveError("The config has several policies, but its environment is no MultiAgentEnv.")
+        (only,) = environment.spaces
+        try:
+            return {DEFAULT_MODULE_ID: mapping.policy_id(only, agent.policy_ids)}
+        except MissingInformation as error:
+            raise MissingInformation(
+                f"The environment has one agent, and any of the policies {list(agent.policy_ids)} could play "
+                "it. Name one: --policy ID, or agent.policy(ID) in the agent's place."
+            ) from error
+    if agent.policy_ids == (DEFAULT_MODULE_ID,) and set(config.policies) <= {
+        DEFAULT_MODULE_ID,
+        SHARED_MODULE_ID,
+    }:
+        everyone = FixedMapping(dict.fromkeys(environment.spaces, SHARED_MODULE_ID))
+        config.multi_agent(policies={SHARED_MODULE_ID}, policy_mapping_fn=everyone)
+        config.policies_to_train = None
+        return {SHARED_MODULE_ID: DEFAULT_MODULE_ID}
+    # A policy that cannot act stays a candidate, or another would play in its place.
+    candidates = sorted(config.policies) if config.is_multi_agent else agent.policy_ids
     if not config.is_multi_agent:
-        config.multi_agent(policies=set(agent.acting_policy_ids))
-    if not config.is_multi_agent:
-        raise RayviveError(
-            f"RLlib takes a lone {DEFAULT_MODULE_ID!r} to mean a single-agent environment. Give the policy "
-            "another id: build_algorithm({'shared': agent.policy()}, config)."
-        )
-    module_ids = sorted(config.policies)
-    if config.policy_mapping_fn is AlgorithmConfig.DEFAULT_POLICY_MAPPING_FN:
-        mapping = {seat: module_ids[0] if len(module_ids) == 1 else seat for seat in seats.spaces}
-        config.multi_agent(policy_mapping_fn=FixedMapping(mapping))
-    new = [module_id for module_id in module_ids if module_id not in agent.policy_ids]
-    if new == module_ids:
+        config.multi_agent(policies={*agent.acting_policy_ids, *mapping.policy_ids})
+    if callable(mapping.others):
+        config.multi_agent(policy_mapping_fn=OldMapping(Portable(mapping)))
+    elif mapping.policy_ids or config.policy_mapping_fn is AlgorithmConfig.DEFAULT_POLICY_MAPPING_FN:
+        chosen = {name: mapping.policy_id(name, candidates) for name in environment.spaces}
+        config.multi_agent(policy_mapping_fn=FixedMapping(chosen))
+    new = sorted(set(config.policies) - set(agent.policy_ids))
+    if len(new) == len(config.policies):
         raise RayviveError(
             f"The config's policies {new} are none of the agent's, {list(agent.policy_ids)}. Use those ids, "
             "or pass a dict of policies by the config's ids."
         )
     if new:
         warnings.warn(RayviveWarning(f"The agent has no policies {new}: they start untrained."), stacklevel=4)
-    return {module_id: module_id for module_id in module_ids if module_id not in new}
+    return {module_id: module_id for module_id in sorted(config.policies) if module_id not in new}
 
 
-def _trained(config: Any, frozen: Collection[str]) -> set[str]:
+def modules_playing(agent_id: AgentId, agent: Agent, config: PPOConfig) -> list[str]:
+    """Return the modules that may play one of the environment's agents."""
+    if not config.is_multi_agent:
+        return [DEFAULT_MODULE_ID]
+    module_ids = {config.policy_mapping_fn(agent_id, MultiAgentEpisode()) for _ in range(_MAPPING_DRAWS)}
+    for unknown in module_ids.difference(config.policies):
+        if unknown in agent.policy_ids:
+            agent.policy(unknown)  # raises the reason why it cannot act
+        raise RayviveError(
+            f"The environment's agent {agent_id!r} is mapped to {unknown!r}, which is none of the "
+            f"policies {list(config.policies)}. Set config.multi_agent(policy_mapping_fn=...)."
+        )
+    return sorted(module_ids)
+
+
+def freeze(config: PPOConfig, frozen: Collection[str]) -> set[str]:
+    """Take `frozen` out of the config's `policies_to_train`, and return the modules that are trained."""
     frozen = {frozen} if isinstance(frozen, str) else set(frozen)
     if unknown := frozen.difference(config.policies):
         raise RayviveError(
