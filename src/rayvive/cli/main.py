@@ -26,6 +26,7 @@ COMMANDS = {
     "rollout": "evaluate",
     "run": "run",
     "serve": "serve",
+    "finetune": "finetune",
     "cluster": "cluster",
     "stack": "stack",
     "dockerize": "stack",
