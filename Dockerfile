@@ -1,10 +1,10 @@
 # Every image of the project. After a change here, `make dockerfiles` derives Dockerfile.arm64.
 #
-#   runtime (default)  the base install of rayvive
+#   runtime (default)  the base install of rayvive, and `rayvive serve`
 #   shim               runtime with TensorFlow, for model files and old scripts
 #   rllib              runtime with today's RLlib and a CPU torch, for training and clusters
 #   ray-wheel          only the rebuilt Ray wheels, for --output
-#   legacy             old Python, Ray 0.8.5 and TensorFlow, and torch if asked for
+#   legacy             an old Python, an old Ray and TensorFlow, and torch if asked for
 #
 # Needs BuildKit, the default since Docker 23. docs/building.md lists the build arguments.
 
@@ -21,8 +21,10 @@ ARG LEGACY_BUILD_BASE=${LEGACY_BASE}
 ARG TOOLCHAIN_BASE=python:${LEGACY_PYTHON}-buster
 
 # Where the legacy image gets Ray: rebuilt (the `ray-wheel` target), published (amd64 only),
-# or portable (0.8.5's RLlib and Tune on a later core, with no compile).
+# or portable (RLlib and Tune on a later core, with no compile).
 ARG LEGACY_RAY=rebuilt
+# Any other release needs LEGACY_RAY=portable.
+ARG RAY_RELEASE=0.8.5
 # tf, or torch to have both.
 ARG LEGACY_FRAMEWORK=tf
 
@@ -42,10 +44,12 @@ RUN /steps/system-files.sh /out /opt/rayvive
 
 # On the builder's own platform, so that it can speak where a foreign program would not even start.
 FROM --platform=${BUILDPLATFORM} ${BUILD_BASE} AS ray-native-check
-COPY recipe/steps/check-native.sh /steps/
+COPY docker/steps/check-release.sh recipe/steps/check-native.sh /steps/
 ARG ALLOW_EMULATION
 ARG ARCH
 ARG BUILDARCH
+ARG RAY_RELEASE
+RUN /steps/check-release.sh
 RUN /steps/check-native.sh "${ARCH}" "${BUILDARCH}" "${ALLOW_EMULATION}" && touch /checked
 
 # /cache outlives a build. It holds downloads and compiled objects, and never Bazel's output base.
@@ -100,9 +104,12 @@ COPY --from=ray-smoke-test /wheels /
 FROM ray-wheel AS rebuilt-ray
 
 FROM installer AS published-ray-download
-COPY recipe/pins.bzl recipe/old_stack/pins.py docker/steps/download-published-ray.sh /steps/
+COPY recipe/pins.bzl recipe/old_stack/pins.py docker/steps/download-published-ray.sh \
+    docker/steps/check-release.sh /steps/
 ARG ARCH
 ARG LEGACY_PYTHON
+ARG RAY_RELEASE
+RUN /steps/check-release.sh
 RUN --mount=type=secret,id=ca /steps/with-ca.sh /steps/download-published-ray.sh /wheels
 
 FROM scratch AS published-ray
@@ -124,11 +131,13 @@ FROM rebuilt-stack AS published-stack
 
 FROM installer AS portable-packages
 COPY docker/steps/install-portable.sh /steps/
+COPY LICENSE /checkout/
 COPY legacy/rayvive_legacy /checkout/legacy/rayvive_legacy
 COPY src/rayvive /checkout/src/rayvive
 ARG ARCH
 ARG LEGACY_FRAMEWORK
 ARG LEGACY_PYTHON
+ARG RAY_RELEASE
 RUN --mount=type=secret,id=ca /steps/with-ca.sh /steps/install-portable.sh /checkout /out
 
 FROM --platform=${BUILDPLATFORM} ${LEGACY_BUILD_BASE} AS portable-python
@@ -161,7 +170,9 @@ COPY --from=requirements /requirements/base.txt /requirements/
 ARG ARCH
 
 FROM environment AS runtime-packages
-RUN --mount=type=secret,id=ca /steps/with-ca.sh /steps/install-packages.sh -r /requirements/base.txt
+COPY --from=requirements /requirements/serve.txt /requirements/
+RUN --mount=type=secret,id=ca /steps/with-ca.sh /steps/install-packages.sh \
+    -r /requirements/base.txt -r /requirements/serve.txt
 
 FROM environment AS shim-packages
 COPY --from=requirements /requirements/tensorflow.txt /requirements/

@@ -10,14 +10,33 @@ on:
       - Dockerfile
       - WORKSPACE
       - build_ray.sh
+      - legacy/rayvive_legacy/**
       - recipe/**
+      - src/rayvive/real_ray/stacks/**
   workflow_dispatch:
 
 permissions:
   contents: read
 
 jobs:
+  portable:
+    if: github.ref_type != 'tag' || contains(github.ref_name, 'portable')
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - run: pip install ".[build,stacks]"
+      - run: make portable-wheels PYTHON="$(command -v python)"
+      - uses: actions/upload-artifact@v6
+        with:
+          name: wheels-portable
+          path: dist
+
   build:
+    if: "!contains(github.ref_name, 'portable')"
     strategy:
       fail-fast: false
       matrix:
@@ -46,8 +65,9 @@ jobs:
           include-hidden-files: true
 
   publish:
-    if: github.ref_type == 'tag'
-    needs: build
+    # A tag runs one of the two, and the other is skipped.
+    if: github.ref_type == 'tag' && !cancelled() && !failure()
+    needs: [build, portable]
     runs-on: ubuntu-24.04
     permissions:
       contents: write
@@ -63,19 +83,22 @@ jobs:
           merge-multiple: true
           path: dist
       - name: Check that the tag names this version, as ray-0.8.5+rayvive.1 does
+        if: needs.build.result == 'success'
         run: ls "dist/$GITHUB_REF_NAME"-*.whl
       - name: Attach the wheels and their records to a release
         run: |
-          rayvive publish dist --folder site
+          rayvive publish dist --folder site ${LABEL:+--label "${LABEL#ray-}"}
+          shopt -s nullglob
           tar -czf licenses.tar.gz -C site licenses
           gh release create "$GITHUB_REF_NAME" --verify-tag --latest=false --notes "See docs/building.md." \
-            site/*.whl site/*.json site/SHA256SUMS dist/constraints.txt licenses.tar.gz
+            site/*.whl site/*.json site/SHA256SUMS dist/*.txt licenses.tar.gz
         env:
           GH_TOKEN: ${{ github.token }}
+          LABEL: ${{ needs.portable.result == 'success' && github.ref_name || '' }}
       # There is no default index: the repository variable WHEEL_INDEX_URL names one.
       - name: Upload to the index
         if: vars.WHEEL_INDEX_URL != ''
-        run: rayvive publish dist --index-url "$INDEX_URL" --simple-url "$SIMPLE_URL"
+        run: rayvive publish site --index-url "$INDEX_URL" --simple-url "$SIMPLE_URL"
         env:
           INDEX_URL: ${{ vars.WHEEL_INDEX_URL }}
           SIMPLE_URL: ${{ vars.WHEEL_SIMPLE_URL }}

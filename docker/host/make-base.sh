@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Makes a stand-in for the official python:X.Y-slim images, with no registry: Debian 12 with Python and pip.
+# Makes a substitute for the official python:X.Y-slim images, with no registry: Debian 12 with Python and pip.
 # usage: make-base.sh [--arch amd64|arm64] [--python X.Y] [--with PACKAGE,PACKAGE] TAG
 #   --arch    For the other architecture, packages are only unpacked: that needs no emulator, and apt won't work.
 #   --python  Take this Python from conda-forge instead of Debian's 3.11.
@@ -63,7 +63,7 @@ options=(--dpkgopt='force-unsafe-io')
             --platform "$([ "$arch" = amd64 ] && echo linux-64 || echo linux-aarch64)" \
             --channel conda-forge "python=$python" pip
         rm -r "$scratch/python/conda-meta" # its history names the channel's address
-        options+=(--extract-hook='mkdir -p "$1/opt"' --extract-hook="copy-in $scratch/python /opt")
+        options+=(--extract-hook='mkdir -p "$1/opt"' --extract-hook="copy-in $(printf %q "$scratch/python") /opt")
         path=/opt/python/bin:$path
     fi
 }

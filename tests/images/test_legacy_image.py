@@ -42,7 +42,8 @@ def test_without_the_name_mapping_the_lstm_stays_random():
 
 @pytest.mark.needs("tensorflow")
 def test_verify_passes_on_a_custom_recurrent_model():
-    result = call(*RAYVIVE, "verify", CUSTOM_LSTM / "agent", "--model-file", CUSTOM_LSTM / "models.py")
+    hints = "--model-file", CUSTOM_LSTM / "models.py", "--config", '{"tensorflow_version": 2}'
+    result = call(*RAYVIVE, "verify", CUSTOM_LSTM / "agent", *hints)
     assert "ok    ppo: against Ray 0.8.5" in result.stdout
 
 

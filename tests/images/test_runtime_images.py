@@ -66,9 +66,14 @@ def test_what_the_shim_converts_matches_in_runtime(tmp_path):
     (case / "agent").rename(tmp_path / "my_agent")
     (case / "models.py").rename(tmp_path / "my_model.py")
     convert = ("convert", "my_agent", "--model-file", "my_model.py", "-o", "case/agent")
+    convert += ("--config", '{"tensorflow_version": 2}')
     assert "tensorflow" in rayvive_in(tmp_path, "runtime", *convert, status=3).stderr
     rayvive_in(tmp_path, "shim", *convert)
     assert "ok    case: largest error" in rayvive_in(tmp_path, "runtime", "smoke", "case").stdout
+
+
+def test_runtime_has_what_serving_needs():
+    run_python(native_image("runtime"), "-c", "import orjson, starlette, uvicorn")
 
 
 def test_a_recurrent_agent_matches_as_an_rl_module():

@@ -12,6 +12,7 @@ pytestmark = [pytest.mark.system, pytest.mark.needs_tool("docker")]
 
 def test_a_loader_shaped_like_overcooked_s():
     mounts = {"/scripts": OLD_STACK, "/case": RECORDED / "ray085_ppo_custom_conv_lstm"}
-    command = ["-m", "rayvive", "run", "/scripts/kitchen_loader.py", "/case"]
+    command = ["-m", "rayvive", "run", "--config", '{"tensorflow_version": 2}']
+    command += ["/scripts/kitchen_loader.py", "/case"]
     done = run_python(native_image("shim"), *command, mounts=mounts)
     assert_close(json.loads(done.stdout), expected("kitchen_loader"))

@@ -13,7 +13,7 @@ from places import AGENTS, RECORDED, ROOT
 
 from rayvive.doctor import require_agreement
 from rayvive.isolation import isolated
-from rayvive.real_ray.stacks import cached_stack, releases_here
+from rayvive.real_ray.stacks import cached_stack, find_python, plan_stack, releases_here, uv
 
 pytestmark = [pytest.mark.system, pytest.mark.needs("uv")]
 
@@ -123,7 +123,7 @@ def continued(portable, run, tmp_path_factory):
     ],
 )
 def test_an_agent_of_the_original_core_goes_on_with_the_portable_one(portable, run, release):
-    python = portable(release, "tf torch")
+    python = portable.__wrapped__(release, "tf torch")
     report = run(python, "round_trip.py", "continue", SAVED / release, "tf", "torch")
     shutil.rmtree(python.parent.parent)
     assert report.pop("ray") == release and list(report) == ["tf", "torch"]
@@ -132,6 +132,26 @@ def test_an_agent_of_the_original_core_goes_on_with_the_portable_one(portable, r
         assert outcome["trained"] > 1e-3 and outcome["strict"]
         assert outcome["tune"] == ["TERMINATED", 2, True]
         assert outcome["listens"] == LOOPBACK
+
+
+@on_085_tf
+def test_the_readmes_stack_is_made_without_micromamba(tmp_path):
+    """uv would download this Python, which a machine with only a package mirror cannot."""
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin" / "uv").symlink_to(uv())
+    python = find_python(plan_stack("0.8.5", core="portable").python)
+    (tmp_path / "bin" / python.resolve().name).symlink_to(python)
+    bare = {"PATH": f"{tmp_path}/bin:/usr/bin:/bin", "RAYVIVE_STACKS": str(tmp_path / "home")}
+    assert not shutil.which("micromamba", path=bare["PATH"])
+    made = call(sys.executable, "-m", "rayvive", "stack", tmp_path / "stack", "--release", "0.8.5", **bare)
+    assert "Ray 0.8.5" in made
+
+
+def test_pip_installs_an_old_gym_and_cannot_lift_numpy(portable):
+    python = portable.__wrapped__("1.13.0", "torch")  # its own, since this changes it
+    call(python, "-m", "pip", "install", "ray[rllib]==1.13.0", "gym==0.21.0", "opencv-python")
+    code = "import gym, numpy, ray.rllib; print(gym.__version__, numpy.__version__, ray.__version__)"
+    assert call(python, "-c", code).split() == ["0.21.0", "1.23.5", "1.13.0"]
 
 
 @on_085_tf

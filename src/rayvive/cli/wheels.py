@@ -1,12 +1,8 @@
-"""`rayvive build`
-
-`rayvive audit`
-
-`rayvive publish`
-"""
+"""`rayvive build`, `rayvive audit` and `rayvive publish`."""
 
 from __future__ import annotations
 
+import hashlib
 import json
 import platform
 from itertools import groupby
@@ -25,12 +21,28 @@ if TYPE_CHECKING:
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 POSITIVE = click.IntRange(min=1)
-PYTHONS = ("3.7", "3.8")
+REBUILT, REBUILT_PYTHONS = "0.8.5", ("3.7", "3.8")
+PORTABLE_OPTIONS = ("core", "releases", "arch", "system", "pythons", "output", "dry_run")
 
 
 @click.command()
+@click.option(
+    "--core",
+    type=click.Choice(["original", "portable"]),
+    default="original",
+    show_default=True,
+    help="Compile the release's own core, or put its RLlib and Tune on a later one.",
+)
+@click.option("--release", "releases", metavar="VERSION", multiple=True, default=[REBUILT], show_default=True)
 @click.option("--arch", metavar="amd64|arm64", default=platform.machine, help="Default: this machine's.")
-@click.option("--python", "pythons", type=click.Choice(PYTHONS), multiple=True, help="Default: both.")
+@click.option("--system", type=click.Choice(["linux", "macos"]), default="linux", show_default=True)
+@click.option(
+    "--python",
+    "pythons",
+    metavar="VERSION",
+    multiple=True,
+    help="Default: 3.7 and 3.8; if portable, a stack's.",
+)
 @click.option("-o", "--output", type=click.Path(), default="dist", show_default=True)
 @click.option("-j", "--jobs", type=POSITIVE, help="Jobs to start with. Default: what memory and CPUs allow.")
 @click.option("--heap", type=POSITIVE, metavar="MB", help="Bazel's Java heap. Default: from the memory.")
@@ -49,8 +61,11 @@ PYTHONS = ("3.7", "3.8")
 )
 @click.option("--allow-emulation", is_flag=True, help="Try although Docker's machine is of the other kind.")
 @click.option("--check", is_flag=True, help="Only try the pinned downloads, and say which are gone.")
-@click.option("--dry-run", is_flag=True, help="Only print the Docker commands.")
+@click.option("--dry-run", is_flag=True, help="Only print the Docker commands, or the wheels' names.")
 def build_command(
+    core: str,
+    releases: tuple[str, ...],
+    system: str,
     arch: str,
     pythons: tuple[str, ...],
     output: str,
@@ -65,27 +80,32 @@ def build_command(
     dry_run: bool,
     **inputs: Any,
 ) -> None:
-    """Rebuild Ray 0.8.5 from source in Docker, then audit and smoke-test the wheels.
+    """Make wheels of an old Ray for a machine that it was never published for.
 
-    Needs a native machine of that architecture, 4 GB of memory and 10 GB of disk.
+    A portable wheel takes seconds, on any host and with no Docker. The original core, of Ray 0.8.5 only, is
+    compiled in Docker: that needs a machine of that architecture, 4 GB of memory and 10 GB of disk. Every
+    option after --output, save --dry-run, is for that rebuild.
 
     \b
     Example:
+      rayvive build --core portable --release 1.4 --arch arm64 --python 3.8
       rayvive build --check
       rayvive build --arch arm64 --python 3.7
     """
-    from rayvive.real_ray.wheels.build import (
-        LocalInputs,
-        Request,
-        build,
-        parse_architecture,
-        parse_override,
-        printed_commands,
-    )
+    if core == "portable":
+        _build_portable(releases, system, arch, pythons, user_path(output), dry_run)
+        return
+    if (releases, system) != ((REBUILT,), "linux") or not set(pythons) <= set(REBUILT_PYTHONS):
+        raise click.UsageError(
+            f"The original core is rebuilt for Ray {REBUILT}, Linux and Python "
+            f"{' or '.join(REBUILT_PYTHONS)}. For anything else, add --core portable."
+        )
+    from rayvive.real_ray.wheels.build import Request, build, parse_architecture, printed_commands
+    from rayvive.real_ray.wheels.context import LocalInputs, parse_override
 
     request = Request(
         arch=parse_architecture(arch),
-        pythons=tuple(dict.fromkeys(pythons or PYTHONS)),
+        pythons=tuple(dict.fromkeys(pythons or REBUILT_PYTHONS)),
         output=user_path(output),
         jobs=jobs,
         heap_mb=heap,
@@ -102,7 +122,37 @@ def build_command(
     elif dry_run:
         click.echo("\n".join(printed_commands(request)))
     else:
-        _show_table(build(request, lambda line: click.echo(printable(line), err=True)))
+        _show_table(build(request, _show_progress))
+
+
+def _build_portable(
+    releases: tuple[str, ...], system: str, arch: str, pythons: tuple[str, ...], output: Path, dry_run: bool
+) -> None:
+    from rayvive.real_ray.stacks import plan_stack
+    from rayvive.real_ray.stacks.portable import deliver_wheels
+    from rayvive.real_ray.wheels.build import parse_architecture
+
+    context = click.get_current_context()
+    for option in context.command.params:
+        is_given = context.get_parameter_source(str(option.name)) is click.core.ParameterSource.COMMANDLINE
+        if is_given and option.name not in PORTABLE_OPTIONS:
+            raise click.UsageError(
+                f"{option.opts[-1]} is for the rebuild of the original core. Leave it out."
+            )
+    machine = f"{system}-{'aarch64' if parse_architecture(arch) == 'arm64' else 'x86_64'}"
+    plans = [
+        plan_stack(release, core="portable", python=python, machine=machine)
+        for release in releases
+        for python in pythons or [None]
+    ]
+    if dry_run:
+        click.echo("\n".join(plan.portable.filename for plan in plans if plan.portable))
+    else:
+        _show_table(deliver_wheels(plans, output, _show_progress))
+
+
+def _show_progress(line: str) -> None:
+    click.echo(printable(line), err=True)
 
 
 def _show_downloads(request: Request) -> None:
@@ -132,8 +182,6 @@ def _show_downloads(request: Request) -> None:
 
 
 def _show_table(files: list[Path]) -> None:
-    import hashlib
-
     for file in files:
         content = file.read_bytes()
         click.echo(printable(f"{len(content):>12,} bytes  {hashlib.sha256(content).hexdigest()}  {file}"))
@@ -146,7 +194,7 @@ SHOWN_PER_RULE = 12
 @click.argument("wheels", metavar="WHEEL...", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option("--json", "as_json", is_flag=True, help="Print each report as one line of JSON.")
 def audit_command(wheels: tuple[Path, ...], as_json: bool) -> None:
-    """Judge a Ray 0.8.5 wheel without running it.
+    """Judge a portable wheel of Ray, or one of Ray 0.8.5, without running it.
 
     Checks its files, their machine, glibc level, libraries, symbols, execute bits and page alignment, and
     RECORD. A folder stands for the wheels in it. Exits with 1 on an error; warnings pass.
@@ -192,7 +240,7 @@ NEW_FOLDER = click.Path(file_okay=False)
 @click.command()
 @click.argument("wheels", metavar="WHEEL...", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option("--folder", type=NEW_FOLDER, help="Write a static index here, or add to one.")
-@click.option("--index-url", "--repository-url", metavar="URL", help="Upload to this index with twine.")
+@click.option("--index-url", metavar="URL", help="Upload to this index with twine.")
 @click.option("--simple-url", metavar="URL", help="Where pip reads that index. Default: its URL + /simple.")
 @click.option(
     "--records", type=NEW_FOLDER, help="Where an upload's records go. Default: beside the first wheel."

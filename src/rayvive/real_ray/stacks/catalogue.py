@@ -191,7 +191,8 @@ def _pins() -> dict[str, Any]:
 
 
 @functools.cache
-def _published_wheels() -> list[PublishedWheel]:
+def published_wheels() -> list[PublishedWheel]:
+    """Return the pinned wheels that a portable Ray may be made from."""
     lines = Path(__file__).with_name("published.sha256").read_text().splitlines()
     return [PublishedWheel(filename, sha256) for sha256, filename in map(str.split, lines)]
 
@@ -329,7 +330,7 @@ def _plan(
     has_old_gym = any(package.startswith("gym==") for package in period["packages"])
     tools = _OLD_BUILD_TOOLS if has_old_gym else ()
     packages = [*_pins()["everywhere"], *period["packages"]]
-    packages += _tensorflow_companions(rows["tf"], was_tensorflow1) if "tf" in rows else _without_tf(period)
+    packages += _tensorflow_companions(rows["tf"], was_tensorflow1) if "tf" in rows else period["without_tf"]
     constraints = [each for row in (period, *rows.values()) for each in row.get("constraints", ())]
     return Plan(
         release,
@@ -348,10 +349,6 @@ def _plan(
         portable=_portable_ray(release, period, machine, python, was_tensorflow1) if is_portable else None,
         tensorflow1_api=is_portable and was_tensorflow1 and "tf" not in versions,
     )
-
-
-def _without_tf(period: _Row) -> list[str]:
-    return list(period.get("without_tf", ()))
 
 
 def _tensorflow_companions(row: _Row, was_tensorflow1: bool) -> list[str]:
@@ -374,24 +371,25 @@ def _portable_ray(
 ) -> PortableRay:
     """The wheel is the same whichever frameworks the stack has."""
     wanted = _core_release(release), python, machine
-    core = next(
-        (one for one in _published_wheels() if (one.release, one.python, one.machine) == wanted), None
-    )
+    core = next((one for one in published_wheels() if (one.release, one.python, one.machine) == wanted), None)
     if core is None:
         raise MissingDependency(f"Ray {release} has no portable core for Python {python} on {machine}.")
-    libraries = next(one for one in (core, *_published_wheels()) if one.release == release)
+    libraries = next(one for one in (core, *published_wheels()) if one.release == release)
     tf, torch = (_framework(name, None, period, machine) for name in FRAMEWORKS)
 
     def bounded(*requirements: str) -> tuple[str, ...]:
         names = set(map(_name, requirements))
         return (*requirements, *(each for each in period["constraints"] if _name(each) in names))
 
-    rllib = bounded(*_pins()["everywhere"], *period["packages"])
+    companions = _tensorflow_companions(tf, was_tensorflow1)
+    needs_companions = period["needs_tf"] or period["without_tf"]
     extras = {
-        "rllib": rllib,
+        "rllib": bounded(
+            *_pins()["everywhere"], *period["packages"], *(companions if needs_companions else ())
+        ),
         "tune": bounded("pandas", "tabulate", "tensorboardX"),
-        "tf": (tf["requirement"], *_tensorflow_companions(tf, was_tensorflow1)),
-        "torch": (torch["requirement"], *_without_tf(period)),
+        "tf": (tf["requirement"], *companions),
+        "torch": (torch["requirement"],),
     }
     return PortableRay(core, libraries, bounded(*_pins()["portable"]["requirements"], "wrapt"), extras)
 

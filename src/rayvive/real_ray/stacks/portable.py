@@ -10,14 +10,17 @@ import csv
 import hashlib
 import io
 import json
+import shutil
 import stat
 import tempfile
 import zipfile
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
 from rayvive.errors import CheckFailed
-from rayvive.outputs import staged
+from rayvive.outputs import check_writable, signed, staged
 from rayvive.real_ray.stacks.catalogue import Plan, PortableRay, PublishedWheel
 from rayvive.real_ray.stacks.installers import (
     Progress,
@@ -109,6 +112,19 @@ def portable_wheel(plan: Plan, progress: Progress = silent) -> Path:
     return wheel
 
 
+def deliver_wheels(plans: Sequence[Plan], folder: Path, progress: Progress = silent) -> list[Path]:
+    """Put the plans' portable wheels into a folder once all are built, and return their paths."""
+    targets = {folder / plan.portable.filename: plan for plan in plans if plan.portable}
+    is_ours = signed(BUILD_RECORD.encode())
+    for target in targets:
+        check_writable(target, is_ours)
+    wheels = {target: portable_wheel(plan, progress) for target, plan in targets.items()}
+    with ExitStack() as stack:
+        for target, wheel in wheels.items():
+            shutil.copyfile(wheel, stack.enter_context(staged(target, is_ours)))
+    return list(targets)
+
+
 def _contents(ray: PortableRay, scratch: Path, progress: Progress) -> dict[str, File]:
     core = _download(ray.core, scratch, progress)
     old = core if ray.libraries == ray.core else _download(ray.libraries, scratch, progress)
@@ -182,11 +198,13 @@ def _metadata(ray: PortableRay) -> str:
     return "\n".join([*lines, ""])
 
 
+def describe_source(wheel: PublishedWheel) -> dict[str, str]:
+    """Return a published wheel as a build record names it."""
+    return {"file": wheel.filename, "version": wheel.release, "sha256": wheel.sha256}
+
+
 def _build_record(ray: PortableRay) -> str:
-    sources = {
-        role: {"file": wheel.filename, "version": wheel.release, "sha256": wheel.sha256}
-        for role, wheel in (("core", ray.core), ("libraries", ray.libraries))
-    }
+    sources = {"core": describe_source(ray.core), "libraries": describe_source(ray.libraries)}
     return json.dumps({"format_version": 1, "name": "ray", "portable": sources}, indent=1) + "\n"
 
 

@@ -1,8 +1,6 @@
-"""Judges a wheel by the rules in audit_rules.json.
+"""Judge a wheel by the rules in audit_rules.json. Its files are read and never run, so any host will do.
 
-Ray's wheels, and all that build_ray.sh made, must hold Ray's files. Any other gets only the general checks.
-
-The facts about one ELF file that the audit judges. They are read, never run, so any host will do.
+A wheel of Ray, rebuilt or portable, must hold Ray's files. Any other gets only the general checks.
 """
 
 from __future__ import annotations
@@ -20,11 +18,14 @@ from typing import Any, Literal
 from elftools.elf.elffile import ELFFile
 from installer.records import parse_record_file
 from installer.sources import WheelFile
+from packaging.tags import parse_tag
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from rayvive.errors import RayviveError
-from rayvive.real_ray.wheels.wheel_file import Wheel
+from rayvive.real_ray.stacks.catalogue import PublishedWheel, published_wheels
+from rayvive.real_ray.stacks.portable import describe_source
+from rayvive.real_ray.wheels.wheel_file import Member, Wheel
 
 MAGIC = b"\x7fELF"
 # Elf64_Sym, of which only the name's offset and the section's index are needed.
@@ -104,6 +105,8 @@ _POLICIES = json.loads((resources.files("auditwheel") / "policy/manylinux-policy
 
 Level = Literal["error", "warning"]
 _LINUX_TAG = re.compile(r"(linux|manylinux\d+|manylinux_\d+_\d+)_(\w+)")
+_MACOS_TAG = re.compile(r"macosx_\d+_\d+_(x86_64|arm64)")
+_MACH_O = b"\xcf\xfa\xed\xfe"  # 64 bits, and followed by the CPU's type
 
 
 @dataclass(frozen=True)
@@ -136,12 +139,22 @@ def is_ray(wheel: Wheel) -> bool:
 
 
 def audit(wheel: Wheel) -> Report:
-    if is_ray(wheel) and wheel.version.public != RULES["version"]:
+    """Check a wheel, and return all that was found.
+
+    Raises:
+        RayviveError: If it is a Ray that the rules do not describe.
+    """
+    if is_ray(wheel) and not wheel.is_portable and wheel.version.public != RULES["version"]:
         raise RayviveError(
-            f"{wheel.path}: the rules describe Ray {RULES['version']}, not {wheel.version.public}."
-            " For another release, use: auditwheel show"
+            f"{wheel.path}: the rules describe Ray {RULES['version']}, not {wheel.version.public},"
+            " unless it is portable. For another wheel, use: auditwheel show"
         )
     findings = [*_check_record(wheel), *_check_metadata(wheel)]
+    if wheel.is_portable:
+        findings += _check_portable(wheel)
+    for_macos = {
+        path: one for path, one in wheel.installed_files().items() if one.content.startswith(_MACH_O)
+    }
     binaries: dict[str, ElfFacts] = {}
     for path, member in wheel.installed_files().items():
         if member.content.startswith(MAGIC):
@@ -153,6 +166,9 @@ def audit(wheel: Wheel) -> Report:
     versions = {version for facts in binaries.values() for version in facts.versions}
     glibc = max((Version(name[6:]) for name in versions if re.fullmatch(r"GLIBC_[\d.]+", name)), default=None)
     for platform in sorted({tag.platform for tag in wheel.tags}) if binaries or is_ray(wheel) else ():
+        if wheel.is_portable and (parts := _MACOS_TAG.fullmatch(platform)):
+            findings += _check_for_macos(wheel, for_macos, parts[1])
+            continue
         parts = _LINUX_TAG.fullmatch(platform)
         if not parts or parts[2] not in RULES["machines"]:
             known = " or ".join(RULES["machines"])
@@ -170,7 +186,7 @@ def audit(wheel: Wheel) -> Report:
         wheel.size,
         wheel.sha256,
         is_ray(wheel),
-        len(binaries),
+        len(binaries) + len(for_macos),
         str(glibc or "") or None,
         unique,
     )
@@ -205,6 +221,39 @@ def _check_metadata(wheel: Wheel) -> Iterator[Finding]:
     inner = wheel.headers("WHEEL").get_all("Tag", [])
     if set(map(general, inner)) != set(map(general, wheel.tags)):
         yield Finding("error", "tag", f"WHEEL says {', '.join(inner) or 'no tag'}, unlike the file's name")
+
+
+def _check_portable(wheel: Wheel) -> Iterator[Finding]:
+    """It must say what it is made from, be tagged as its core is, and carry its patches and notices."""
+    named = (wheel.build_record() or {})["portable"]
+    sources = {
+        role: one for role in ("core", "libraries") for one in published_wheels() if _names(named, role, one)
+    }
+    if len(sources) < 2 or sources["libraries"].release != wheel.version.public:
+        yield Finding("error", "sources", "its record does not name the pinned wheels of this release")
+    elif wheel.tags != parse_tag(sources["core"].tag):
+        yield Finding("error", "tag", f"its core is for {sources['core'].tag}, unlike the file's name")
+    notices = (f"{wheel.stem}.dist-info/licenses/{name}" for name in ("LICENSE", "NOTICE"))
+    for path in (*notices, "rayvive_legacy.pth", "rayvive_legacy/hooks.py", "rayvive_legacy/portable.py"):
+        if path not in wheel.members:
+            yield Finding("error", "missing", f"{path} is missing")
+
+
+def _names(record: object, role: str, source: PublishedWheel) -> bool:
+    return isinstance(record, dict) and record.get(role) == describe_source(source)
+
+
+def _check_for_macos(wheel: Wheel, binaries: dict[str, Member], machine: str) -> Iterator[Finding]:
+    files, rules = wheel.installed_files(), RULES["portable"]
+    for path, member in files.items():
+        cpu = int.from_bytes(member.content[4:8], "little")
+        if member.content.startswith(MAGIC) or (path in binaries and cpu != RULES["macos_machines"][machine]):
+            yield Finding("error", "machine", f"{path} is not for macOS on {machine}")
+    for name in (*rules["programs"], *rules["libraries"], *rules["data_files"]):
+        if (path := f"ray/{name}") not in (files if name in rules["data_files"] else binaries):
+            yield Finding("error", "missing", f"{path} is missing")
+        elif name in rules["programs"] and not files[path].executable:
+            yield Finding("error", "executable", f"{path} has no execute bit")
 
 
 def _check_tag(tag: str, machine: str, versions: set[str], glibc: Version | None) -> Iterator[Finding]:
@@ -257,12 +306,13 @@ def _check_binary(path: str, facts: ElfFacts, machine: str) -> Iterator[Finding]
 
 def _check_ray_files(wheel: Wheel, binaries: dict[str, ElfFacts], machine: str) -> Iterator[Finding]:
     files, package = wheel.installed_files(), wheel.name.replace("-", "_")
-    native: dict[str, str | None] = {f"{package}/{path}": None for path in RULES["programs"]}
+    rules = RULES["portable"] if wheel.is_portable else RULES
+    native: dict[str, str | None] = {f"{package}/{path}": None for path in rules["programs"]}
     for abi in sorted({tag.abi for tag in wheel.tags}):
         suffix = f"cpython-{abi.removeprefix('cp')}-{machine}-linux-gnu"
-        native |= {f"{package}/{path.format(abi=suffix)}": name for path, name in RULES["libraries"].items()}
+        native |= {f"{package}/{path.format(abi=suffix)}": name for path, name in rules["libraries"].items()}
 
-    for path in (*native, *(f"{package}/{path}" for path in RULES["data_files"])):
+    for path in (*native, *(f"{package}/{path}" for path in rules["data_files"])):
         if path not in files:
             yield Finding("error", "missing", f"{path} is missing")
     for path, entry_point in native.items():

@@ -1,188 +1,30 @@
-"""Runs the `ray-wheel` target of the Dockerfile, once for each Python.
-
-The Docker build context of a rebuild: the recipe, with the user's own inputs laid in `recipe/local/`.
-
-Reads BuildKit's plain progress: the steps that the recipe announces, and why a build failed.
-"""
+"""Rebuild Ray 0.8.5: run the `ray-wheel` target of the Dockerfile, once for each Python."""
 
 from __future__ import annotations
 
-import csv
-import io
 import os
-import re
 import shlex
 import shutil
 import subprocess
 import tempfile
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TextIO
 
-import rayvive
 from rayvive.errors import CheckFailed, MissingDependency, RayviveError
-from rayvive.outputs import anything, check_writable, nothing, signed, staged, user_path
-from rayvive.resources import recipe_root
-
-_RUN_OUTPUT = re.compile(r"#\d+ \d+\.\d+ (.*)")
-_WORTH_SHOWING = re.compile(r"note: |ok  |\[[\d,]+ / [\d,]+\] |  warning \[")
-_ERRORS: dict[str, type[RayviveError]] = {"2": RayviveError, "3": MissingDependency}
-
-
-def without_credentials(text: str) -> str:
-    """Hides a login in an address, and the value of Bazel's `--*_header` flags."""
-    return re.sub(r"(_header[= ][^=\n]+=).*", r"\1***", re.sub(r"://[^/\s]+@", "://***@", text))
-
-
-class Progress:
-    """Takes the log line by line, and shows each step's name as it starts and its time as it ends."""
-
-    def __init__(self, show: Callable[[str], None]) -> None:
-        self._show = show
-        self._started: float | None = None
-        self._explanation: list[str] = []
-        self._last_lines: deque[str] = deque(maxlen=20)
-        self._has_failed = False
-
-    def begin(self, step: str) -> None:
-        self.end()
-        self._show(step)
-        self._started = time.monotonic()
-
-    def end(self) -> None:
-        if self._started is not None:
-            minutes, seconds = divmod(round(time.monotonic() - self._started), 60)
-            self._show(f"    took {minutes}:{seconds:02}")
-        self._started = None
-
-    def read(self, line: str) -> None:
-        self._last_lines.append(line)
-        # After this, BuildKit repeats the failed step's last lines.
-        self._has_failed |= bool(re.match(r"#\d+ ERROR|------", line))
-        output = _RUN_OUTPUT.fullmatch(line)
-        if not output or self._has_failed:
-            return
-        text = output[1]
-        if text.startswith("==> "):
-            self._explanation.clear()
-            self.begin(text.removeprefix("==> "))
-        elif text.startswith("The full log is"):  # a path inside the builder
-            return
-        elif self._explanation or text.startswith(("error: ", "  error [")):
-            self._explanation.append(text.removeprefix("error: "))
-        elif _WORTH_SHOWING.match(text):
-            self._show(f"    {text.strip()[:150]}")
-
-    def failure(self, log: Path) -> RayviveError:
-        ending = "\n".join(self._last_lines)
-        status = re.findall(r"exit code: (\d+)", ending)
-        kind = _ERRORS.get(status[-1], CheckFailed) if status else CheckFailed
-        if self._explanation:
-            cause = "\n".join(self._explanation[-20:])
-        elif "no space left on device" in ending.lower():
-            kind, cause = MissingDependency, "Docker's disk is full. Free some space: docker builder prune"
-        elif image := re.search(r"load metadata for (\S+?)\]?:|source metadata for (\S+?): ", ending):
-            kind = MissingDependency
-            cause = (
-                f"Docker cannot get the base image {image[1] or image[2]}. Check the network, or name"
-                " your own with --build-arg TOOLCHAIN_BASE=, LEGACY_BASE= and BUILD_BASE=."
-            )
-        elif status == ["137"]:
-            kind, cause = MissingDependency, "The build was killed. Give Docker more memory, 8 GB if you can."
-        else:
-            kind, cause = CheckFailed, f"The Docker build failed. It ended with:\n{ending}"
-        return kind(f"{cause}\nThe full log is {log}")
-
-
-_RECIPE = (
-    ".dockerignore",
-    "BUILD",
-    "Dockerfile",
-    "WORKSPACE",
-    "build_ray.sh",
-    "docker/steps",
-    "legacy/requirements.txt",
-    "recipe",
+from rayvive.outputs import anything, check_writable, nothing, signed, staged
+from rayvive.real_ray.docker import csv_fields, require_docker
+from rayvive.real_ray.wheels.context import (
+    LocalInputs,
+    assemble_context,
+    can_build_in_place,
+    check_bazel_options,
 )
-
-
-@dataclass(frozen=True)
-class LocalInputs:
-    source: Path | None = None
-    distdirs: Sequence[Path] = ()
-    overrides: Sequence[tuple[str, Path]] = ()
-    bazel_flags: Sequence[str] = ()
-    bazelrc: Path | None = None
-    bazel: Path | None = None
-    bazelisk: Path | None = None
-    pins: Path | None = None
-
-
-def parse_override(text: str) -> tuple[str, Path]:
-    found = re.fullmatch(r"(\w[\w.-]*)=(.+)", text, re.ASCII)
-    if not found or not user_path(found[2]).is_dir():
-        raise RayviveError(f"--override {text}: give NAME=FOLDER, with a folder that exists.")
-    return found[1], user_path(found[2])
-
-
-def check_bazel_options(inputs: LocalInputs) -> None:
-    if any(flag[:1] != "-" or "\n" in flag for flag in inputs.bazel_flags):
-        raise RayviveError("--bazel-flag takes one flag, such as --copt=-O1. Repeat it for more.")
-    rc = inputs.bazelrc.read_text(errors="replace") if inputs.bazelrc else ""
-    if any(without_credentials(text) != text for text in (rc, *inputs.bazel_flags)):
-        raise RayviveError(
-            "A Bazel option holds a credential, which Docker would keep in a layer."
-            " Leave it out, or run build_ray.sh without Docker and give it in --bazelrc FILE."
-        )
-
-
-def can_build_in_place(inputs: LocalInputs) -> bool:
-    return not any(vars(inputs).values()) and (recipe_root() / "src/rayvive").is_dir()
-
-
-def assemble_context(inputs: LocalInputs, context: Path) -> None:
-    """Copy it all together: an engine as old as 20.10 takes only one context."""
-    local = context / "recipe/local"
-    copies = [(recipe_root() / name, context / name) for name in _RECIPE]
-    copies.append((Path(rayvive.__file__).parent, context / "src/rayvive"))
-    copies += [(folder, local / "overrides" / name) for name, folder in inputs.overrides]
-    single = {"source": inputs.source, "bazel": inputs.bazel, "bazelisk": inputs.bazelisk}
-    single |= {"bazelrc": inputs.bazelrc, "pins.bzl": inputs.pins}
-    copies += [(path, local / name) for name, path in single.items() if path]
-    try:
-        for folder in inputs.distdirs:
-            copies += [(file, local / "distdir" / file.name) for file in folder.iterdir() if file.is_file()]
-        for origin, target in copies:
-            _copy(origin, target, context)
-        if inputs.bazel_flags:
-            local.mkdir(exist_ok=True)
-            with (local / "bazelrc").open("a") as rc:
-                rc.writelines(f"\nbuild {_quoted_for_rc(flag)}\n" for flag in inputs.bazel_flags)
-    except OSError as error:
-        raise RayviveError(f"Cannot copy the build's inputs to {context} ({error}).") from error
-
-
-def _quoted_for_rc(flag: str) -> str:
-    # Bazel reads quotes as a shell does, except that a backslash escapes inside single ones too.
-    return shlex.quote(flag).replace("\\", "\\\\")
-
-
-def _copy(origin: Path, target: Path, context: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    if not origin.is_dir():
-        shutil.copyfile(origin, target)
-        target.chmod(origin.stat().st_mode | 0o200)
-        return
-    if context.resolve().is_relative_to(origin.resolve()):
-        raise RayviveError(f"{origin} holds the build's own folder, {context}. Name a smaller folder.")
-    shutil.rmtree(target, ignore_errors=True)
-    # Links stay links: Ray's tree reaches RLlib and streaming through them.
-    shutil.copytree(origin, target, symlinks=True, ignore=shutil.ignore_patterns("__pycache__", "_recipe"))
-
+from rayvive.real_ray.wheels.docker_log import BuildLog, without_credentials
+from rayvive.resources import recipe_root
 
 ARCHITECTURES = {"amd64": "amd64", "x86_64": "amd64", "arm64": "arm64", "aarch64": "arm64"}
 # build_ray.sh begins constraints.txt with this.
@@ -192,6 +34,8 @@ _PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTP
 
 @dataclass(frozen=True)
 class Request:
+    """What to rebuild, and how. The fields are the options of `rayvive build`."""
+
     arch: str
     pythons: Sequence[str]
     output: Path
@@ -205,9 +49,10 @@ class Request:
 
 
 def parse_architecture(name: str) -> str:
+    """Return Docker's name for an architecture: "amd64" or "arm64"."""
     arch = ARCHITECTURES.get(name.lower().removeprefix("linux/"))
     if arch is None:
-        raise RayviveError(f"The recipe does not know the architecture '{name}'. Choose amd64 or arm64.")
+        raise RayviveError(f"rayvive does not know the architecture '{name}'. Choose amd64 or arm64.")
     return arch
 
 
@@ -223,21 +68,14 @@ def docker_command(request: Request, python: str, context: Path, output: Path) -
     # By name only: a proxy's address can hold a password.
     arguments += [name for name in _PROXY_VARIABLES if os.environ.get(name)]
     command = ["docker", "buildx", "build", "--progress", "plain", "--platform", f"linux/{request.arch}"]
-    command += ["--target", "ray-wheel", "--output", _fields("type=local", f"dest={output}")]
+    command += ["--target", "ray-wheel", "--output", csv_fields("type=local", f"dest={output}")]
     for argument in (*arguments, *request.build_args):
         command += ["--build-arg", argument]
     if request.network:
         command += ["--network", request.network]
     if os.path.isfile(bundle := os.environ.get("SSL_CERT_FILE", "")):
-        command += ["--secret", _fields("id=ca", f"src={bundle}")]
+        command += ["--secret", csv_fields("id=ca", f"src={bundle}")]
     return [*command, str(context)]
-
-
-def _fields(*fields: str) -> str:
-    """Docker reads these options as CSV, and a path may hold a comma."""
-    line = io.StringIO()
-    csv.writer(line).writerow(fields)
-    return line.getvalue().removesuffix("\r\n")
 
 
 def printed_commands(request: Request) -> list[str]:
@@ -270,7 +108,7 @@ def build(request: Request, show: Callable[[str], None]) -> list[Path]:
     with log_path.open("w", buffering=1, encoding="utf-8") as log, ExitStack() as cleaning:
         cleaning.callback(shutil.rmtree, folder / "context", ignore_errors=True)
         for python, command in zip(request.pythons, commands, strict=True):
-            progress = Progress(show)
+            progress = BuildLog(show)
             progress.begin(f"Preparing the images for Python {python}")
             if _run(command, progress, log) != 0:
                 raise progress.failure(log_path)
@@ -321,24 +159,11 @@ def _new_build_folder() -> Path:
         raise RayviveError(f"{builds}: cannot be written ({error.strerror}). Set XDG_CACHE_HOME.") from error
 
 
-def _ask_docker(*arguments: str) -> str | None:
-    answer = subprocess.run(["docker", *arguments], capture_output=True, text=True, check=False)
-    return answer.stdout.strip() if answer.returncode == 0 else None
-
-
 def _check_docker(request: Request) -> None:
-    if shutil.which("docker") is None:
-        raise MissingDependency(
-            "Docker is not installed. Install Docker 20.10 or later, or on Linux run the recipe without it:"
-            f" {recipe_root() / 'build_ray.sh'} --help"
-        )
-    if _ask_docker("buildx", "version") is None:
-        raise MissingDependency(
-            "Docker has no buildx plug-in. Install the package docker-buildx-plugin (or docker-buildx)."
-        )
-    engine = _ask_docker("version", "--format", "{{.Server.Arch}}")
-    if engine is None:
-        raise MissingDependency("The Docker engine does not answer. Start it; `docker version` says more.")
+    script = shlex.quote(str(recipe_root() / "build_ray.sh"))
+    engine = require_docker(
+        buildx=True, alternative=f"On Linux the recipe also runs without it: {script} --help"
+    )
     # A named builder may be a remote machine; then the Dockerfile's first stage decides.
     if engine != request.arch and not (request.allow_emulation or os.environ.get("BUILDX_BUILDER")):
         raise MissingDependency(
@@ -348,7 +173,7 @@ def _check_docker(request: Request) -> None:
         )
 
 
-def _run(command: list[str], progress: Progress, log: TextIO) -> int:
+def _run(command: list[str], progress: BuildLog, log: TextIO) -> int:
     log.write(f"$ {shlex.join(command)}\n")
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8", errors="replace"

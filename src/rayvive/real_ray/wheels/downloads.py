@@ -22,7 +22,8 @@ from typing import Any
 from urllib.error import HTTPError
 
 from rayvive.errors import MissingDependency, RayviveError
-from rayvive.real_ray.wheels.build import LocalInputs, without_credentials
+from rayvive.real_ray.wheels.context import LocalInputs
+from rayvive.real_ray.wheels.docker_log import without_credentials
 from rayvive.resources import recipe_root
 
 TIMEOUT_SECONDS = 30

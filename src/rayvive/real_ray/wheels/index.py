@@ -1,6 +1,6 @@
-"""An index that takes uploads. Credentials come from twine's variables and never touch a command line.
+"""Package indexes: one that takes uploads, and a folder of wheels with pip's pages under simple/.
 
-A folder that is a package index: wheels and their records at the top, and pip's pages under simple/.
+Credentials come from twine's variables, and never touch a command line.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from packaging.utils import canonicalize_name
 
 from rayvive.errors import RayviveError
 from rayvive.outputs import check_writable, signed, write_whole
-from rayvive.real_ray.wheels.build import without_credentials
+from rayvive.real_ray.wheels.docker_log import without_credentials
 from rayvive.real_ray.wheels.wheel_file import Wheel
 
 TIMEOUT_SECONDS = 60

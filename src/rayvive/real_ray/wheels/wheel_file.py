@@ -21,8 +21,8 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
 from rayvive.errors import RayviveError
+from rayvive.real_ray.stacks.portable import BUILD_RECORD
 
-BUILD_RECORD = "rayvive-build.json"
 MOST_UNPACKED_BYTES = 2 << 30  # Ray's unpacks to 72 MB
 
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError, OSError)
@@ -70,7 +70,7 @@ class Wheel:
         return {path.removeprefix(purelib).removeprefix(platlib): one for path, one in self.members.items()}
 
     def build_record(self) -> dict[str, Any] | None:
-        """What build_ray.sh noted of the build, if it made this wheel."""
+        """Return what rayvive noted of the build, if it made this wheel."""
         content = self.info_file(BUILD_RECORD)
         if content is None:
             return None
@@ -81,6 +81,10 @@ class Wheel:
         if record.get("format_version") != 1:
             raise RayviveError(f"{self.path}: it was built by another version of rayvive. Use that one.")
         return record
+
+    @property
+    def is_portable(self) -> bool:
+        return "portable" in (self.build_record() or {})
 
 
 def read_wheel(path: Path) -> Wheel:
