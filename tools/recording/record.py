@@ -105,10 +105,9 @@ def find_stack(cases, args):
         return args.python.absolute().parents[1]
     if args.stacks and (args.stacks / cases[0].ray).is_dir():
         return (args.stacks / cases[0].ray).resolve()
-    if cases[0].tensorflow:
-        sys.exit(f"{cases[0].name} needs TensorFlow {cases[0].tensorflow}. Name such a stack with --python.")
     frameworks = sorted({"torch" if case.framework == "torch" else "tf" for case in cases})
-    return cached_stack(cases[0].ray, frameworks, "original", progress=print).parents[1]
+    versions = {"tf": cases[0].tensorflow} if cases[0].tensorflow else None
+    return cached_stack(cases[0].ray, frameworks, "original", versions=versions, progress=print).parents[1]
 
 
 def main():
