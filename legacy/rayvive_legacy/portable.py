@@ -140,6 +140,9 @@ def adapt(release: str) -> None:
         _refuse_the_rest(ray)
     if numbers < (2, 2):
         _keep_pickles_readable()
+        # This core counts memory in bytes, where the old one had units of 50 MiB.
+        ray._private.ray_constants.to_memory_units = lambda memory_bytes, round_up: memory_bytes
+        ray._private.ray_constants.from_memory_units = lambda memory_units: memory_units
     if numbers < (1,):
         register_post_import_hook(_default_yaml_loader, "yaml")
     if numbers < (0, 7, 7):
@@ -163,9 +166,6 @@ def _restore_names(ray: ModuleType) -> None:
     if find_spec("ray.util.named_actors"):
         named = importlib.import_module("ray.util.named_actors")
         ray.util.get_actor, ray.util.register_actor = named.get_actor, named.register_actor
-    # This core counts memory in bytes, where the old one had units of 50 MiB.
-    ray.ray_constants.to_memory_units = lambda memory_bytes, round_up: memory_bytes
-    ray.ray_constants.from_memory_units = lambda memory_units: memory_units
 
 
 def _translate_calls(ray: ModuleType, release: Tuple[int, ...]) -> None:

@@ -19,7 +19,7 @@ def test_its_commands_run(tmp_path, monkeypatch):
     commands = [
         shlex.split(line)[1:] for line in re.findall(r"^rayvive (?:build|audit|publish) .*", PAGE, re.M)
     ]
-    assert len(commands) == 4
+    assert len(commands) == 6
     # Neither Docker nor the real addresses are for a test to reach.
     instead = {"build": ["--dry-run"], "build --check": ["--help"]}
     for command in commands:
@@ -28,9 +28,9 @@ def test_its_commands_run(tmp_path, monkeypatch):
 
 
 def test_each_message_that_it_explains_exists():
-    files = [*ROOT.glob("recipe/*/*.py"), *ROOT.glob("recipe/steps/*"), *ROOT.glob("src/rayvive/*/*.py")]
+    files = [*ROOT.glob("recipe/*/*.py"), *ROOT.glob("recipe/steps/*"), *ROOT.glob("src/rayvive/real_ray/*/*.py")]
     code = "".join(path.read_text() for path in files)
-    table = PAGE.partition("## When it fails")[2].partition("\n## ")[0]
+    table = PAGE.partition("## When the rebuild fails")[2].partition("\n## ")[0]
     for cell in re.findall(r"^\| (.*?) \|", table, re.M):
         for message in re.findall("`(.*?)`", cell):
             assert message.rpartition("NAME ")[2] in code + str(REAL_PINS)

@@ -119,7 +119,7 @@ def continued(portable, run, tmp_path_factory):
     "release",
     [
         pytest.param(path.name, id=path.name + ("" if path.name in IN_CI else "-further"))
-        for path in sorted(SAVED.glob("*.*"))
+        for path in sorted(SAVED.glob("[0-9]*"))
     ],
 )
 def test_an_agent_of_the_original_core_goes_on_with_the_portable_one(portable, run, release):
