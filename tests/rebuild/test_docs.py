@@ -28,7 +28,11 @@ def test_its_commands_run(tmp_path, monkeypatch):
 
 
 def test_each_message_that_it_explains_exists():
-    files = [*ROOT.glob("recipe/*/*.py"), *ROOT.glob("recipe/steps/*"), *ROOT.glob("src/rayvive/real_ray/*/*.py")]
+    files = [
+        *ROOT.glob("recipe/*/*.py"),
+        *ROOT.glob("recipe/steps/*"),
+        *ROOT.glob("src/rayvive/real_ray/*/*.py"),
+    ]
     code = "".join(path.read_text() for path in files)
     table = PAGE.partition("## When the rebuild fails")[2].partition("\n## ")[0]
     for cell in re.findall(r"^\| (.*?) \|", table, re.M):

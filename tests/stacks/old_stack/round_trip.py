@@ -50,7 +50,7 @@ def config(framework, workers):
         {"use_pytorch": framework == "torch"} if RELEASE < (0, 8, 6) else {"framework": framework}
     )
     if algorithm_name(framework) == "A2C":
-        return {**settings, "min_iter_time_s": 0}
+        return {**settings, "min_iter_time_s": 0.01}
     if RELEASE < (0, 8, 2):
         del settings["use_pytorch"]
     if (2, 6) <= RELEASE < (2, 8):
