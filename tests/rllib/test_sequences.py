@@ -190,3 +190,16 @@ def test_sequences_and_their_gradients_equal_single_steps(write):
     torch.testing.assert_close(gradients(whole), gradients({**steps[-1], **heads}), atol=1e-4, rtol=1e-4)
     on_meta = runner.to("meta")({name: tensor.to("meta") for name, tensor in given.items()})
     assert all(on_meta[name].is_meta and on_meta[name].shape == whole[name].shape for name in whole)
+
+
+@pytest.mark.parametrize("largest_for_numpy", [0, 1024])
+def test_the_hard_gated_backward_pass_fits_its_forward_pass(largest_for_numpy, monkeypatch):
+    import torch
+
+    from rayvive.rllib.torch import ops_lstm
+
+    monkeypatch.setattr(ops_lstm, "_LARGEST_FOR_NUMPY", largest_for_numpy)
+    torch.manual_seed(0)
+    shapes = [(6, 2), (2, 3), (2, 3), (12, 2), (12, 3), (12,)]
+    inputs = [torch.randn(shape, dtype=torch.float64).mul_(1.5).requires_grad_() for shape in shapes]
+    assert torch.autograd.gradcheck(lambda *x: ops_lstm.sequence_lstm(*x, hard_gates=(0.2, 0.5)), inputs)

@@ -229,17 +229,26 @@ def _fused(cell: Cell, survey: Survey, finder: CellFinder, add: GraphBuilder) ->
     ]
     place = sources[0].index(recurrent)
     recurrent_weight, _ = weights.pop(place), inputs.pop(place)
-    zeros = np.zeros(cell.size, np.float32)
-    biases = [add.op("Sum", zeros, *(_rows(t, add) for t in gate if not t.source)) for gate in cell.gates]
     indices = (cell.h_index, cell.c_index)
     first = [add.op("Reshape", first_state(index), int64s([-1, cell.size])) for index in indices]
-    parameters = (add.concat(weights, 1), recurrent_weight, add.concat(biases, 0))
+    parameters = (add.concat(weights, 1), recurrent_weight, _bias(cell, add))
     steps, *last = add.multi_op(
         SEQUENCE_LSTM, 3, add.concat(inputs, 1), *first, *parameters, hard_gates=cell.hard_gates
     )
     results = {cell.output: steps, **dict(zip(map(state_out, indices), last, strict=True))}
     shaped = {name: add.op("Reshape", value, int64s(survey.shape(name))) for name, value in results.items()}
     return [Node("Identity", (value,), (name,)) for name, value in shaped.items()]
+
+
+def _bias(cell: Cell, add: GraphBuilder) -> str:
+    """The sum of each gate's constant terms. Those that all four gates have are taken whole."""
+    gates = [[term for term in gate if not term.source] for gate in cell.gates]
+    shared = [_stacked(terms, add) for terms in zip(*gates, strict=False)]
+    own = [[_rows(term, add) for term in gate[len(shared) :]] for gate in gates]
+    if any(own) or not shared:
+        zeros = np.zeros(cell.size, np.float32)
+        shared.append(add.concat([add.op("Sum", zeros, *terms) for terms in own], 0))
+    return add.op("Sum", *shared)
 
 
 def _stacked(terms: Sequence[Term], add: GraphBuilder) -> str:
