@@ -26,10 +26,11 @@ from rayvive.checkpoint import (
     policy_config,
     setting_at,
 )
-from rayvive.errors import MissingDependency, MissingInformation, RayviveError
+from rayvive.errors import MissingInformation, RayviveError
 from rayvive.graph.custom_model import ModelSource
 from rayvive.networks.build import build_policy
-from rayvive.releases.history import Release
+from rayvive.networks.weights import WeightMismatch
+from rayvive.releases.history import MODEL_DEFAULTS, Release
 from rayvive.spaces import Space
 from rayvive.tracing.sources import ModelFile
 from rayvive.tracing.worker_process import WorkerProcess
@@ -94,12 +95,11 @@ class TrainingSetup:
 
 @dataclass(frozen=True)
 class ScriptFindings:
-    """`hints` are arguments of `load`. `models` holds the script's process, and should be closed."""
+    """`models` holds the script's process, and should be closed. `notes` are for the user."""
 
-    hints: dict[str, Any]
+    setup: TrainingSetup
     models: ModelFile
     notes: tuple[str, ...]
-    setup: TrainingSetup
 
 
 def run_script(command: Command, saved: SavedAgent, given_config: Config | None = None) -> ScriptFindings:
@@ -132,11 +132,7 @@ def run_script(command: Command, saved: SavedAgent, given_config: Config | None 
                 needs=["config"],
             )
         on_failure.pop_all()
-    hints = {"config": setup.config, "algorithm": setup.algorithm}
-    for role, spaces in (("observation", setup.observation_spaces), ("action", setup.action_spaces)):
-        hints[f"{role}_space"] = {name: spaces[name] for name in saved.policies if name in spaces}
-    notes = filter(None, [setup.environment_failure])
-    return ScriptFindings({name: hint for name, hint in hints.items() if hint}, process, tuple(notes), setup)
+    return ScriptFindings(setup, process, tuple(filter(None, [setup.environment_failure])))
 
 
 def _split(command: Command) -> tuple[str, ...]:
@@ -188,6 +184,8 @@ def _choose(
     setups: Sequence[TrainingSetup], saved: SavedAgent, known: Config, models: ModelSource
 ) -> TrainingSetup:
     """Each test narrows the choice. If nothing passes one, loading will say what does not fit."""
+    if saved.config:  # Tune saved only the settings that it was given
+        known = merge_configs({"model": dict(MODEL_DEFAULTS)}, known)
     tests = (
         lambda setup: all(each.algorithm in (None, setup.algorithm) for each in saved.policies.values()),
         lambda setup: _agrees(setup.config, known),
@@ -233,10 +231,8 @@ def _fits(setup: TrainingSetup, policy: SavedPolicy, models: ModelSource) -> boo
     try:
         with warnings.catch_warnings(action="ignore"):
             build_policy(candidate, models)
-    except (MissingInformation, MissingDependency):
-        return True
-    except RayviveError:
-        return False
+    except RayviveError as error:
+        return not isinstance(error, WeightMismatch)  # a network that we cannot build may be the right one
     return True
 
 

@@ -1,4 +1,4 @@
-"""The example of docs/old-scripts.md runs as printed."""
+"""The examples of docs/old-scripts.md run as printed."""
 
 import re
 import shlex
@@ -24,12 +24,13 @@ def test_installing_from_python():
     assert python("-c", blocks("python")[1] + "import ray; print(ray.__version__)").stdout == "1.1.0\n"
 
 
-def test_the_rollout(tmp_path):
+def test_the_training_script(tmp_path):
     (tmp_path / "agents").symlink_to(ROOT / "agents")
+    (tmp_path / "train.py").write_text(blocks("python")[2])
     done = python("-m", *shlex.split(blocks("sh")[1]), cwd=tmp_path)
-    assert done.stdout.count("reward") == 2 and (tmp_path / "steps.pkl").is_file(), done.stderr
+    assert (tmp_path / "cartpole/manifest.json").is_file(), done.stderr
 
 
 def test_installing_for_an_environment():
-    done = python("-c", blocks("python")[2] + "import gym; print(len(gym.make('CartPole-v0').reset()))")
+    done = python("-c", blocks("python")[3] + "import gym; print(len(gym.make('CartPole-v0').reset()))")
     assert done.stdout == "4\n", done.stderr

@@ -189,7 +189,8 @@ def _live_objects(worker: RolloutWorker) -> dict[str, object]:
     recipe, mapping, callbacks = worker.recipe, worker.policy_mapping_fn, worker.config.get("callbacks")
     if isinstance(recipe.env, str):
         recipe = replace(recipe, registered=find_creator(recipe.env) or registered_spec(recipe.env))
-    is_own_env = callable(recipe.env) or recipe.registered is not None or recipe.imports_code
+    is_standard = str(getattr(recipe.registered, "entry_point", "")).startswith(("gymnasium.", "ale_py"))
+    is_own_env = callable(recipe.env) or recipe.imports_code or (recipe.registered and not is_standard)
     has_callbacks = not isinstance(callbacks, Inert) and callbacks is not DefaultCallbacks and callbacks
     objects = {
         "env_creator": functools.partial(type(recipe).create, replace(recipe, env_config={}))

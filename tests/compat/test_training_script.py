@@ -1,0 +1,232 @@
+"""The `script` hint: a bare checkpoint and its training script give the recorded agent, or a question."""
+
+import json
+import pickle
+import shutil
+import textwrap
+
+import numpy as np
+import pytest
+from compat.running import printed_json, python
+from places import AGENTS, RECORDED
+
+import rayvive
+from rayvive import MissingInformation, RayviveError
+from rayvive.loading import read_agent
+from rayvive.training_script import run_script
+
+PLAIN, TWO_POLICIES = AGENTS / "ray085_ppo_default", AGENTS / "ray085_ppo_multiagent"
+HEAD = """
+import gym, ray
+from ray import tune
+from ray.rllib.agents import dqn, ppo
+"""
+TUNE = "tune.run('PPO', config={{'env': 'CartPole-v0', {}}})"
+ACTIVATIONS = "'model': {'fcnet_activation': tune.grid_search(['relu', 'tanh'])}"
+
+
+@pytest.fixture(autouse=True)
+def in_a_project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write(source, name="train.py"):
+    with open(name, "w") as file:
+        file.write(HEAD * (name == "train.py") + textwrap.dedent(source))
+    return name
+
+
+def bare(case=PLAIN):
+    return shutil.copytree(case / "agent", "results/trial", ignore=shutil.ignore_patterns("params.*"))
+
+
+def setup_of(script, path=PLAIN / "agent"):
+    found = run_script(script, read_agent(path).saved)
+    found.models.close()
+    return found.setup
+
+
+def assert_matches(agent, case=PLAIN, policy_id="default_policy"):
+    recorded, policy = np.load(case / f"expected/{policy_id}.npz"), agent.policy(policy_id)
+    logits = policy.step(recorded["obs"][0], policy.initial_state()).logits
+    np.testing.assert_allclose(logits, recorded["logits"][0], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "trainer = ppo.PPOTrainer(ppo.DEFAULT_CONFIG.copy(), 'CartPole-v0')\nwhile True: trainer.train()",
+        "import absent_logger\nfrom ray.tune.schedulers import PB2\n"
+        "tune.run(ppo.PPOTrainer, config={'env': 'CartPole-v0'}, scheduler=PB2(time_attr='t'))",
+        "tune.run_experiments({'first': {'run': 'PPO', 'env': 'CartPole-v0'}})",
+        "tune.Tuner('PPO', param_space=ppo.PPOConfig().environment('CartPole-v0')).fit()",
+        "def train(config, reporter):\n    ppo.PPOTrainer(config).train()\n"
+        "tune.run(train, config={'env': 'CartPole-v0', 'lr': tune.grid_search([1, 2])})",
+        "for seed in (1, 2):\n    " + TUNE.format("'seed': seed, 'lr': tune.loguniform(1e-5, 1e-3)"),
+        TUNE.format("'model': {'fcnet_hiddens': tune.grid_search([[64], [256, 256]])}"),
+        "first, second = dqn.DQNTrainer(env='CartPole-v0'), ppo.PPOTrainer(env='CartPole-v0')\nfirst.train()",
+    ],
+    ids=["trainer", "tune", "experiments", "tuner", "function", "seeds", "grid of sizes", "two trainers"],
+)
+def test_each_way_to_train_gives_the_recorded_agent(source):
+    assert_matches(rayvive.load(bare(), script=write(source)))
+
+
+def test_arguments_reach_a_script_and_a_module():
+    write("import sys\n" + TUNE.format("'lr': float(sys.argv[1]), 'env_config': {'name': sys.argv[2]}"))
+    for command in ("python train.py 0.5 '$HOME; x'", "-m train 0.5 '$HOME; x'"):
+        config = setup_of(command, bare() if command.startswith("python") else "results/trial").config
+        assert (config["lr"], config["env_config"]) == (0.5, {"name": "$HOME; x"})
+
+
+def test_a_grid_is_asked_about_unless_a_config_settles_it():
+    script, path = write(TUNE.format(ACTIVATIONS)), bare()
+    with pytest.raises(MissingInformation, match=r"line 5: .* differ in model\.fcnet_activation"):
+        rayvive.load(path, script=script)
+    assert_matches(rayvive.load(path, script=script, config={"model": {"fcnet_activation": "tanh"}}))
+    assert_matches(rayvive.load(PLAIN / "agent", script=script))
+
+
+def test_a_training_setting_that_is_searched_over_is_left_open():
+    setup = setup_of(write(TUNE.format("'lr': tune.grid_search([1, 2]), 'gamma': 0.5")), bare())
+    assert setup.undecided == ("lr",) and setup.config == {"env": "CartPole-v0", "gamma": 0.5}
+
+
+def test_a_loop_over_settings_is_asked_about():
+    script = write("for kind in ['relu', 'tanh']:\n    " + TUNE.format("'model': {'fcnet_activation': kind}"))
+    with pytest.raises(MissingInformation, match="depend on the loop `for kind in"):
+        rayvive.load(bare(), script=script)
+
+
+def test_a_script_that_contradicts_the_saved_config_is_asked_about():
+    with pytest.raises(MissingInformation, match="fcnet_activation"):
+        rayvive.load(PLAIN / "agent", script=write(TUNE.format("'model': {'fcnet_activation': 'relu'}")))
+
+
+def test_the_rest_is_used_when_the_environment_cannot_be_made():
+    write("import absent_simulator\nclass Env(absent_simulator.Env): pass", "world.py")
+    script = write("""
+        from world import Env
+        tune.register_env("world", lambda config: Env())
+        tune.run("PPO", config={"env": "world"})
+    """)
+    with pytest.warns(rayvive.RayviveWarning, match="environment cannot be made.*absent_simulator"):
+        agent = rayvive.load(bare(), script=script, observation_space="Box(4)", action_space="Discrete(2)")
+    assert_matches(agent)
+
+
+TAG = """
+import numpy as np
+from ray.rllib.agents.callbacks import DefaultCallbacks
+from ray.rllib.env.multi_agent_env import MultiAgentEnv
+
+class Tag(MultiAgentEnv):
+    def __init__(self, config):
+        self.size = config["size"]
+    def reset(self):
+        return {"hunter_0": np.zeros(8), "prey_0": np.zeros(8)}
+    def step(self, actions):
+        return self.reset(), {}, {"__all__": True}, {}
+
+class Counting(DefaultCallbacks):
+    name = "counting"
+
+tune.register_env("tag", lambda config: Tag(config))
+policies = dict.fromkeys(["hunter", "prey"], (None, gym.spaces.Box(-1, 1, (8,)), gym.spaces.Discrete(5), {}))
+multiagent = {"policies": policies, "policy_mapping_fn": lambda agent: agent.split("_")[0]}
+config = {"env": "tag", "env_config": {"size": 3}, "multiagent": multiagent, "callbacks": Counting}
+tune.run("PPO", config=config)
+"""
+USING = """
+import json, pickle
+from rayvive.compat import script_object
+setup = pickle.load(open("setup.pkl", "rb"))
+keys = ("env_creator", "env_config", "policy_mapping_fn", "callbacks")
+creator, settings, mapping, callbacks = (script_object(setup, key) for key in keys)
+print(json.dumps([creator(settings).size, mapping("prey_7"), callbacks().name]))
+"""
+
+
+def test_the_environment_mapping_and_callbacks_work_in_another_process():
+    path = bare(TWO_POLICIES)
+    with open("results/trial/params.json", "w") as file:
+        json.dump({"env": "tag", "env_config": {"size": 9}}, file)
+    setup = setup_of(write(TAG), path)
+    assert setup.policy_of_agent == {"hunter_0": "hunter", "prey_0": "prey"}
+    with open("setup.pkl", "wb") as file:
+        pickle.dump(setup, file)
+    assert printed_json(python("-c", USING)) == [9, "prey", "counting"]
+
+
+@pytest.mark.needs("onnxscript")
+def test_a_model_is_traced_as_the_script_registered_it():
+    case = RECORDED / "ray085_torch_custom_lstm"
+    saved = json.loads(next((case / "agent").rglob("params.json")).read_text())
+    config = {"use_pytorch": True, "model": saved["model"]}
+    training = f"""
+spaces = {{"observation_space": gym.spaces.Box(-9, 9, (6,)), "action_space": gym.spaces.Discrete(4)}}
+tune.run("PPO", config=dict({config}, env=RandomEnv, env_config=spaces))
+"""
+    imports = "from ray.rllib.examples.env.random_env import RandomEnv\n"
+    script = write(imports + (case / "models.py").read_text() + training)
+    assert_matches(rayvive.load(bare(case), script=script), case)
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("def f():\n    raise KeyError('own')\nf()", r"train\.py, line 6: it raises KeyError: 'own'"),
+        (
+            "import argparse\nparser = argparse.ArgumentParser()\nparser.add_argument('level')\n"
+            "parser.parse_args()",
+            r"line 8: it exits with 2 .*required: level",
+        ),
+        ("input()", "line 5: it raises EOFError"),
+        ("import absent\nprint(absent.x)", r"line 6: .*line 5: ModuleNotFoundError"),
+        ("def (", "line 5: syntax error"),
+        ("ray.init()", "ended without making a trainer"),
+        ("import os\nos._exit(9)", "died with status 9"),
+        ("tune.run('QMIX')", "line 5: rayvive has no trainer 'QMIX'"),
+        (TUNE.format("'model': {'dim': tune.randint(1, 9)}"), r"line 5: it searches over model\.dim"),
+    ],
+)
+def test_a_script_that_fails_is_reported_with_its_line(source, cause):
+    with pytest.raises(RayviveError, match=cause):
+        setup_of(write(source), bare())
+
+
+def test_a_script_that_hangs(monkeypatch):
+    monkeypatch.setenv("RAYVIVE_SCRIPT_SECONDS", "1")
+    with pytest.raises(RayviveError, match=r"line 6: it is still running after 1 s"):
+        setup_of(write("import time\ntime.sleep(60)"))
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("absent.py", "absent.py: cannot be read"),
+        ("-m absent", "no module"),
+        ("", "names no file"),
+        ("a '", "quot"),
+    ],
+)
+def test_what_is_no_script(command, cause):
+    with pytest.raises(RayviveError, match=cause):
+        setup_of(command)
+
+
+def test_a_script_that_clears_its_results_leaves_them():
+    script = write("import shutil\nshutil.rmtree('results', ignore_errors=True)\n" + TUNE.format(""))
+    assert_matches(rayvive.load(path := bare(), script=script))
+    assert_matches(rayvive.load(path, script=script))
+
+
+@pytest.mark.parametrize(
+    "statement",
+    ["os.system('rm -r res*')", "os.rename('results', 'old')", "open(FILE, 'w')", "os.remove(FILE)"],
+)
+def test_a_script_cannot_change_the_checkpoint(statement, tmp_path):
+    path, file = bare(), "results/trial/checkpoint_1/checkpoint-1"
+    with pytest.raises(RayviveError, match="holds the checkpoint"):
+        setup_of(write(f"import os\nFILE = {file!r}\n{statement}"), path)
+    assert (tmp_path / file).read_bytes() == (PLAIN / "agent/checkpoint_1/checkpoint-1").read_bytes()
