@@ -33,8 +33,8 @@ def releases_of(script):
     return sorted(path.stem.partition("-")[2] for path in EXPECTED.glob(f"{script}-*.json"))
 
 
-def check(script, release, *arguments, name=None):
-    done = rayvive_run("--release", release, OLD_STACK / f"{script}.py", *arguments)
+def check(script, release, *arguments, name=None, options=()):
+    done = rayvive_run("--release", release, *options, OLD_STACK / f"{script}.py", *arguments)
     assert_close(printed_json(done), expected(name or f"{script}-{release}"))
 
 
@@ -58,7 +58,7 @@ def test_that_route_refuses_the_windows_of_attention():
 
 @pytest.mark.parametrize("release", releases_of("wrapped_games"))
 def test_the_atari_and_pettingzoo_wrappers(release):
-    check("wrapped_games", release)
+    check("wrapped_games", release, options=("--config", '{"image_library": "opencv"}'))
 
 
 @pytest.mark.parametrize("release", releases_of("gym_wrappers"))

@@ -13,13 +13,13 @@ from collections.abc import Mapping
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from rayvive.compat.answers import answers, read_answers
 from rayvive.compat.pickles import old_pickles
 from rayvive.compat.random_stream import count_forks
 from rayvive.compat.table import GYM_TABLE, SCRIPT_TABLE
 from rayvive.errors import RayviveError
 from rayvive.releases.history import Release, given_release
 from rayvive.stubs import active_release, hook
+from rayvive.stubs.active_release import answers
 from rayvive.stubs.watching import after_import
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def install(
         RayviveError: A real Ray is already imported, an earlier call chose another release, or `config`
             has a setting that is the script's to make.
     """
-    stated, given = given_release(release), read_answers(config) if config else {}
+    stated, given = given_release(release), _read_answers(config) if config else {}
     if not _options:
         _shadow_ray(stated, allow_metal)
         _options["release"] = release if isinstance(release, str | None) else str(active_release.script())
@@ -131,6 +131,19 @@ def _serve_libraries() -> None:
     old_gymnasium.adjust()
     after_import("dill", old_pickles.adjust_dill)
     after_import("cloudpickle", old_pickles.adjust_cloudpickle)
+
+
+def _read_answers(config: Mapping[str, Any] | str | os.PathLike[str]) -> dict[str, Any]:
+    """Read a dict or a file. The reader checks the values when a checkpoint is restored."""
+    from rayvive.checkpoint import OWN_SETTINGS, read_given_config  # slow to import, and seldom needed
+
+    given = read_given_config(config)
+    if others := [key for key in given.written if key not in OWN_SETTINGS]:
+        raise RayviveError(
+            f"{given.source}: `{others[0]}` is none of {', '.join(OWN_SETTINGS)}. A script's trainer takes "
+            "all other settings from the script's own config, as on Ray."
+        )
+    return given.written
 
 
 def _hand_to_children() -> None:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from rayvive.checkpoint import POLICY_STATE, SavedPolicy, local_copy, local_path
-from rayvive.compat.answers import answers
 from rayvive.compat.config import POLICY_KEYS, Config, PolicySetup
 from rayvive.compat.network import note
 from rayvive.compat.restore import Found, is_scripts_release
@@ -19,6 +18,7 @@ from rayvive.loading import read_agent
 from rayvive.releases.history import Release
 from rayvive.runtime.policy import Policy
 from rayvive.stubs import active_release
+from rayvive.stubs.active_release import answers
 
 
 class UnknownPolicy(RayviveError, KeyError):

@@ -17,7 +17,6 @@ from rayvive.checkpoint import (
     read_given_config,
     same_setting,
 )
-from rayvive.compat.answers import answers
 from rayvive.compat.callbacks import DefaultCallbacks
 from rayvive.compat.pickles.old_pickles import claim_old_name
 from rayvive.errors import RayviveError
@@ -26,6 +25,7 @@ from rayvive.releases.defaults import default_config as release_defaults
 from rayvive.releases.defaults import model_defaults
 from rayvive.releases.history import Version
 from rayvive.stubs import active_release
+from rayvive.stubs.active_release import answers
 from rayvive.stubs.catalog import registered_models
 from rayvive.stubs.modelv2 import DEFAULT_POLICY_ID as DEFAULT_POLICY_ID
 from rayvive.tracing.sources import register

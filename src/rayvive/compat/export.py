@@ -30,7 +30,7 @@ def export_network(network: Network, folder: PathLike, opset: int | None) -> Non
         from rayvive.compat.torchscript import write_torchscript
 
         write_torchscript(network.spec.graph, path := Path(folder, "model.pt"))
-        if not network.release.exports_saved_model_onnx:
+        if not network.release.exports_torchscript:
             note(f"{path} is TorchScript, where Ray pickled the model. Open it with torch.jit.load.")
         return
     has_own_name = not is_torch and network.release.exports_saved_model_onnx

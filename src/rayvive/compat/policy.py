@@ -15,7 +15,6 @@ import numpy as np
 
 from rayvive.checkpoint import POLICY_STATE, SavedPolicy
 from rayvive.compat.actions import previous_actions, states_in, unpack_inputs
-from rayvive.compat.answers import answers
 from rayvive.compat.callbacks import DefaultCallbacks
 from rayvive.compat.checkpoints import open_checkpoint
 from rayvive.compat.config import (
@@ -44,6 +43,7 @@ from rayvive.releases.history import Release
 from rayvive.spaces import from_gym, row_of
 from rayvive.spaces.scaling import clip_action, normalize_action
 from rayvive.stubs import active_release
+from rayvive.stubs.active_release import answers
 from rayvive.stubs.preprocessors import Preprocessor, get_base_struct_from_space
 
 # A policy always returned all its outputs, and built-in networks read neither episodes nor infos.

@@ -17,7 +17,6 @@ from rayvive.checkpoint import (
     merge_configs,
     setting_at,
 )
-from rayvive.compat.answers import answers
 from rayvive.compat.config import (
     Config,
     as_saved_config,
@@ -35,6 +34,7 @@ from rayvive.releases.history import Release
 from rayvive.runtime.agent import Agent
 from rayvive.runtime.policy import Policy
 from rayvive.stubs import active_release
+from rayvive.stubs.active_release import answers
 
 _FOR_CUSTOM_MODELS = ("model.custom_options.", "model.custom_model_config.", "model.fcnet_", "model.conv_")
 

@@ -12,7 +12,6 @@ from typing import Any
 from rayvive.checkpoint import SavedPolicy
 from rayvive.compat.actions import scale, scaling_of
 from rayvive.compat.algorithm_config import AlgorithmConfig
-from rayvive.compat.answers import answers
 from rayvive.compat.callbacks import base_env
 from rayvive.compat.checkpoints import Checkpoint, open_checkpoint
 from rayvive.compat.config import DEFAULT_POLICY_ID, Config, PolicySetup, multiagent_setting, policy_setups
@@ -34,6 +33,7 @@ from rayvive.releases.history import Release
 from rayvive.spaces import from_gym, needs_dict_order
 from rayvive.spaces.scaling import unsquash_action
 from rayvive.stubs import active_release
+from rayvive.stubs.active_release import answers
 from rayvive.stubs.inert import Inert, InertBase
 from rayvive.stubs.preprocessors import Preprocessor
 
@@ -130,13 +130,9 @@ class RolloutWorker:
     def _env_form(self) -> tuple[Any, ...]:
         """All in which two releases make another environment from one config."""
         recipe = self.recipe
-        settings = self._releases if self._is_gym_id_with_settings else None
-        return (
-            self._env_scales_actions,
-            recipe.frames,
-            recipe.horizon.steps and recipe.lifts_time_limit,
-            settings,
-        )
+        frames = recipe.frames and (recipe.frames, self.release.may_resize_with_skimage)
+        settings = self._is_gym_id_with_settings and self._releases
+        return self._env_scales_actions, frames, recipe.horizon.steps and recipe.lifts_time_limit, settings
 
     @property
     def _is_gym_id_with_settings(self) -> bool:
