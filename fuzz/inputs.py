@@ -12,7 +12,7 @@ from zlib import compress
 import numpy as np
 from checkpoint import crafting
 from checkpoint.crafting import Call, Global, box, call, discrete, dumps
-from places import RECORDED
+from places import RECORDED, ROOT
 
 import rayvive
 from rayvive.checkpoint.hints import Hints
@@ -46,8 +46,9 @@ REPLACED = {
     "description": ("ray2_10_0_new_ppo_conv", f"{_DESCRIBED}rl_module_metadata.json"),
     "torch": ("ray2_10_0_new_ppo_conv", f"{_DESCRIBED}module_state_dir/module_state.pt"),
     "msgpack": ("ray2_61_0_new_ppo_msgpack", f"{_MODULE}default_policy/module_state.msgpack"),
+    "fine_tuned": (ROOT / "tests/rllib/formats/single", f"{_MODULE}default_policy/{_MADE}"),
 }
-PICKLES = [*KINDS[:6], *list(REPLACED)[:8]]
+PICKLES = [*KINDS[:6], *list(REPLACED)[:8], "fine_tuned"]
 KINDS += REPLACED
 
 WEIGHTS = crafting.dense_weights([2, 1, 2], "p")
@@ -81,7 +82,7 @@ def run(data, folder, build=False):
 
 @functools.cache
 def _recorded(case):
-    folder = RECORDED / case / "agent" / "checkpoint_000001"
+    folder = RECORDED / case / "agent" / "checkpoint_000001" if isinstance(case, str) else case
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 

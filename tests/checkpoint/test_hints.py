@@ -118,6 +118,13 @@ def test_the_authors_own_settings_are_kept_apart(trial):
         assert (policy.user_settings, policy.config) == (settings, only_policy(FILTERED).config)
 
 
+def test_overcooked_s_training_settings_are_the_agent_s_config(trial):
+    settings = {"training_params": {"clip_param": 0.05}, "environment_params": {"horizon": 400}}
+    (trial / "checkpoint_1" / "config.pkl").write_bytes(pickle.dumps({**settings, "ray_params": {}}))
+    config = read(trial).merged_config
+    assert (config["clip_param"], config["env_config"]["horizon"]) == (0.05, 400)
+
+
 def test_a_config_in_the_metadata_is_found(tmp_path):
     shutil.copy(FILTERED / "checkpoint_1" / "checkpoint-1", tmp_path)
     (tmp_path / ".tune_metadata").write_bytes(

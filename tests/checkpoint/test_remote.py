@@ -191,6 +191,15 @@ def test_a_failed_download_is_named_without_its_secrets(web, trial, path, cause)
 
 
 @on_the_web
+def test_a_config_that_fails_to_arrive_is_not_taken_for_absent(web, trial, monkeypatch):
+    def copyfile(self, source, output):
+        output.write(source.read(10 if self.path.endswith("params.pkl") else -1))
+
+    monkeypatch.setattr(Handler, "copyfile", copyfile)
+    assert refusal(f"{web}/trial/{CHECKPOINT}").startswith(f"{web}/trial/params.pkl: the transfer")
+
+
+@on_the_web
 def test_a_uri_that_a_checkpoint_names_is_never_opened(web, tmp_path, monkeypatch):
     monkeypatch.setattr(Handler, "send_head", lambda self: (tmp_path / "asked").touch())
     checkpoint = shutil.copytree(NEW_STACK.agent_path / "checkpoint_000001", tmp_path / "checkpoint")

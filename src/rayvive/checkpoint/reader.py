@@ -16,6 +16,7 @@ from rayvive.checkpoint.config.merge import (
     as_config,
     is_rllib_config,
     merge_configs,
+    overcooked_config,
     setting_at,
 )
 from rayvive.checkpoint.config.saved_config import TrialConfig, read_trial_config
@@ -127,7 +128,10 @@ def _read(checkpoint: Path, hints: Hints, notes: list[str]) -> SavedAgent:
 
     files = [stored.file, *(policy.file for policy in stored.policies.values()), *trial.layers]
     files += [*stored.files, record.path] if record else stored.files
-    trainer_config = _with_original_env(found or next(iter(policies.values())).config, stored)
+    first = next(iter(policies.values()))
+    trainer_config = script.config if script else {}
+    for layer in (overcooked_config(first.user_settings), in_files if found else first.config):
+        trainer_config = merge_configs(trainer_config, layer)
     layers = [(script.location, script.config)] if script else []
     layers += [(str(display_path(path)), layer) for path, layer in trial.layers.items()]
     saved = SavedAgent(
@@ -138,7 +142,7 @@ def _read(checkpoint: Path, hints: Hints, notes: list[str]) -> SavedAgent:
         (record and record.timesteps) or _counted_steps(stored),
         files=tuple(display_path(file) for file in dict.fromkeys(files) if is_file(file)),
         config=found,
-        merged_config=merge_configs(trainer_config, hinted),
+        merged_config=merge_configs(_with_original_env(trainer_config, stored), hinted),
         layers=(*layers, (given.source, given.config or given.user_settings)),
     )
     if given.written and "ray_params" not in given.user_settings:  # Overcooked's own, which networks reads

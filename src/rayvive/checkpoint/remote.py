@@ -19,7 +19,14 @@ from typing import IO, Any
 from urllib.parse import unquote, urlsplit
 
 from rayvive.checkpoint import limits
-from rayvive.checkpoint.files import HEAD_BYTES, is_archive, pending_downloads, temporary_copy
+from rayvive.checkpoint.files import (
+    HEAD_BYTES,
+    display_path,
+    is_archive,
+    pending_downloads,
+    report_errors_for,
+    temporary_copy,
+)
 from rayvive.checkpoint.limits import MIB, OverLimit, Unreadable
 from rayvive.checkpoint.search import ALGORITHM_STATE, CONFIG_FILES, MARKER, METADATA_SUFFIX
 from rayvive.errors import MissingDependency, RayviveError, import_extra, missing_extra
@@ -110,7 +117,7 @@ def _transfer_errors() -> Iterator[None]:
     except (Unreadable, RayviveError):
         raise
     except Exception as error:
-        status = getattr(error, "status", getattr(error, "code", None))
+        status = getattr(error, "status", None) or getattr(error, "code", None)
         if status in (401, 403) or _DENIED.search(type(error).__name__):
             raise _Denied from None
         cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else None
@@ -122,15 +129,25 @@ def _transfer_errors() -> Iterator[None]:
 
 @dataclass
 class _Download:
-    """Fills a placeholder: with its first bytes, or else whole. `size` is 0 where the store gave none."""
+    """Fills an empty file: with its first bytes, or else whole. `size` is 0 where the store gave none."""
 
     store: _Store
     parts: tuple[str, ...]
     size: int
     target: Path
+    failures: list[RayviveError]
     has_head: bool = False
 
     def __call__(self, limit: int | None = None) -> None:
+        try:
+            self._fetch(limit)
+        except OverLimit:
+            raise
+        except Unreadable as error:
+            self.failures.append(RayviveError(f"{display_path(self.target)}: {error}. {error.advice}"))
+            raise
+
+    def _fetch(self, limit: int | None) -> None:
         if limit is None and not 0 < self.size <= _SMALL_FILE_BYTES:
             if not self.has_head:
                 with _transfer_errors(), self.store.open(self.parts) as source:
@@ -182,16 +199,20 @@ def mirror(location: str, filesystem: Any = None) -> Iterator[Path]:
     store, parts, origin = _connect(location, filesystem)
     with temporary_copy(origin) as folder:
         path = folder.joinpath(*(map(unquote, parts) if store.is_web else parts))
+        failures: list[RayviveError] = []
         try:
-            try:
-                _add_empty_files(store, _related_files(store, parts), folder)
+            with report_errors_for(path):
+                _add_empty_files(store, _related_files(store, parts), folder, failures)
                 _download_converted(path)
-            except Unreadable as error:
-                raise RayviveError(f"{origin / path.relative_to(folder)}: {error}. {error.advice}") from None
             yield path
+        except RayviveError:
+            if not failures:
+                raise
         finally:
             for target in [target for target in pending_downloads if target.is_relative_to(folder)]:
                 del pending_downloads[target]
+        if failures:  # the reader can do without some files, but must not take a failed one for absent
+            raise failures[0]
 
 
 def _connect(location: str, filesystem: Any) -> tuple[_Store, tuple[str, ...], Path]:
@@ -271,7 +292,9 @@ def _related_files(store: _Store, parts: tuple[str, ...]) -> Iterable[tuple[tupl
     return (files | dict(store.files_under(min([folders[0], *wholes], key=len)))).items()
 
 
-def _add_empty_files(store: _Store, files: Iterable[tuple[tuple[str, ...], int]], folder: Path) -> None:
+def _add_empty_files(
+    store: _Store, files: Iterable[tuple[tuple[str, ...], int]], folder: Path, failures: list[RayviveError]
+) -> None:
     for parts, size in files:
         names = [unquote(name) for name in parts] if store.is_web else parts
         target = folder.joinpath(*names)
@@ -282,7 +305,7 @@ def _add_empty_files(store: _Store, files: Iterable[tuple[tuple[str, ...], int]]
             target.parent.mkdir(parents=True, exist_ok=True)
             with target.open("xb") as file:
                 file.truncate(size)
-            pending_downloads[target] = _Download(store, parts, size, target)
+            pending_downloads[target] = _Download(store, parts, size, target, failures)
 
 
 def _download_converted(path: Path) -> None:

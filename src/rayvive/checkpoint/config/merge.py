@@ -90,6 +90,14 @@ def wraps_config(settings: Config) -> bool:
     )
 
 
+def overcooked_config(user_settings: Config) -> Config:
+    """The trainer's settings in the config.pkl of Overcooked's authors, but for the model. Else empty."""
+    training, environment = (user_settings.get(f"{name}_params") for name in ("training", "environment"))
+    if "ray_params" not in user_settings or not isinstance(training, dict):
+        return {}
+    return as_config({**training, **({"env_config": environment} if isinstance(environment, dict) else {})})
+
+
 def as_config(value: Any) -> Config:
     """A dict with the keys of a config dict, also where it held an AlgorithmConfig's attributes."""
     if not isinstance(value, dict):

@@ -63,6 +63,7 @@ def read_fine_tuned(
         spec = _SpecReader(budget).read(source["spec"])
         roles = ("observation_space", "action_space")
         checked = {role: spaces.from_json(spaces.to_json(getattr(spec, role))) for role in roles}
+        hash(tuple(checked.values()))  # fails unless each Dict's keys are plain
         shapes = {name: array.shape for name, array in spec.graph.weights.items()}
         if shapes != {name: array.shape for name, array in weights.items()}:
             raise Unreadable("it is damaged: its weights are not those of its network")
