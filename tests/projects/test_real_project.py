@@ -45,7 +45,7 @@ def dockerize(project, *flags):
     )
 
 
-def build(project, *options, base=f"rayvive-base:python3.9-{NATIVE}", check=True):
+def build(project, *options, base=f"rayvive-base:python3.9-{NATIVE}"):
     bases = {
         "BASE": base,
         "BUILD_BASE": f"rayvive-base:python3.9-{NATIVE}",
@@ -53,7 +53,22 @@ def build(project, *options, base=f"rayvive-base:python3.9-{NATIVE}", check=True
     }
     arguments = [f"--build-arg={name}={image}" for name, image in bases.items()]
     file = f"--file={project / 'docker' / 'Dockerfile'}"
-    return run(HOST / "build.sh", "--progress=plain", file, *arguments, *options, project, check=check)
+    if "arm64-emulated" in base:
+        arguments.append("--build-arg=SYSTEM_PACKAGES=")
+    return run(HOST / "build.sh", "--progress=plain", file, *arguments, *options, project)
+
+
+def smoke(project, *options, base=f"rayvive-base:python3.9-{NATIVE}"):
+    """Builds the two stages that download first, so that the old Ray runs with no network."""
+    text = (project / "docker" / "Dockerfile").read_text()
+    for stage, platform in (("environment", ""), ("rayvive", "--platform=${BUILDPLATFORM} ")):
+        tag = f"rayvive-test:project-{stage}"
+        build(project, *options * (not platform), "--load", f"--target={stage}", f"--tag={tag}", base=base)
+        text = text.replace(f"FROM {stage} AS", f"FROM {platform}{tag} AS")
+    (offline := project.with_name("Dockerfile")).write_text(text)
+    shutil.copy(project / "docker" / "Dockerfile.dockerignore", offline.parent)
+    flags = ["--network=none", "--progress=plain", "--target=smoke", f"--file={offline}"]
+    return run("docker", "buildx", "build", *flags, *options, project, check=False)
 
 
 def in_image(tag, *command):
@@ -87,10 +102,10 @@ def test_the_image_trains_and_smoke_finds_a_damaged_agent(project):
     build(project, "--load", "--tag=rayvive-test:project")
     assert [a == b for a, b in zip(before, layers("rayvive-test:project"), strict=True)].count(False) == 1
 
-    build(project, "--target=smoke")
+    assert (passed := smoke(project)).returncode == 0, passed.stdout
     checkpoint = project / "agent" / "checkpoint_1" / "checkpoint-1"
     checkpoint.write_bytes(checkpoint.read_bytes()[:-5000])
-    failed = build(project, "--target=smoke", check=False)
+    failed = smoke(project)
     assert failed.returncode and "FAIL        agent/checkpoint_1/checkpoint-1" in failed.stdout
 
 
@@ -102,4 +117,4 @@ def test_the_emulated_arm64_image_trains_and_passes_smoke(project):
     build(project, "--platform=linux/arm64", "--load", "--tag=rayvive-test:project-arm64", base=base)
     image = run(HOST / "emulate.sh", "rayvive-test:project-arm64").stdout.split()[-1]
     assert "trained 200 steps" in in_image(image, "python", "train.py")
-    build(project, "--platform=linux/arm64", "--target=smoke", base=base)
+    assert (passed := smoke(project, "--platform=linux/arm64", base=base)).returncode == 0, passed.stdout

@@ -27,5 +27,5 @@ cd "$(dirname "$0")"
 python3 -m pip install --quiet --disable-pip-version-check --target /tmp/tools --require-hashes -r locks/uv.txt
 python3 -m venv --without-pip "$1"
 /tmp/tools/bin/uv pip install --python "$1" --python-platform "$machine-manylinux_2_31" \
-    --no-deps --verify-hashes --link-mode copy --compile-bytecode \
+    --no-deps --verify-hashes --link-mode copy \
     --build-constraints locks/build-constraints.txt --requirements "$3"

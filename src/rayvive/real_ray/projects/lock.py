@@ -19,7 +19,7 @@ from rayvive.real_ray.projects import known
 from rayvive.real_ray.projects.declarations import Declared
 from rayvive.real_ray.projects.index import Index
 from rayvive.real_ray.projects.project import Project
-from rayvive.real_ray.projects.resolver import Resolver, Solution, for_machine
+from rayvive.real_ray.projects.resolver import Resolver, Solution
 from rayvive.real_ray.projects.selection import Selection
 from rayvive.real_ray.projects.wheels import repackaged_wheel
 from rayvive.real_ray.stacks import Plan
@@ -154,12 +154,11 @@ class _Report:
         for name, dependent in self._resolver.overridden.items():
             version = str(self._solution[name].version)
             yield Change(name, None, version, f"{dependent} asks for a version that cannot be had here")
-        own = for_machine([*self._stack.requirements, *self._stack.packages], self._stack)
         for name, file in self._selection.added.items():
             name = self._selection.renamed.get(name, name)
             if name not in self._solution:
                 yield Change(name, None, None, self._unavailable[name])
-            elif all(known.index_name(one.name) != name for one in own):
+            elif name not in self._selection.own:
                 yield Change(
                     name,
                     None,
@@ -199,7 +198,10 @@ class _Report:
         existing = list(
             declared.requirement.specifier.filter(resolver.index.candidates(name), prereleases=True)
         )
-        if declared.name in known.FRAMEWORKS or name in known.STACK_CHOOSES:
+        if (
+            declared.name in (*known.FRAMEWORKS, *known.STACK_CHOOSES)
+            and declared.name in self._selection.own
+        ):
             return "the stack's own"
         if not existing:
             return "the index has no such version, or it was withdrawn"

@@ -4,8 +4,8 @@ uv does the resolving. It takes the pins in its output file as preferences, so e
 version that the index shows to be installable. A few passes then follow:
 
 1. Resolve until every package in the result has a preference. Set aside what has no solution at any version.
-2. Make each declared version a hard bound, save those that conflict.
-3. Keep a pure-Python package that only its own outdated pins would cost its place, by overriding those.
+2. Where its own outdated pins cost a pure-Python package its place or its major version, override those.
+3. Make each declared version a hard bound, save those that conflict.
 4. Where a preference fails, uv jumps to the newest version. Bring those down to the lowest that works.
 """
 
@@ -129,17 +129,17 @@ class Resolver:
         """Return the solution. It lacks the wanted packages that cannot be had at any version."""
         self._learn([*self.wanted, *self._defaults, *self.bounds])
         names = _largest_subset(list(self.wanted), lambda names: self._settle(names, []))
-        solution = self._settle(names, [])
-
-        bounds = {name: bound for name in solution if (bound := self._declared_bound(name))}
-        kept = [name + str(bound) for name, bound in bounds.items() if _satisfies(solution[name], bound)]
-        moved = [name + str(bound) for name, bound in bounds.items() if name + str(bound) not in kept]
-        kept += _largest_subset(moved, lambda more: self._settle(names, kept + more))
-
+        kept: list[str] = []
         solution = self._settle(names, kept)
         for name in self.wanted:
             if self._is_held_back(name, solution) and self._override_for(name, names, kept, solution):
                 names, kept = [*names, name], [*kept, f"{name}=={self._preferred[name]}"]
+                solution = self._settle(names, kept)
+
+        bounds = {name: bound for name in solution if (bound := self._declared_bound(name))}
+        kept += [name + str(bound) for name, bound in bounds.items() if _satisfies(solution[name], bound)]
+        moved = [name + str(bound) for name, bound in bounds.items() if name + str(bound) not in kept]
+        kept += _largest_subset(moved, lambda more: self._settle(names, kept + more))
 
         lowered: set[str] = set()
         while lifted := self._lifted(solution := self._settle(names, kept)) - lowered:
@@ -187,7 +187,7 @@ class Resolver:
             goal = pin or min(Version(specifier.version.removesuffix(".*")) for specifier in declared)
             return next(iter(nearest(allowed, goal)), None)
         within = list(self._defaults.get(name, SpecifierSet()).filter(within, prereleases=True)) or within
-        if name in known.STACK_CHOOSES:
+        if name in known.STACK_CHOOSES and not declared:
             return max(within, default=None)
         candidates = self.index.candidates(name)
         best = self._of_the_time(within, candidates)
@@ -211,7 +211,7 @@ class Resolver:
         if preferred is None or self.index.candidates(name)[preferred].has_platform_wheels:
             return False
         version = solution[name].version if name in solution else None
-        return version is None or (version > preferred and _series(version) != _series(preferred))
+        return version is None or _series(version) != _series(preferred)
 
     def _override_for(self, name: str, names: list[str], kept: list[str], solution: Solution) -> bool:
         """Try to keep a package by giving it the versions that can be had of what it requires."""
@@ -220,24 +220,33 @@ class Resolver:
             try:
                 self._settle([*names, name], [*kept, f"{name}=={self._preferred[name]}"])
             except _Unsolvable as error:
-                blamed = re.findall(rf"\b{re.escape(name)}(?:[<>=]\S+)? depends on ([\w.-]+)", str(error))
-                new = [one for one in blamed if one not in overridden and not self._is_overridden(one)]
-                self._learn([one for one in new if one not in self._preferred])
-                versions = {
-                    one: solution[one].version if one in solution else self._preferred[one] for one in new
-                }
-                if not new or None in versions.values():
+                versions = self._later_versions(name, str(error), solution)
+                if not versions:
                     self.stack = original
                     return False
-                overridden |= dict.fromkeys(new, name)
+                overridden |= dict.fromkeys(versions, name)
                 pins = (f"{one}=={version}" for one, version in versions.items())
                 self.stack = dataclasses.replace(self.stack, overrides=(*self.stack.overrides, *pins))
             else:
                 self.overridden |= overridden
                 return True
 
-    def _is_overridden(self, name: str) -> bool:
-        return any(Requirement(line).name == name for line in self.stack.overrides)
+    def _later_versions(self, name: str, conflict: str, solution: Solution) -> dict[str, Version]:
+        """Return the versions to put in place of the requirements that uv blames on a package.
+
+        Only later ones: a package may well work with a version that came after it, but not with one that
+        lacks what it needs.
+        """
+        pattern = rf"\b{re.escape(name)}(?:[<>=]\S+)? depends on ([\w.-]+)(?:{{.*?}})?((?:,?[<>=!]+[\w.]+)*)"
+        fixed = {Requirement(line).name for line in self.stack.overrides}
+        versions = {}
+        for required, specifiers in re.findall(pattern, conflict):
+            self._learn({required} - self._preferred.keys())
+            version = solution[required].version if required in solution else self._preferred.get(required)
+            floors = [Version(floor) for floor in re.findall(r"(?:>=?|==)([\w.]*\w)", specifiers)]
+            if version and required not in fixed and all(version >= floor for floor in floors):
+                versions[required] = version
+        return versions
 
     def _lifted(self, solution: Solution) -> set[str]:
         floors = self._floors(solution)

@@ -30,6 +30,7 @@ class Selection:
         stack: The stack, with overrides that keep other builds of its own packages out.
         declared: What the project's files together say of each package.
         imports: The project's imports, save those that the user goes without.
+        own: The packages that the stack installs in any case.
         wanted: The packages to install, by name.
         versions: What the project declares of each package's version.
         left_out: The declared packages that have no place here, and why.
@@ -46,6 +47,9 @@ class Selection:
         self._without |= {package for name in without if (package := known.package_of(name))}
         self.declared = _merge_declarations(project, stack)
         self.imports = [one for one in project.imports if not known.any_provides(self._without, one.module)]
+        self.own = {
+            known.index_name(one.name) for one in for_machine([*stack.requirements, *stack.packages], stack)
+        }
         self.wanted: dict[str, Requirement] = {}
         self.versions: dict[str, SpecifierSet] = {}
         self.left_out: dict[str, str] = {}
@@ -62,7 +66,7 @@ class Selection:
             self.versions |= dict.fromkeys(known.aliases(name), declared.requirement.specifier)
         if name in ("ray", *known.FRAMEWORKS, *(package.name for package in self.project.packages)):
             return
-        if name not in known.STACK_CHOOSES:
+        if name not in known.STACK_CHOOSES or name not in self.own:
             self.versions[name] = declared.requirement.specifier
         is_imported = any(known.provides(name, one.module) for one in self.imports if not one.is_optional)
         if declared.is_optional and not is_imported:
