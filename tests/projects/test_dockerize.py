@@ -14,6 +14,7 @@ PROJECT = {
     "requirements.txt": "--extra-index-url https://me:hunter2@index.invalid\nray==0.8.5\nopencv-python",
     "train.py": "import cv2",
     "settings.yaml": "database: postgres://lab:hunter2@db.invalid/runs",
+    "sweep.json": json.dumps({"api_key": "hunter2" + "0a" * 16}),
     "README.md": "Use postgres://user:password@host/runs",
     ".env": "KEY=hunter2",
     ".git/config": "hunter2",
@@ -60,7 +61,12 @@ def test_no_credential_or_index_reaches_the_context(rayvive, project, tmp_path):
     ]
     for content in (*written.values(), result.output.encode()):
         assert b"hunter2" not in content and b"127.0.0.1:" not in content
-    assert set(json.loads(result.stdout)["private_files"]) == {"requirements.txt", "settings.yaml", "old env"}
+    assert set(json.loads(result.stdout)["private_files"]) == {
+        "requirements.txt",
+        "settings.yaml",
+        "sweep.json",
+        "old env",
+    }
 
 
 def test_patched_files_and_a_compiler_are_there_only_if_needed(rayvive, index, project, write_project):
@@ -86,7 +92,9 @@ def test_it_says_which_agents_it_cannot_check(rayvive, project):
         shutil.copytree(AGENTS / "ray085_ppo_default" / "agent", project / name)
     for file in (project / "no config").glob("params.*"):
         file.unlink()
-    plan = json.loads(rayvive("dockerize", project, "-o", project / "docker", "--dry-run", "--json").stdout)
+    flags = ["--dry-run", "--json", "--keep", "settings.yaml"]
+    plan = json.loads(rayvive("dockerize", project, "-o", project / "docker", *flags).stdout)
+    assert "settings.yaml" not in plan["private_files"]
     assert len(plan["agents"]) == 2
     assert list(plan["unchecked_agents"]) == ["no config/checkpoint_1/checkpoint-1"]
     assert not (project / "docker").exists()

@@ -138,7 +138,9 @@ def test_the_checkpoint_outranks_the_pin(index, write_project):
     root = write_project({"requirements.txt": "ray==1.5.2"})
     shutil.copytree(AGENTS / "ray085_ppo_default" / "agent", root / "agent")
     assert release_of(root) == ("0.8.5", "the checkpoint agent/checkpoint_1/checkpoint-1")
-    [change] = plan_project(root, Options()).locks[0].changes
+    plan = plan_project(root, Options())
+    assert "The checkpoint wins" in plan.notes[0]
+    [change] = plan.locks[0].changes
     assert (change.declared, change.installed) == ("ray==1.5.2", "0.8.5")
 
 

@@ -156,9 +156,18 @@ def stack_command(
     multiple=True,
     help="An agent for `smoke` to check, with the hints below.  [default: all in the project]",
 )
+@click.option(
+    "--keep", metavar="FILE", multiple=True, help="Put a file in the image that seems to hold a secret."
+)
 @load_options_except("release")
 def dockerize_command(
-    path: str, output: str, dry_run: bool, as_json: bool, hints: dict[str, Any], **flags: Any
+    path: str,
+    output: str,
+    keep: tuple[str, ...],
+    dry_run: bool,
+    as_json: bool,
+    hints: dict[str, Any],
+    **flags: Any,
 ) -> None:
     """Write a Dockerfile that runs the project at PATH on the real old Ray, for amd64 and arm64.
 
@@ -173,7 +182,7 @@ def dockerize_command(
     options = _project_options(_typed(**flags))
     from rayvive.real_ray.projects import plan_image, write_docker_folder
 
-    image = plan_image(path, output, options, hints, _progress)
+    image = plan_image(path, output, options, hints, keep, _progress)
     if not dry_run:
         write_docker_folder(image, _progress)
     if as_json:
@@ -181,11 +190,12 @@ def dockerize_command(
         return
     _show_plan(image.plan)
     lines = [
-        f"Left out of the image: {image.plan.project.relative(file)} ({why})"
+        f"Left out of the image: {image.plan.project.relative(file)} ({why}; see --keep)"
         for file, why in image.private.items()
     ]
     lines += [f"Cannot check {agent}: {why}" for agent, why in image.unchecked.items()]
-    lines.append(f"`smoke` checks {len(image.agents) - len(image.unchecked)} of {len(image.agents)} agents.")
+    checked = [agent for agent in image.agents if agent["path"] not in image.unchecked]
+    lines.append(f"`smoke` checks {len(checked)} of {len(checked) + len(image.unchecked)} agents.")
     lines.append(f"Would write {output}." if dry_run else f"Build it with: {image.build_command(Path.cwd())}")
     click.echo(printable("\n".join(lines), keep="\n"))
 

@@ -10,40 +10,38 @@ from pathlib import Path
 from rayvive.real_ray.projects.source import is_environment
 
 # Left out wherever they are, also if they appear after the Dockerfile was written.
-ALWAYS_LEFT_OUT = (
-    *(".git", ".hg", ".svn", "__pycache__", ".venv", ".tox", ".ipynb_checkpoints", ".DS_Store"),
-    *(
-        ".env",
-        ".env.*",
-        "*.env",
-        ".envrc",
-        ".netrc",
-        "_netrc",
-        ".git-credentials",
-        ".pypirc",
-        ".npmrc",
-        ".condarc",
-    ),
-    *(".aws", ".azure", ".docker", ".gnupg", ".kaggle", ".kube", ".ssh", ".comet.config", ".*_history"),
-    *("pip.conf", "pip.ini", "uv.toml", "auth.toml", "credentials", "credentials.json", "kaggle.json"),
-    *("secrets.json", "secrets.toml", "secrets.yaml", "secrets.yml", "id_rsa*", "id_ecdsa*", "id_ed25519*"),
-    *("*.key", "*.p12", "*.pem", "*.pfx"),
-)
+_ALWAYS_LEFT_OUT = """
+    .git .hg .svn __pycache__ .venv .tox .ipynb_checkpoints .DS_Store .*_history
+    .env .env.* *.env .envrc .netrc _netrc .git-credentials .pypirc .npmrc .condarc pip.conf pip.ini uv.toml
+    .aws .azure .docker .gnupg .kaggle .kube .ssh .comet.config auth.toml kaggle.json
+    credentials credentials.json secrets.json secrets.toml secrets.yaml secrets.yml
+    id_rsa* id_ecdsa* id_ed25519* *.key *.p12 *.pem *.pfx
+""".split()  # noqa: SIM905
 _MAX_SCANNED_BYTES = 5 << 20
-_PLACEHOLDER = rb"(?![$<{%*\[]|(?i:password|passwd|pass|pwd|secret|token)@)"
+_ASSIGNED_KEY = rb"""["'\]\s]*[:=]["'\s]*(?=[\w/+-]*\d[A-Za-z])[\w/+-]{32,}(?![\w/+.(-])"""
+_NO_PLACEHOLDER = rb"(?!(?i:guest|password|passwd|pass|pwd|secret|token)@)"
+# Each pattern starts with fixed text, which makes the search many times faster than one of alternatives.
 _SECRETS = {
-    "a private key": rb"-----BEGIN [A-Z ]*PRIVATE KEY-----",
-    "an access token": (
-        rb"(?:AKIA[0-9A-Z]{16}|gh[pousr]_\w{36}|github_pat_\w{60,}|glpat-[\w-]{20}|xox[bp]-\d[\w-]{20,})\b"
-    ),
-    "a URL with a password": rb"://[^\s/:@'\"]*:"
-    + _PLACEHOLDER
-    + rb"[^\s/@'\"]+@\w|git\+https://[\w-]{16,}@",
-    "the address of a package index": (
-        rb"(?:-index-url|INDEX_URL|index-url|\n\s*(?:- )?(?:-i|-f|--find-links))[ =\"']+https?://"
-        rb"|\[\[(?:source|tool\.poetry\.source|tool\.uv\.index)\]\]|\[package\.source\]|\"_meta\": \{"
-    ),
+    "a private key": [rb"-----BEGIN [A-Z ]*PRIVATE KEY-----"],
+    "an access token": [
+        rb"AKIA[0-9A-Z]{16}\b",
+        rb"gh[pousr]_\w{36}\b",
+        rb"github_pat_\w{60}",
+        rb"glpat-[\w-]{20}",
+        *(
+            name + _ASSIGNED_KEY
+            for name in (b"api_?key", b"API_?KEY", b"access_key", b"ACCESS_KEY", b"token", b"TOKEN")
+        ),
+    ],
+    "a URL with a password": [
+        rb"://[\w.%+-]*:" + _NO_PLACEHOLDER + rb"\w[\w.%+!*~=-]*@\w",
+        rb"git\+https://[\w-]{16,}@",
+    ],
 }
+_INDEX = re.compile(
+    rb"""(?x) (?:index-url|INDEX_URL|\n[ \t-]*(?:-i|-f|--find-links)) [ ="']+ https?://
+    | \[\[(?:source|tool\.poetry\.source|tool\.uv\.index)\]\] | \[package\.source\] | "pipfile-spec" """
+)
 # Code and data must reach the image, so only files that say what to install are searched for an index.
 _SAYS_WHAT_TO_INSTALL = re.compile(
     r"(?i).*\.(txt|in|pip|ya?ml|toml|lock|cfg|sh|md|rst)|pipfile|.*dockerfile.*|setup\.py"
@@ -56,7 +54,7 @@ def private_files(root: Path, skip: Path) -> dict[Path, str]:
     Returns:
         Each such path under `root`, save those under `skip`, with what it holds.
     """
-    found = {}
+    found: dict[Path, str] = {}
     for parent, folders, names in os.walk(root):
         here = Path(parent)
         environments = [
@@ -74,15 +72,18 @@ def private_files(root: Path, skip: Path) -> dict[Path, str]:
 
 def is_always_left_out(name: str) -> bool:
     """Return whether a file or folder stays out by its name alone."""
-    return any(fnmatchcase(name, pattern) for pattern in ALWAYS_LEFT_OUT)
+    return any(fnmatchcase(name, pattern) for pattern in _ALWAYS_LEFT_OUT)
 
 
 def _secret_in(file: Path) -> str | None:
     if file.is_symlink() or not file.is_file() or file.stat().st_size > _MAX_SCANNED_BYTES:
         return None
     content = b"\n" + file.read_bytes().replace(b"\0", b"")  # which makes UTF-16 searchable
-    kinds = list(_SECRETS) if _SAYS_WHAT_TO_INSTALL.fullmatch(file.name) else list(_SECRETS)[:-1]
-    return next((kind for kind in kinds if re.search(_SECRETS[kind], content)), None)
+    if _SAYS_WHAT_TO_INSTALL.fullmatch(file.name) and _INDEX.search(content):
+        return "the address of a package index"
+    return next(
+        (kind for kind, patterns in _SECRETS.items() if any(re.search(p, content) for p in patterns)), None
+    )
 
 
 def dockerignore(root: Path, prefix: str, private: list[Path]) -> str:
@@ -92,7 +93,7 @@ def dockerignore(root: Path, prefix: str, private: list[Path]) -> str:
     patterns = [
         re.sub(r"^(!?)\s*/?", rf"\1{prefix}", line) for line in lines if line and not line.startswith("#")
     ]
-    patterns += [f"{prefix}**/{pattern}" for pattern in ALWAYS_LEFT_OUT]
+    patterns += [f"{prefix}**/{pattern}" for pattern in _ALWAYS_LEFT_OUT]
     patterns += [prefix + escape(path.relative_to(root).as_posix()) for path in private]
     return "\n".join([*patterns, ""])
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import configparser
 import json
 import re
@@ -110,7 +109,7 @@ def read_declaration(path: Path) -> Declaration:
         ".yml": _read_conda,
         ".yaml": _read_conda,
     }
-    reader = _read_pipfile if path.name == "Pipfile" else readers.get(path.suffix, _read_requirements)
+    reader = _read_pipfile if path.name == "Pipfile" else readers.get(path.suffix.lower(), _read_requirements)
     declaration = Declaration(path)
     try:
         reader(declaration)
@@ -217,7 +216,7 @@ def _add_irregular(declaration: Declaration, line: str, is_optional: bool) -> bo
 
 
 def _read_conda(declaration: Declaration) -> None:
-    for entry in yaml.safe_load(declaration.path.read_bytes()).get("dependencies") or ():
+    for entry in (yaml.safe_load(declaration.path.read_bytes()) or {}).get("dependencies") or ():
         if isinstance(entry, dict):
             _add_lines(declaration, [re.sub(r"^-r\s*file:", "-r ", line) for line in entry.get("pip") or ()])
         else:
@@ -250,8 +249,7 @@ def _add_conda(declaration: Declaration, text: str, is_conda: bool) -> None:
 
 
 def _read_setup_py(declaration: Declaration) -> None:
-    tree: ast.Module = parse_python(declaration.path.read_bytes())
-    _add_setup_arguments(declaration, setup_arguments(tree))
+    _add_setup_arguments(declaration, setup_arguments(parse_python(declaration.path.read_bytes())))
 
 
 def _read_setup_cfg(declaration: Declaration) -> None:

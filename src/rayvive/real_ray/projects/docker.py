@@ -28,7 +28,7 @@ from rayvive.real_ray.projects.declarations import without_credentials
 from rayvive.real_ray.projects.lock import Lock
 from rayvive.real_ray.projects.patches import apply_patches
 from rayvive.real_ray.projects.plan import Options, ProjectPlan, plan_project
-from rayvive.real_ray.projects.release import find_agents
+from rayvive.real_ray.projects.release import find_agents, read_checkpoints
 from rayvive.real_ray.projects.wheels import write_editable_wheel, write_wheel
 from rayvive.real_ray.stacks import (
     Plan,
@@ -40,7 +40,7 @@ from rayvive.real_ray.stacks import (
     silent,
     uv,
 )
-from rayvive.real_ray.verify.record import describe_job
+from rayvive.real_ray.verify.job import describe_job
 from rayvive.resources import recipe_root
 
 MACHINES = {"amd64": "linux-x86_64", "arm64": "linux-aarch64"}
@@ -56,6 +56,7 @@ _OUTPUTS = {
     "smoke",
     "wheels",
 }
+_FILE_HINTS = ("model_file", "config")
 _EXTRAS = {"tf": "tensorflow", "torch": "torch"}
 
 
@@ -104,7 +105,12 @@ class DockerPlan:
 
 
 def plan_image(
-    path: PathLike, output: PathLike, options: Options, hints: Mapping[str, Any], progress: Progress = silent
+    path: PathLike,
+    output: PathLike,
+    options: Options,
+    hints: Mapping[str, Any],
+    keep: Iterable[PathLike] = (),
+    progress: Progress = silent,
 ) -> DockerPlan:
     """Plan a project's image for amd64 and arm64. Nothing is written.
 
@@ -113,14 +119,14 @@ def plan_image(
         output: The folder for the Dockerfile: new, empty, or written by an earlier run.
         options: The user's choices. Its `agents` are those to check; the default is all in the project.
         hints: Those of `rayvive.load`, for each agent. Files that they name must lie in the project.
+        keep: Files that go into the image although they seem to hold a secret.
         progress: Receives a line for each step.
     """
     root, folder = user_path(path).resolve(), user_path(output).resolve()
     check_writable(output, _is_earlier_output, [root], is_folder=True)
     hints = {name: hint for name, hint in hints.items() if hint is not None}
-    for name in ("model_file", "config"):
-        if isinstance(hints.get(name), str):
-            hints[name] = str(_in_project(hints[name], root))
+    files = {name: _in_project(hints[name], root) for name in _FILE_HINTS if isinstance(hints.get(name), str)}
+    kept = {_in_project(file, root) for file in keep}
     places = [_in_project(agent, root) for agent in options.agents]
     plan = plan_project(
         path, dataclasses.replace(options, agents=places), [*MACHINES.values()], progress=progress
@@ -128,13 +134,19 @@ def plan_image(
     for package in plan.project.packages:
         _in_project(package.folder, root)
 
-    found = [one for place in places for one in find_agents(place) or [place]] or find_agents(root)
-    unchecked = {plan.project.relative(one): why for one in found if (why := _why_unchecked(one, hints))}
-    for name in ("model_file", "config"):
-        if isinstance(hints.get(name), str):
-            hints[name] = plan.project.relative(Path(hints[name]))
-    agents = [{"path": plan.project.relative(one), "hints": hints} for one in found]
-    return DockerPlan(plan, folder, agents, unchecked, context.private_files(root, folder))
+    agents, unchecked, release = [], {}, plan.locks[0].stack.release
+    for found in [one for place in places for one in find_agents(place) or [place]] or find_agents(root):
+        agent = plan.project.relative(found)
+        if any(not checkpoint.releases.contains(release) for checkpoint in read_checkpoints([found])):
+            unchecked[agent] = f"it was saved by another release than {release}"
+            continue
+        known_hints = {**hints, "release": release}
+        if why := _why_unchecked(found, known_hints | files):
+            unchecked[agent] = why
+        relative = {name: plan.project.relative(file) for name, file in files.items()}
+        agents.append({"path": agent, "hints": known_hints | relative})
+    private = {file: why for file, why in context.private_files(root, folder).items() if file not in kept}
+    return DockerPlan(plan, folder, agents, unchecked, private)
 
 
 def _in_project(name: PathLike, root: Path) -> Path:

@@ -16,6 +16,7 @@ from packaging.version import Version
 from rayvive.outputs import PathLike
 from rayvive.real_ray.projects import known
 from rayvive.real_ray.projects.declarations import (
+    Declaration,
     read_requirement,
     without_credentials,
 )
@@ -117,6 +118,8 @@ def plan_project(
     else:
         release, source = choose_release(project, checkpoints)
     project, notes = _without_stale_files(project, release)
+    if checkpoints and not options.release and not all(_allows(one, release) for one in project.declarations):
+        notes.append("The project's pin of Ray contradicts its checkpoint. The checkpoint wins.")
     if others := [one for one in checkpoints if not one.releases.contains(release)]:
         notes.append(f"{project.relative(others[0].path)} was saved by another release than {release}.")
 
@@ -144,10 +147,14 @@ def plan_project(
     return ProjectPlan(project, options, source, day, locks, notes + _notes(project, day))
 
 
+def _allows(declaration: Declaration, release: str) -> bool:
+    return ray_pin(declaration).contains(release)
+
+
 def _without_stale_files(project: Project, release: str) -> tuple[Project, list[str]]:
     """Where one file pins this release, a file that pins another is from another time, with all its pins."""
     pinned = [one for one in project.declarations if ray_pin(one)]
-    stale = [one for one in pinned if not ray_pin(one).contains(release)]
+    stale = [one for one in pinned if not _allows(one, release)]
     if len(stale) == len(pinned):
         return project, []
     notes = [

@@ -122,7 +122,7 @@ def _declarations_in(folder: Path, files: list[Path]) -> list[Declaration]:
     }
     names = sorted((name for name in own if not _NOT_FOR_RUNNING.search(name)), key=lambda n: (len(n), n))
     requirements = [name for name in names if _REQUIREMENTS.fullmatch(name)]
-    conda = [n for n in names if n.endswith((".yml", ".yaml")) and _is_conda_file(own[n])]
+    conda = [n for n in names if n.lower().endswith((".yml", ".yaml")) and _is_conda_file(own[n])]
     chosen = ["requirements.txt"] if "requirements.txt" in own else requirements
     chosen += [name for name in (*_PACKAGE_FILES, "Pipfile") if name in own]
     chosen += [name for name in conda if name.startswith("environment.")][:1] or conda[:1]

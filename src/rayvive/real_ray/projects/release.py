@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 import re
 import warnings
@@ -51,10 +52,19 @@ def read_checkpoints(places: Iterable[Path]) -> list[Checkpoint]:
 
 
 def find_agents(path: Path) -> list[Path]:
-    """Return the latest checkpoint of each trial under a path."""
+    """Return the latest checkpoint of each trial under a path. A damaged one is known by its name."""
     with suppress(RayviveError):
-        return latest_checkpoints(path)
+        return [one for one in latest_checkpoints(path) if _is_checkpoint(one)]
     return []
+
+
+def _is_checkpoint(path: Path) -> bool:
+    """The search also offers pickles that only may be one, and the lone file of a folder."""
+    if "checkpoint" in f"{path.parent.name}/{path.name}" or any(path.parent.glob("*.tune_metadata")):
+        return True
+    with suppress(RayviveError), warnings.catch_warnings(action="ignore"):
+        return bool(read_checkpoint(path))
+    return False
 
 
 def ray_pin(declaration: Declaration) -> SpecifierSet:
@@ -150,8 +160,10 @@ def choose_stacks(
     """
 
     def plan(core: str | None, python: str | None, versions: Mapping[str, str]) -> list[Plan]:
-        options = {"versions": versions, "python": python, "metal": metal}
-        plans = [plan_stack(release, frameworks, core, machine=machine, **options) for machine in machines]
+        for_machine = functools.partial(
+            plan_stack, release, frameworks, core, versions=versions, python=python
+        )
+        plans = [for_machine(machine=machine, metal=metal) for machine in machines]
         if len({one.core for one in plans}) > 1:
             return plan("portable", python, versions)
         if len({one.python for one in plans}) > 1:

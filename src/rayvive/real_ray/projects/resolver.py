@@ -215,7 +215,7 @@ class Resolver:
 
     def _override_for(self, name: str, names: list[str], kept: list[str], solution: Solution) -> bool:
         """Try to keep a package by giving it the versions that can be had of what it requires."""
-        original, overridden = self.stack, {}
+        original, overridden = self.stack, dict[str, str]()
         while True:
             try:
                 self._settle([*names, name], [*kept, f"{name}=={self._preferred[name]}"])

@@ -128,7 +128,7 @@ def _assign(statement: ast.stmt, names: dict[str, Any]) -> None:
 
 
 def _keywords(call: ast.Call, names: dict[str, Any]) -> dict[str, Any]:
-    arguments = {}
+    arguments: dict[str, Any] = {}
     for keyword in call.keywords:
         value = _value(keyword.value, names)
         arguments |= {keyword.arg: value} if keyword.arg else value if isinstance(value, dict) else {}
