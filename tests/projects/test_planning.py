@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 from places import AGENTS
 
 from rayvive.errors import MissingDependency, MissingInformation
-from rayvive.real_ray.projects import Options, plan_project
+from rayvive.real_ray.projects.plan import Options, plan_project
 from rayvive.real_ray.projects.project import read_project
 from rayvive.real_ray.projects.release import choose_release, choose_stacks, read_checkpoints
 

@@ -17,7 +17,7 @@ from rayvive.cli.hints import load_options_except
 from rayvive.errors import import_extra, printable
 
 if TYPE_CHECKING:
-    from rayvive.real_ray.projects import Options, ProjectPlan
+    from rayvive.real_ray.projects.plan import Options, ProjectPlan
 
 Command = Callable[..., None]
 
@@ -114,7 +114,7 @@ def stack_command(
     interpreter, plan = None, None
     if project is not None:
         options = _project_options(flags)
-        from rayvive.real_ray.projects import make_project_stack, plan_project_stack
+        from rayvive.real_ray.projects.install import make_project_stack, plan_project_stack
 
         if dry_run:
             plan = plan_project_stack(project, options, _progress)
@@ -159,7 +159,7 @@ def stack_command(
 @click.option(
     "--keep", metavar="FILE", multiple=True, help="Put a file in the image that seems to hold a secret."
 )
-@load_options_except("release")
+@load_options_except("release", "script")
 def dockerize_command(
     path: str,
     output: str,
@@ -180,7 +180,7 @@ def dockerize_command(
       docker build --platform linux/arm64 --file docker/Dockerfile .
     """
     options = _project_options(_typed(**flags))
-    from rayvive.real_ray.projects import plan_image, write_docker_folder
+    from rayvive.real_ray.projects.docker import plan_image, write_docker_folder
 
     image = plan_image(path, output, options, hints, keep, _progress)
     if not dry_run:
@@ -207,7 +207,7 @@ def _typed(tensorflow: str | None, torch: str | None, day: datetime | None, **fl
 
 
 def _project_options(flags: Mapping[str, Any]) -> Options:
-    options: Options = import_extra("rayvive.real_ray.projects", "stacks", "Reading a project").Options(
+    options: Options = import_extra("rayvive.real_ray.projects.plan", "stacks", "Reading a project").Options(
         **flags
     )
     return options

@@ -299,7 +299,7 @@ def _write_smoke(folder: Path, image: DockerPlan) -> None:
     files |= _read_files(recipe_root() / "legacy", "rayvive/_recipe/legacy/")
     wheel = write_wheel(folder / "wheels", "rayvive", rayvive.__version__, files, {})
     traces = any("model_file" in agent["hints"] for agent in image.agents)
-    extras = ["", "stacks", *(_EXTRAS[name] for name in image.plan.locks[0].stack.frameworks if traces)]
+    extras = ["", *(_EXTRAS[name] for name in image.plan.locks[0].stack.frameworks if traces)]
     needed = [
         f"{one.name}{one.specifier}"
         for one in map(Requirement, importlib.metadata.requires("rayvive") or ())
