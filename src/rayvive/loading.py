@@ -119,21 +119,16 @@ class AgentSource:
         self,
         observation_space: Mapping[str, Space] | None = None,
         action_space: Mapping[str, Space] | None = None,
-        observation_dicts: str | Mapping[str, Any] | None = None,
+        observation_dicts: Mapping[str, Any] | None = None,
     ) -> OpenedAgent:
         """Build the policies. The arguments are an environment's, and only fill in what is still unknown.
 
         Args:
             observation_space: The spaces by policy id.
             action_space: The same, for actions.
-            observation_dicts: "plain", "ordered", or a first observation by policy id.
+            observation_dicts: A first observation by policy id, which shows the order of a Dict.
         """
-        ids = (self.saved or self.converted).policies  # type: ignore[union-attr]
-        dicts = (
-            observation_dicts
-            if isinstance(observation_dicts, Mapping)
-            else dict.fromkeys(ids, observation_dicts)
-        )
+        dicts = observation_dicts or {}
         if self.converted:
             return OpenedAgent(_with_dict_orders(self.converted, dicts), None, self.notes)
         from rayvive.checkpoint import unused_settings
@@ -185,13 +180,15 @@ def read_agent(
         raise RayviveError("model_class names a class in a model file. Pass model_file (--model-file) too.")
     is_local = filesystem is None and "://" not in str(path)
     if is_local and (folder := converted_folder(user_path(path))):
-        return _read_converted(folder, model_file=model_file, script=script, **hints)
+        return _read_converted(folder, folder, model_file=model_file, script=script, **hints)
 
-    from rayvive.checkpoint import Hints, local_copy, read_checkpoint
+    from rayvive.checkpoint import Hints, display_path, local_copy, read_checkpoint
 
     with local_copy(path, filesystem) as local:
         if (not is_local or local != user_path(path)) and (folder := converted_folder(local)):
-            return _read_converted(folder, model_file=model_file, script=script, **hints)
+            return _read_converted(
+                folder, display_path(folder), model_file=model_file, script=script, **hints
+            )
         saved = read_checkpoint(local, Hints(**hints))
         source = AgentSource(saved, None, saved.notes, model_file, model_class)
         return source if script is None else _with_script(source, script, local, Hints(**hints))
@@ -224,24 +221,32 @@ def open_agent(path: PathLike, **hints: Any) -> OpenedAgent:
     return read_agent(path, **hints).build()
 
 
-def _read_converted(folder: Path, env: Any = None, from_script: bool = False, **hints: Any) -> AgentSource:
+def _read_converted(
+    folder: Path, name: PathLike, env: Any = None, from_script: bool = False, **hints: Any
+) -> AgentSource:
     """Only the order of a Dict can still be open. `env` gets no warning: it is often there to be played."""
     from rayvive.runtime.converted import read_converted
 
     agent = Agent(*read_converted(folder))
-    if isinstance(config := hints.get("config"), Mapping) and "observation_dicts" in config:
-        agent = _with_dict_orders(agent, dict.fromkeys(agent.policies, config["observation_dicts"]))
-        hints["config"] = {key: value for key, value in config.items() if key != "observation_dicts"}
-    specs = {name: agent.policy(name).spec for name in agent.acting_policy_ids}
-    if env is not None and any(has_dict(spec.observation_space) for spec in specs.values()):
-        from rayvive.checkpoint.space_sources import DictObserver
+    specs = {policy_id: agent.policy(policy_id).spec for policy_id in agent.acting_policy_ids}
+    unsettled = {
+        policy_id: spec.observation_space
+        for policy_id, spec in specs.items()
+        if has_dict(spec.observation_space) and spec.preprocessing.dict_order != "by_name"
+    }
+    if unsettled:
+        from rayvive.checkpoint import read_given_config
+        from rayvive.checkpoint.space_sources import DictObserver, agreed_dict_order
 
-        observer = DictObserver(env)
-        unsettled = {name: spec for name, spec in specs.items() if spec.preprocessing.dict_order != "by_name"}
-        observed = {name: observer.observe(name, spec.observation_space) for name, spec in unsettled.items()}
-        agent = _with_dict_orders(agent, observed)
-    unused = ", ".join(name for name, hint in hints.items() if hint not in (None, {}) and not from_script)
-    note = f"{folder} is already converted, so these have no effect: {unused}. Give them with its checkpoint."
+        hints["config"] = config = read_given_config(hints.get("config")).config or {}
+        stated, observer = config.pop("observation_dicts", None), DictObserver(env)
+        returned = {
+            policy_id: agreed_dict_order(space, stated, observer.observe(policy_id, space))
+            for policy_id, space in unsettled.items()
+        }
+        agent = _with_dict_orders(agent, returned)
+    unused = ", ".join(key for key, hint in hints.items() if hint not in (None, {}) and not from_script)
+    note = f"{name} is already converted, so these have no effect: {unused}. Give them with its checkpoint."
     return AgentSource(converted=agent, notes=(note,) if unused else ())
 
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import gymnasium
 import numpy as np
 import pytest
-from places import AGENTS, RECORDED
+from places import AGENTS, RECORDED, ROOT
 
 import rayvive
 from rayvive import MissingInformation, RayviveError, RayviveWarning
@@ -113,3 +113,12 @@ def test_but_not_one_whose_agents_differ():
 def test_a_wrong_hint_on_dicts_is_refused(kind, cause):
     with pytest.raises(RayviveError, match=cause):
         rayvive.load(CARTPOLE, env=environment(OBS), config={"observation_dicts": kind})
+
+
+def test_an_agent_that_was_converted_with_its_order_open_takes_the_hint():
+    case = read_case(ROOT / "tests/formats/v2/dicts")
+    with warnings.catch_warnings(action="error"):
+        agent = rayvive.load(case.agent_path, config={"observation_dicts": "ordered"})
+    recording = case.recordings["swappable"]
+    step = agent.policy("swappable").step(dict(recording.obs(0)))
+    np.testing.assert_allclose(step.logits, recording.arrays["logits"][0], atol=1e-4)

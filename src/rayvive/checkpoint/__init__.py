@@ -18,7 +18,7 @@ from rayvive.checkpoint.config.merge import (
     setting_at,
 )
 from rayvive.checkpoint.config.saved_config import config_from_json
-from rayvive.checkpoint.files import download, local_path
+from rayvive.checkpoint.files import display_path, download, local_path
 from rayvive.checkpoint.hints import Hints, ScriptHints, read_given_config
 from rayvive.checkpoint.limits import Unreadable
 from rayvive.checkpoint.locations import is_uri, local_copy
@@ -57,6 +57,7 @@ __all__ = [
     "acting_settings",
     "config_from_json",
     "differing_settings",
+    "display_path",
     "download",
     "is_uri",
     "latest_checkpoints",

@@ -73,28 +73,27 @@ class SpaceHints:
             env_id: The config's `env`.
         """
         standard = standard_spaces(env_id, policy.config)[ROLES.index(role)]
-        passed, of_env = self._passed_space(role, policy, saved), self._env_space(role, policy)
-        script = self._hints.training_script
-        of_script = script.spaces[role].get(policy.policy_id) if script and of_env is None else None
-        of_env = of_env or of_script
-        if _is_screen(of_env) and isinstance(standard, Box) and len(standard.shape) == 3:
-            of_env = None  # RLlib wrapped this game
         if any(map(_is_screen, (*hinted, *saved))):
             saved = [space for space in saved if not _is_resized_screen(space)]
         stated = saved[0] if saved and isinstance(saved[0], Space) else None
-        # One environment may serve policies with different spaces, which only the files tell apart.
-        is_shared = len(self._of_env[role]) > 1 and len(set(self._of_env[role].values())) == 1
-        is_shared |= self._policy_count > 1 and self._standard_id is not None
-        fits = stated is None or of_env is None or _agree(role, of_env, stated)
-        if script and of_script and not (fits or passed or hinted):
-            raise MissingInformation(
-                f"it was saved with the {role.replace('_', ' ')} {stated}, but {script.location} has "
-                f"{of_script}. Give the script the arguments that it was run with, or pass {role}=.",
-                needs=[role],
-            )
-        env_leads = not is_shared and (self._hints.from_script or not stated or (fits and role != ACTIONS))
-        sources = [passed, of_env if env_leads else None, *hinted, *saved, of_env if is_shared else None]
-        known = [space for space in (*sources, standard, of_env) if space is not None]
+        passed = self._passed_space(role, policy, saved)
+        of_env = self._env_space(role, policy) or self._script_space(
+            role, policy, None if passed or hinted else stated
+        )
+        if _is_screen(of_env) and isinstance(standard, Box) and len(standard.shape) == 3:
+            of_env = None  # RLlib wrapped this game
+        # An environment's observation space may add what the files lost, such as the members of a flat one.
+        adds_detail = stated is None or (
+            role != ACTIONS and of_env is not None and _agree(role, of_env, stated)
+        )
+        is_shared = self._is_shared(role)
+        if is_shared:
+            sources = [passed, *hinted, *saved, of_env, standard]
+        elif adds_detail or self._hints.from_script:
+            sources = [passed, of_env, *hinted, *saved, standard]
+        else:
+            sources = [passed, *hinted, *saved, standard, of_env]
+        known = [space for space in sources if space is not None]
         if not known:
             return None
         if isinstance(space := known[0], UnusableSpace):
@@ -125,7 +124,7 @@ class SpaceHints:
         if trained and not _agree(role, space, trained):
             self._notes.append(f"{where} was trained with the {name} {trained}. Took {space}, as asked.")
         elif of_env and not _agree(role, of_env, space):
-            self._notes.append(f"{where} has the {name} {space}. The env has no effect: its is {of_env}.")
+            self._notes.append(f"{where} keeps its {name} {space}. The env has no effect: it has {of_env}.")
 
     def env_notes(self) -> list[str]:
         """A warning where an environment that several policies share fits none of them."""
@@ -150,6 +149,25 @@ class SpaceHints:
         if self._standard_id:
             return standard_spaces(self._standard_id, policy.config)[ROLES.index(role)]
         return self._of_env[role].get(policy.policy_id)
+
+    def _is_shared(self, role: str) -> bool:
+        """Whether the environment has one space for several policies, which only the files tell apart."""
+        spaces = list(self._of_env[role].values())
+        return (len(spaces) > 1 and len(set(spaces)) == 1) or (
+            self._policy_count > 1 and bool(self._standard_id)
+        )
+
+    def _script_space(self, role: str, policy: SavedPolicy, stated: Space | None) -> Space | None:
+        """That of the training script's environment, which must agree with the `stated` one."""
+        script = self._hints.training_script
+        space = script.spaces[role].get(policy.policy_id) if script else None
+        if script and space and stated and not _agree(role, space, stated):
+            raise MissingInformation(
+                f"it was saved with the {role.replace('_', ' ')} {stated}, but {script.location} has "
+                f"{space}. Give the script the arguments that it was run with, or pass {role}=.",
+                needs=[role],
+            )
+        return space
 
     def observation_dicts(self, policy_id: str, space: Space | None, hint: str | None) -> Any:
         """What the training environment returned: the hint, or else an observation of `env` if needed."""
