@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-import itertools
+import os
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from rayvive.errors import RayviveError
 from rayvive.graph.actions import BETA_INPUT_LIMIT, ActionHead, action_heads, raw_bounds
 from rayvive.graph.model import LOGITS, Array
 from rayvive.graph.policy_spec import ActionRule, PolicySpec
@@ -109,36 +110,32 @@ def _sampler(head: ActionHead, rule: ActionRule) -> Sampler:
 
 
 def _categorical_sampler(head: ActionHead, rule: ActionRule) -> Sampler:
-    """Samples by adding Gumbel noise, or for Q-values by epsilon-greedy choice among the unmasked."""
-    groups = None
+    groups, dtype = None, head.leaf.dtype
     if not isinstance(head.leaf, Discrete):
         # A row of columns for each choice. A short row repeats its last column, which argmax never prefers.
-        ends = np.fromiter(itertools.accumulate(head.categories), np.intp)[:, None]
-        groups = np.minimum(
-            ends - np.array(head.categories)[:, None] + np.arange(max(head.categories)), ends - 1
-        )
-    dtype, is_epsilon_greedy = head.leaf.dtype, head.kind == "q_values"
+        counts = np.array(head.categories)[:, None]
+        ends = counts.cumsum(0)
+        groups = np.minimum(ends - counts + np.arange(counts.max()), ends - 1)
 
-    def sample(logits: Array, rng: np.random.Generator | None) -> Any:
+    def softmax(logits: Array, rng: np.random.Generator | None) -> Any:
+        """The argmax of logits plus Gumbel noise is a sample of their softmax."""
         scores = logits if groups is None else logits.take(groups, -1)
         if rng is not None:
             noise = rng.gumbel(0.0, 1.0, logits.shape)
             noise = noise if groups is None else noise.take(groups, -1)
-            if is_epsilon_greedy:
-                is_random = rng.random((*scores.shape[:-1], 1)) < rule.epsilon
-                scores = np.where(is_random & (scores > _MASKED), noise, scores)
-            elif (
-                logits.item(logits.argmin()) > -LARGEST_UNSHIFTED
-                and logits.item(logits.argmax()) < LARGEST_UNSHIFTED
-            ):
-                noise += scores
-                scores = noise
-            else:
-                scores = scores.astype(np.float64) - scores.max(-1, keepdims=True) + noise
-        indices = scores.argmax(-1)
-        return indices if groups is None else indices.astype(dtype, copy=False)
+            if max(-logits.item(logits.argmin()), logits.item(logits.argmax())) > LARGEST_UNSHIFTED:
+                scores = scores.astype(np.float64) - scores.max(-1, keepdims=True)
+            scores = np.add(noise, scores, out=noise)
+        return scores.argmax(-1) if groups is None else scores.argmax(-1).astype(dtype, copy=False)
 
-    return sample
+    def epsilon_greedy(logits: Array, rng: np.random.Generator | None) -> Any:
+        """With probability epsilon, any action that is not masked."""
+        if rng is None or not rule.epsilon or (logits.ndim == 1 and rng.random() >= rule.epsilon):
+            return softmax(logits, None)
+        is_random = logits.ndim == 1 or rng.random((len(logits), 1)) < rule.epsilon
+        return softmax(np.where(is_random & (logits > _MASKED), rng.random(logits.shape), logits), None)
+
+    return epsilon_greedy if head.kind == "q_values" else softmax
 
 
 def _continuous_sampler(head: ActionHead, rule: ActionRule) -> Sampler:
@@ -183,3 +180,34 @@ def _traced_raw_vector(traced: Traced, logits: Array, rng: np.random.Generator |
 @functools.lru_cache(maxsize=64)
 def _traced_session(traced: Traced, samples: bool) -> Session:
     return Session(traced.action_graph(samples), is_capped=True)
+
+
+def as_generator(seed: np.random.Generator | int | None) -> np.random.Generator:
+    """Return a generator as it is, a new one for a seed, and that of this process for None."""
+    if seed is None:
+        return _process_generator(os.getpid())
+    if type(seed) is np.random.Generator:
+        return seed
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError) as error:
+        raise RayviveError(
+            f"{seed!r} is no seed. Pass a NumPy Generator, or an integer from 0 up."
+        ) from error
+
+
+@functools.lru_cache(maxsize=1)
+def _process_generator(process_id: int) -> np.random.Generator:
+    """One for each process, so that forked workers do not draw the same numbers."""
+    return np.random.default_rng()
+
+
+def global_generator() -> np.random.Generator:
+    """Return NumPy's global stream if it was seeded, as stable-baselines3's `set_random_seed` does."""
+    bits = np.random.get_bit_generator()  # type: ignore[attr-defined]
+    return _wrap(bits) if bits.seed_seq is None else as_generator(None)
+
+
+@functools.lru_cache(maxsize=1)
+def _wrap(bits: np.random.BitGenerator) -> np.random.Generator:
+    return np.random.Generator(bits)

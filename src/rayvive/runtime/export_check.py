@@ -35,6 +35,7 @@ Run = Callable[[Arrays], Arrays]
 
 _ROWS_OF_STEPS = (7, 4, 1)
 _WIDEST_RANGE = 1e3  # wider bounds say nothing of the numbers that an agent saw
+_WIDEST_RANGE_IF_TRACED = 1e18  # a custom preprocessor is there to scale such numbers, as timestamps
 _MASK = 1e8  # a logit beyond this size is a mask
 
 
@@ -129,34 +130,27 @@ def _sample(
     space: Space, rows: int, rng: np.random.Generator, is_binary: bool, spec: PolicySpec | None = None
 ) -> Array:
     """Raw vectors in float64. Where `spec` has a filter, they are spread as its statistics are."""
-    parts, end = [], 0
-    is_traced = bool(spec and spec.preprocessing.traced)
+    parts: list[Array] = []
+    end = 0
     for _, leaf in leaves(space):
         shape = (rows, leaf.size)
-        place = slice(end, end := end + math.prod(input_shape(leaf, spec.preprocessing)) if spec else 0)
+        start, end = end, end + (math.prod(input_shape(leaf, spec.preprocessing)) if spec else 0)
         if isinstance(leaf, Repeated):
             lengths = rng.integers(leaf.max_len, size=(rows, 1), endpoint=True)
             entries = _sample(leaf.child, rows * leaf.max_len, rng, is_binary).reshape(rows, leaf.max_len, -1)
-            values = np.hstack(
-                [lengths, (entries * (np.arange(leaf.max_len) < lengths)[..., None]).reshape(rows, -1)]
-            )
-        elif not isinstance(leaf, Box):
-            values = rng.integers(categories(leaf) or 2, size=shape)
-        elif is_binary:
-            values = rng.integers(2, size=shape)
+            entries[np.arange(leaf.max_len) >= lengths] = 0
+            parts += [lengths, entries.reshape(rows, -1)]
+        elif is_binary or not isinstance(leaf, Box):
+            parts.append(rng.integers(categories(leaf) or 2, size=shape))
         else:
+            values, is_traced = rng.standard_normal(shape), spec and spec.preprocessing.traced
             low, high = (bound.ravel() for bound in leaf.bounds())
-            values = rng.standard_normal(shape)
-            if spec and spec.filter and not is_traced and place.stop - place.start == leaf.size:
-                values = spec.filter.mean.ravel()[place] + spec.filter.divisor.ravel()[place] * values
-            elif (
-                leaf.dtype == np.uint8
-                or (high - low < (np.finfo(np.float32).max if is_traced else _WIDEST_RANGE)).all()
-            ):
-                values = rng.uniform(
-                    low.clip(-1e38), high.clip(None, 255 if leaf.dtype == np.uint8 else None), shape
-                )
-            values = values.clip(np.maximum(low, 0 if leaf.dtype.kind in "ub" else -np.inf), high)
-            values = (values if leaf.dtype.kind == "f" else values.round()).astype(leaf.dtype)
-        parts.append(values)
+            if leaf.dtype in (np.uint8, np.bool_):
+                low, high = low.clip(0, 255), high.clip(0, 255)
+            if spec and spec.filter and not is_traced and end - start == leaf.size:
+                values = spec.filter.mean.ravel()[start:end] + spec.filter.divisor.ravel()[start:end] * values
+            elif (high - low < (_WIDEST_RANGE_IF_TRACED if is_traced else _WIDEST_RANGE)).all():
+                values = rng.uniform(low, high, shape)
+            values = values.clip(low, high)
+            parts.append((values if leaf.dtype.kind == "f" else values.round()).astype(leaf.dtype))
     return np.concatenate(parts, axis=1, dtype=np.float64)

@@ -14,6 +14,7 @@ from rayvive.errors import MissingInformation, RayviveError
 from rayvive.graph.model import Array
 from rayvive.spaces import Box, Dict, Discrete, Leaf, Repeated, Space, Tuple, categories, leaves, vector_size
 from rayvive.spaces.dict_order import keys_as_read, needs_dict_order
+from rayvive.spaces.kinds import LeafPath
 
 _SCALARS = frozenset({int, float, np.int64, np.int32, np.float32, np.float64})
 
@@ -63,6 +64,21 @@ class RawVectorWriter:
         for path, leaf in leaves(space):
             label = what + "".join(f"[{key!r}]" for key in path)
             self._leaves.append((leaf, slice(end, end := end + leaf.size), label))
+        arrays = [(path, len(leaf.shape)) for path, leaf in leaves(space) if not isinstance(leaf, Repeated)]
+        first: tuple[LeafPath, float] = arrays[0] if arrays else ((), math.inf)
+        self._first_path, self._first_rank = first
+
+    def count_rows(self, value: Any, takes_lists: bool) -> int | None:
+        """Return the length of a batch, as its first leaf shows it, or None for what is no such batch."""
+        try:
+            for key in self._first_path:
+                value = value[key]
+            if type(value) is np.ndarray:
+                return len(value) if value.ndim > self._first_rank else None
+            is_batch = takes_lists and type(value) not in _SCALARS and np.ndim(value) > self._first_rank
+            return len(value) if is_batch else None
+        except (LookupError, TypeError, ValueError):
+            return None  # and the check of the value says what is wrong
 
     def write(self, value: Any, vector: Array) -> None:
         """Write one value into `vector`."""
@@ -106,7 +122,7 @@ class RawVectorWriter:
             (key, self._copier(member, vector[end : (end := end + vector_size(member))], batch))
             for key, member in items
         ]
-        usual: type | None = tuple
+        usual: Any = tuple
         if isinstance(space, Dict):
             usual = None if self._misread(space, dict.fromkeys(keys)) else dict
 

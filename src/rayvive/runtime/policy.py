@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import math
-import os
 from collections import deque
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -17,21 +14,15 @@ from rayvive.errors import MissingInformation, RayviveError
 from rayvive.graph.model import PREV_ACTION, PREV_REWARD, Array
 from rayvive.graph.policy_spec import PolicySpec, Preprocessing, with_dict_order
 from rayvive.graph.preprocessing import check_consistency, input_shape
+from rayvive.runtime.actions import as_generator
 from rayvive.runtime.inputs import as_numbers
+from rayvive.runtime.predict import Predictor
 from rayvive.runtime.steppers import RowStepper, State, Step, Steppers, initial_state
 from rayvive.spaces import (
     Box,
-    Dict,
-    Repeated,
-    Space,
-    Tuple,
-    from_vector,
     leaves,
     nest,
-    row_of,
     to_gymnasium,
-    to_vector,
-    vector_size,
 )
 
 if TYPE_CHECKING:
@@ -60,12 +51,11 @@ class Policy:
         self.reads_prev_action = PREV_ACTION in spec.graph.inputs
         self.reads_prev_reward = PREV_REWARD in spec.graph.inputs
         self._steppers = Steppers(spec, is_capped)
-        self._count_rows = _row_counter(spec.observation_space)
+        self._count_rows = self._steppers.observations.count_rows
         # Steppers that no call is using. `pop` is atomic, so no two threads get the same buffers.
         self._for_step: list[RowStepper] = []
         self._for_act: list[RowStepper] = []
         self._for_step_batch: list[RowStepper] = []
-        self._for_predict: list[RowStepper] = []
         self._for_episodes: list[deque[RowStepper]] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -148,7 +138,7 @@ class Policy:
             stepper = self._steppers.row((), with_value=True)
         try:
             stepper.set_state(state)
-            generator = _generator(rng) if explore else None
+            generator = as_generator(rng) if explore else None
             return stepper.step(*stepper.advance(obs, prev_action, prev_reward, generator))
         finally:
             idle.append(stepper)
@@ -199,7 +189,7 @@ class Policy:
             state, prev_action, prev_reward, explore, rng: As for `step`.
             threads: How many threads share this one call. More than one pays from about a hundred rows.
         """
-        generator = _generator(rng) if explore else None
+        generator = as_generator(rng) if explore else None
         if self._count_rows(obs, False) != 1 or threads != 1:
             steppers = self._steppers
             rows = steppers.observations.batch(obs, steppers.dtype)
@@ -265,7 +255,7 @@ class Policy:
             explore: Whether to sample, whatever `seed` is.
         """
         samples = seed is not None if explore is None else explore
-        return Episode(self, _generator(seed) if samples and seed is not None else None, bool(samples))
+        return Episode(self, as_generator(seed) if samples and seed is not None else None, bool(samples))
 
     def predict(
         self,
@@ -288,82 +278,11 @@ class Policy:
         Returns:
             The action and the next state.
         """
-        if reward is None and self.reads_prev_reward:
-            raise MissingInformation(
-                "This policy reads the previous reward, which stable-baselines3 does not pass, and would act "
-                "differently without it. Call predict with reward=, or use policy.episode()."
-            )
-        rng, count, steppers = (
-            None if deterministic else _global_generator(),
-            self._count_rows(observation, True),
-            self._steppers,
-        )
-        rows = None
-        if count is not None and count != 1:
-            count = len(rows := steppers.observations.batch(observation, steppers.dtype))
-        memory, previous, rewards = self._unpack(state, episode_start, reward, count)
-        if count is None:
-            action, raw_action, memory = self.act(observation, memory, previous, rewards, rng)
-            memory = tuple([member[None] for member in memory]) if memory else ()
-        elif rows is None:
-            idle = self._for_predict
-            try:
-                stepper = idle.pop()
-            except IndexError:
-                stepper = steppers.row((1,), with_value=False)
-            try:
-                stepper.set_state(memory)
-                action, raw_action = stepper.advance(observation, previous, rewards, rng)
-                memory = stepper.state() if memory else ()
-            finally:
-                idle.append(stepper)
-        else:
-            action, raw_action, _, _, memory = steppers.batch(False).step(
-                rows, memory, previous, rewards, rng
-            )
-        if self.reads_prev_action:
-            memory += (to_vector(self.spec.action_space, raw_action).reshape(count or 1, -1),)
-        if count is not None and type(action) is not np.ndarray:
-            action = [row_of(action, index) for index in range(count)]
-        return action, memory or state
-
-    def _unpack(self, state: Any, episode_start: Any, reward: Any, count: int | None) -> tuple[Any, Any, Any]:
-        """From the arguments of `predict` to the state, previous action and previous reward of a step."""
-        rows, shapes = 1 if count is None else count, self._memory_shapes
-        starts = None if episode_start is None else _for_each(episode_start, rows, "episode_start")
-        if not shapes and not self.reads_prev_reward:
-            return (), None, None
-        if state is None or not shapes:
-            memory = self._initial_memory(rows)
-            starts = np.ones(rows) if starts is None and state is None else starts
-        else:
-            memory = [*state] if isinstance(state, tuple | list) else []
-            memory = [x if type(x) is np.ndarray else as_numbers(x, "The state") for x in memory]
-            if [member.shape for member in memory] != [(rows, *shape) for shape in shapes]:
-                raise RayviveError(
-                    "The state does not fit these observations. Pass None, or what predict last gave."
-                )
-        if self.reads_prev_reward and (type(reward) is not float or count is not None):
-            reward = np.full(rows, _for_each(reward, rows, "reward"), float)
-            reward = reward if count is not None else reward.item()
-        if starts is not None and np.count_nonzero(starts):
-            pairs = zip(self._initial_memory(rows), memory, strict=True)
-            memory = [np.where(starts, first.T, member.T).T for first, member in pairs]
-            if self.reads_prev_reward:
-                reward = 0.0 if count is None else np.where(starts, 0.0, reward)
-        if count is None:
-            memory = [member[0] for member in memory]
-        previous = from_vector(self.spec.action_space, memory.pop()) if self.reads_prev_action else None
-        return tuple(memory), previous, reward
+        return self._predictor.predict(observation, state, episode_start, deterministic, reward)
 
     @cached_property
-    def _memory_shapes(self) -> list[tuple[int, ...]]:
-        return [member.shape[1:] for member in self._initial_memory(1)]
-
-    def _initial_memory(self, rows: int) -> list[Array]:
-        """The state of `predict`, whose last member is the previous action's raw vector if that is read."""
-        zeros = np.zeros((rows, vector_size(self.spec.action_space)), np.float32)
-        return [*self.initial_state(rows), *[zeros] * self.reads_prev_action]
+    def _predictor(self) -> Predictor:
+        return Predictor(self._steppers)
 
 
 class Episode:
@@ -406,7 +325,7 @@ class Episode:
             MissingInformation: The policy reads the reward, which was left out.
             RayviveError: An input does not fit, or the network gives NaN.
         """
-        ring, rng = self._ring, _generator(None) if self._is_unseeded else self._rng
+        ring, rng = self._ring, as_generator(None) if self._is_unseeded else self._rng
         if reward is None and self.policy.reads_prev_reward:
             if self._actions is not None or self._last_step is not None:
                 raise MissingInformation(
@@ -454,61 +373,3 @@ class Episode:
             stepper = self._ring[0]
             step = stepper.step(*self._actions)._replace(value=self.policy._steppers.value(stepper))
             self._state, self._last_step, self._actions = step.state, step, None
-
-
-def _row_counter(space: Space) -> Callable[[Any, bool], int | None]:
-    """A function that tells the length of a batch from its first leaf, and gives None for a single value."""
-    path, leaf = next(((p, leaf) for p, leaf in leaves(space) if not isinstance(leaf, Repeated)), ((), None))
-    rank = np.inf if leaf is None else len(leaf.shape)
-    is_nested, ndarray = isinstance(space, Tuple | Dict), np.ndarray
-
-    def count_rows(value: Any, takes_lists: bool) -> int | None:
-        try:
-            if is_nested:
-                for key in path:
-                    value = value[key]
-            if type(value) is ndarray:
-                return len(value) if value.ndim > rank else None
-            is_batch = takes_lists and not isinstance(value, int | np.generic) and np.ndim(value) > rank
-            return len(value) if is_batch else None
-        except (LookupError, TypeError, ValueError):
-            return None  # and the check of the value says what is wrong
-
-    return count_rows
-
-
-def _for_each(value: Any, count: int, what: str) -> Array:
-    numbers = as_numbers(value, what)
-    if numbers.shape not in ((count,), ()):
-        raise RayviveError(f"{what} has shape {numbers.shape}. Pass one for each of {count} environments.")
-    return numbers
-
-
-def _generator(seed: Seed) -> np.random.Generator:
-    if seed is None:
-        return _process_generator(os.getpid())
-    if type(seed) is np.random.Generator:
-        return seed
-    try:
-        return np.random.default_rng(seed)
-    except (TypeError, ValueError) as error:
-        raise RayviveError(
-            f"{seed!r} is no seed. Pass a NumPy Generator, or an integer from 0 up."
-        ) from error
-
-
-@functools.lru_cache(maxsize=1)
-def _process_generator(process_id: int) -> np.random.Generator:
-    """One for each process, so that forked workers do not draw the same numbers."""
-    return np.random.default_rng()
-
-
-def _global_generator() -> np.random.Generator:
-    """NumPy's global stream if it was seeded, as stable-baselines3's `set_random_seed` does."""
-    bits = np.random.get_bit_generator()
-    return _wrap(bits) if bits.seed_seq is None else _generator(None)
-
-
-@functools.lru_cache(maxsize=1)
-def _wrap(bits: np.random.BitGenerator) -> np.random.Generator:
-    return np.random.Generator(bits)

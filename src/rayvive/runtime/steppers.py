@@ -57,8 +57,10 @@ class Steppers:
         self._sessions: dict[tuple[bool, int | None, int], Session] = {}
         self._batch_steppers: dict[tuple[bool, int], BatchStepper] = {}
 
-    def row(self, batch: Batch, with_value: bool) -> RowStepper:
-        return RowStepper(self, self._session(with_value, rows=1), batch)
+    def row(self, batch: Batch, with_value: bool, state_batch: Batch | None = None) -> RowStepper:
+        return RowStepper(
+            self, self._session(with_value, rows=1), batch, batch if state_batch is None else state_batch
+        )
 
     def ring(self) -> list[RowStepper]:
         """Steppers that leave the value out, each of which writes its state where the next one reads."""
@@ -67,7 +69,7 @@ class Steppers:
         for before, after in zip(states, states[1:] + states[:1], strict=True):
             shared = {state_in(index): row for index, row in enumerate(before)}
             shared |= {state_out(index): row for index, row in enumerate(after)}
-            steppers.append(RowStepper(self, self._session(False, rows=1), (), shared))
+            steppers.append(RowStepper(self, self._session(False, rows=1), (), (), shared))
         return steppers
 
     def value(self, stepper: RowStepper) -> float | None:
@@ -136,6 +138,10 @@ def _checked_reward(prev_reward: Any, batch: Batch) -> Array:
     return rewards
 
 
+def _with_batch(row: Array, batch: Batch) -> Array:
+    return row.reshape(batch + row.shape)
+
+
 def _nan_logits() -> RayviveError:
     return RayviveError(
         "The network gives NaN for this input, so there is no action to take. Check the observation for "
@@ -149,25 +155,29 @@ class RowStepper:
     Args:
         steppers: What all steppers of the policy share.
         session: A session for one row.
-        batch: (1,) if every array that goes in or comes out has a leading axis, or else ().
+        batch: (1,) if the arrays that go in and come out have a leading axis, or else ().
+        state_batch: The same for the state.
         shared: Buffers to use as they are.
     """
 
     def __init__(
-        self, steppers: Steppers, session: Session, batch: Batch, shared: Mapping[str, Array] | None = None
+        self,
+        steppers: Steppers,
+        session: Session,
+        batch: Batch,
+        state_batch: Batch,
+        shared: Mapping[str, Array] | None = None,
     ) -> None:
         self._spec, self._batch, self._buffers = steppers.spec, batch, BoundBuffers(session, shared)
+        self._state_batch = state_batch
         self.rows = rows = self._buffers.rows
         indices = range(len(self._spec.graph.initial_state))
         self._states_in = [rows[state_in(index)] for index in indices]
-        self._state_slots = [(row, batch + row.shape, row.ravel().data) for row in self._states_in]
-        self.states_out = [self._shaped(rows[state_out(index)]) for index in indices]
-        self._logits = self._shaped(rows[LOGITS])
+        self._state_slots = [(row, state_batch + row.shape, row.ravel().data) for row in self._states_in]
+        self.states_out = [_with_batch(rows[state_out(index)], state_batch) for index in indices]
+        self._logits = _with_batch(rows[LOGITS], batch)
         self._value = rows[VALUE].reshape(1) if VALUE in rows else None
         self.advance = self._make_advance(steppers, session)
-
-    def _shaped(self, row: Array) -> Array:
-        return row.reshape(self._batch + row.shape)
 
     def set_state(self, state: Any) -> None:
         if type(state) is tuple and not state and not self._state_slots:
@@ -181,7 +191,7 @@ class RowStepper:
                     raise ValueError
         except (TypeError, ValueError):
             for array, row in zip(
-                checked_state(self._spec, state, self._batch), self._states_in, strict=True
+                checked_state(self._spec, state, self._state_batch), self._states_in, strict=True
             ):
                 row[...] = array
 
@@ -218,7 +228,7 @@ class RowStepper:
             write_action = steppers.actions.bind(action_vector, batch)
 
         logits, choose, rule = self._logits, steppers.choose, spec.action_rule
-        scores, find_best = rows[LOGITS].data, logits.argmax
+        scores, find_best = (logits_row := rows[LOGITS]).data, logits.argmax
         choices = spec.action_space.n if isinstance(spec.action_space, Discrete) else 0
         takes_the_best = bool(choices) and rule.traced is None
         is_softmax = takes_the_best and rule.distribution != "q_values" and not rule.unsupported_exploration
@@ -264,7 +274,7 @@ class RowStepper:
                     return choose(logits, None)
             elif is_softmax and -LARGEST_UNSHIFTED < score < LARGEST_UNSHIFTED:
                 noise = rng.gumbel(0.0, 1.0, choices)
-                noise += scores
+                noise += logits_row
                 best = noise.argmax()
             else:
                 return choose(logits, rng)

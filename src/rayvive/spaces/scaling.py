@@ -21,7 +21,8 @@ class BoxScaler:
         self._exact_bounds = box.bounds()
         self._is_integer = box.dtype.kind in "iu"
         dtype = np.float64 if box.dtype == np.float64 else np.float32
-        self._low, self._high = (bound.astype(dtype) for bound in self._exact_bounds)
+        bounds: list[NDArray[Any]] = [bound.astype(dtype) for bound in self._exact_bounds]
+        self._low, self._high = bounds
         self.is_bounded = bool(np.isfinite(self._exact_bounds).all())
         with np.errstate(over="ignore"):
             self._half_range = (self._high - self._low) / 2

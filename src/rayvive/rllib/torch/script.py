@@ -71,7 +71,7 @@ def save_graph(
         loaded = torch.jit.load(path)  # type: ignore[no-untyped-call]
 
     def run(inputs: Arrays) -> Arrays:
-        with _reported(), torch.jit.optimized_execution(False):
+        with _reported(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
             return {name: tensor.numpy() for name, tensor in loaded(_tensors(inputs)).items()}
 
     return run
