@@ -77,8 +77,8 @@ class Survey:
         return self._from_data.isdisjoint(names)
 
     def is_constant(self, name: str) -> bool:
-        """Whether it comes from constants alone."""
-        return self.is_static(name) and self.is_data_free(name)
+        """Whether it comes from constants alone. One that a later rewrite made is not known."""
+        return name in self._trials[0] and self.is_static(name) and self.is_data_free(name)
 
     def is_always(self, name: str, number: float) -> bool:
         return self.is_data_free(name) and all((value == number).all() for value in self.values(name))
