@@ -1,6 +1,5 @@
 """An aarch64 wheel goes from `rayvive build` to an index, and plain pip installs it in a clean image."""
 
-import functools
 import json
 import os
 import sys
@@ -28,8 +27,7 @@ def pip_install(url, folder, *requirements):
 
 @pytest.fixture(scope="module")
 def image_with(tmp_path_factory):
-    @functools.cache
-    def make(release):
+    def make(release, framework):
         folder = tmp_path_factory.mktemp("portable")
         dist, context = folder / "dist", folder / "context"
         (context / "user").mkdir(parents=True)
@@ -38,11 +36,11 @@ def image_with(tmp_path_factory):
         call(*RAYVIVE, "audit", dist)
         with package_index(folder / "index") as url:
             call(*RAYVIVE, "publish", dist, "--index-url", url, env={**os.environ, **ACCOUNT})
-            pip_install(url.rstrip("/"), context / "user", f"ray[rllib,tf,torch]=={release}")
+            pip_install(url.rstrip("/"), context / "user", f"ray[rllib,{framework}]=={release}")
         (context / "Dockerfile").write_text(
             f"FROM {BASE}\nCOPY user /opt/user\nENV PYTHONUSERBASE=/opt/user\n"
         )
-        image = f"rayvive-test:portable-{release}"
+        image = f"rayvive-test:portable-{release}-{framework}"
         call(ROOT / "docker/host/build.sh", "--load", "--platform=linux/arm64", "--tag", image, context)
         return image
 
@@ -54,7 +52,7 @@ def image_with(tmp_path_factory):
 def test_an_agent_of_the_original_core_goes_on(image_with, release, framework):
     mounts = {"/stacks": ROOT / "tests/stacks"}
     script = "/stacks/old_stack/round_trip.py", "continue", f"/stacks/saved/{release}", framework
-    done = run_python(image_with(release), *script, mounts=mounts, options=["--shm-size=512m"])
+    done = run_python(image_with(release, framework), *script, mounts=mounts, options=["--shm-size=512m"])
     report = json.loads([line for line in done.stdout.splitlines() if line.startswith('{"ray"')][-1])
     outcome = report[framework]
     assert report["ray"] == release

@@ -1,4 +1,4 @@
-"""A user's script for any Ray from 0.7 to 2.12. Its last line says what happened, as JSON.
+"""A user's script for any Ray from 0.7 to 2.24. Its last line says what happened, as JSON.
 
 usage: round_trip.py save|continue FOLDER FRAMEWORK...
 

@@ -21,6 +21,8 @@ Progress = Callable[[str], object]
 
 _LAST_LINES = 12
 _DOWNLOADED_BY_UV = re.compile(r"3\.([89]|\d\d)")
+# uv resolves for macOS 13 unless told, and torch 2.13 needs this one.
+_OLDEST_MACOS = "14.0"
 # These would reach the old Python.
 _OUR_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE")
 
@@ -109,6 +111,8 @@ def run(
         InstallFailed: If it fails, or runs for more than `timeout` seconds.
     """
     environment = {name: value for name, value in os.environ.items() if name not in _OUR_VARIABLES}
+    if any("apple-darwin" in str(word) for word in command):
+        environment.setdefault("MACOSX_DEPLOYMENT_TARGET", _OLDEST_MACOS)
     lines = []
     timed_out = threading.Event()
     with subprocess.Popen(
