@@ -25,6 +25,7 @@ ENTRY_POINTS = {
     "episode": lambda policy, obs: policy.episode().act(obs),
     "act": lambda policy, obs: policy.act(obs),
     "one row": lambda policy, obs: policy.step_batch(spaces.stack([obs])),
+    "two rows": lambda policy, obs: policy.step_batch(spaces.stack([obs, obs])),
     "predict": lambda policy, obs: policy.predict(obs),
 }
 
@@ -51,6 +52,9 @@ def recurrent():
         (Discrete(3), 1.5),
         (MultiBinary((2,)), [0, 2]),
         (Tuple((Box((1,)), Discrete(2))), ([np.nan], 0)),
+        (Tuple((Box((1,)), Discrete(2))), (np.ones(1), 2)),
+        (Tuple((Box((1,)), MultiDiscrete((2, 3)))), (np.ones(1), np.array([-1, 2]))),
+        (Tuple((MultiDiscrete((2, 3)),)), (np.array([1, 1 + 1e-9]),)),
         (Dict((("a", Box((1,))),)), {"a": None}),
     ],
     ids=repr,

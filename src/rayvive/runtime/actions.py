@@ -15,7 +15,7 @@ from rayvive.graph.model import LOGITS, Array
 from rayvive.graph.policy_spec import ActionRule, PolicySpec
 from rayvive.graph.traced import NOISE, Traced
 from rayvive.runtime.inputs import as_numbers
-from rayvive.runtime.session import Session
+from rayvive.runtime.session import BoundBuffers, Session
 from rayvive.spaces import Box, Dict, Discrete, Space, Tuple, leaf_values, nest
 from rayvive.spaces.scaling import BoxScaler
 
@@ -50,10 +50,15 @@ def action_chooser(space: Space, rule: ActionRule) -> Chooser:
     if traced is None and not rule.unsupported_exploration:
         return choose
 
+    @functools.cache
+    def distribution(samples: bool) -> _TracedDistribution:
+        assert traced is not None
+        return _TracedDistribution(traced, samples)
+
     def choose_custom(logits: Array, rng: np.random.Generator | None) -> tuple[Any, Any]:
         if rng is not None:
             rule.check_can_sample()
-        return choose(_traced_raw_vector(traced, logits, rng) if traced else logits, rng)
+        return choose(distribution(rng is not None).raw_vector(logits, rng) if traced else logits, rng)
 
     return choose_custom
 
@@ -95,16 +100,19 @@ def _scaler(head: ActionHead, rule: ActionRule) -> Callable[[Any], Any]:
 
 
 def _sampler(head: ActionHead, rule: ActionRule) -> Sampler:
+    shape = head.leaf.shape
     if head.kind == "traced":
         dtype = np.float32 if head.leaf.dtype.kind == "f" else head.leaf.dtype
-        return lambda vector, _: vector.astype(dtype).reshape(vector.shape[:-1] + head.leaf.shape)[()]
+        if len(shape) == 1:
+            return lambda vector, _: vector.astype(dtype, copy=False)
+        return lambda vector, _: vector.astype(dtype).reshape(vector.shape[:-1] + shape)[()]
     if head.categories:
         flat = _categorical_sampler(head, rule)
         if isinstance(head.leaf, Discrete):
             return flat
     else:
         flat = _continuous_sampler(head, rule)
-    if len(shape := head.leaf.shape) == 1:
+    if len(shape) == 1:
         return flat
     return lambda logits, rng: flat(logits, rng).reshape(logits.shape[:-1] + shape)
 
@@ -143,10 +151,13 @@ def _continuous_sampler(head: ActionHead, rule: ActionRule) -> Sampler:
     first, second = (..., slice(size)), (..., slice(size, None))
     lowest, highest = (np.array(bound, np.float32) for bound in rule.log_std_range)
     low, high = raw_bounds(head)
+    # NumPy combines an array with another faster than with a Python number.
+    one, limit, stddev = (np.array(x, np.float32) for x in (1, BETA_INPUT_LIMIT, rule.noise_stddev))
+    least = np.array(-limit)
 
     def beta(logits: Array, rng: np.random.Generator | None) -> Array:
-        clipped = np.minimum(np.maximum(logits, -BETA_INPUT_LIMIT), BETA_INPUT_LIMIT)
-        concentrations = np.log1p(np.exp(clipped)) + 1
+        clipped = np.minimum(np.maximum(logits, least), limit)
+        concentrations = np.log1p(np.exp(clipped)) + one
         a, b = concentrations[first], concentrations[second]
         return np.asarray(a / (a + b) if rng is None else rng.beta(a, b), np.float32)
 
@@ -160,7 +171,7 @@ def _continuous_sampler(head: ActionHead, rule: ActionRule) -> Sampler:
         elif kind == "squashed_gaussian":
             action *= np.exp(np.minimum(np.maximum(logits[second], lowest), highest))
         else:
-            action *= rule.noise_stddev
+            action *= stddev
         action += mean
         if kind == "deterministic":
             return np.minimum(np.maximum(action, low), high, out=action)
@@ -169,17 +180,33 @@ def _continuous_sampler(head: ActionHead, rule: ActionRule) -> Sampler:
     return beta if kind == "beta" else gaussian
 
 
-def _traced_raw_vector(traced: Traced, logits: Array, rng: np.random.Generator | None) -> Array:
-    feeds = {LOGITS: np.ascontiguousarray(logits.reshape(-1, logits.shape[-1]))}
-    if rng is not None:
-        feeds[NOISE] = rng.random((len(feeds[LOGITS]), traced.noise_size()), np.float32)
-    (actions,) = _traced_session(traced, rng is not None).run(feeds).values()
-    return as_numbers(actions, f"The action from {traced.name}").reshape(*logits.shape[:-1], -1)
+class _TracedDistribution:
+    """Runs the graph of a user's distribution: one row through bound buffers, or a batch."""
 
+    def __init__(self, traced: Traced, samples: bool) -> None:
+        self._what = f"The action from {traced.name}"
+        self._session = Session(traced.action_graph(samples), is_capped=True)
+        self._idle: list[BoundBuffers] = []
 
-@functools.lru_cache(maxsize=64)
-def _traced_session(traced: Traced, samples: bool) -> Session:
-    return Session(traced.action_graph(samples), is_capped=True)
+    def raw_vector(self, logits: Array, rng: np.random.Generator | None) -> Array:
+        session = self._session
+        if logits.ndim > 1:
+            feeds = {LOGITS: logits}
+            if rng is not None:
+                feeds[NOISE] = rng.random((len(logits), *session.inputs[NOISE].shape), np.float32)
+            return as_numbers(session.run(feeds)["action"], self._what)
+        try:
+            buffers = self._idle.pop()
+        except IndexError:
+            buffers = BoundBuffers(session)
+        try:
+            buffers.rows[LOGITS][:] = logits
+            if rng is not None:
+                rng.random(None, np.float32, buffers.rows[NOISE])
+            buffers.run()
+            return as_numbers(buffers.rows["action"].copy(), self._what)
+        finally:
+            self._idle.append(buffers)
 
 
 def as_generator(seed: np.random.Generator | int | None) -> np.random.Generator:

@@ -6,6 +6,7 @@ import math
 import operator
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -148,6 +149,8 @@ class RawVectorWriter:
         if not isinstance(space, Tuple | Dict):
             array = self._checked(space, value, self._what, is_batch=True)
             return np.ascontiguousarray(array.reshape(len(array), space.size), dtype)
+        if (rows := self._from_arrays(value, dtype)) is not None:
+            return rows
         if isinstance(value, Mapping) or not _is_sequence(value) or _is_tuple_of_batches(space, value):
             return self._by_member(value, dtype)
         if isinstance(space, Dict) or (isinstance(value, list) and all(isinstance(x, tuple) for x in value)):
@@ -171,6 +174,43 @@ class RawVectorWriter:
                 "Pass a list of tuples for the first, or a tuple of arrays for the second."
             )
         return by_row
+
+    def _from_arrays(self, value: Any, dtype: str) -> Array | None:
+        """The usual batch, dicts and tuples of arrays, checked all at once. None for any other or a fault."""
+        arrays: list[Array] = []
+        if not self._leaves or not self._collect(self.space, value, arrays):
+            return None
+        count = len(arrays[0])
+        rows = np.empty((count, self._leaves[-1][1].stop), dtype)
+        for (leaf, place, _), array in zip(self._leaves, arrays, strict=True):
+            kinds = "fiub" if type(leaf) is Box else "" if type(leaf) is Repeated else "iub"
+            if array.shape != (count, *leaf.shape) or array.dtype.kind not in kinds:
+                return None
+            rows[:, place] = array.reshape(count, leaf.size)
+        low, high = self._limits
+        return rows if ((rows >= low) & (rows <= high)).all() else None  # NaN fails both
+
+    def _collect(self, space: Space, value: Any, arrays: list[Array]) -> bool:
+        if type(space) is Tuple:
+            if type(value) is not tuple or len(value) != len(space.spaces):
+                return False
+            return all(self._collect(*pair, arrays) for pair in zip(space.spaces, value, strict=True))
+        if type(space) is Dict:
+            if not isinstance(value, dict):
+                return False
+            return all(self._collect(member, part, arrays) for _, member, part in self._members(space, value))
+        arrays.append(value)
+        return type(value) is np.ndarray and value.ndim > 0
+
+    @cached_property
+    def _limits(self) -> tuple[Array, Array]:
+        """The least and the greatest number that each place of a raw vector may hold."""
+        widest = np.inf if self._is_observation else np.finfo(np.float32).max
+        low, high = (np.full(vector_size(self.space), bound, np.float32) for bound in (-widest, widest))
+        for leaf, place, _ in self._leaves:
+            if not isinstance(leaf, Box):
+                low[place], high[place] = 0, np.subtract(categories(leaf) or 2, 1)
+        return low, high
 
     def _by_row(self, values: Any, dtype: str) -> Array:
         rows = np.empty((len(values), vector_size(self.space)), dtype)
@@ -243,7 +283,7 @@ class RawVectorWriter:
 
     def _members(self, space: Space, value: Any) -> list[tuple[Any, Space, Any]]:
         if isinstance(space, Dict):
-            if not isinstance(value, Mapping) or value.keys() != {key for key, _ in space.items}:
+            if not isinstance(value, Mapping) or value.keys() != dict(space.items).keys():
                 found = f"the keys {list(value)}" if isinstance(value, Mapping) else type(value).__name__
                 raise RayviveError(f"{self._what} must be a dict that fits {space}, not {found}.")
             if self._misread(space, value):

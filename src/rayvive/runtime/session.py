@@ -69,6 +69,7 @@ class BoundBuffers:
     """Fixed arrays for one row of each input and output. `given` are those that exist already."""
 
     def __init__(self, session: Session, given: Mapping[str, Array] | None = None) -> None:
+        self._session = session
         self.binding = session.onnxruntime.io_binding()
         self.rows = dict(given or {})
         for ports, bind in (
@@ -78,3 +79,9 @@ class BoundBuffers:
             for name, port in ports.items():
                 row = self.rows.setdefault(name, np.zeros(port.shape, port.dtype))
                 bind(name, "cpu", 0, row.dtype.type, (1, *row.shape), row.__array_interface__["data"][0])
+
+    def run(self) -> None:
+        try:
+            self._session.onnxruntime.run_with_iobinding(self.binding)
+        except Exception as error:
+            raise run_failure(error) from error

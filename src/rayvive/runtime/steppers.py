@@ -12,7 +12,7 @@ from rayvive.errors import MissingInformation, RayviveError
 from rayvive.graph.model import LOGITS, OBS, PREV_ACTION, PREV_REWARD, VALUE, Array, state_in, state_out
 from rayvive.graph.policy_spec import PolicySpec
 from rayvive.graph.preprocessing import from_raw_vector, raw_vector_dtype
-from rayvive.runtime.actions import LARGEST_UNSHIFTED, action_chooser
+from rayvive.runtime.actions import LARGEST_UNSHIFTED, Chooser, action_chooser
 from rayvive.runtime.inputs import RawVectorWriter, as_numbers
 from rayvive.runtime.session import BoundBuffers, Session, run_failure
 from rayvive.spaces import Box, Discrete
@@ -142,6 +142,16 @@ def _with_batch(row: Array, batch: Batch) -> Array:
     return row.reshape(batch + row.shape)
 
 
+def _on_the_row(choose: Chooser) -> Chooser:
+    """For a batch of one: NumPy is faster where it need not broadcast."""
+
+    def choose_for_batch(logits: Array, rng: np.random.Generator | None) -> tuple[Array, Array]:
+        action, raw_action = choose(logits[0], rng)
+        return action[None], raw_action[None]
+
+    return choose_for_batch
+
+
 def _nan_logits() -> RayviveError:
     return RayviveError(
         "The network gives NaN for this input, so there is no action to take. Check the observation for "
@@ -228,6 +238,8 @@ class RowStepper:
             write_action = steppers.actions.bind(action_vector, batch)
 
         logits, choose, rule = self._logits, steppers.choose, spec.action_rule
+        if batch and isinstance(spec.action_space, Box):
+            choose = _on_the_row(choose)
         scores, find_best = (logits_row := rows[LOGITS]).data, logits.argmax
         choices = spec.action_space.n if isinstance(spec.action_space, Discrete) else 0
         takes_the_best = bool(choices) and rule.traced is None

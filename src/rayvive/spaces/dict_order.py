@@ -53,7 +53,7 @@ def keys_as_read(space: Dict, value: Mapping[Any, Any]) -> list[Key]:
     """
     members = dict(space.items)
     read = list(value) if isinstance(value, OrderedDict) else sorted_keys(value)
-    is_possible = all(
+    is_possible = read == list(members) or all(
         _can_hold(place, members[key]) for key, place in zip(read, members.values(), strict=True)
     )
     return read if is_possible else list(members)
