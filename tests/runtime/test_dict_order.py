@@ -121,3 +121,12 @@ def test_a_typed_dict_with_unsorted_keys_is_not_guessed():
     assert parse_space(text, dicts="plain") == SORTED
     assert parse_space(text, dicts="ordered") == parse_space(text, printed_by_gym=True) == UNSORTED
     assert parse_space(f"Ordered{text}") == parse_space(str(UNSORTED), dicts="plain") == UNSORTED
+
+
+@pytest.mark.parametrize("kind", [dict, OrderedDict])
+@pytest.mark.parametrize("keys", [("zeta", "alpha"), ("alpha", "zeta")])
+def test_an_agent_that_ray_trained_on_plain_dicts_gives_its_recording_from_any_dict(kind, keys):
+    case = AGENTS.parent / "tests/formats/v3/plain_dicts"
+    policy, recording = rayvive.load(case / "agent").policy(), np.load(case / "expected/default_policy.npz")
+    steps = policy.step_batch(kind((key, recording[f"obs/{key}"]) for key in keys))
+    np.testing.assert_allclose(steps.logits, recording["logits"], atol=1e-4)

@@ -14,7 +14,7 @@ import numpy as np
 from rayvive.errors import MissingInformation, RayviveError
 from rayvive.graph.model import Array
 from rayvive.spaces import Box, Dict, Discrete, Leaf, Repeated, Space, Tuple, categories, leaves, vector_size
-from rayvive.spaces.dict_order import keys_as_read, needs_dict_order
+from rayvive.spaces.dict_order import keys_as_read
 from rayvive.spaces.kinds import LeafPath
 
 _SCALARS = frozenset({int, float, np.int64, np.int32, np.float32, np.float64})
@@ -355,7 +355,3 @@ def _is_tuple_of_batches(space: Space, value: Any) -> bool:
         return False
     pairs = zip(space.spaces, value, strict=True)
     return all(_is_tuple_of_batches(*pair) or not isinstance(pair[1], tuple) for pair in pairs)
-
-
-def depends_on_dict_type(space: Space, dict_order: str) -> bool:
-    return dict_order != "by_name" and needs_dict_order(space)

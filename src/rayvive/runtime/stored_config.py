@@ -79,7 +79,7 @@ def _as_json(value: Any) -> Any:
 def from_stored(value: Any) -> Any:
     """Undo the spelling of infinite numbers in what `public_config` returned."""
     if isinstance(value, dict):
-        if isinstance(value.get("float"), str) and len(value) == 1:
+        if len(value) == 1 and value.get("float") in ("inf", "-inf", "nan"):
             return float(value["float"])
         return {key: from_stored(member) for key, member in value.items()}
     return [*map(from_stored, value)] if isinstance(value, list) else value
