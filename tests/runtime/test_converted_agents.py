@@ -8,11 +8,13 @@ import numpy as np
 import onnx
 import pytest
 from cases import load_case
+from click.testing import CliRunner
 from places import AGENTS
 from small_policies import policy_with_chosen_logits
 
 import rayvive
 from rayvive import MissingInformation, RayviveError, RayviveWarning
+from rayvive.cli.main import cli
 from rayvive.graph.builder import GraphBuilder, int64s
 from rayvive.graph.onnx_io import to_onnx
 from rayvive.real_ray.verify import replay_case
@@ -304,3 +306,9 @@ def test_no_private_setting_of_an_environment_is_stored(agent, tmp_path):
 def test_nor_is_a_path_or_address_that_stands_for_the_environment(agent, tmp_path, env):
     rayvive.Agent(agent.policies, {"env": env}).save(tmp_path / "converted")
     assert rayvive.load(tmp_path / "converted").env_id is None
+
+
+def test_convert_names_the_settings_that_it_left_out(tmp_path):
+    config = json.dumps({"env": "CartPole-v0", "env_config": {"api_key": "hush"}})
+    words = ["convert", str(AGENTS / "ray085_ppo_default/agent"), "-o", str(tmp_path), "--config", config]
+    assert "env_config's api_key" in CliRunner().invoke(cli, words).output

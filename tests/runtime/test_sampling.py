@@ -10,7 +10,7 @@ from small_policies import policy_with_chosen_logits
 from rayvive import RayviveError, Step
 from rayvive.graph.onnx_io import to_onnx
 from rayvive.runtime.export import exported_graph
-from rayvive.spaces import Box, Discrete, MultiDiscrete, Tuple, leaves, nest
+from rayvive.spaces import Box, Discrete, MultiDiscrete, Tuple, leaves, nest, stack
 from rayvive.spaces.kinds import leaf_name
 
 DRAWS = 40_000
@@ -18,6 +18,12 @@ DRAWS = 40_000
 
 def from_the_policy(policy, logits):
     return policy.step_batch(np.tile(np.float32(logits), (DRAWS, 1)), explore=True, rng=0)
+
+
+def from_single_steps(policy, logits):
+    obs, rng = np.float32(logits), np.random.default_rng(0)
+    action, raw_action = stack([policy.act(obs, rng=rng)[:2] for _ in range(DRAWS)])
+    return SimpleNamespace(action=action, raw_action=raw_action)
 
 
 def from_its_export(policy, logits):
@@ -35,7 +41,7 @@ def from_its_export(policy, logits):
     return SimpleNamespace(**parts)
 
 
-@pytest.fixture(params=[from_the_policy, from_its_export])
+@pytest.fixture(params=[from_the_policy, from_single_steps, from_its_export])
 def draw(request):
     return request.param
 

@@ -22,10 +22,13 @@ def convert_command(path: str, output: str, hints: dict[str, Any]) -> None:
       rayvive convert agents/ray085_ppo_multiagent/agent -o converted
     """
     from rayvive.loading import load
+    from rayvive.runtime.stored_config import withheld_settings
 
     agent = load(path, **hints)
     agent.save(output)
     click.echo(printable(f"Wrote {output}, with the policies: {', '.join(agent.acting_policy_ids)}"))
+    if withheld := withheld_settings(agent.config):
+        click.echo(printable(f"Left out, since they may be private: env_config's {', '.join(withheld)}"))
 
 
 @click.command("export")

@@ -30,7 +30,7 @@ from rayvive.runtime.manifest import (
 )
 from rayvive.runtime.policy import Policy
 from rayvive.runtime.session import Session, past_memory_limit
-from rayvive.runtime.stored_config import from_stored, public_config
+from rayvive.runtime.stored_config import from_stored, public_config, withheld_settings
 from rayvive.spaces import from_json, vector_size
 
 MAX_NODES = 100_000
@@ -165,18 +165,10 @@ def checked_policy(entry: dict[str, Any], graph: Graph) -> Policy:
 
 def write_agent(agent: StoredAgent, folder: Path) -> None:
     """Write a converted agent, whole or not at all."""
-    config, settings = (
-        public_config(agent.config),
-        agent.config.get("env_config", {} if agent.config.get("env") else None),
-    )
-    if isinstance(settings, Mapping):
-        stored = config.setdefault("env_config", {})
-        withheld = [str(key) for key in settings if key not in stored]
-    else:
-        withheld, config["env_config"] = [], None
+    withheld = withheld_settings(agent.config)
     content: dict[str, Any] = {
         "policy_ids": list(agent.policies),
-        "config": config,
+        "config": public_config(agent.config),
         "withheld_env_settings": list(dict.fromkeys([*agent.missing_env_settings, *withheld])),
         "timesteps_total": None if agent.timesteps_total is None else int(agent.timesteps_total),
         "kl_coeffs": {name: float(kl) for name, kl in agent.kl_coeffs.items() if math.isfinite(kl)},

@@ -75,7 +75,12 @@ def export_policy(
     }
     metadata = {key: json.dumps(value) for key, value in facts.items()}
     signature = _TORCHSCRIPT_SIGNATURE if suffix == ".pt" else EXPORT_SIGNATURE
-    advice = "Leave out --float32." if float32 else "Write a .onnx file." if suffix == ".pt" else ""
+    remedies = {
+        "Leave out --float32.": float32,
+        "Try a lower --opset.": graph.opset > exported.opset,
+        "Write a .onnx file.": suffix == ".pt",
+    }
+    advice = " ".join(text for text, applies in remedies.items() if applies)
     with staged(path, replaces=signed(signature)) as scratch, _refusing(path, advice):
         if suffix == ".pt":
             from rayvive.rllib.torch.script import save_graph

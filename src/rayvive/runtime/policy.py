@@ -18,12 +18,7 @@ from rayvive.runtime.actions import as_generator
 from rayvive.runtime.inputs import as_numbers
 from rayvive.runtime.predict import Predictor
 from rayvive.runtime.steppers import RowStepper, State, Step, Steppers, initial_state
-from rayvive.spaces import (
-    Box,
-    leaves,
-    nest,
-    to_gymnasium,
-)
+from rayvive.spaces import Box, leaves, nest, to_gymnasium
 
 if TYPE_CHECKING:
     import gymnasium

@@ -37,8 +37,10 @@ _ABSENT = object()
 
 def public_config(config: Mapping[str, Any]) -> dict[str, Any]:
     """Return the settings of `config` that may be stored, as JSON data."""
-    env, settings = config.get("env"), config.get("env_config")
+    env = config.get("env")
+    settings = config.get("env_config", None if env is None else {})
     public: dict[str, Any] = {"env": env if isinstance(env, str) and _ENV_ID.fullmatch(env) else None}
+    public["env_config"] = None
     if isinstance(settings, Mapping):
         public["env_config"] = {
             key: value
@@ -56,6 +58,12 @@ def public_config(config: Mapping[str, Any]) -> dict[str, Any]:
             if isinstance(source, Mapping) and key in source and (value := read(source[key])) is not _ABSENT:
                 (public.setdefault(section, {}) if section else public)[key] = value
     return public
+
+
+def withheld_settings(config: Mapping[str, Any]) -> list[str]:
+    """Return the keys of `env_config` that `public_config` leaves out."""
+    stored = public_config(config)["env_config"]
+    return [] if stored is None else [str(key) for key in config.get("env_config", {}) if key not in stored]
 
 
 def _as_ids(value: Any) -> Any:
