@@ -19,7 +19,6 @@ from rayvive.spaces import (
     leaf_values,
     vector_size,
 )
-from rayvive.spaces import map_leaves as map_leaves
 from rayvive.spaces.scaling import clip_action, unsquash_action
 
 Scaling = Literal["none", "clip", "unsquash"]
@@ -67,6 +66,7 @@ def softmax(x: Any, axis: int = -1, epsilon: float | None = None) -> Array:
 
 
 def flatten_to_single_ndarray(value: Any) -> Any:
+    """Join the members of a nested action into one vector."""
     if not isinstance(value, Mapping | list | tuple):
         return value
     return np.concatenate([np.ravel(leaf) for leaf in flatten_structure(value)])

@@ -28,6 +28,7 @@ def register_trainable(name: str, trainable: Any, warn: bool = True) -> None:
 
 
 def with_common_config(extra_config: Config) -> Config:
+    """The common defaults, with `extra_config` merged in."""
     return merge_dicts(Trainer._default_config, extra_config)
 
 

@@ -267,6 +267,8 @@ class Analysis(ExperimentAnalysis):
 
 
 class ResultGrid(Sequence[Trial]):
+    """The trials of an experiment, as Ray 2 gave them."""
+
     num_errors = 0
 
     def __init__(self, experiment_analysis: ExperimentAnalysis) -> None:
@@ -287,6 +289,8 @@ class ResultGrid(Sequence[Trial]):
 
 
 class TrainableUtil:
+    """Finds checkpoints in a trial's folder."""
+
     @staticmethod
     def find_checkpoint_dir(checkpoint_path: Any) -> str:
         path = Path(checkpoint_path)

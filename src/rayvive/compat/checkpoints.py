@@ -120,6 +120,7 @@ def open_checkpoint(
 
 
 def get_checkpoint_info(checkpoint: Any, filesystem: Any = None) -> dict[str, Any]:
+    """The kind, place and policies of a checkpoint."""
     opened = open_checkpoint(checkpoint, {}, filesystem=filesystem)
     kind = "Policy" if opened.is_policy else "Algorithm"
     folder = str(opened.path) if filesystem is None and opened.path.exists() else checkpoint

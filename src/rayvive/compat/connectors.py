@@ -68,6 +68,8 @@ class _Connector:
 
 
 class ObsPreprocessorConnector(_Connector):
+    """Applies the policy's preprocessor."""
+
     def __call__(self, inputs: Iterable[AgentConnectorDataType]) -> list[AgentConnectorDataType]:
         return list(map(self.transform, inputs))
 
@@ -81,6 +83,8 @@ class ObsPreprocessorConnector(_Connector):
 
 
 class MeanStdObservationFilterAgentConnector(ObsPreprocessorConnector):
+    """Applies the policy's filter."""
+
     @property
     def filter(self) -> Any:
         return self._policy.network.filter
@@ -162,6 +166,8 @@ class AgentConnectorPipeline(_Connector):
 
 
 class ActionConnectorPipeline(_Connector):
+    """Scales an action for the environment."""
+
     def __call__(self, acted: ActionConnectorDataType) -> ActionConnectorDataType:
         action, *rest = acted.output
         config, space = self._policy.network.config, self._policy.action_space

@@ -16,6 +16,8 @@ _FIELDS = {"_n": "num_pushes", "_M": "mean_array", "_S": "std_array"}
 
 
 class NoFilter:
+    """Passes observations through."""
+
     has_moved = False
 
     def __init__(self, *args: Any) -> None:

@@ -270,6 +270,8 @@ class RandomPolicy(Policy):
 
 
 class TupleActions(NamedTuple):
+    """A batch of Tuple actions up to Ray 0.8.5: one array for each member."""
+
     batches: list[Any]
 
 

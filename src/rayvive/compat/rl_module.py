@@ -35,6 +35,8 @@ class _SquashedGaussian(TorchDiagGaussian):
 
 
 class SavedRLModule(TorchRLModule):
+    """A restored policy behind an RLModule's methods."""
+
     def __init__(self, policy: Policy, saved: SavedPolicy) -> None:
         self._policy, self._weights = policy, saved.weights
         spaces = {name: getattr(policy, name) for name in ("observation_space", "action_space")}
@@ -116,6 +118,8 @@ class SavedRLModule(TorchRLModule):
 
 
 class MultiRLModule(dict[str, SavedRLModule]):
+    """A checkpoint's modules, by id."""
+
     @classmethod
     def from_checkpoint(cls, path: Any, filesystem: Any = None, **kwargs: Any) -> MultiRLModule:
         reject_arguments("from_checkpoint()", kwargs)
@@ -134,6 +138,7 @@ class MultiRLModule(dict[str, SavedRLModule]):
 
 
 def module_of(saved: SavedPolicy) -> SavedRLModule:
+    """The module of a policy that the new API stack saved."""
     module = saved.module
     if module is None:
         raise saved.problem or RayviveError(

@@ -26,13 +26,14 @@ from rayvive.compat.config import (
     multiagent_setting,
     without_copied_defaults,
 )
+from rayvive.compat.env_owner import is_gym_id
 from rayvive.compat.pickles.old_pickles import claim_old_name
 from rayvive.compat.policy import NetworkPolicy, PolicySpec
 from rayvive.compat.saved_objects import PickledSettings, SavedFunction
 from rayvive.compat.subclassing import updated
 from rayvive.compat.tune import DEFAULT_RESULTS_DIR
 from rayvive.compat.unsupported import reject_arguments, with_unsupported_members
-from rayvive.compat.worker import RolloutWorker, WorkerSet, is_gym_id
+from rayvive.compat.worker import RolloutWorker, WorkerSet
 from rayvive.envs.tune_registry import creators
 from rayvive.errors import RayviveError
 from rayvive.releases.algorithms import REPRODUCED, family_of

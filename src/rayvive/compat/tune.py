@@ -100,6 +100,8 @@ class Domain:
 
 
 class Categorical(Domain):
+    """`tune.choice`."""
+
     def __init__(self, categories: Iterable[Any]) -> None:
         super().__init__()
         self.categories = list(categories)
@@ -116,6 +118,8 @@ class Function:
 
 
 class SampleFrom(Function, Domain):
+    """`tune.sample_from`."""
+
     lower = None
 
 
@@ -150,6 +154,7 @@ class Logger:
 
 
 def pretty_print(result: Mapping[str, Any]) -> str:
+    """A result as YAML."""
     import yaml
 
     shown = {key: value for key, value in result.items() if value is not None and key != "config"}

@@ -12,26 +12,21 @@ from typing import Any
 from rayvive.checkpoint import SavedPolicy
 from rayvive.compat.actions import scale, scaling_of
 from rayvive.compat.algorithm_config import AlgorithmConfig
-from rayvive.compat.callbacks import base_env
 from rayvive.compat.checkpoints import Checkpoint, open_checkpoint
 from rayvive.compat.config import DEFAULT_POLICY_ID, Config, PolicySetup, multiagent_setting, policy_setups
+from rayvive.compat.env_owner import EnvOwner, is_gym_id
 from rayvive.compat.filters import NoFilter
 from rayvive.compat.network import Network, Outputs
 from rayvive.compat.pickles import old_pickles
 from rayvive.compat.policy import NetworkPolicy, Policy, PolicySpec
 from rayvive.compat.restore import Found, require_any, restore
-from rayvive.compat.saved_objects import PickledSettings, whole_env_config
+from rayvive.compat.saved_objects import PickledSettings
 from rayvive.compat.unsupported import TRAINING, reject_arguments, unavailable
 from rayvive.compat.weights import in_old_form
-from rayvive.envs.api import EnvAdapter, is_multi_agent
-from rayvive.envs.old_gym import ActionWrapper
-from rayvive.envs.recipe import EnvRecipe
-from rayvive.envs.tune_registry import EnvContext, find_creator
+from rayvive.envs.api import is_multi_agent
 from rayvive.errors import RayviveError
 from rayvive.releases.algorithms import of_policy
-from rayvive.releases.history import Release
 from rayvive.spaces import from_gym, needs_dict_order
-from rayvive.spaces.scaling import unsquash_action
 from rayvive.stubs import active_release
 from rayvive.stubs.active_release import answers
 from rayvive.stubs.inert import Inert, InertBase
@@ -39,13 +34,6 @@ from rayvive.stubs.preprocessors import Preprocessor
 
 # Arguments that said how to reach a cluster's workers.
 _REMOTE = ("healthy_only", "timeout_seconds", "mark_healthy", "global_vars", "inference_only")
-
-
-class NormalizeActionWrapper(ActionWrapper):
-    """What `normalize_actions` put around an environment before Ray 1.5."""
-
-    def action(self, action: Any) -> Any:
-        return unsquash_action(action, self.env.action_space)
 
 
 class _ByPolicy(Mapping[str, Any]):
@@ -69,7 +57,7 @@ class _ByPolicy(Mapping[str, Any]):
         return len(self._policy_ids)
 
 
-class RolloutWorker:
+class RolloutWorker(EnvOwner):
     """A script's own policy is made only when it is asked for, so that it cannot block the others."""
 
     worker_index = 0
@@ -82,14 +70,11 @@ class RolloutWorker:
         default_class: Any,
         pickled: PickledSettings | None = None,
     ) -> None:
-        self.policy_config = self.config = config
+        super().__init__(config, pickled)
+        self.policy_config = config
         self._algorithm, self.settings, self._default_class = algorithm, settings, default_class
-        self.setups, self._pickled = policy_setups(config, settings), pickled
-        self.release = active_release.script()
-        self._releases = active_release.stated or Release(self.release.version, self.release.version)
+        self.setups = policy_setups(config, settings)
         self._policies: dict[str, Any] = {}
-        self.suspended_states: dict[Any, Any] = {}  # by agent, for the episode after a soft horizon
-        self._missing_env_settings: tuple[str, ...] | None = None
         self._saved_of_own: dict[str, Found] = {}
         self.policy_map = _ByPolicy(self.setups, self._policy)
         self.preprocessors = _ByPolicy(self.setups, self._preprocessor)
@@ -97,78 +82,11 @@ class RolloutWorker:
         mapping = multiagent_setting(config, "policy_mapping_fn")
         self.policy_mapping_fn = mapping or AlgorithmConfig.DEFAULT_POLICY_MAPPING_FN
         self.policies_to_train = multiagent_setting(config, "policies_to_train") or list(self.setups)
-        self._env = config.get(
-            "env"
-        )  # `from_checkpoint` shows the saved name in the config, even if unusable
-
-    # The environment
-
-    @property
-    def recipe(self) -> EnvRecipe:
-        recipe = EnvRecipe.from_config({**self.config, **answers, "env": self._env}, self._releases)
-        return replace(recipe, missing_settings=self._missing_env_settings)
-
-    def env_creator(self, env_config: Any) -> Any:
-        return self._make(self.recipe.create, env_config)
-
-    def _make(self, make: Callable[..., Any], env_config: Any) -> Any:
-        if self._pickled is not None or not isinstance(env_config, EnvContext):
-            env_config = EnvContext(whole_env_config(env_config or {}, self._pickled))
-        env = make(env_config, gym_api=not active_release.script().uses_gymnasium)
-        return NormalizeActionWrapper(env) if env is not None and self._env_scales_actions else env
-
-    def follow_release(self, releases: Release | None) -> None:
-        """Act, and make the environment, as the Ray that saved a checkpoint did."""
-        if releases is None:
-            return
-        before = self._env_form()
-        self.release, self._releases = active_release.nearest(releases), active_release.stated or releases
-        if self._env_form() != before:
-            self._drop_env()
-        vars(self).pop("adapter", None)
-
-    def _env_form(self) -> tuple[Any, ...]:
-        """All in which two releases make another environment from one config."""
-        recipe = self.recipe
-        frames = recipe.frames and (recipe.frames, self.release.may_resize_with_skimage)
-        settings = self._is_gym_id_with_settings and self._releases
-        return self._env_scales_actions, frames, recipe.horizon.steps and recipe.lifts_time_limit, settings
-
-    @property
-    def _is_gym_id_with_settings(self) -> bool:
-        """Only from Ray 1.0 did they reach it."""
-        return is_gym_id(self._env) and bool(self.config.get("env_config"))
-
-    def _drop_env(self) -> None:
-        self.stop()
-        for name in ("env", "adapter"):
-            vars(self).pop(name, None)
-
-    @property
-    def _env_scales_actions(self) -> bool:
-        is_wrapped = self.release.has_normalize_actions and not self.release.normalizes_actions
-        return is_wrapped and bool(self.config.get("normalize_actions"))
 
     @cached_property
     def callbacks(self) -> Any:
         given = self.config.get("callbacks")
         return given() if isinstance(given, type) else None if isinstance(given, Inert) else given
-
-    @cached_property
-    def env(self) -> Any:
-        if self._missing_env_settings is not None and self._env is not None:
-            self.recipe.context()  # asks for them, if they reach the environment
-        env = None if self._env is None else self._make(self.recipe.make, self.env_context)
-        if self.config.get("seed") is not None and hasattr(env, "seed"):
-            env.seed(self.config["seed"])
-        return env
-
-    @cached_property
-    def adapter(self) -> EnvAdapter:
-        """The environment behind today's API. It lasts across episodes, for a soft horizon."""
-        if self.env is None:
-            raise RayviveError("This trainer has no environment to play. Register it, or pass it as env=.")
-        return EnvAdapter(self.env, self.recipe.horizon)
 
     @contextmanager
     def configured_as(self, config: Config) -> Iterator[None]:
@@ -449,17 +367,6 @@ class RolloutWorker:
 
     foreach_policy_to_train = foreach_trainable_policy
 
-    @property
-    def async_env(self) -> Any:
-        return base_env([self.env])
-
-    @property
-    def env_context(self) -> EnvContext:
-        return EnvContext(self.config.get("env_config"))
-
-    def foreach_env(self, func: Callable[[Any], Any]) -> list[Any]:
-        return [] if self.env is None else [func(self.env)]
-
     def get_filters(self, flush_after: bool = False) -> dict[str, Any]:
         return dict(self.filters)
 
@@ -468,10 +375,6 @@ class RolloutWorker:
 
     def apply(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return func(self, *args, **kwargs)
-
-    def stop(self) -> None:
-        if "env" in vars(self) and hasattr(self.env, "close"):
-            self.env.close()
 
 
 class WorkerSet:
@@ -517,11 +420,6 @@ class WorkerSet:
             if (source := kwargs.pop(name)) not in (None, self._worker):
                 self._worker.set_weights(source.get_weights(policies))
         reject_arguments("sync_weights()", kwargs, (*_REMOTE, "to_worker_indices"))
-
-
-def is_gym_id(env: object) -> bool:
-    """Whether `env` has the form of a Gym id, and is no name that the script gave to `register_env`."""
-    return isinstance(env, str) and "-v" in env and find_creator(env) is None
 
 
 def _algorithm_by_name(cls: type, trainer_algorithm: str | None) -> str | None:

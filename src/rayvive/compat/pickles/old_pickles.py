@@ -236,7 +236,7 @@ copyreg.pickle(OldFunction, _reduce_function)
 
 
 def _with_old_names(save: Callable[..., None]) -> Callable[..., None]:
-    """For a pickler that is written in Python: stand-ins get the names that they stand for."""
+    """For a pickler that is written in Python: stubs are written under their old names."""
 
     def save_with_old_names(pickler: Any, value: Any, *arguments: Any, **options: Any) -> None:
         if name := hook.old_name_of(value):
@@ -283,7 +283,7 @@ def keep_old_names() -> None:
 
 
 def claim_old_name(module: str, name: str) -> None:
-    """A stand-in gets its old name when a script imports it. A config may hold one that no script has."""
+    """A stub gets its old name when a script imports it. A config may hold one that no script has."""
     if hook.is_installed():
         home = "algorithms" if active_release.script().has_config_classes else "agents"
         getattr(importlib.import_module(f"ray.rllib.{module.format(home=home)}"), name)
@@ -300,6 +300,7 @@ def _replace(module: types.ModuleType, name: str, function: Callable[..., Any]) 
 
 
 def adjust_dill(dill: Any) -> None:
+    """Make dill read and write the functions of older Pythons."""
     internals = dill._dill
     create_function = internals._create_function
 
@@ -320,6 +321,7 @@ def adjust_dill(dill: Any) -> None:
 
 
 def adjust_cloudpickle(cloudpickle: Any) -> None:
+    """Make cloudpickle read the functions of older Pythons."""
     internals = importlib.import_module(CLOUDPICKLE)
     internals.DEFAULT_PROTOCOL = _LAST_PROTOCOL_OF_37  # type: ignore[attr-defined]
     set_state = internals._function_setstate
