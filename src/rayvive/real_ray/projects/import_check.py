@@ -8,6 +8,7 @@ import sys
 if __name__ == "__main__":
     failures = {}
     for module in ["ray.rllib", *sys.argv[2:]]:
+        print("Importing", module, flush=True)  # so that a crash names it
         try:
             importlib.import_module(module)
         except BaseException as error:

@@ -24,8 +24,8 @@ if [ -s /run/secrets/netrc ]; then
 fi
 
 cd "$(dirname "$0")"
-python3 -m pip install --quiet --disable-pip-version-check --target /tmp/tools --require-hashes -r locks/uv.txt
+python3 -m pip install --quiet --no-cache-dir --disable-pip-version-check --target /tmp/tools --require-hashes -r locks/uv.txt
 python3 -m venv --without-pip "$1"
 /tmp/tools/bin/uv pip install --python "$1" --python-platform "$machine-manylinux_2_31" \
-    --no-deps --verify-hashes --link-mode copy \
+    --no-deps --verify-hashes --no-cache \
     --build-constraints locks/build-constraints.txt --requirements "$3"

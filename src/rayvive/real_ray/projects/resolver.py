@@ -187,7 +187,7 @@ class Resolver:
             goal = pin or min(Version(specifier.version.removesuffix(".*")) for specifier in declared)
             return next(iter(nearest(allowed, goal)), None)
         within = list(self._defaults.get(name, SpecifierSet()).filter(within, prereleases=True)) or within
-        if name in known.STACK_CHOOSES and not declared:
+        if known.index_name(name) in (*known.STACK_CHOOSES, *known.FRAMEWORKS) and not declared:
             return max(within, default=None)
         candidates = self.index.candidates(name)
         best = self._of_the_time(within, candidates)
