@@ -53,27 +53,24 @@ class Frames:
         dim: The side of a frame.
         is_stacked: Whether four frames make an observation.
         skips_by_config: Whether `frameskip=1` in the settings asks for skipping, not the game's id.
-        image_library: What shrank the frames, or None if that is not known.
     """
 
     dim: int
     is_stacked: bool
     skips_by_config: bool
-    image_library: str | None
 
     @classmethod
     def find(
         cls, config: Mapping[str, Any], release: Behaviour, shape: tuple[int, ...] | None
     ) -> Frames | None:
         """Return the wrapping, or None. The shape of the policy's observations outranks the config."""
-        library = config.get("image_library") if release.may_resize_with_skimage else "opencv"
         if shape is not None:
             is_warped = len(shape) == 3 and shape[0] == shape[1] and shape[2] in (1, 4)
-            return cls(shape[0], shape[2] == 4, release.uses_gymnasium, library) if is_warped else None
+            return cls(shape[0], shape[2] == 4, release.uses_gymnasium) if is_warped else None
         model = config.get("model") or {}
         if config.get("preprocessor_pref", "deepmind") != "deepmind" or model.get("custom_preprocessor"):
             return None
-        return cls(model.get("dim", 84), bool(model.get("framestack", True)), release.uses_gymnasium, library)
+        return cls(model.get("dim", 84), bool(model.get("framestack", True)), release.uses_gymnasium)
 
     def wrap(self, env: Any, env_config: Mapping[str, Any]) -> Any:
         """Wrap `env` if it is an Atari game whose frames are not small yet."""
@@ -81,18 +78,6 @@ class Frames:
             return env
         if env.observation_space.shape == (self.dim, self.dim, 4 if self.is_stacked else 1):
             return env
-        if self.image_library is None:
-            raise MissingInformation(
-                "From Ray 1.6, an Atari game's frames were shrunk by OpenCV if that was installed, and "
-                "otherwise by scikit-image, which gave other numbers. No file says which. Open the "
-                """checkpoint with --config '{"image_library": "opencv"}' or "scikit-image".""",
-                needs=["config.image_library"],
-            )
-        if self.image_library != "opencv":
-            raise RayviveError(
-                f"Frames shrunk by {self.image_library} are not reproduced. Wrap the game yourself, and name "
-                "that as the environment."
-            )
         name = getattr(getattr(env, "spec", None), "id", "")
         skips = env_config.get("frameskip") == 1 if self.skips_by_config else "NoFrameskip" in name
         return wrap_deepmind(env, self.dim, self.is_stacked, skips)
@@ -233,11 +218,28 @@ class _Observing(_Either):
         return self.observation(observation), *rest
 
 
+def _require_opencv(library: object) -> None:
+    if library is None:
+        raise MissingInformation(
+            "From Ray 1.6, an Atari game's frames were shrunk by OpenCV if that was installed, and otherwise "
+            "by scikit-image, which gave other numbers. No file says which. Pass "
+            """--config '{"image_library": "opencv"}', or "scikit-image".""",
+            needs=["config.image_library"],
+        )
+    if library != "opencv":
+        raise RayviveError(
+            f"Frames shrunk by {library} are not reproduced. Shrink them in a wrapper of your own, and name "
+            "that as the environment."
+        )
+
+
 class WarpFrame(_Observing):
     """Grey, and shrunk by averaging, to the bit as OpenCV did it."""
 
     def __init__(self, env: Any, dim: int) -> None:
         super().__init__(env)
+        if active_release.script().may_resize_with_skimage:
+            _require_opencv(active_release.answers.get("image_library"))
         if dim > min(env.observation_space.shape[:2]):
             raise RayviveError(f"A screen is not enlarged, and dim={dim} would. Wrap the game yourself.")
         self._taps = [area_taps(side, dim) for side in env.observation_space.shape[:2]]

@@ -42,6 +42,7 @@ class EnvRecipe:
         release: The Ray releases that can have trained the agent, if known.
         horizon: How the sampler ended episodes.
         frames: How an Atari game was wrapped, or None if it was not.
+        image_library: What shrank its frames, where the user has said.
         source: The content of `FILE.py`, for machines that do not have the file.
         registered: The creator or spec that `env` named here, for processes that have not registered it.
         missing_settings: The names of the saved settings that are not known. An empty tuple means
@@ -58,6 +59,7 @@ class EnvRecipe:
     release: Release | None = None
     horizon: Horizon = field(default_factory=Horizon)
     frames: atari.Frames | None = None
+    image_library: str | None = None
     source: bytes | None = None
     registered: EnvCreator | gym_registry.Spec | None = None
     missing_settings: tuple[str, ...] | None = None
@@ -87,6 +89,7 @@ class EnvRecipe:
             release,
             _horizon(config, release),
             atari.Frames.find(config, first, None),
+            config.get("image_library"),
             source,
             passes_settings_to_gym=passes.pop() if len(passes) == 1 else None,
             lifts_time_limit=last.horizon_lifts_time_limit and not is_wrapped,
@@ -297,7 +300,9 @@ class EnvRecipe:
     def _as_release(self) -> Iterator[None]:
         """Make the stubs behave as the agent's release, unless the user has named one."""
         old_spaces.restore_ordered_dicts()
-        before = active_release.stated
+        before, answers = active_release.stated, dict(active_release.answers)
+        if self.image_library:
+            active_release.answers["image_library"] = self.image_library
         if before is None and self.release:
             version = active_release.nearest(self.release).version
             active_release.stated = Release(version, version)
@@ -305,6 +310,8 @@ class EnvRecipe:
             yield
         finally:
             active_release.stated = before
+            active_release.answers.clear()
+            active_release.answers.update(answers)
 
 
 def refuse_observation_fn(config: Mapping[str, Any]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -42,8 +42,9 @@ def prepare_evaluation(
     names = source.saved.policies if source.saved else ()
     unbuilt = source.converted or Agent(dict.fromkeys(names, RayviveError("Not built yet.")), source.config)
     unbuilt.script = unbuilt.script or source.script
-    recipe = find_recipe(unbuilt, env, env_config, source.saved)
-    return _load(source, Evaluation(unbuilt, recipe, find_mapping(unbuilt, policy), seed), allows_new)
+    with source.findings.models if source.findings else nullcontext():  # the script's process
+        recipe = find_recipe(unbuilt, env, env_config, source.saved)
+        return _load(source, Evaluation(unbuilt, recipe, find_mapping(unbuilt, policy), seed), allows_new)
 
 
 def find_recipe(
