@@ -95,8 +95,10 @@ def test_a_converted_agent_asks_for_its_settings_and_keeps_its_horizon(tmp_path)
     report = rayvive.evaluate(folder, f"{GAMES}:Stairs", 1, env_config={"length": 9, "key": "secret"})
     assert totals(report) == [10] and "secret" not in report.to_json() + str(report)
     assert (report.setup["env_config_keys"], report.setup["horizon"]) == (["key", "length"], 4)
-    done = python("-m", "rayvive", "rollout", folder, "--env", f"{GAMES}:Stairs", "--no-render")
-    assert done.returncode == 2 and "does not hold the settings" in done.stderr
+    rollout = ("-m", "rayvive", "rollout", folder, "--env", f"{GAMES}:Stairs", "--episodes", 1, "--no-render")
+    assert "does not hold the settings" in python(*rollout).stderr
+    done = python(*rollout, "--config", '{"env_config": {"length": 9, "key": "secret"}}')
+    assert (done.stdout, done.stderr) == ("Episode #0: reward: 10.0\n", "")
 
 
 def test_saved_settings_keep_their_types():

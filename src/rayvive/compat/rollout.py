@@ -106,15 +106,15 @@ def _make_trainer(flags: argparse.Namespace) -> Trainer:
         raise MissingInformation(
             f"{opened.path} has no config beside it. Pass its settings, as --config JSON.", needs=["config"]
         )
-    if not (env := flags.env or settings.get("env") or saved_env(saved)):
+    for_evaluation = settings.get("evaluation_config", saved.get("evaluation_config")) or {}
+    config = merge_dicts(merge_dicts(saved, for_evaluation), settings)
+    if not (env := flags.env or settings.get("env") or saved_env(config)):
         raise MissingInformation(
-            f"{opened.path}: its environment, {saved.get('env')}, is neither a Gym id nor registered. "
+            f"{opened.path}: its environment, {config.get('env')}, is neither a Gym id nor registered. "
             "Pass --env with an id or the dotted path of a class, or --import with a file that registers it."
         )
     if settings or opened.is_converted:
         _check_settings(flags.checkpoint, settings, env, opened.is_converted)
-    for_evaluation = settings.get("evaluation_config", saved.get("evaluation_config")) or {}
-    config = merge_dicts(merge_dicts(saved, for_evaluation), settings)
     algorithm = getattr(flags, "algo", None) or flags.run or opened.algorithm
     return (get_agent_class(algorithm) if algorithm else Trainer)(config, env, pickled=opened.pickled)
 

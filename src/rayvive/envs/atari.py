@@ -83,16 +83,6 @@ class Frames:
         return wrap_deepmind(env, self.dim, self.is_stacked, skips)
 
 
-def wrapped_for(env: Any, observation_shape: tuple[int, ...] | None) -> Any:
-    """With no config at hand, a policy that saw squares of one or four frames tells how it was wrapped."""
-    shape = tuple(observation_shape or ())
-    is_warped = len(shape) == 3 and shape[0] == shape[1] and shape[2] in (1, 4)
-    if not (is_warped and is_atari(env)) or env.observation_space.shape == shape:
-        return env
-    plays_every_frame = getattr(env.unwrapped, "_frameskip", None) == 1
-    return wrap_deepmind(env, shape[0], shape[2] == 4, plays_every_frame or None)
-
-
 def get_wrapper_by_cls(env: Any, cls: type) -> Any:
     """Return the wrapper of this class among those around `env`, or None."""
     while env is not None and not isinstance(env, cls):

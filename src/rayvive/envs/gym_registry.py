@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
 import importlib.util
 import pkgutil
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -104,20 +103,6 @@ def knows(name: str) -> bool:
     find_spec(name)  # registers the Atari games
     family, _, version = name.rpartition("-v")
     return version.isdecimal() and any(known.rpartition("-v")[0] == family for known in gymnasium.registry)
-
-
-def portable_creator(name: str) -> Callable[[Any], Any]:
-    """For another process, in which nothing has been registered."""
-    return functools.partial(_make_elsewhere, name, _registered.get(name))
-
-
-def _make_elsewhere(name: str, spec: SimpleNamespace | None, env_config: Mapping[str, Any]) -> Any:
-    module, _, name = name.rpartition(":")
-    if module:
-        importlib.import_module(module)
-    if spec is not None:
-        _registered[name] = spec
-    return make_as_registered(name, env_config, {})
 
 
 def _real_gym() -> Any:

@@ -1,4 +1,7 @@
-"""The one way to make an agent's environment, for `evaluate`, `rollout`, old scripts and fine-tuning."""
+"""The one way to make an agent's environment, for `evaluate`, `rollout`, old scripts and fine-tuning.
+
+Fine-tuned checkpoints hold a pickled recipe, so its class and those of its fields never move.
+"""
 
 from __future__ import annotations
 
@@ -82,15 +85,16 @@ class EnvRecipe:
         first, last = _ends(release)
         is_fine_tuned = config.get("enable_rl_module_and_learner") is True
         passes = {end.passes_env_config_to_gym or is_fine_tuned or not release for end in (first, last)}
+        # Ray set the limit on the outermost wrapper, which was once that of `normalize_actions`.
         is_wrapped = config.get("normalize_actions") and not last.normalizes_actions
         return cls(
             env,
-            config.get("env_config") or {},
-            release,
-            _horizon(config, release),
-            atari.Frames.find(config, first, None),
-            config.get("image_library"),
-            source,
+            env_config=config.get("env_config") or {},
+            release=release,
+            horizon=_horizon(config, release),
+            frames=atari.Frames.find(config, first, None),
+            image_library=config.get("image_library"),
+            source=source,
             passes_settings_to_gym=passes.pop() if len(passes) == 1 else None,
             lifts_time_limit=last.horizon_lifts_time_limit and not is_wrapped,
         )
@@ -187,12 +191,13 @@ class EnvRecipe:
         has_saved = (self.env_config or self.missing_settings is not None) and self.makes_new_ones
         if given == {} or not (has_saved and self._takes_saved_settings()):
             return EnvContext(copy.deepcopy(given))
+        settings = copy.deepcopy(merge_configs(dict(self.env_config), dict(given or {})))
         missing = [name for name in self.missing_settings or () if name not in (given or ())]
-        scripted = self.load_settings() if missing and self.load_settings else {}
-        found = {name: scripted[name] for name in missing if name in scripted}
-        if (missing := [name for name in missing if name not in found]) or (
-            self.missing_settings == () and given is None
-        ):
+        if missing and self.load_settings:
+            settings |= {name: value for name, value in self.load_settings().items() if name in missing}
+            missing = [name for name in missing if name not in settings]
+        is_unknown = self.missing_settings == () and given is None
+        if missing or is_unknown:
             names = f"the settings {missing}" if missing else "the settings"
             raise MissingInformation(
                 f"The agent does not hold {names} of its environment: a converted agent keeps no private "
@@ -200,7 +205,7 @@ class EnvRecipe:
                 """none), or to `rollout` as --config '{"env_config": JSON}'.""",
                 needs=["env_config"],
             )
-        return EnvContext({**copy.deepcopy(merge_configs(dict(self.env_config), dict(given or {}))), **found})
+        return EnvContext(settings)
 
     def create(self, context: EnvContext | None = None, gym_api: bool = False, render: bool = False) -> Any:
         """Make the bare environment, as RLlib's `env_creator` did.
@@ -224,7 +229,7 @@ class EnvRecipe:
             if factory is None:
                 spec = None if callable(self.registered) else self.registered
                 return gym_registry.make_as_registered(self.name.rpartition(":")[2], context, rendering, spec)
-            if self.infers_call if callable(self.env) else self._names_an_attribute():
+            if self._names_an_attribute() or (self.infers_call and callable(self.env)):
                 return _call_by_signature(factory, context, rendering)
             return factory(context)
 

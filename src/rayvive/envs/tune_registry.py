@@ -69,7 +69,3 @@ def find_creator(name: str) -> EnvCreator | None:
         return creators.get(name)
     real, key = tune._global_registry, (tune.ENV_CREATOR, name)
     return real.get(*key) if real.contains(*key) else None
-
-
-def is_gym_id(env: Any) -> bool:
-    return isinstance(env, str) and env not in creators and "-v" in env
