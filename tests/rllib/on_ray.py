@@ -212,6 +212,19 @@ def test_saved_settings_and_old_callbacks_in_a_remote_runner():
     assert np.mean(returns[4:]) == pytest.approx(result["env_runners"]["episode_return_mean"], abs=1e-4)
 
 
+def test_finetune_keeps_a_shared_policy_s_id_and_adds_a_new_one(tmp_path):
+    policy = small_policy(recurrent=True)
+    options = {"env": Table, "env_config": {"seats": dict.fromkeys("abc", spaces_of(policy))}, "episodes": 2}
+    options["settings"] = {"train_batch_size": 34, "minibatch_size": 34, "num_epochs": 1, "num_workers": 0}
+    rayvive.rllib.finetune(policy, tmp_path / "shared", 1, **options)
+    assert rayvive.load(tmp_path / "shared").policy_ids == ("default_policy",)
+    agent = rayvive.Agent({"old": policy})
+    outcome = rayvive.rllib.finetune(agent, tmp_path / "both", 1, policy=["old", "c=new"], **options)
+    loaded = rayvive.load(tmp_path / "both")
+    assert sorted(loaded.acting_policy_ids) == ["new", "old"]
+    np.testing.assert_equal(*(each.policy("new").spec.graph.weights for each in (loaded, outcome.agent)))
+
+
 def test_a_dict_of_old_callbacks():
     def on_episode_end(info):
         episode, (env,) = info["episode"], info["env"].get_unwrapped()
@@ -317,6 +330,19 @@ def test_evaluation_as_tasks(tmp_path):
     assert f"Episode 2 (seed {seed}): the environment failed: ZeroDivisionError" in result.stderr
 
 
+def test_tune_s_checkpoint_opens(tmp_path):
+    agent = rayvive.load(DEFAULT)
+    config = rayvive.rllib.to_config(agent, brief_ppo().env_runners(num_env_runners=0))
+    run = tune.RunConfig("run", str(tmp_path), stop={"training_iteration": 1}, verbose=0)
+    (result,) = tune.Tuner("PPO", param_space=config, run_config=run).fit()
+    tuned = rayvive.load(result.path)
+    saved = RLModule.from_checkpoint(
+        f"{result.checkpoint.path}/learner_group/learner/rl_module/default_policy"
+    )
+    np.testing.assert_equal(tuned.policy().spec.graph.weights, saved.get_state())
+    assert tuned.env_id == agent.env_id and tuned.config["lr"] == 1e-2
+
+
 def test_the_manual_s_examples(tmp_path, monkeypatch):
     (tmp_path / "agents").symlink_to(AGENTS)
     monkeypatch.chdir(tmp_path)
@@ -329,3 +355,31 @@ def test_the_manual_s_examples(tmp_path, monkeypatch):
             assert result.exit_code == 0, result.output
     old, tuned = (agent.policy().step(np.ones(4)) for agent in (names["agent"], rayvive.load("trained")))
     assert old.value != tuned.value
+
+
+SCRIPT = """
+import gym
+from ray.rllib.agents.ppo import PPOTrainer
+from ray.tune import register_env
+
+def on_episode_end(info):
+    info["episode"].custom_metrics["gravity"] = info["env"].get_unwrapped()[0].unwrapped.gravity
+
+def make(env_config):
+    env = gym.make("CartPole-v0")
+    env.unwrapped.gravity = 3.0
+    return env
+
+register_env("CartPole-v0", make)
+PPOTrainer({"env": "CartPole-v0", "callbacks": {"on_episode_end": on_episode_end}}).train()
+"""
+
+
+def test_finetune_takes_the_script_s_environment_and_callbacks(tmp_path):
+    """It comes last, since a script makes this process serve the old modules."""
+    (tmp_path / "train.py").write_text(SCRIPT)
+    settings = {"train_batch_size": 200, "num_epochs": 1}
+    outcome = rayvive.rllib.finetune(
+        DEFAULT, tmp_path / "tuned", 1, script=tmp_path / "train.py", settings=settings, workers=1, episodes=0
+    )
+    assert outcome.rows[0]["custom_metrics/gravity_mean"] == 3

@@ -131,7 +131,12 @@ def test_without_a_config_the_saved_settings_apply():
 
 
 @pytest.mark.parametrize(
-    ("settings", "message"), [({"gama": 0.9}, "Did you mean 'gamma'"), ({"lr": "fast"}, "Give a number")]
+    ("settings", "message"),
+    [
+        ({"gama": 0.9}, "Did you mean 'gamma'"),
+        ({"lr": "fast"}, "Give a number"),
+        ({"horizon": 5}, "would have no effect"),
+    ],
 )
 def test_a_mistaken_setting_is_refused(settings, message):
     with pytest.raises(RayviveError, match=message):

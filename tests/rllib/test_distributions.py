@@ -7,7 +7,7 @@ from rllib.support import mapped, small_policy
 from rayvive.graph.actions import logits_size
 from rayvive.graph.policy_spec import ActionRule
 from rayvive.real_ray.verify import relative_error
-from rayvive.runtime.distributions import ActionChooser
+from rayvive.runtime.actions import action_chooser
 from rayvive.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple, to_gymnasium
 
 pytestmark = pytest.mark.needs("ray", "torch")
@@ -50,7 +50,7 @@ def test_greedy_action_and_its_scaling(name):
     ours, logits = distribution(name, axes=())
     raw_action = mapped(np.asarray, ours.to_deterministic().sample())
     action = environment_action(small_policy(actions=space, rule=rule).spec, raw_action)
-    assert relative_error((action, raw_action), ActionChooser(space, rule).choose(logits, None)) < 1e-6
+    assert relative_error((action, raw_action), action_chooser(space, rule)(logits, None)) < 1e-6
     assert name == "beta" or to_gymnasium(space).contains(mapped(np.asarray, action))
 
 
@@ -59,7 +59,7 @@ def test_samples_are_spread_alike(name):
     import tree
 
     ours, logits = distribution(name)
-    _, theirs = ActionChooser(*RULES[name]).choose(logits, np.random.default_rng(0))
+    _, theirs = action_chooser(*RULES[name])(logits, np.random.default_rng(0))
     for found, expected in zip(tree.flatten(ours.sample()), tree.flatten(theirs), strict=True):
         assert found.shape == expected.shape
         for level in np.quantile(expected, [0.1, 0.3, 0.5, 0.7, 0.9], axis=0):

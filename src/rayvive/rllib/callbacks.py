@@ -1,6 +1,6 @@
 """Runs callbacks that were written for the old API stack, on views of today's runners and episodes.
 
-RLlib's checkpoints name `OldCallbacks` by import path, so it never moves.
+RLlib's checkpoints name `OldCallbacks` and `make_current` by import path, so they never move.
 """
 
 from __future__ import annotations
@@ -53,10 +53,12 @@ def adapt_callbacks(config: PPOConfig, timesteps_before: int) -> None:
         config.callbacks([wrap(Portable(c), timesteps_before) if _is_old(c) else c for c in entries])
 
 
-def wrap(get_callbacks: Callable[[], Any], timesteps_before: int) -> Callable[[], OldCallbacks]:
+def wrap(get_callbacks: Callable[[], Any], timesteps_before: int) -> Callable[[], RLlibCallback]:
     """Return what `config.callbacks` takes, given a picklable function that returns an old class or dict."""
     callbacks = get_callbacks()
     own = callbacks if isinstance(callbacks, Mapping) else _own_hooks(callbacks)
+    if isinstance(callbacks, type) and _is_new(_required_arguments(callbacks)):
+        return functools.partial(make_current, get_callbacks)
     if unused := sorted(set(own) - {*_HOOKS, "on_postprocess_traj"}):
         note = f"Today's RLlib has no counterpart for the old callbacks {unused}, so they are not called."
         warnings.warn(RayviveWarning(note), stacklevel=2)
@@ -77,11 +79,22 @@ def _is_old(callbacks: object) -> bool:
     if not isinstance(callbacks, type):
         return isinstance(callbacks, Mapping)
     # The `DefaultCallbacks` of Ray 2 is now another name for `RLlibCallback`, so only arguments can tell.
-    return not issubclass(callbacks, RLlibCallback) or any(
-        parameter.name in _OLD_ARGUMENTS and parameter.default is parameter.empty
-        for hook in _own_hooks(callbacks).values()
-        for parameter in inspect.signature(hook).parameters.values()
-    )
+    return not issubclass(callbacks, RLlibCallback) or bool(_required_arguments(callbacks) & _OLD_ARGUMENTS)
+
+
+def _is_new(arguments: set[str]) -> bool:
+    return not arguments & _OLD_ARGUMENTS and bool(arguments & {"env_runner", "metrics_logger", "rl_module"})
+
+
+def _required_arguments(cls: type) -> set[str]:
+    signatures = map(inspect.signature, _own_hooks(cls).values())
+    return {p.name for each in signatures for p in each.parameters.values() if p.default is p.empty}
+
+
+def make_current(get_callbacks: Callable[[], type]) -> RLlibCallback:
+    """Make callbacks of the new API stack, whose base class may have been a stub when the script ran."""
+    cls = get_callbacks()
+    return (cls if issubclass(cls, RLlibCallback) else type(cls.__name__, (cls, RLlibCallback), {}))()
 
 
 class OldCallbacks(RLlibCallback):  # type: ignore[misc]

@@ -20,12 +20,14 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env import INPUT_ENV_SINGLE_SPACES, INPUT_ENV_SPACES
+from ray.rllib.policy.policy import PolicySpec as RLlibPolicySpec
 
 from rayvive import compat
 from rayvive.envs.api import SINGLE_AGENT, AgentId, Spaces, check_spaces
 from rayvive.envs.mapping import PolicyChoice, PolicyMapping
 from rayvive.errors import RayviveError, RayviveWarning
-from rayvive.evaluation.prepare import find_mapping
+from rayvive.evaluation.from_script import ScriptEnv
+from rayvive.evaluation.prepare import check_agents, find_mapping
 from rayvive.graph.model import VALUE
 from rayvive.graph.policy_spec import PolicySpec, with_dict_order
 from rayvive.rllib import callbacks, connectors, roster
@@ -87,6 +89,7 @@ def to_config(
 
     has_mapping = config.policy_mapping_fn is not AlgorithmConfig.DEFAULT_POLICY_MAPPING_FN
     mapping = PolicyMapping.parse(policy) if has_mapping else find_mapping(agent, policy)
+    check_agents(mapping, environment.spaces)
     policy_ids = roster.assign_modules(agent, config, environment, mapping)
     players = {name: roster.modules_playing(name, agent, config) for name in environment.spaces}
     specs = {module_id: agent.policy(policy_id).spec for module_id, policy_id in policy_ids.items()}
@@ -260,7 +263,7 @@ def _check_module(policy_id: str, spec: PolicySpec, is_trained: bool) -> None:
 def _describe(agent: Agent, environment: Environment) -> dict[str, Any]:
     """The environment in the keys of an old config, so that the trained agent can be played in it."""
     recipe, saved = environment.recipe, from_stored(public_config(agent.config))
-    is_scripts = agent.script is not None and not isinstance(recipe.env, str)
+    is_scripts = isinstance(recipe.env, ScriptEnv)
     return {
         **{key: saved[key] for key in _ENVIRONMENT_KEYS.split() if key in saved},
         "env": recipe.env if isinstance(recipe.env, str) else agent.env_id if is_scripts else None,
@@ -276,6 +279,12 @@ def _set_modules(config: PPOConfig, sources: Mapping[str, Source], saved_max_seq
         )
         for module_id, source in sources.items()
     }
+    if config.is_multi_agent:  # RLlib would look for an agent of each module's name
+        given = config.policies if isinstance(config.policies, dict) else {}
+        config.policies = {name: given.get(name, RLlibPolicySpec()) for name in config.policies} | {
+            name: RLlibPolicySpec(config=getattr(given.get(name), "config", None), **source.spaces())
+            for name, source in sources.items()
+        }
     users = config._rl_module_spec
     if not config.is_multi_agent:
         config.rl_module(rl_module_spec=specs[DEFAULT_MODULE_ID])

@@ -144,13 +144,16 @@ def inspect_environment(recipe: EnvRecipe) -> tuple[Environment, dict[AgentId, A
 
 def _is_current(recipe: EnvRecipe, adapter: EnvAdapter) -> bool:
     env, name, horizon = adapter.env, recipe.env, recipe.horizon
-    if isinstance(name, str):
-        is_known = name in gymnasium.registry or find_creator(name) is not None
+    if not isinstance(name, str):
+        is_known, is_users = isinstance(name, type) and not recipe.infers_call, True
+    elif find_creator(name) or name not in gymnasium.registry:
+        is_known, is_users = find_creator(name) is not None, True
     else:
-        is_known = isinstance(name, type) and not recipe.infers_call
+        is_known, is_users = True, not type(env.unwrapped).__module__.startswith("gymnasium.")
     return (
         is_known
-        and not (compat.is_in_use() or horizon.steps or horizon.no_done_at_end or atari.is_atari(env))
+        and not (is_users and compat.is_in_use())  # a worker could not import it unprepared
+        and not (horizon.steps or horizon.no_done_at_end or atari.is_atari(env))
         and isinstance(env, gymnasium.Env)
         and not {"seed", "**"}.isdisjoint(parameters_of(innermost(env).reset))
         and adapter.is_multi_agent == bool(env_agent_ids(env))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -55,7 +55,9 @@ _PPO = {
 }
 _SCHEDULES = {"lr": "lr_schedule", "entropy_coeff": "entropy_coeff_schedule"}
 _TODAYS_NAME = {old: name for name, older in _PPO.items() for old in older}
-_TODAYS_NAME |= {schedule: name for name, schedule in _SCHEDULES.items()}
+_TODAYS_NAME |= {schedule: name for name, schedule in _SCHEDULES.items()} | {
+    "model.max_seq_len": "max_seq_len"
+}
 # These shaped the network, the environment or the logs, and not the training.
 _NOT_OF_TRAINING = {
     *("model", "vf_share_layers", "framework", "use_pytorch", "eager", "eager_tracing", "enable_connectors"),
@@ -118,53 +120,75 @@ def translate_settings(
     origin = next((agent.policy(name).spec.origin for name in agent.acting_policy_ids), Origin())
     known = _PPO if not origin.algorithms or "PPO" in origin.algorithms else _GENERAL
     saved = {**agent.config, **(agent.config.get("multiagent") or {})}
-    overrides = {_TODAYS_NAME.get(name, name): value for name, value in (overrides or {}).items()}
-    searched = agent.script.undecided if agent.script else ()
-    if open_names := [name for name in searched if _TODAYS_NAME.get(name, name) in known.keys() - overrides]:
-        raise MissingInformation(
-            f"The script searches over {open_names}, and no file says which values this agent had. Choose "
-            "them: --set KEY=VALUE, or settings={...}."
-        )
-    result = Translation()
+    overrides = _checked_overrides(agent, overrides or {}, known)
     caps_loss = known is _PPO and _caps_value_loss(saved, origin)
-
-    def translate(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-        changes = [*_continue_schedules(settings, agent.timesteps_total or 0)]
-        changes += [] if caps_loss else _keep_value_clipping(settings)
-        result.changes += [change._replace(name=prefix + change.name) for change in changes]
-        return settings
-
     defaults = {} if caps_loss else {"vf_clip_param": 10.0 if known is _PPO else math.inf}
     shared = defaults | _renamed(saved, known) | overrides
-    settings = result.settings = translate(dict(shared))
-    if settings.pop("use_gae", True) is False:
-        settings["lambda_"] = 1.0
-        result.changes.append(
-            Change("use_gae", False, "becomes lambda_ = 1, which gives the same advantages")
-        )
-    if (learners := saved.get("num_learners") or 1) > 1 and "train_batch_size_per_learner" not in overrides:
-        settings["train_batch_size_per_learner"] = learners * settings.get(
-            "train_batch_size_per_learner", 4000
-        )
-        result.changes.append(Change("num_learners", learners, "becomes one learner with the whole batch"))
-    if cpus and (runners := settings.get("num_env_runners", 2)) > cpus and "num_env_runners" not in overrides:
-        settings["num_env_runners"] = cpus
-        result.changes.append(Change("num_workers", runners, f"becomes {cpus}, the number of CPUs"))
+    result = Translation(dict(shared))
 
+    def convert_values(settings: dict[str, Any]) -> Iterator[Change]:
+        yield from _continue_schedules(settings, agent.timesteps_total or 0)
+        yield from () if caps_loss else _keep_value_clipping(settings)
+
+    result.changes += convert_values(result.settings)
+    result.changes += _fit_machine(result.settings, overrides, saved.get("num_learners") or 1, cpus)
+    if not result.settings.pop("use_gae", True):
+        result.settings["lambda_"] = 1.0
+        result.changes.append(Change("use_gae", False, "becomes lambda_ = 1, with the same advantages"))
     for policy_id in agent.acting_policy_ids if known is _PPO else ():
-        own = _renamed(policy_config(agent.config, policy_id), known)
-        if policy_id in agent.kl_coeffs:
-            own["kl_coeff"] = agent.kl_coeffs[policy_id]
-        own = {k: v for k, v in own.items() if k not in overrides and not same_setting(v, shared.get(k))}
-        for name in own.keys() - _PER_POLICY:
-            result.changes.append(Change(f"{policy_id}: {name}", own.pop(name), "is now the same for all"))
-        if "kl_coeff" in own and policy_id in agent.kl_coeffs:
-            fate = f"continues from {own['kl_coeff']:g}, to which it had adapted"
-            result.changes.append(Change(f"{policy_id}: kl_coeff", shared.get("kl_coeff", 0.2), fate))
+        own, changes = _own_settings(agent, policy_id, shared, overrides)
+        changes += convert_values(own)
+        result.changes += [change._replace(name=f"{policy_id}: {change.name}") for change in changes]
         if own:
-            result.by_policy[policy_id] = translate(own, f"{policy_id}: ")
+            result.by_policy[policy_id] = own
     result.changes += _left_out(agent, known, origin)
     return result
+
+
+def _checked_overrides(agent: Agent, given: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
+    """The overrides under today's names."""
+    overrides = {_TODAYS_NAME.get(name, name): value for name, value in given.items()}
+    if others := sorted(overrides.keys() & {*_NOT_OF_TRAINING, *_FATES} - {"rollout_fragment_length"}):
+        raise RayviveError(
+            f"{others[0]} is no setting of the training, and would have no effect there. --config describes "
+            "the saved agent, --env-config its environment, and --gpus the machine."
+        )
+    searched = agent.script.undecided if agent.script else ()
+    if unsettled := [name for name in searched if _TODAYS_NAME.get(name, name) in {*known} - {*overrides}]:
+        raise MissingInformation(
+            f"The script searches over {unsettled}, and no file says which values this agent had. Choose "
+            "them: --set KEY=VALUE, or settings={...}."
+        )
+    return overrides
+
+
+def _fit_machine(
+    settings: dict[str, Any], overrides: Collection[str], learners: int, cpus: int | None
+) -> Iterator[Change]:
+    batch_size, runners = "train_batch_size_per_learner", settings.get("num_env_runners", 2)
+    if learners > 1 and batch_size in settings and batch_size not in overrides:
+        settings[batch_size] *= learners
+        yield Change("num_learners", learners, "becomes one learner with the whole batch")
+    if cpus and "num_env_runners" not in overrides and isinstance(runners, int) and runners > cpus:
+        settings["num_env_runners"] = cpus
+        yield Change("num_workers", runners, f"becomes {cpus}, the number of CPUs")
+
+
+def _own_settings(
+    agent: Agent, policy_id: str, shared: Mapping[str, Any], overrides: Collection[str]
+) -> tuple[dict[str, Any], list[Change]]:
+    """The settings in which a policy differs from the trainer."""
+    own = _renamed(policy_config(agent.config, policy_id), _PPO)
+    if is_adapted := policy_id in agent.kl_coeffs:
+        own["kl_coeff"] = agent.kl_coeffs[policy_id]
+    own = {k: v for k, v in own.items() if k not in overrides and not same_setting(v, shared.get(k))}
+    changes = [
+        Change(name, own.pop(name), "is now the same for all") for name in sorted({*own} - {*_PER_POLICY})
+    ]
+    if is_adapted and "kl_coeff" in own:
+        fate = f"continues from {own['kl_coeff']:g}, to which it had adapted"
+        changes.append(Change("kl_coeff", shared.get("kl_coeff", 0.2), fate))
+    return own, changes
 
 
 def _renamed(saved: Mapping[str, Any], known: Mapping[str, tuple[str, ...]]) -> dict[str, Any]:
