@@ -128,4 +128,4 @@ def test_the_old_ray_is_given_the_kind_of_dicts_that_was_named(kind):
     space, config = "OrderedDict(speed: Box(2), position: Box(2))", json.dumps({"observation_dicts": kind})
     flags = ["--stack=auto", f"--observation-space={space}", f"--config={config}"]
     output = run("verify", AGENTS / "ray085_ppo_default/agent", *flags)
-    assert f'told it: observation_dicts="{kind}", the observation space.' in output
+    assert f'told it: observation_dicts="{kind}", the action space, the observation space.' in output

@@ -110,10 +110,13 @@ def read_given_config(given: Any) -> GivenConfig:
     return GivenConfig(config, {}, run if isinstance(run, str) else None, source, written, root)
 
 
-def config_beside(near: list[Path], far: list[Path], given: GivenConfig, notes: list[str]) -> Path | None:
+def config_beside(
+    near: list[Path], far: list[Path], given: GivenConfig, has_script: bool, notes: list[str]
+) -> Path | None:
     """The author's own config.yaml, for a trial that has none of Tune's config files.
 
-    Only one that is `near`, in the checkpoint's own trial, is ever taken. The other candidates are named.
+    Only one that is `near`, in the checkpoint's own trial, is ever taken. The other candidates are named,
+    unless a training script gives the config.
     """
     files, configs = near + far, {}
     for path in files:
@@ -127,7 +130,7 @@ def config_beside(near: list[Path], far: list[Path], given: GivenConfig, notes: 
         notes.append(f"Took the settings from {display_path(path)}, since Tune's params.json is not there.")
         return path
     hinted = merge_configs({"model": dict(MODEL_DEFAULTS)}, given.config or {})
-    for path in files:
+    for path in [] if has_script else files:
         name = display_path(path)
         if given.config is None and (path in configs or path.stem in ("config", "params")):
             notes.append(f"{name} may be this agent's config. If so, pass it as config= (--config FILE).")

@@ -86,7 +86,7 @@ def _read(checkpoint: Path, hints: Hints, notes: list[str]) -> SavedAgent:
     for path, layer in inner.items():
         trial.add(path, layer)
     if trial.config is None and not (trial.user_settings or stored.is_folder):
-        given = _look_beside(checkpoint, trial, given, notes)
+        given = _look_beside(checkpoint, trial, given, bool(hints.training_script), notes)
     notes += (f"Left out {failure}" for failure in trial.failures)
     in_files, hinted = trial.config or {}, given.config or {}
     found, script = in_files, hints.training_script
@@ -193,13 +193,15 @@ def _ask_about_script(
         )
 
 
-def _look_beside(checkpoint: Path, trial: TrialConfig, given: GivenConfig, notes: list[str]) -> GivenConfig:
+def _look_beside(
+    checkpoint: Path, trial: TrialConfig, given: GivenConfig, has_script: bool, notes: list[str]
+) -> GivenConfig:
     """Add an author's config.yaml to a trial that has no other config. It may also name the algorithm."""
     if trial.failures and given.config is None and not given.user_settings:
         raise MissingInformation(
             f"{trial.failures[0]} Or pass config; {{}} accepts the release's defaults.", needs=["config"]
         )
-    path = config_beside(*trials.other_config_files(checkpoint), given, notes)
+    path = config_beside(*trials.other_config_files(checkpoint), given, has_script, notes)
     if path is None:
         return given
     beside = replace(read_given_config(path), source=str(display_path(path)))

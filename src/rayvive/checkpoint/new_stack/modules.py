@@ -103,9 +103,9 @@ def read_modules(path: Path, budget: ReadBudget) -> StoredModules:
             stored.modules[name] = replace(module, pipeline=pipeline, is_in_policy=is_in_policy)
         except RayviveError as problem:
             stored.modules[name] = problem
-    only = stored.modules.get(_DEFAULT_MODULE)
+    only = next(iter(stored.modules.values()))
     if len(stored.modules) == 1 and isinstance(only, FineTuned) and only.policy_id:
-        stored.modules = {printable(only.policy_id): only}  # RLlib gave it the default id
+        stored.modules = {printable(only.policy_id): only}  # fine-tuning gave it another id
     return stored
 
 
