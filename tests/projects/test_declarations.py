@@ -15,7 +15,7 @@ WAYS = {
     "reqs-gpu.txt": "ray==0.8.5 \\\n --hash=sha256:00\n-f https://a.invalid\nPillow==7.1.2+cu111",
     "pip_freeze.txt": "Package Version\n------- -------\nray     0.8.5\nPillow  7.1.2\n",
     "conda-requirements.txt": "# platform: linux-64\nray=0.8.5=pypi_0\npillow=7.1.2=py37hb39fc2d_0\n",
-    "setup.py": "RL = ['ray[rllib]==0.8.5']\nsetuptools.setup(install_requires=RL + ['Pillow==7.1.2'])",
+    "setup.py": "RL = ['ray==0.8.5' if PY3 else 'ray']\nsetup(install_requires=RL + ['Pillow==7.1.2'])",
     "setup.cfg": "[options]\ninstall_requires =\n    # 100% pinned\n    ray==0.8.5\n    Pillow==7.1.2\n",
     "pyproject.toml": "[project]\nname = 'a'\ndependencies = ['ray[rllib]==0.8.5', 'Pillow==7.1.2']",
     "Pipfile": "[packages]\nray = { version = '==0.8.5', extras = ['rllib'] }\nPillow = '==7.1.2'",

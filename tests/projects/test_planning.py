@@ -115,12 +115,12 @@ def test_a_known_import_is_added_and_an_unknown_one_is_not_guessed(index, plan):
 
 @pytest.mark.needs_tool("git")
 def test_a_git_url_is_never_replaced_by_a_package_of_its_name(index, plan, tmp_path):
-    index.add("optuna==3")
-    subprocess.run(["git", "init", "--quiet", tmp_path / "optuna"], check=True)
-    line = f"git+{(tmp_path / 'optuna').as_uri()}@no-such-branch"
-    with pytest.raises(MissingDependency, match=r"optuna: .*its URL cannot be fetched"):
-        plan(line, "import optuna")
-    assert plan(line, "import optuna", with_packages=["optuna"])[0]["optuna"] == "3"
+    index.add("flatland-rl==3")
+    subprocess.run(["git", "init", "--quiet", tmp_path / "flatland"], check=True)
+    line = f"git+{(tmp_path / 'flatland').as_uri()}@no-such-branch"
+    with pytest.raises(MissingDependency, match=r"flatland: .*its URL cannot be fetched"):
+        plan(line, "import flatland")
+    assert plan(line, "import flatland", with_packages=["flatland-rl"])[0]["flatland-rl"] == "3"
 
 
 def test_an_index_that_does_not_answer_is_named_without_its_password(index, plan):

@@ -25,6 +25,9 @@ from rayvive.errors import RayviveError
 from rayvive.real_ray.projects import known
 from rayvive.real_ray.projects.source import parse_python, setup_arguments
 
+# Stands for the file of a requirement that the user typed.
+COMMAND_LINE = Path("--with")
+
 _CONDA_SPEC = re.compile(
     r"(?:\S+::)?(?P<name>[\w.-]+)\s*(?:(?P<operator>[<>=!~]*)\s*(?P<version>[\d*][\w.*+,<>!|]*(?:(?<=[<>!])=[\w.*]+)*))?"
     r"(?:[= ]\s*(?P<build>[\w*.]+)(?:\s+[\w/-]+)?)?"
@@ -125,7 +128,7 @@ def read_declaration(path: Path) -> Declaration:
 
 def read_requirement(text: str) -> Declaration:
     """Read one requirement that the user typed. A path is relative to the current folder."""
-    declaration = Declaration(Path("--with"))
+    declaration = Declaration(COMMAND_LINE)
     _add_lines(declaration, [text])
     return declaration
 

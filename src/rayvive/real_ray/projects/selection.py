@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from rayvive.real_ray.projects import known
-from rayvive.real_ray.projects.declarations import Declared, exact_version
+from rayvive.real_ray.projects.declarations import COMMAND_LINE, Declared, exact_version
 from rayvive.real_ray.projects.project import Project
 from rayvive.real_ray.projects.resolver import compile_stack, for_machine
 from rayvive.real_ray.stacks import InstallFailed, Plan
@@ -77,10 +77,19 @@ class Selection:
             self.left_out[name] = reason
         elif declared.may_be_native and not (is_imported or known.is_known(name)):
             self.left_out[name] = "from conda, and not imported"
+        elif declared.requirement.url and (replacement := self._replacement(name)):
+            self.left_out[name] = f"--with {replacement}"
         elif declared.requirement.url:
             self._select_url(name, declared.requirement.url, scratch)
         else:
             self.wanted[name] = declared.requirement
+
+    def _replacement(self, name: str) -> str | None:
+        """A URL's last part only resembles its package's name, as `flatland.git` does `flatland-rl`."""
+        added = (
+            one.name for d in self.project.declarations if d.path == COMMAND_LINE for one in d.requirements
+        )
+        return next((other for other in added if other != name and known.provides(other, name)), None)
 
     def _select_url(self, name: str, url: str, scratch: Path) -> None:
         """Fetch it alone first, which gives its real name and fixes its commit."""

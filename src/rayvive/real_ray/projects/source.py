@@ -147,6 +147,8 @@ def _value(node: ast.expr, names: dict[str, Any]) -> Any:
         case ast.Dict(keys=keys, values=values):
             pairs = zip(keys, values, strict=True)
             return {k.value: _value(v, names) for k, v in pairs if isinstance(k, ast.Constant)}
+        case ast.IfExp(body=first):  # the other branch is nearly always for an older Python
+            return _value(first, names)
         case ast.Call(func=ast.Name(id="dict")):
             return _keywords(node, names)
         case ast.Subscript(value=table, slice=ast.Constant(value=key)):
