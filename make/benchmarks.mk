@@ -17,4 +17,5 @@ benchmark-new-stack: $(PYTHON)
 	$(ISOLATED) -m benchmarks.new_stack
 
 benchmark-finetune: $(PYTHON)
-	$(ISOLATED) -m benchmarks.finetune --chart docs/fine-tuning.png
+	$(ISOLATED) -m benchmarks.finetune --chart docs/fine-tuning.png --old-python \
+		"$$($(PYTHON) -c "from rayvive.real_ray.stacks import cached_stack; print(cached_stack('0.8.5'))")"
