@@ -13,7 +13,15 @@ from rayvive.real_ray.verify import load_case_agent, read_case, replay_case
 
 HERE = Path(__file__).parent
 V1 = HERE / "v1"
-CONVERTED = ["v1/feed_forward", "v1/recurrent", "v1/several_policies", "v2/dicts", "v2/squashed", "v2/traced"]
+CONVERTED = [
+    "v1/feed_forward",
+    "v1/recurrent",
+    "v1/several_policies",
+    "v2/dicts",
+    "v2/squashed",
+    "v2/traced",
+    "v3/plain_dicts",
+]
 
 
 def assert_matches(case, agent):
@@ -35,7 +43,7 @@ def test_saving_it_again_loses_nothing(name, tmp_path):
     assert_matches(read_case(HERE / name), rayvive.load(tmp_path / "again"))
 
 
-@pytest.mark.parametrize("name", CONVERTED[1:])
+@pytest.mark.parametrize("name", CONVERTED[1:6])
 def test_a_pickled_agent_computes_what_the_old_ray_did(name):
     agent = pickle.loads((HERE / "v2" / "pickled" / f"{Path(name).name}.pkl").read_bytes())
     assert_matches(read_case(HERE / name), agent)
