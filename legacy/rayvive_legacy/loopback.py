@@ -48,9 +48,10 @@ def patch_node(node: ModuleType) -> None:
     def start_locally(self: Any, ray_params: Any, *arguments: Any, **options: Any) -> None:
         is_head = arguments[0] if arguments else options.get("head")
         is_ray_start = sys._getframe(1).f_code.co_filename.endswith("scripts/scripts.py")
-        if is_head and not is_ray_start and _VARIABLE not in os.environ:
+        if is_head and not is_ray_start and os.environ.get(_VARIABLE) != "0":
             _require_closable_core()
-            os.environ[_VARIABLE], self._chose_loopback = "1", True
+            self._chose_loopback = not _is_on()
+            os.environ[_VARIABLE] = "1"
         if _is_on():
             for name in ("node_ip_address", "raylet_ip_address", "webui_host", "dashboard_host"):
                 if hasattr(ray_params, name) and (is_head or name.endswith("address")):

@@ -145,6 +145,8 @@ def adapt(release: str) -> None:
         ray._private.ray_constants.from_memory_units = lambda memory_units: memory_units
     if numbers < (1,):
         register_post_import_hook(_default_yaml_loader, "yaml")
+    if numbers < (0, 8, 2):
+        register_post_import_hook(_track_lambda_variables, "keras.layers.core.lambda_layer")
     if numbers < (0, 7, 7):
         register_post_import_hook(_skip_prefetching, "ray.rllib.utils.actors")
     if numbers < (0, 7, 1):  # this RLlib has no other way to use TensorFlow
@@ -259,6 +261,18 @@ def _default_yaml_loader(yaml: ModuleType) -> None:
     """PyYAML 6 wants the loader named, and 5 has no wheel for Apple silicon."""
     load = yaml.load
     yaml.load = functools.wraps(load)(lambda stream, Loader=yaml.FullLoader: load(stream, Loader))
+
+
+def _track_lambda_variables(keras: ModuleType) -> None:
+    """DQN's heads make their variables inside a Lambda layer. TensorFlow 1 adopted them, and 2 refuses."""
+
+    def adopt(layer: Any, created: List[Any], accessed: List[Any]) -> None:
+        for variable in created:
+            (layer._trainable_weights if variable.trainable else layer._non_trainable_weights).append(
+                variable
+            )
+
+    keras.Lambda._check_variables = adopt
 
 
 def _skip_prefetching(actors: ModuleType) -> None:

@@ -9,6 +9,16 @@ NAMES = runpy.run_path(str(ROOT / "legacy" / "rayvive_legacy" / "names.py"))
 rename, UnmatchedVariables = NAMES["rename"], NAMES["UnmatchedVariables"]
 
 
+def test_another_policys_weights_are_taken_only_where_ray_takes_them():
+    weights = {"main/fc/kernel": 1, "main/main/fc/kernel/Adam": 2}
+    variables = ["rival/fc/kernel", "rival/rival/fc/kernel/Adam"]
+    assert rename(weights, variables, complete=True, any_policy=True) == dict(
+        zip(variables, [1, 2], strict=True)
+    )
+    with pytest.raises(UnmatchedVariables, match="no variable: main/fc/kernel"):
+        rename(weights, variables, complete=True)
+
+
 @pytest.mark.parametrize(
     ("saved", "variable"),
     [

@@ -48,5 +48,5 @@ def test_further_releases_resolve_on_x86(release, machine):
 
 @pytest.mark.parametrize("version", framework_versions("tf", X86))
 def test_further_versions_of_tensorflow_resolve(version):
-    plan = plan_stack("1.13.0", versions={"tf": version}, machine=X86)
+    plan = plan_stack("1.4.1", versions={"tf": version}, machine=X86)
     assert f"\ntensorflow-estimator=={version}." in resolve(plan)

@@ -50,7 +50,6 @@ def parameter(release, framework):
     return pytest.param(release, framework, id=name, marks=pytest.mark.xdist_group(name))
 
 
-on_tf = pytest.mark.parametrize(("release", "framework"), [parameter(release, "tf") for release in CASES])
 on_both = pytest.mark.parametrize(
     ("release", "framework"), [parameter(release, each) for release in CASES for each in ("tf", "torch")]
 )
@@ -154,6 +153,16 @@ def test_pip_installs_an_old_gym_and_cannot_lift_numpy(portable):
     assert call(python, "-c", code).split() == ["0.21.0", "1.23.5", "1.13.0"]
 
 
+def test_further_the_portable_core_of_tensorflow_1s_time_has_its_api(portable):
+    code = """
+import tensorflow as tf, tensorflow.contrib.slim as slim
+from tensorflow.keras.layers import LSTM
+slim.fully_connected(tf.placeholder(tf.float32, [None, 2]), 3)
+print(*(layer(2).recurrent_activation.__name__ for layer in (LSTM, tf.keras.layers.LSTM)))
+"""
+    assert call(portable("0.7.6", "tf"), "-c", code).split() == ["hard_sigmoid"] * 2
+
+
 @on_085_tf
 @has_original
 def test_the_original_core_listens_on_loopback_unless_a_cluster_is_started(run):
@@ -182,7 +191,7 @@ def test_an_old_script_restores_trains_saves_and_tunes(continued, release, frame
     assert "1 of 1 cases pass" in call(sys.executable, "-m", "rayvive", "smoke", saved)
 
 
-@on_tf
+@pytest.mark.parametrize(("release", "framework"), [parameter(each, "tf") for each in ("0.7.6", *CASES)])
 def test_each_algorithm_trains(portable, run, release, framework):
     report = run(portable(release, framework), "train_algorithms.py", framework, *ALGORITHMS)
     assert list(report) == ALGORITHMS

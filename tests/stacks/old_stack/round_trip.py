@@ -53,9 +53,8 @@ def config(framework, workers):
         return {**settings, "min_iter_time_s": 0.01}
     if RELEASE < (0, 8, 2):
         del settings["use_pytorch"]
-    if (2, 6) <= RELEASE < (2, 8):
-        settings.update(_enable_rl_module_api=False, _enable_learner_api=False)
-    return {**settings, "sgd_minibatch_size": 10, "num_sgd_iter": 2, "vf_share_layers": True}
+    (settings["model"] if RELEASE[:2] == (1, 13) else settings)["vf_share_layers"] = True
+    return {**settings, "sgd_minibatch_size": 10, "num_sgd_iter": 2}
 
 
 def play(policy):

@@ -7,6 +7,7 @@ import json
 import sys
 import time
 
+import gym
 import numpy as np
 import ray
 from ray.rllib.agents import registry
@@ -28,6 +29,7 @@ BRIEF = {
     "critic_hiddens": [8],
     "log_level": "ERROR",
 }
+PENDULUM = "Pendulum-v0" if gym.__version__ < "0.21" else "Pendulum-v1"
 # Ape-X gives each worker its own rate of exploration, which takes two.
 WORKERS = {"PPO": 1, "IMPALA": 1, "APEX": 2, "DQN": 0, "DDPG": 0}
 find_algorithm = getattr(registry, "get_trainer_class", None) or registry.get_agent_class
@@ -35,6 +37,8 @@ find_algorithm = getattr(registry, "get_trainer_class", None) or registry.get_ag
 
 def flat_weights(trainer):
     weights = trainer.get_policy().get_weights()
+    if isinstance(weights, np.ndarray):  # before Ray 0.7.7
+        return weights
     return np.concatenate([np.ravel(weights[name]) for name in sorted(weights)])
 
 
@@ -46,7 +50,7 @@ def train(name):
     if name == "APEX":
         config["optimizer"] = {"num_replay_buffer_shards": 1}
     trainer = algorithm(
-        env="Pendulum-v{}".format(int(ray.__version__ == "1.13.0")) if name == "DDPG" else "CartPole-v0",
+        env=PENDULUM if name == "DDPG" else "CartPole-v0",
         config=config,
     )
     before = flat_weights(trainer)

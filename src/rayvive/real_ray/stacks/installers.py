@@ -11,6 +11,7 @@ import subprocess
 import sys
 import sysconfig
 import threading
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -114,7 +115,7 @@ def run(
     if any("apple-darwin" in str(word) for word in command):
         environment.setdefault("MACOSX_DEPLOYMENT_TARGET", _OLDEST_MACOS)
     lines = []
-    timed_out = threading.Event()
+    started = time.monotonic()
     with subprocess.Popen(
         command,
         env={**environment, "NO_COLOR": "1"},
@@ -124,7 +125,7 @@ def run(
         errors="replace",
         start_new_session=True,
     ) as process:
-        timer = threading.Timer(timeout or 0, lambda: (timed_out.set(), _kill_session(process.pid)))
+        timer = threading.Timer(timeout or 0, _kill_session, [process.pid])
         try:
             if timeout:
                 timer.start()
@@ -140,7 +141,11 @@ def run(
             timer.cancel()
             _kill_session(process.pid)
     if process.returncode:
-        ending = f"was stopped after {timeout:.0f} s" if timed_out.is_set() else "failed"
+        ending = (
+            f"was stopped after {timeout:.0f} s"
+            if timeout and time.monotonic() - started >= timeout
+            else "failed"
+        )
         raise _failure(f"{Path(command[0]).name} {ending}", lines)
     return "\n".join(lines)
 

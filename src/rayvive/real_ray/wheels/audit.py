@@ -35,6 +35,8 @@ _UNDEFINED_SECTION = 0
 
 @dataclass(frozen=True)
 class ElfFacts:
+    """What the audit judges of one ELF file."""
+
     machine: str
     needed: tuple[str, ...]
     search_paths: tuple[str, ...]
@@ -111,6 +113,8 @@ _MACH_O = b"\xcf\xfa\xed\xfe"  # 64 bits, and followed by the CPU's type
 
 @dataclass(frozen=True)
 class Finding:
+    """A broken rule. An error fails the audit, and a warning does not."""
+
     level: Level
     rule: str
     message: str
@@ -118,6 +122,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class Report:
+    """The audit of one wheel. `glibc` is the newest version that it needs."""
+
     wheel: str
     size: int
     sha256: str
@@ -135,6 +141,7 @@ class Report:
 
 
 def is_ray(wheel: Wheel) -> bool:
+    """Return whether the wheel must hold Ray's files."""
     return wheel.name == RULES["distribution"] or wheel.build_record() is not None
 
 

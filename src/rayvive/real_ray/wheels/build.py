@@ -57,6 +57,7 @@ def parse_architecture(name: str) -> str:
 
 
 def docker_command(request: Request, python: str, context: Path, output: Path) -> list[str]:
+    """Return the command that builds the wheel for one Python into `output`."""
     settings = {
         "LEGACY_PYTHON": python,
         "JOBS": request.jobs,

@@ -29,6 +29,8 @@ _RECIPE = (
 
 @dataclass(frozen=True)
 class LocalInputs:
+    """The user's own files and flags for a rebuild."""
+
     source: Path | None = None
     distdirs: Sequence[Path] = ()
     overrides: Sequence[tuple[str, Path]] = ()
@@ -40,6 +42,7 @@ class LocalInputs:
 
 
 def parse_override(text: str) -> tuple[str, Path]:
+    """Parse the NAME=FOLDER of `--override`."""
     found = re.fullmatch(r"(\w[\w.-]*)=(.+)", text, re.ASCII)
     if not found or not user_path(found[2]).is_dir():
         raise RayviveError(f"--override {text}: give NAME=FOLDER, with a folder that exists.")
@@ -47,6 +50,7 @@ def parse_override(text: str) -> tuple[str, Path]:
 
 
 def check_bazel_options(inputs: LocalInputs) -> None:
+    """Refuse malformed flags, and credentials that Docker would keep in a layer."""
     if any(flag[:1] != "-" or "\n" in flag for flag in inputs.bazel_flags):
         raise RayviveError("--bazel-flag takes one flag, such as --copt=-O1. Repeat it for more.")
     rc = inputs.bazelrc.read_text(errors="replace") if inputs.bazelrc else ""
@@ -58,6 +62,7 @@ def check_bazel_options(inputs: LocalInputs) -> None:
 
 
 def can_build_in_place(inputs: LocalInputs) -> bool:
+    """Return whether the checkout itself can be the build context."""
     return not any(vars(inputs).values()) and (recipe_root() / "src/rayvive").is_dir()
 
 

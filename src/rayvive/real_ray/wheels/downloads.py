@@ -46,12 +46,15 @@ class Download:
 
 @dataclass(frozen=True)
 class Outcome:
+    """Which source has a download, and why each earlier one does not."""
+
     download: Download
     served_by: str | None
     faults: dict[str, str]
 
 
 def check_downloads(arch: str, inputs: LocalInputs) -> Iterator[Outcome]:
+    """Try each pinned download of the rebuild, and keep none."""
     if not (shutil.which("git") and importlib.util.find_spec("pip")):
         raise MissingDependency("Checking the downloads needs git and pip. Install them.")
     local = recipe_root() / "recipe/local"

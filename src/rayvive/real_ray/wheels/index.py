@@ -60,6 +60,8 @@ def _origin(url: str) -> tuple[str, str]:
 
 
 class RemoteIndex:
+    """An index that twine uploads to at `upload_url`, and pip reads at `simple_url`."""
+
     def __init__(self, upload_url: str, simple_url: str | None) -> None:
         self.upload_url = _checked(upload_url, "--index-url")
         self.simple_url = _checked(simple_url or f"{upload_url.rstrip('/')}/simple", "--simple-url").rstrip(
@@ -170,11 +172,13 @@ def write_sums(folder: Path, hashes: dict[str, str]) -> None:
 
 
 def check_pages(folder: Path, projects: Iterable[str]) -> None:
+    """Raise if writing these projects' pages would replace one that is not ours."""
     for project in ("", *projects):
         check_writable(folder / "simple" / project / "index.html", _IS_OUR_PAGE)
 
 
 def write_pages(folder: Path) -> None:
+    """Write pip's pages for every wheel in the folder."""
     projects: dict[str, list[tuple[str, str]]] = defaultdict(list)
     for wheel in sorted(folder.glob("*.whl")):
         link = f"../../{quote(wheel.name)}#sha256={sha256_of(wheel)}"

@@ -35,6 +35,8 @@ REPACKED_LABEL = "rayvive.0"
 
 @dataclass(frozen=True)
 class Outcome:
+    """What became of one wheel. `was_there` means that the index had it already."""
+
     wheel: str
     sha256: str
     was_there: bool
@@ -144,6 +146,8 @@ def _write_records(folder: Path, files: dict[str, bytes], outcomes: list[Outcome
 
 
 def publish_to_folder(releases: list[Release], folder: Path) -> list[Outcome]:
+    """Add wheels and their records to a static index, unless any of them clashes with a file there."""
+
     def hash_there(wheel: Wheel) -> str | None:
         return sha256_of(folder / wheel.path.name) if (folder / wheel.path.name).exists() else None
 
@@ -159,6 +163,7 @@ def publish_to_folder(releases: list[Release], folder: Path) -> list[Outcome]:
 
 
 def publish_to_index(releases: list[Release], index: RemoteIndex, records_folder: Path) -> list[Outcome]:
+    """Upload wheels and write their records, unless any of them clashes with a file in the index."""
     outcomes = _survey(releases, index.published_hash, index.simple_url)
     # First, so that no wheel is out without its records.
     _write_records(records_folder, _checked_records(releases, records_folder), outcomes)

@@ -26,6 +26,8 @@ from rayvive.real_ray.wheels.wheel_file import Wheel
 
 @dataclass(frozen=True)
 class Release:
+    """A wheel as it will be published, and the wheel that it was relabelled from, if any."""
+
     wheel: Wheel
     relabelled_from: Wheel | None = None
 
@@ -45,6 +47,7 @@ def records(release: Release) -> dict[str, bytes]:
 
 
 def is_record(path: Path) -> bool:
+    """Return whether a file is an SBOM or a provenance statement that we wrote."""
     return signed(b'"urn:rayvive"')(path) or signed(b'"aggregate": "incomplete"')(path)
 
 

@@ -30,12 +30,16 @@ _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, Runtime
 
 @dataclass(frozen=True)
 class Member:
+    """A file inside a wheel."""
+
     content: bytes
     executable: bool
 
 
 @dataclass(frozen=True)
 class Wheel:
+    """A wheel's name, hash and contents."""
+
     path: Path
     size: int
     sha256: str
@@ -88,6 +92,7 @@ class Wheel:
 
 
 def read_wheel(path: Path) -> Wheel:
+    """Read a wheel whole, or raise `RayviveError` if it is damaged or too large."""
     try:
         content = path.read_bytes()
         name, version, _, tags = parse_wheel_filename(path.name)
