@@ -172,7 +172,7 @@ def test_imports_leave_out_python_and_the_project_itself(write_project):
 def test_a_project_inside_counts_only_if_it_is_used(write_project):
     files = {
         "train.py": "import ray, kitchen_py",
-        "kitchen/setup.py": "setup(name='kitchen', package_dir={'': 'src'}, install_requires=['tqdm'])",
+        "kitchen/setup.py": "setup(name='my-project', package_dir={'': 'src'}, install_requires=['tqdm'])",
         "kitchen/src/kitchen_py/__init__.py": "",
         "vendor/other/setup.py": "setup(install_requires=['six'])",
         "vendor/other/other/__init__.py": "import mujoco_py",
@@ -180,5 +180,6 @@ def test_a_project_inside_counts_only_if_it_is_used(write_project):
     root = write_project(files)
     project = read_project(root)
     assert versions(project.declarations) == {"tqdm": ""}
+    assert [package.name for package in project.packages] == ["my-project-project", "my-project"]
     assert project.packages[1].paths[0] == root / "kitchen" / "src"
     assert {one.module for one in project.imports} == {"ray"}

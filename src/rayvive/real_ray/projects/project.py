@@ -104,6 +104,8 @@ def read_project(
         packages.append(_local_package(folder, own))
         declarations += [d for d in own if all(d.path != other.path for other in declarations)]
 
+    if any(package.name == packages[0].name for package in packages[1:]):  # a repository around its package
+        packages[0] = dataclasses.replace(packages[0], name=f"{packages[0].name}-project")
     imports = [one for one in imports if unused.isdisjoint(one.file.parents)]
     return Project(root, files, declarations, packages, _third_party(imports, files, packages))
 
