@@ -11,7 +11,7 @@ BASE_INSTALL := $(if $(OWN_VENV),$(VENV)/.base)
 DEVELOPMENT_INSTALL := $(if $(OWN_VENV),$(VENV)/.development-$(EXTRAS))
 LIGHT_LINTERS = $(PYTHON) -m ruff check . && $(PYTHON) -m ruff format --check . && $(dir $(PYTHON))lint-imports
 
-.PHONY: smoke quick test lint test-installs
+.PHONY: smoke quick test lint test-installs test-cpp test-exports
 
 smoke: $(BASE_INSTALL)
 	$(PYTHON) -m rayvive smoke agents
@@ -32,7 +32,15 @@ lint: $(PYTHON)
 	$(PYTHON) -m mypy --strict src
 
 test-installs: $(PYTHON)
-	$(PYTHON) -m pytest -n 2 -m system tests/test_installs.py tests/compat $(PYTEST_ARGS)
+	$(PYTHON) -m pytest -n 2 -m system tests/test_installs.py tests/test_metal_extra.py tests/compat tests/envs \
+		tests/evaluation $(PYTEST_ARGS)
+
+test-cpp: $(PYTHON)
+	$(PYTHON) -m pytest -m system -k cpp tests/runtime $(PYTEST_ARGS)
+
+# Every recorded policy, exported and run in four runtimes. CI leaves this out.
+test-exports: $(PYTHON)
+	$(PYTHON) -m pytest -n 2 --dist loadgroup -m system tests/runtime $(PYTEST_ARGS)
 
 $(VENV)/.base: pyproject.toml
 	@for python in python3 python3.14 python3.13 python3.12 python3.11; do \

@@ -10,11 +10,12 @@ import pytest
 from click.testing import CliRunner
 from places import AGENTS, RECORDED, ROOT
 
+from rayvive import __version__
 from rayvive.cli.main import cli
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # The other pages' examples need a framework, Docker or the reader's own files; they have their own tests.
-NEED_NOTHING = ("README", "checkpoints", "python-api", "stored-format")
+NEED_NOTHING = ("README", "loading", "acting", "formats")
 SELF_CONTAINED = [page for page in PAGES if page.stem in NEED_NOTHING]
 
 
@@ -58,6 +59,7 @@ def run_examples(page):
 @each(SELF_CONTAINED)
 def test_the_examples_run_in_order(page, tmp_path, monkeypatch):
     (tmp_path / "agents").symlink_to(AGENTS)
+    (tmp_path / "tests").symlink_to(ROOT / "tests")
     monkeypatch.chdir(tmp_path)
     run_examples(page)
 
@@ -101,7 +103,8 @@ def test_links_lead_somewhere(page):
 def test_the_page_of_errors_quotes_real_messages():
     sources = [ast.parse(path.read_text()) for path in (ROOT / "src").rglob("*.py")]
     texts = [node.value for tree in sources for node in ast.walk(tree) if isinstance(node, ast.Constant)]
-    cells = re.findall(r"^\| (`.*?`) \|", (ROOT / "docs" / "limits.md").read_text(), re.MULTILINE)
+    page = (ROOT / "docs" / "limits.md").read_text()
+    cells = re.findall(r"^\| (`.*?`) \|", page.partition("| The message has")[2], re.MULTILINE)
     phrases = re.findall("`(.*?)`", " ".join(cells))
     assert phrases and [each for each in phrases if not any(each in str(text) for text in texts)] == []
 
@@ -109,3 +112,9 @@ def test_the_page_of_errors_quotes_real_messages():
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_changelog_begins_with_this_version():
+    assert (
+        re.findall(r"^## (.*)", (ROOT / "docs" / "changelog.md").read_text(), re.MULTILINE)[0] == __version__
+    )

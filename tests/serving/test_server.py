@@ -21,7 +21,7 @@ from rayvive.real_ray.verify.replay import load_case_agent
 pytestmark = [pytest.mark.needs("orjson", "starlette", "uvicorn"), pytest.mark.xdist_group("serve")]
 
 CARTPOLE = AGENTS / "ray085_ppo_default" / "agent"
-CASE = read_case(AGENTS / "ray086_ppo_lstm_prev_action_reward")
+CASE = read_case(AGENTS / "ray084_ppo_lstm_prev_action_reward")
 (RECORDING,) = CASE.recordings.values()
 FIRST = {"obs": RECORDING.obs(0), "state": None}
 
