@@ -29,6 +29,7 @@ _FORMER_STDLIB = {
 
 STDLIB = frozenset({*sys.stdlib_module_names, *_FORMER_STDLIB, "__main__"})
 STACK_CHOOSES: list[str] = _TABLE["stack_chooses"]
+CONSTRAINTS: list[str] = _TABLE["constraints"]
 OPENCV: list[str] = _TABLE["opencv"]
 REPACKAGED: dict[str, dict[str, list[str]]] = _TABLE["repackaged"]
 FRAMEWORKS = {"tensorflow": "tf", "torch": "torch"}

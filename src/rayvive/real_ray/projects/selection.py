@@ -42,7 +42,8 @@ class Selection:
     def __init__(
         self, project: Project, stack: Plan, without: Collection[str], has_opengl: bool, scratch: Path
     ) -> None:
-        self.project, self.stack = project, stack
+        self.project = project
+        self.stack = dataclasses.replace(stack, constraints=(*stack.constraints, *known.CONSTRAINTS))
         self._without = {known.index_name(name) for name in without}
         self._without |= {package for name in without if (package := known.package_of(name))}
         self.declared = _merge_declarations(project, stack)
