@@ -20,6 +20,7 @@ from rayvive.real_ray.verify import load_case_agent, read_case
 Samples = dict[str, list[float]]
 
 _BLOCK_SECONDS = 0.06
+_ANSWERS = json.dumps({"tensorflow_version": 2})
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 _ENVIRONMENT = {**os.environ, **_ONE_THREAD, "RAY_USAGE_STATS_ENABLED": "0", "PYTHONDONTWRITEBYTECODE": ""}
 
@@ -93,7 +94,7 @@ def measure(subject: Subject, base_python: Path, old_python: Path, rounds: int, 
         servers = {
             "ray": [*old_ray, "serve", job],
             "rayvive": [*ours, "serve", job, converted],
-            "shim": [sys.executable, "-m", "rayvive", "run", old_ray[1], "serve", job],
+            "shim": [sys.executable, "-m", "rayvive", "run", "--config", _ANSWERS, old_ray[1], "serve", job],
             "rllib": [sys.executable, "-m", "benchmarks.speed.rllib_worker", job],
         }
         workers = {peer: running.enter_context(_started(*command)) for peer, command in servers.items()}
