@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from rllib.support import initial_state, small_policy
+from rllib.support import initial_state, mapped, small_policy
 
 import rayvive
 from rayvive import MissingDependency, RayviveError
@@ -74,6 +74,8 @@ def test_any_space_is_read_as_gymnasium_flattens_it(one_hot):
         assert flat.shape == module.observation_space.shape
         np.testing.assert_array_equal(flat_observation(space, obs), flat)
         np.testing.assert_allclose(logits(module, {"obs": flat[None]})[0], policy.step(obs).logits, atol=1e-6)
+        by_name = mapped(lambda member: np.asarray(member)[None], dict(reversed(obs.items())))
+        np.testing.assert_array_equal(logits(module, {"obs": by_name}), logits(module, {"obs": flat[None]}))
 
 
 @pytest.mark.parametrize(

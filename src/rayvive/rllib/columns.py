@@ -70,6 +70,9 @@ class BatchReader:
     def __init__(self, spec: PolicySpec, batch: Mapping[str, Any], device: torch.device) -> None:
         self._spec, self._batch, self._device = spec, batch, device
         column, shape = self._column(Columns.OBS), obs_shape(spec.observation_space)
+        if isinstance(column, Mapping | tuple):  # read by name, so that no order can be mistaken
+            column = flat_observation(spec.observation_space, column)
+            self._batch = {**batch, Columns.OBS: column}
         found = tuple(getattr(column, "shape", ()))
         self.axes = found[: len(found) - len(shape)]
         if found != self.axes + shape or len(self.axes) not in (1, 2) or 0 in self.axes:

@@ -222,21 +222,22 @@ def _fused(cell: Cell, survey: Survey, finder: CellFinder, add: GraphBuilder) ->
     if any(term.stop - term.start != cell.size for gate in cell.gates for term in gate):
         raise NoMatch
     weights = [_stacked(terms, add) for terms in zip(*products, strict=True)]
-    inputs = [
-        add.op("Reshape", term.source, int64s([-1, finder.width(term.source)]))
-        for term in products[0]
-        if term.source
-    ]
+
+    def reshaped(value: str, like: str, shape: Sequence[int]) -> str:
+        """Between a matrix and the shape of `like`. Even a reshape that changes nothing costs a gradient."""
+        return value if len(survey.shape(like)) == 2 else add.op("Reshape", value, int64s(shape))
+
+    inputs = [reshaped(t.source, t.source, [-1, finder.width(t.source)]) for t in products[0] if t.source]
     place = sources[0].index(recurrent)
     recurrent_weight, _ = weights.pop(place), inputs.pop(place)
     indices = (cell.h_index, cell.c_index)
-    first = [add.op("Reshape", first_state(index), int64s([-1, cell.size])) for index in indices]
+    first = [reshaped(first_state(index), state_in(index), [-1, cell.size]) for index in indices]
     parameters = (add.concat(weights, 1), recurrent_weight, _bias(cell, add))
     steps, *last = add.multi_op(
         SEQUENCE_LSTM, 3, add.concat(inputs, 1), *first, *parameters, hard_gates=cell.hard_gates
     )
     results = {cell.output: steps, **dict(zip(map(state_out, indices), last, strict=True))}
-    shaped = {name: add.op("Reshape", value, int64s(survey.shape(name))) for name, value in results.items()}
+    shaped = {name: reshaped(value, name, survey.shape(name)) for name, value in results.items()}
     return [Node("Identity", (value,), (name,)) for name, value in shaped.items()]
 
 
