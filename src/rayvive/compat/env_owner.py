@@ -94,7 +94,7 @@ class EnvOwner:
     def env(self) -> Any:
         if self._missing_env_settings is not None and self._env is not None:
             self.recipe.context()  # asks for them, if they reach the environment
-        env = None if self._env is None else self._make(self.recipe.make, self.env_context)
+        env: Any = None if self._env is None else self._make(self.recipe.make, self.env_context)
         if self.config.get("seed") is not None and hasattr(env, "seed"):
             env.seed(self.config["seed"])
         return env

@@ -89,15 +89,18 @@ class Network:
         self, policy: Policy, obs: Any, state: Any, prev_action: Any, prev_reward: Any, rng: Rng
     ) -> Step:
         """One step of `policy`, which is `for_trainer`, `for_policy` or `for_sampler`."""
-        previous = self._previous_row(prev_action, prev_reward) if self._reads_previous else (None, None)
+        action, reward = (
+            self._previous_row(prev_action, prev_reward) if self._reads_previous else (None, None)
+        )
         state = self._checked_state(state) if self._is_recurrent else ()
-        step = policy.step(obs, state, *previous, rng is not None, rng)
+        step = policy.step(obs, state, action, reward, rng is not None, rng)
         self._last_value, self._last_obs = step.value, None
         return step
 
     def step_batch(self, obs: Any, state: Any, prev_action: Any, prev_reward: Any, rng: Rng) -> Step:
         """One step for a batch of observations that are already preprocessed and filtered."""
         obs, state, prev_action, prev_reward = map(_detached, (obs, state, prev_action, prev_reward))
+        run: Callable[..., Step]
         run, first = self.policy.step_network, obs
         if isinstance(
             self.spec.observation_space, Dict | Tuple
@@ -189,7 +192,7 @@ class Network:
     @cached_property
     def filter(self) -> NoFilter | MeanStdFilter:
         """The filter as scripts call it. `for_trainer` and `for_sampler` hold it as it was saved."""
-        return old_filter(self.spec.filter, self.saved and self.saved.filter, self._input_shape)
+        return old_filter(self.spec.filter, self.saved.filter if self.saved else None, self._input_shape)
 
     @cached_property
     def for_trainer(self) -> Policy:

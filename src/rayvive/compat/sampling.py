@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from rayvive.compat.callbacks import EpisodeView, call_hook, summary
 from rayvive.compat.saved_objects import SavedFunction
 from rayvive.compat.worker import RolloutWorker
+from rayvive.envs.api import ALL
 from rayvive.envs.mapping import call_mapping
-from rayvive.envs.multi_agent import ALL
 from rayvive.envs.recipe import refuse_observation_fn
 from rayvive.envs.tune_registry import DUMMY_AGENT_ID
 

@@ -59,7 +59,7 @@ def write_torchscript(graph: StepGraph, path: Path) -> None:
         return columns, state or [torch.ones(1)], torch.ones(len(inputs[OBS]))
 
     def run(inputs: Arrays) -> Arrays:
-        with torch.no_grad(), torch.jit.optimized_execution(False):
+        with torch.no_grad(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
             logits, state = loaded(*arguments(inputs))
         return {name: tensor.numpy() for name, tensor in zip(names, [logits, *state], strict=False)}
 

@@ -95,12 +95,9 @@ class RolloutWorker(EnvOwner):
         before = {name: getattr(self, name) for name in ("config", "_env", "policy_mapping_fn")}
         if config.get("env") != self.config.get("env"):
             self._env = config.get("env")
-        for section, own in (
-            (self.config, config),
-            (self.config.get("multiagent"), config.get("multiagent")),
-        ):
-            if (own or {}).get("policy_mapping_fn") is not (section or {}).get("policy_mapping_fn"):
-                self.set_policy_mapping_fn(own["policy_mapping_fn"])
+        for trained, own in zip(*map(_stated_mappings, (self.config, config)), strict=True):
+            if own is not trained:
+                self.set_policy_mapping_fn(own)
         self.config = config
         try:
             yield
@@ -420,6 +417,11 @@ class WorkerSet:
             if (source := kwargs.pop(name)) not in (None, self._worker):
                 self._worker.set_weights(source.get_weights(policies))
         reject_arguments("sync_weights()", kwargs, (*_REMOTE, "to_worker_indices"))
+
+
+def _stated_mappings(config: Config) -> tuple[Any, Any]:
+    """From both places where a config may have one."""
+    return config.get("policy_mapping_fn"), (config.get("multiagent") or {}).get("policy_mapping_fn")
 
 
 def _algorithm_by_name(cls: type, trainer_algorithm: str | None) -> str | None:

@@ -85,7 +85,8 @@ class SetupReader:
             location,
             trainer.algorithm,
             config,
-            *(_declared_spaces(worker, role) for role in ("observation_space", "action_space")),
+            _declared_spaces(worker, "observation_space"),
+            _declared_spaces(worker, "action_space"),
             undecided=undecided,
             model_names=frozenset(registered_models),
             objects={key: _pickled(value, key, location) for key, value in _live_objects(worker).items()},
@@ -100,7 +101,7 @@ class SetupReader:
             [setup.config.get(name) for name in ("env", "env_config", "model", "multiagent")]
         )
         if key not in self._environments:
-            self._environments[key] = found = {}
+            found = self._environments[key] = dict[str, Any]()
             try:
                 self._read_environment(trainer.local_evaluator, setup, found)
             except BaseException as error:

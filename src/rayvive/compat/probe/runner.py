@@ -76,8 +76,8 @@ class Probe:
         Trainer._start = lambda trainer: self._record(trainer)  # type: ignore[method-assign, assignment]
         for name in _STOPS:
             setattr(Trainer, name, lambda *args, **kwargs: self._stop())
-        tune.start = self._start_tune  # type: ignore[assignment]
-        Inert.__call__ = lambda inert, *args, **kwargs: self._call(inert, args, kwargs)  # type: ignore[assignment]
+        tune.start = self._start_tune
+        Inert.__call__ = lambda inert, *args, **kwargs: self._call(inert, args, kwargs)  # type: ignore[method-assign]
         protect(self._request.checkpoint_files)
         import_leniently()
         try:
@@ -194,7 +194,8 @@ class Probe:
             while True:
                 pickle.dump(answer, self._answers, pickle.HIGHEST_PROTOCOL)
                 self._answers.flush()
-                answer = answer_for_range(self._trace, *pickle.load(self._requests), self._path)
+                request, part = pickle.load(self._requests)
+                answer = answer_for_range(self._trace, request, part, self._path)
         except EOFError:
             os._exit(0)
         except BaseException:
@@ -225,7 +226,7 @@ def _start_trial(run: Any, config: dict[str, Any], is_trainer: bool) -> None:
         if is_trainer:
             run(config=config)
         elif isinstance(run, type):
-            trainable = run.__new__(run)
+            trainable: Any = object.__new__(run)
             trainable.config = config
             (getattr(trainable, "setup", None) or trainable._setup)(config)
         else:
