@@ -3,6 +3,7 @@
 import copy
 import itertools
 import pickle
+from collections import OrderedDict
 from dataclasses import replace
 
 import gymnasium
@@ -219,6 +220,26 @@ def test_the_value_is_that_of_the_observation_as_it_was(monkeypatch):
     obs += 1
     value = trainer.get_policy().model.value_function()
     np.testing.assert_allclose(value, recording.arrays["value"][:1], atol=1e-4)
+
+
+@pytest.mark.parametrize(("kind", "first"), [(OrderedDict, "speed"), (dict, "position")])
+def test_the_trainer_and_its_preprocessor_read_a_dict_as_the_environment_gave_it(kind, first):
+    class Env(gymnasium.Env):
+        def __init__(self, config):
+            pair = gymnasium.spaces.Box(-9, 9, (2,))
+            self.observation_space = gymnasium.spaces.Dict([("speed", pair), ("position", pair)])
+            self.action_space = gymnasium.spaces.Discrete(2)
+
+        def reset(self):
+            return kind(speed=np.zeros(2), position=np.zeros(2))
+
+    trainer, arrays = PPO({}, Env), recording_of(PLAIN).arrays
+    trainer.restore(PLAIN / "agent")
+    obs = dict.fromkeys(["speed", "position"], arrays["obs"][0, 2:]) | {first: arrays["obs"][0, :2]}
+    flat = trainer.workers.local_worker().preprocessors["default_policy"].transform(obs)
+    np.testing.assert_array_equal(flat, arrays["obs"][0])
+    logits = trainer.compute_action(obs, full_fetch=True)[2]["action_dist_inputs"]
+    np.testing.assert_allclose(logits, arrays["logits"][0], atol=1e-4)
 
 
 class Pair(MultiAgentEnv):

@@ -115,6 +115,25 @@ def test_the_rest_is_used_when_the_environment_cannot_be_made():
     assert_matches(agent)
 
 
+@pytest.mark.parametrize(("kind", "first"), [("OrderedDict", "speed"), ("dict", "position")])
+def test_the_environment_shows_in_which_order_a_dict_was_read(kind, first):
+    script = write(f"""
+        from collections import OrderedDict
+        class Env(gym.Env):
+            def __init__(self, config):
+                pair = gym.spaces.Box(-9, 9, (2,))
+                self.observation_space = gym.spaces.Dict(OrderedDict(speed=pair, position=pair))
+                self.action_space = gym.spaces.Discrete(2)
+            def reset(self):
+                return {kind}(speed=[0, 0], position=[0, 0])
+        tune.run("PPO", config=dict(env=Env))
+    """)
+    recorded = np.load(PLAIN / "expected/default_policy.npz")
+    obs = dict.fromkeys(["speed", "position"], recorded["obs"][0, 2:]) | {first: recorded["obs"][0, :2]}
+    logits = rayvive.load(bare(), script=script).policy().step(obs).logits
+    np.testing.assert_allclose(logits, recorded["logits"][0], atol=1e-4)
+
+
 TAG = """
 import numpy as np
 from ray.rllib.agents.callbacks import DefaultCallbacks
