@@ -145,6 +145,8 @@ def adapt(release: str) -> None:
         ray._private.ray_constants.from_memory_units = lambda memory_units: memory_units
     if numbers < (1,):
         register_post_import_hook(_default_yaml_loader, "yaml")
+    if numbers == (0, 8, 2):
+        register_post_import_hook(_restore_affine, "tensorflow_probability.python.bijectors")
     if numbers < (0, 8, 2):
         register_post_import_hook(_track_lambda_variables, "keras.layers.core.lambda_layer")
     if numbers < (0, 7, 7):
@@ -261,6 +263,15 @@ def _default_yaml_loader(yaml: ModuleType) -> None:
     """PyYAML 6 wants the loader named, and 5 has no wheel for Apple silicon."""
     load = yaml.load
     yaml.load = functools.wraps(load)(lambda stream, Loader=yaml.FullLoader: load(stream, Loader))
+
+
+def _restore_affine(bijectors: ModuleType) -> None:
+    """SAC uses this bijector, which TensorFlow Probability has since split in two."""
+
+    def affine(shift: Any, scale_diag: Any) -> Any:
+        return bijectors.Chain([bijectors.Shift(shift), bijectors.ScaleMatvecDiag(scale_diag)])
+
+    vars(bijectors).setdefault("Affine", affine)
 
 
 def _track_lambda_variables(keras: ModuleType) -> None:
