@@ -82,7 +82,7 @@ def layers(tag):
 @pytest.mark.needs_tool("unshare")
 def test_the_project_trains_in_its_stack(project, tmp_path):
     stack = tmp_path / "stack"
-    made = run(sys.executable, "-m", "rayvive", "stack", stack, "--project", project, "--core=portable")
+    made = run(sys.executable, "-m", "rayvive", "stack", stack, "--project", project, "--python=3.8")
     assert "only for Windows" in made.stdout
     assert (
         "trained 200 steps" in run(*isolated([str(stack / "bin/python"), str(project / "train.py")])).stdout

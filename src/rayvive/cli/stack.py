@@ -207,10 +207,10 @@ def _typed(tensorflow: str | None, torch: str | None, day: datetime | None, **fl
 
 
 def _project_options(flags: Mapping[str, Any]) -> Options:
-    options: Options = import_extra("rayvive.real_ray.projects.plan", "stacks", "Reading a project").Options(
-        **flags
-    )
-    return options
+    import_extra("rayvive.real_ray.projects.plan", "stacks", "Reading a project")
+    from rayvive.real_ray.projects.plan import Options
+
+    return Options(**flags)
 
 
 def _require_release_alone(flags: Mapping[str, Any]) -> None:

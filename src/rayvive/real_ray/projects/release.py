@@ -80,44 +80,39 @@ def choose_release(project: Project, checkpoints: Sequence[Checkpoint]) -> tuple
         MissingInformation: Several releases remain.
     """
     published = releases_here(machine="linux-x86_64")
-    ranges = [list(checkpoint.releases.filter(published)) for checkpoint in checkpoints]
-    common = [release for release in published if all(release in releases for releases in ranges)]
-    remaining = common or [
-        release for release in published if any(release in releases for releases in ranges)
-    ]
+    saved_by = {one.path: fits for one in checkpoints if (fits := list(one.releases.filter(published)))}
+    common = [release for release in published if all(release in fits for fits in saved_by.values())]
+    remaining = common or [one for one in published if any(one in fits for fits in saved_by.values())]
     source = f"the checkpoint {project.relative(checkpoints[0].path)}" if checkpoints else ""
     pins = [(declaration.path, pin) for declaration in project.declarations if (pin := ray_pin(declaration))]
     for file, pin in itertools.chain(pins, _pins_in_instructions(project)):
-        if len(remaining) == 1:
-            break
-        if allowed := list(pin.filter(remaining)):
+        if len(remaining) > 1 and (allowed := list(pin.filter(remaining))):
             remaining, source = allowed, project.relative(file)
-            if _is_one_series(remaining):
-                break
+        if _is_one_series(remaining):
+            break
     if _is_one_series(remaining):
         return remaining[-1], source
 
-    if checkpoints and not common:
-        cause = "its checkpoints come from different releases"
+    example = remaining[-1] if checkpoints else remaining[0]
+    if not common:
+        spans = {_span(fits): project.relative(path) for path, fits in saved_by.items()}
+        listed = "".join(f"\n  {span}: {path}" for span, path in spans.items())
+        cause = f"its checkpoints come from different releases of Ray:{listed}\n"
     elif remaining != published:
-        cause = f"its files fit any release of Ray from {remaining[0]} to {remaining[-1]}"
+        cause = f"its files fit any release of Ray from {_span(remaining)}. "
     elif pins:
-        cause = f"{project.relative(pins[0][0])} asks for ray{pins[0][1]}, which has no stack"
+        cause = f"{project.relative(pins[0][0])} asks for ray{pins[0][1]}, which has no stack. "
     else:
-        cause = "no checkpoint or pin says which release of Ray it used"
-    if checkpoints and not common:
-        spans = {
-            f"{r[0]} to {r[-1]}" if r[1:] else r[0]: c.path
-            for r, c in zip(ranges, checkpoints, strict=True)
-            if r
-        }
-        cause += ": " + "; ".join(f"{span} ({project.relative(path)})" for span, path in spans.items())
-    pinned = next(filter(None, (exact_version(pin) for _, pin in pins)), None)
-    example = nearest(map(Version, remaining), pinned)[0] if pinned else remaining[-1 if checkpoints else 0]
-    example = example if pinned or remaining != published else "0.8.5"
+        cause, example = "no checkpoint or pin says which release of Ray it used. ", "0.8.5"
+    if pinned := next(filter(None, (exact_version(pin) for _, pin in pins)), None):
+        example = str(nearest(map(Version, remaining), pinned)[0])
     raise MissingInformation(
-        f"{project.root}: {cause}. Name one, as in --release {example}.", needs=["release"]
+        f"{project.root}: {cause}Name one, as in --release {example}.", needs=["release"]
     )
+
+
+def _span(releases: Sequence[str]) -> str:
+    return " to ".join(dict.fromkeys([releases[0], releases[-1]]))
 
 
 def _is_one_series(releases: Sequence[str]) -> bool:
