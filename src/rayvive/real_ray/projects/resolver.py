@@ -183,11 +183,14 @@ class Resolver:
             return pin
         allowed = [version for version in allowed if not version.is_prerelease] or allowed
         within = list(declared.filter(allowed, prereleases=True))
+        stack_chooses = known.index_name(name) in (*known.STACK_CHOOSES, *known.FRAMEWORKS)
+        if declared and not within and stack_chooses:
+            return max(allowed, default=None)
         if declared and not within:
             goal = pin or min(Version(specifier.version.removesuffix(".*")) for specifier in declared)
             return next(iter(nearest(allowed, goal)), None)
         within = list(self._defaults.get(name, SpecifierSet()).filter(within, prereleases=True)) or within
-        if known.index_name(name) in (*known.STACK_CHOOSES, *known.FRAMEWORKS) and not declared:
+        if stack_chooses and not declared:
             return max(within, default=None)
         candidates = self.index.candidates(name)
         best = self._of_the_time(within, candidates)
