@@ -299,6 +299,8 @@ def test_no_private_setting_of_an_environment_is_stored(agent, tmp_path):
             "model": {"max_seq_len": 7},
             "lr_schedule": [[0, 1e-3], [10, 0.0]],
             "vf_clip_param": float("inf"),
+            "trained_policy_ids": ["a"],
+            "withheld_evaluation_settings": sorted(private),
         }
 
 

@@ -22,8 +22,10 @@ def convert_command(path: str, output: str, hints: dict[str, Any]) -> None:
       rayvive convert agents/ray085_ppo_multiagent/agent -o converted
     """
     from rayvive.loading import load
+    from rayvive.outputs import anything, check_writable
     from rayvive.runtime.stored_config import withheld_settings
 
+    check_writable(output, anything, inputs=[path], is_folder=True)
     agent = load(path, **hints)
     agent.save(output)
     click.echo(printable(f"Wrote {output}, with the policies: {', '.join(agent.acting_policy_ids)}"))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import copy
 import dbm
+import functools
 import json
 import pickle
 import re
@@ -18,11 +19,14 @@ from typing import Any, Self
 
 from rayvive.checkpoint import config_from_json
 from rayvive.compat.algorithms import get_agent_class
-from rayvive.compat.checkpoints import open_checkpoint
+from rayvive.compat.checkpoints import Checkpoint, open_checkpoint
 from rayvive.compat.config import DEFAULT_POLICY_ID, merge_dicts
 from rayvive.compat.rollout_flags import FLAGS
 from rayvive.compat.sampling import Episode
 from rayvive.compat.trainer import Trainer, saved_env
+from rayvive.compat.worker import RolloutWorker
+from rayvive.envs.api import check_spaces
+from rayvive.envs.mapping import PolicyMapping
 from rayvive.envs.recipe import EnvRecipe
 from rayvive.envs.rendering import require_library, video_writer
 from rayvive.envs.user_code import report_failures
@@ -38,6 +42,9 @@ from rayvive.outputs import (
     user_path,
     write_whole,
 )
+from rayvive.releases.algorithms import REPRODUCED
+from rayvive.runtime.policy import Policy
+from rayvive.runtime.stored_config import evaluation_settings, trained_policy_ids
 from rayvive.signals import defer_signals, unwind_on_signal
 from rayvive.stubs import active_release
 
@@ -47,7 +54,10 @@ _VIDEO_SIGNATURE = "Made by rayvive rollout"
 _SHELF_SUFFIXES = ("", ".db", ".dat", ".dir", ".bak", ".pag")
 _SHELF_FILES = {"dbm.dumb": (".dat", ".dir", ".bak"), "dbm.ndbm": (".db", ".dir", ".pag")}
 # The settings that still have an effect on a converted agent.
-_PLAYING_KEYS = {"env", "env_config", "explore", "horizon", "soft_horizon", "seed", "evaluation_config"}
+_PLAYING_KEYS = {
+    *("env", "env_config", "explore", "horizon", "soft_horizon", "seed", "evaluation_config"),
+    *("image_library", "observation_fn"),
+}
 
 
 def create_parser(
@@ -115,8 +125,44 @@ def _make_trainer(flags: argparse.Namespace) -> Trainer:
         )
     if settings or opened.is_converted:
         _check_settings(flags.checkpoint, settings, env, opened.is_converted)
-    algorithm = getattr(flags, "algo", None) or flags.run or opened.algorithm
+    # A converted agent acts alike under any trainer, and may name several algorithms that it can be of.
+    is_open = opened.is_converted and opened.algorithm not in REPRODUCED
+    algorithm = getattr(flags, "algo", None) or flags.run or (None if is_open else opened.algorithm)
+    config = _with_usable_policies(config, opened)
     return (get_agent_class(algorithm) if algorithm else Trainer)(config, env, pickled=opened.pickled)
+
+
+def _with_usable_policies(config: dict[str, Any], opened: Checkpoint) -> dict[str, Any]:
+    """A converted agent has no policy mapping, and params.json has only the text of a policy's spaces."""
+    section = dict(config.get("multiagent") or {})
+    if isinstance(policies := section.get("policies"), Mapping):
+        section["policies"] = {
+            name: [None if type(part) is str else part for part in entry] if type(entry) is list else entry
+            for name, entry in policies.items()
+        }
+    if opened.is_converted:
+        section["policy_mapping_fn"] = _mapping_by_name(opened)
+    return {**config, "multiagent": section} if section else config
+
+
+def _mapping_by_name(converted: Checkpoint) -> Callable[..., str]:
+    """Return a `policy_mapping_fn` that chooses a policy and checks its spaces as `evaluate` does."""
+    trained = trained_policy_ids(converted.config)
+
+    @functools.cache
+    def choose(agent_id: Any, worker: RolloutWorker) -> str:
+        try:
+            policy_id = PolicyMapping().policy_id(agent_id, converted.policies, trained=trained)
+        except MissingInformation:
+            raise MissingInformation(
+                f"{converted.path} does not say which of {list(converted.policies)} played {agent_id!r}. "
+                "Give its checkpoint, or use `rayvive evaluate --policy AGENT=POLICY`."
+            ) from None
+        if isinstance(policy := converted.only([policy_id]).policies[policy_id], Policy):
+            check_spaces(policy_id, policy.spec, worker.adapter.spaces(agent_id))
+        return policy_id
+
+    return lambda agent_id, episode, worker: choose(agent_id, worker)
 
 
 def _check_settings(checkpoint: str, settings: Mapping[str, Any], env: Any, is_converted: bool) -> None:
@@ -127,6 +173,14 @@ def _check_settings(checkpoint: str, settings: Mapping[str, Any], env: Any, is_c
         warnings.warn(RayviveWarning(note), stacklevel=2)
     if source.converted:  # ask for the environment's settings that it does not hold
         EnvRecipe.from_agent(source.converted, env, settings.get("env_config")).context()
+        missing = set(evaluation_settings(source.config)).difference(settings.get("env_config") or ())
+        if missing and "evaluation_config" not in settings:
+            raise MissingInformation(
+                f"A converted agent does not hold the settings {sorted(missing)} that its evaluation_config "
+                """gave the environment. Pass them as --config '{"env_config": JSON}', or play the game of """
+                """training with --config '{"evaluation_config": {}}'.""",
+                needs=["env_config"],
+            )
 
 
 def keep_going(steps: int, num_steps: int, episodes: int, num_episodes: int) -> bool:

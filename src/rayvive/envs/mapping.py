@@ -54,14 +54,18 @@ class PolicyMapping:
         """The policies that the choice names."""
         return [*self.by_agent.values(), *([self.others] if isinstance(self.others, str) else [])]
 
-    def policy_id(self, agent: AgentId, policy_ids: Collection[str], episode_id: int = 0) -> str:
+    def policy_id(
+        self, agent: AgentId, policy_ids: Collection[str], episode_id: int = 0, trained: Collection[str] = ()
+    ) -> str:
         """Return the policy that was chosen for `agent`, else the one of its name, else the only one.
 
         Args:
             agent: The environment's id of the agent.
-            policy_ids: Every policy of the training run. One that cannot act must be listed too, or
+            policy_ids: Every policy that was saved. One that cannot act must be listed too, or
                 another would play in its place.
             episode_id: Given to a mapping function, which may alternate between policies by it.
+            trained: The policies that the config names. A policy's own folder lacks the others, and it
+                must not play the agents of their names.
 
         Raises:
             MissingInformation: Several policies could play this agent.
@@ -72,7 +76,7 @@ class PolicyMapping:
             return str(call_mapping(chosen, agent, episode, None))
         if chosen is not None:
             return chosen
-        if str(agent) in policy_ids:
+        if str(agent) in policy_ids or str(agent) in trained:
             return str(agent)
         if len(policy_ids) == 1:
             return next(iter(policy_ids))

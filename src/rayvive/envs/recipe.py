@@ -321,11 +321,14 @@ class EnvRecipe:
 
 def refuse_observation_fn(config: Mapping[str, Any]) -> None:
     """Raise if the sampler changed observations between the environment and the policies."""
-    if (config.get("multiagent") or {}).get("observation_fn") or config.get("observation_fn"):
+    places = {
+        '"multiagent": {"observation_fn": null}': (config.get("multiagent") or {}).get("observation_fn"),
+        '"observation_fn": null': config.get("observation_fn"),
+    }
+    if answer := ", ".join(text for text, function in places.items() if function):
         raise MissingInformation(
             "The agent was trained behind an observation_fn, which rayvive does not apply. Apply it in a "
-            "wrapper of the environment, and open the checkpoint with "
-            """--config '{"multiagent": {"observation_fn": null}}'."""
+            f"wrapper of the environment, and pass --config '{{{answer}}}'."
         )
 
 

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from rayvive.evaluation.report import EpisodeResult
 from rayvive.evaluation.teams import Team
 from rayvive.runtime.agent import Agent
 from rayvive.runtime.policy import Policy
+from rayvive.runtime.stored_config import trained_policy_ids
 from rayvive.spaces import has_dict, order_as_read
 
 ENDLESS_STEPS = 100_000
@@ -50,11 +52,11 @@ class Evaluation:
 
     def policy_id(self, agent: AgentId, seed: int) -> str:
         """Return the policy that plays `agent` in the episode of this seed."""
-        config = self.agent.config
-        trained = (config.get("multiagent") or {}).get("policies") or config.get("policies") or ()
-        # A policy's own folder lacks the others, and it must not play the agents of their names.
-        is_absent = isinstance(trained, dict | list | tuple | set) and str(agent) in trained
-        return self.mapping.policy_id(agent, [str(agent)] if is_absent else self.agent.policy_ids, seed)
+        return self.mapping.policy_id(agent, self.agent.policy_ids, seed, self._trained_policy_ids)
+
+    @cached_property
+    def _trained_policy_ids(self) -> list[str]:
+        return trained_policy_ids(self.agent.config)
 
 
 class Runner:

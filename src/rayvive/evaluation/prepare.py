@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from rayvive import compat
-from rayvive.checkpoint import SavedAgent
+from rayvive.checkpoint import SavedAgent, merge_configs, read_given_config
 from rayvive.envs.api import SINGLE_AGENT, Spaces, check_spaces
 from rayvive.envs.mapping import PolicyChoice, PolicyMapping
 from rayvive.envs.recipe import EnvRecipe
@@ -22,6 +22,9 @@ from rayvive.outputs import PathLike
 from rayvive.runtime.agent import Agent
 from rayvive.runtime.policy import Policy
 from rayvive.spaces.gym import env_agent_ids
+
+# The settings that concern the game, and so still have an effect on a converted agent.
+_GAME_KEYS = ("env", "env_config", "horizon", "soft_horizon", "image_library", "observation_fn")
 
 
 def prepare_evaluation(
@@ -79,12 +82,34 @@ def check_agents(mapping: PolicyMapping, agents: Iterable[object]) -> None:
         raise RayviveError(f"--policy names the agents {unknown}, but the environment has {names[:20]}.")
 
 
+def read_for_playing(path: PathLike, **hints: Any) -> AgentSource:
+    """Like `read_agent`, but the `config` hint can also change the game of a converted agent."""
+    source = read_agent(path, **hints)
+    if not source.converted or hints.get("config") is None:
+        return source
+    rest = dict(read_given_config(hints["config"]).config or {})
+    game = {key: rest.pop(key) for key in _GAME_KEYS if key in rest}
+    if rest.get("multiagent") == {"observation_fn": None}:
+        game["multiagent"] = rest.pop("multiagent")
+    source = read_agent(path, **{**hints, "config": rest})
+    agent = source.converted
+    assert agent is not None
+    missing = [name for name in agent.missing_env_settings if name not in (game.get("env_config") or ())]
+    config = merge_configs(agent.config, game)
+    changed = Agent(agent.policies, config, missing, agent.timesteps_total, agent.kl_coeffs)
+    return replace(source, converted=changed)
+
+
 def _read(agent: Agent | Policy | PathLike, hints: Mapping[str, Any]) -> AgentSource:
     if not isinstance(agent, Agent | Policy):
-        return read_agent(agent, **hints)
+        return read_for_playing(agent, **hints)
     if hints:
         raise RayviveError(f"The agent is loaded already, so {sorted(hints)} would have no effect.")
-    return AgentSource(converted=agent if isinstance(agent, Agent) else Agent({"default_policy": agent}))
+    if isinstance(agent, Policy):  # it plays every agent, whatever their policies were
+        config = {**agent.trainer_config, "policies": None, "trained_policy_ids": None}
+        config["multiagent"] = {**(config.get("multiagent") or {}), "policies": None}
+        agent = Agent({"default_policy": agent}, config, agent.missing_env_settings)
+    return AgentSource(converted=agent)
 
 
 def _load(source: AgentSource, evaluation: Evaluation, allows_new: bool) -> Evaluation:

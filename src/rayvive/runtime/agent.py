@@ -58,6 +58,9 @@ class Agent:
         unusable = [str(key) for key, value in (known or {}).items() if not _is_data(value)]
         self.missing_env_settings = tuple(dict.fromkeys([*missing_env_settings, *unusable]))
         self.env_config = None if self.missing_env_settings else known
+        for policy in self.policies.values():
+            if self.config and isinstance(policy, Policy):
+                policy.trainer_config, policy.missing_env_settings = self.config, self.missing_env_settings
 
     def __getstate__(self) -> dict[str, Any]:
         """A config may hold code, which a pickle keeps only as its name."""

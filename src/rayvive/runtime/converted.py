@@ -30,7 +30,7 @@ from rayvive.runtime.manifest import (
 )
 from rayvive.runtime.policy import Policy
 from rayvive.runtime.session import Session, past_memory_limit
-from rayvive.runtime.stored_config import from_stored, public_config, withheld_settings
+from rayvive.runtime.stored_config import from_stored, stored_config, withheld_settings
 from rayvive.spaces import from_json, vector_size
 
 MAX_NODES = 100_000
@@ -168,7 +168,7 @@ def write_agent(agent: StoredAgent, folder: Path) -> None:
     withheld = withheld_settings(agent.config)
     content: dict[str, Any] = {
         "policy_ids": list(agent.policies),
-        "config": public_config(agent.config),
+        "config": stored_config(agent.config, agent.policies),
         "withheld_env_settings": list(dict.fromkeys([*agent.missing_env_settings, *withheld])),
         "timesteps_total": None if agent.timesteps_total is None else int(agent.timesteps_total),
         "kl_coeffs": {name: float(kl) for name, kl in agent.kl_coeffs.items() if math.isfinite(kl)},

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,7 @@ from rayvive.runtime.actions import as_generator
 from rayvive.runtime.inputs import as_numbers
 from rayvive.runtime.predict import Predictor
 from rayvive.runtime.steppers import RowStepper, State, Step, Steppers, initial_state
+from rayvive.runtime.stored_config import from_stored, public_config, withheld_settings
 from rayvive.spaces import Box, leaves, nest, to_gymnasium
 
 if TYPE_CHECKING:
@@ -38,6 +40,8 @@ class Policy:
     Attributes:
         reads_prev_action: Whether the network reads the previous action.
         reads_prev_reward: Whether it reads the previous reward.
+        trainer_config: The `config` of its agent, so that it is evaluated in the same game.
+        missing_env_settings: Those of its agent too.
     """
 
     def __init__(self, spec: PolicySpec, is_capped: bool = False) -> None:
@@ -45,6 +49,8 @@ class Policy:
         self.spec, self.is_capped = spec, is_capped
         self.reads_prev_action = PREV_ACTION in spec.graph.inputs
         self.reads_prev_reward = PREV_REWARD in spec.graph.inputs
+        self.trainer_config: Mapping[str, Any] = {}
+        self.missing_env_settings: tuple[str, ...] = ()
         self._steppers = Steppers(spec, is_capped)
         self._count_rows = self._steppers.observations.count_rows
         # Steppers that no call is using. `pop` is atomic, so no two threads get the same buffers.
@@ -54,7 +60,13 @@ class Policy:
         self._for_episodes: list[deque[RowStepper]] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.spec, self.is_capped)
+        """Like a converted agent, a pickled policy holds no private setting."""
+        config = self.trainer_config
+        state = {
+            "trainer_config": from_stored(public_config(config)) if config else {},
+            "missing_env_settings": tuple(sorted({*self.missing_env_settings, *withheld_settings(config)})),
+        }
+        return type(self), (self.spec, self.is_capped), state
 
     def __repr__(self) -> str:
         kind = "recurrent" if self.is_recurrent else "feed-forward"
@@ -99,8 +111,11 @@ class Policy:
             returned: An observation of the training environment, or what its dicts were: "plain", or
                 "ordered" for OrderedDicts in the order of the space.
         """
-        spec = with_dict_order(self.spec, returned)
-        return self if spec is self.spec else Policy(spec, self.is_capped)
+        if (spec := with_dict_order(self.spec, returned)) is self.spec:
+            return self
+        policy = Policy(spec, self.is_capped)
+        policy.trainer_config, policy.missing_env_settings = self.trainer_config, self.missing_env_settings
+        return policy
 
     def step(
         self,

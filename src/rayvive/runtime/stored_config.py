@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 _PLAYING = (
     "horizon soft_horizon no_done_at_end normalize_actions clip_actions clip_rewards preprocessor_pref "
-    "is_atari image_library explore evaluation_config.explore env_config.frameskip "
+    "is_atari image_library explore env_config.frameskip "
+    "evaluation_config.explore evaluation_config.horizon evaluation_config.soft_horizon "
     "model.dim model.framestack model.num_framestacks"
 )
 _TRAINING = (
@@ -29,10 +30,12 @@ _TRAINING = (
 )
 _POLICY_IDS = "policies_to_train multiagent.policies_to_train"
 # Stored as true, since only whether they were set matters.
-_FLAGS = "model.custom_preprocessor multiagent.observation_fn"
+_FLAGS = "model.custom_preprocessor multiagent.observation_fn observation_fn"
 _WORD = re.compile(r"[a-z_-]{1,30}")
 _ENV_ID = re.compile(r"([\w-]+/)?[\w.-]+")  # and no path or address
 _ABSENT = object()
+# Keys of our own, which a stored config has only where they apply.
+_ALL_POLICY_IDS, _WITHHELD_FOR_EVALUATION = "trained_policy_ids", "withheld_evaluation_settings"
 
 
 def public_config(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -58,6 +61,32 @@ def public_config(config: Mapping[str, Any]) -> dict[str, Any]:
             if isinstance(source, Mapping) and key in source and (value := read(source[key])) is not _ABSENT:
                 (public.setdefault(section, {}) if section else public)[key] = value
     return public
+
+
+def stored_config(config: Mapping[str, Any], policy_ids: Collection[str]) -> dict[str, Any]:
+    """Return `public_config`, with the names of what else playing the agent with these policies needs."""
+    stored = public_config(config)
+    if not set(trained := trained_policy_ids(config)).issubset(policy_ids):
+        stored[_ALL_POLICY_IDS] = trained
+    if withheld := evaluation_settings(config):
+        stored[_WITHHELD_FOR_EVALUATION] = withheld
+    return stored
+
+
+def trained_policy_ids(config: Mapping[str, Any]) -> list[str]:
+    """Return every policy of the training run. A policy's own folder holds only one of them."""
+    section = config.get("multiagent")
+    named = section.get("policies") if isinstance(section, Mapping) else None
+    named = named or config.get("policies") or config.get(_ALL_POLICY_IDS)
+    return sorted(map(str, named)) if isinstance(named, dict | list | tuple | set) else []
+
+
+def evaluation_settings(config: Mapping[str, Any]) -> list[str]:
+    """Return the keys of `env_config` that `evaluation_config` sets. Their values are never stored."""
+    section = config.get("evaluation_config")
+    named = section.get("env_config") if isinstance(section, Mapping) else None
+    named = named or config.get(_WITHHELD_FOR_EVALUATION)
+    return sorted(map(str, named)) if isinstance(named, dict | list) else []
 
 
 def withheld_settings(config: Mapping[str, Any]) -> list[str]:
