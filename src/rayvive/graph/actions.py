@@ -1,4 +1,4 @@
-"""Action rules in the step graph's terms: which logits belong to which leaf, and the nodes that choose."""
+"""Assign logits to the leaves of an action space, and add the nodes that choose an action from them."""
 
 from __future__ import annotations
 
@@ -29,9 +29,10 @@ _GAMMA_TRIES = 6  # each fails at most one time in twenty
 
 @dataclass(frozen=True)
 class ActionHead:
-    """`logits[start:stop]` decide one leaf. `categories` has a count for each number that is chosen.
+    """The slice `logits[start:stop]` that decides one leaf of the action space.
 
-    `scaling` is what the rule's comes to for this leaf. Unsquashing an integer Box adds its lower bound.
+    `categories` has the number of choices for each discrete entry. `scaling` is the rule's scaling as
+    it applies to this leaf; unsquashing an integer Box adds its lower bound.
     """
 
     path: LeafPath
@@ -100,6 +101,7 @@ def raw_bounds(head: ActionHead) -> tuple[Array, Array]:
 
 
 def action_dtype(head: ActionHead) -> str:
+    """Return the dtype of the head's raw action."""
     return "int64" if head.categories else "float32"
 
 
@@ -140,7 +142,7 @@ def add_raw_action(
 def _perturbed(
     builder: GraphBuilder, logits: str, draw: Draw, count: int, head: ActionHead, rule: ActionRule
 ) -> str:
-    """Scores whose argmax is a sample."""
+    """Add noise to the logits, so that their argmax is a sample."""
     op = builder.op
     if head.kind == "q_values":
         is_allowed = op("Greater", logits, float(np.finfo(np.float32).min))
@@ -152,14 +154,14 @@ def _perturbed(
 
 
 def _normal(builder: GraphBuilder, draw: Draw, size: int) -> str:
-    """By Box and Muller's transform."""
+    """Draw standard normal numbers with the Box-Muller transform."""
     op = builder.op
     radius = op("Sqrt", op("Mul", op("Log", draw(size)), -2.0))
     return op("Mul", radius, op("Cos", op("Mul", draw(size), 2 * np.pi)))
 
 
 def _gamma(builder: GraphBuilder, shape: str, draw: Draw, size: int) -> str:
-    """By Marsaglia and Tsang's rejection method, for shapes from 1 up, with its loop written out."""
+    """Draw gamma variates of shape 1 or more with the Marsaglia-Tsang method, its loop unrolled."""
     op = builder.op
     sample = scale = op("Sub", shape, 1 / 3)
     spread = op("Reciprocal", op("Sqrt", op("Mul", scale, 9.0)))

@@ -1,4 +1,4 @@
-"""A thin way to write graphs. Values are referred to by name; an array in a name's place is a constant."""
+"""Write graphs node by node. A value is passed by its name; an array or number becomes a constant."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _TO_THE_END = np.iinfo(np.int64).max
 
 
 class GraphBuilder:
-    """Collects nodes in running order.
+    """Collects nodes in execution order, and makes a graph of them.
 
     With a `prefix` of its own, its `nodes` and `constants` can be added to a finished graph.
     """
@@ -48,51 +48,59 @@ class GraphBuilder:
         return f"{self._prefix}{hint}#{self._names_made}"
 
     def input(self, name: str, shape: Sequence[int], dtype: str = "float32") -> str:
+        """Declare an input and return its name. `shape` leaves out the batch axis."""
         self._inputs[name] = Port(tuple(shape), dtype)
         return name
 
     def output(self, name: str, value: str, shape: Sequence[int], dtype: str = "float32") -> None:
+        """Declare `value` as the output `name`. `shape` leaves out the batch axis."""
         self.nodes.append(Node("Identity", (value,), (name,)))
         self._outputs[name] = Port(tuple(shape), dtype)
 
     def weight(self, name: str, array: Array) -> str:
-        """A trainable array, under the checkpoint's name."""
+        """Add a trainable array under the checkpoint's name for it, and return that name."""
         self._weights[name] = np.asarray(array, dtype=np.float32)
         return name
 
     def constant(self, array: Array | float) -> str:
-        """A Python number becomes float32."""
+        """Add a constant and return its name. A Python number becomes float32."""
         name = self._fresh("constant")
         is_numpy = isinstance(array, np.ndarray | np.generic)
         self.constants[name] = np.asarray(array, dtype=None if is_numpy else np.float32)
         return name
 
     def op(self, kind: str, *operands: Operand, **attributes: Any) -> str:
+        """Add a node of the ONNX operator `kind`, and return the name of its one output."""
         return self.multi_op(kind, 1, *operands, **attributes)[0]
 
     def multi_op(self, kind: str, count: int, *operands: Operand, **attributes: Any) -> tuple[str, ...]:
+        """Add a node with `count` outputs, and return their names."""
         inputs = tuple(x if isinstance(x, str) else self.constant(x) for x in operands)
         outputs = tuple(self._fresh(kind) for _ in range(count))
         self.nodes.append(Node(kind, inputs, outputs, attributes))
         return outputs
 
     def reshape(self, value: str, shape: Sequence[int]) -> str:
-        """`shape` includes the batch axis, as -1."""
+        """Reshape a value. `shape` includes the batch axis, as -1."""
         return self.op("Reshape", value, int64s(shape))
 
     def concat(self, values: Sequence[str], axis: int = 1) -> str:
+        """Concatenate values along `axis`."""
         return values[0] if len(values) == 1 else self.op("Concat", *values, axis=axis)
 
     def split(self, value: str, sizes: Sequence[int], axis: int = 1) -> tuple[str, ...]:
+        """Split a value along `axis` into pieces of the given sizes."""
         if len(sizes) == 1:
             return (value,)
         return self.multi_op("Split", len(sizes), value, int64s(sizes), axis=axis)
 
     def slice(self, value: str, start: int, stop: int | None = None, axis: int = 1) -> str:
+        """Take the entries from `start` up to `stop` along `axis`."""
         stop = _TO_THE_END if stop is None else stop
         return self.op("Slice", value, int64s([start]), int64s([stop]), int64s([axis]))
 
     def cast(self, value: str, dtype: str) -> str:
+        """Cast a value to a NumPy dtype, given by name."""
         return self.op("Cast", value, to=ONNX_TYPES[dtype])
 
     def inline(self, graph: Graph, inputs: Mapping[str, str]) -> dict[str, str]:
@@ -115,6 +123,7 @@ class GraphBuilder:
         return self.input(state_in(index), initial.shape)
 
     def graph(self) -> Graph:
+        """Return the finished graph, without the nodes that no output depends on."""
         parts = (self._inputs, self._outputs, self._weights, self.constants)
         return Graph(tuple(self.nodes), *parts, opset=self._opset).pruned()
 
@@ -144,6 +153,7 @@ class GraphBuilder:
 
 
 def int64s(values: Sequence[int]) -> Array:
+    """Return an int64 array, as ONNX takes shapes and indices."""
     return np.array(values, dtype=np.int64)
 
 

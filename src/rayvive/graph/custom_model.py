@@ -28,7 +28,7 @@ class ModelNotFound(MissingInformation):
 
 @dataclass(frozen=True, eq=False)
 class ModelRequest:
-    """What the old release would have constructed the user's class with.
+    """The arguments with which the old release constructed a user's model class.
 
     `model_name` is the config's `custom_model` as text, or empty where no config names one. Where the files
     leave the release open, it lies between `release` and `latest_release`. `model_config` has the defaults
@@ -62,7 +62,7 @@ class ModelRequest:
 
 @dataclass(frozen=True, eq=False)
 class ModuleRequest:
-    """What the new API stack would have constructed a user's `TorchRLModule` or catalog with.
+    """The arguments with which the new API stack constructed a user's `TorchRLModule` or catalog.
 
     The classes are dotted names, and either may be RLlib's own. `observation_space` is the one after the
     connectors. The graph's `obs` is its raw vector, and the states are the leaves of `get_initial_state()`,
@@ -83,7 +83,9 @@ class ModuleRequest:
 
 @dataclass(frozen=True, eq=False)
 class CapturedModel:
-    """`claimed` names every saved weight that the class owns, read by the graph or not.
+    """A user's model, traced into a step graph.
+
+    `claimed` names every saved weight that the class owns, read by the graph or not.
 
     `role` is `policy` in answer to `lstm_input` where that release did not wrap such a class.
     `distribution` is set where a module of the new API stack has an action distribution of its own.
@@ -103,12 +105,13 @@ class ModelSource(Protocol):
     """A user's model file, or the classes that a script registered."""
 
     def provides(self, model_name: str) -> bool:
-        """False if it surely lacks that class. A file must be run to tell, so `capture` may yet refuse."""
+        """Return False if the class is surely absent. True does not promise that `capture` finds it."""
 
     def capture(self, request: ModelRequest) -> CapturedModel:
-        """Raises `ModelNotFound` where the class is not there."""
+        """Trace the requested model, or raise `ModelNotFound`."""
 
-    def capture_module(self, request: ModuleRequest) -> CapturedModel: ...
+    def capture_module(self, request: ModuleRequest) -> CapturedModel:
+        """Trace the requested RLModule, or raise `ModelNotFound`."""
 
     def capture_part(self, request: ModelRequest, key: Part) -> Traced:
-        """The class that was registered under the name that `request.model_config[key]` gives."""
+        """Trace the preprocessor or action distribution that `request.model_config[key]` names."""

@@ -1,4 +1,4 @@
-"""Taking out the nodes that need not run: those with a known result, and those that pass a value on."""
+"""Constant folding and the removal of Identity nodes."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ Evaluate = Callable[[Node, Arrays], Arrays | None]
 
 
 def fold_constants(graph: AnyGraph, evaluate: Evaluate) -> AnyGraph:
-    """Turn each node that `evaluate` knows the results of into constants."""
+    """Replace each node whose results `evaluate` returns by constants."""
     constants, nodes = dict(graph.constants), []
     for node in graph.nodes:
         if (results := evaluate(node, constants)) is None:

@@ -1,4 +1,4 @@
-"""Rewriting a graph for a runtime that knows another opset, or no float64."""
+"""Rewrite a graph for a runtime that needs another opset, or has no float64."""
 
 from __future__ import annotations
 

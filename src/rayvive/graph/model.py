@@ -21,10 +21,12 @@ VALUE = "value"
 
 
 def state_in(index: int) -> str:
+    """Return the name of the input that takes recurrent state number `index`."""
     return f"state_in_{index}"
 
 
 def state_out(index: int) -> str:
+    """Return the name of the output that gives recurrent state number `index`."""
     return f"state_out_{index}"
 
 
@@ -76,7 +78,7 @@ class Graph:
     opset: int = OPSET
 
     def pruned(self, outputs: Iterable[str] | None = None) -> Self:
-        """Only what `outputs` (by default, all) depend on. Inputs stay."""
+        """Return the graph with only what `outputs` (by default, all) depend on. Every input stays."""
         kept = {name: self.outputs[name] for name in (self.outputs if outputs is None else outputs)}
         nodes = needed_nodes(self.nodes, kept)
         needed = set(kept).union(*(node.inputs for node in nodes))

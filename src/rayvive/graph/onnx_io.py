@@ -1,4 +1,4 @@
-"""Graphs to and from the bytes of an ONNX file."""
+"""Convert graphs to and from the bytes of an ONNX file."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _GENERATED_MODULE = "onnx_ml_pb2"
 
 @functools.cache
 def schema() -> Any:
-    """Return the module that holds `ModelProto`, without the second that importing `onnx` takes."""
+    """Return the module that defines `ModelProto`, avoiding the slow import of all of `onnx`."""
     package = None if "onnx" in sys.modules else importlib.util.find_spec("onnx")
     if package is not None and package.origin is not None:
         # The generated module needs only protobuf, which gives the same classes to a later `import onnx`.
@@ -54,13 +54,16 @@ _TYPED_FIELDS = {
 
 
 def to_onnx(graph: Graph, *, batch: int | None = None, left_out: Collection[str] = ()) -> bytes:
-    """`batch` fixes the batch size. Arrays named in `left_out` are declared, for the caller to supply."""
+    """Serialize a graph as an ONNX file.
+
+    `batch` fixes the batch size. Arrays named in `left_out` are only declared, for the caller to supply.
+    """
     data: bytes = to_model(graph, batch, left_out).SerializeToString()
     return data
 
 
 def to_model(graph: Graph, batch: int | None = None, left_out: Collection[str] = ()) -> Any:
-    """`to_onnx`, as a `ModelProto`."""
+    """Convert a graph to a `ModelProto`. The arguments are those of `to_onnx`."""
     ir_version = next(version for opset, version in _IR_VERSIONS.items() if graph.opset >= opset)
     model = schema().ModelProto(ir_version=ir_version, producer_name=PRODUCER, producer_version=__version__)
     model.opset_import.add(domain="", version=graph.opset)
@@ -80,7 +83,10 @@ def to_model(graph: Graph, batch: int | None = None, left_out: Collection[str] =
 def write_onnx(
     graph: Graph, file: BinaryIO, metadata: Mapping[str, str] | None = None, node_names: Iterable[str] = ()
 ) -> None:
-    """Write the arrays straight from their own memory: protobuf would hold two more copies of them all."""
+    """Write a graph to an open file as ONNX.
+
+    The arrays are written straight from their own memory, since protobuf would make two more copies.
+    """
     model = to_model(replace(graph, weights={}, constants={}))
     for node, name in zip(model.graph.node, node_names, strict=False):
         node.name = name
@@ -104,7 +110,7 @@ def write_onnx(
 
 
 def _field(message: Any, name: str, size: int) -> bytes:
-    """What comes before `size` bytes of a message's field: its number, and the size, 7 bits at a time."""
+    """Encode the header of a protobuf field of `size` bytes: its tag, and the size as a varint."""
     groups = [size >> shift & 0x7F for shift in range(0, max(size.bit_length(), 1), 7)]
     tag = message.DESCRIPTOR.fields_by_name[name].number << 3 | _LENGTH_DELIMITED
     return bytes([tag, *(group | 0x80 for group in groups[:-1]), groups[-1]])

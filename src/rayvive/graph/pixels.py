@@ -19,7 +19,10 @@ Taps = list[tuple[Array, Array]]  # for each tap: the source index and the weigh
 
 
 def add_pixel_preprocessing(builder: GraphBuilder, value: str, rule: PixelPreprocessing, dtype: str) -> str:
-    """From [batch, 210 * 160 * 3] to [batch, dim * dim * channels], both in `dtype`."""
+    """Add the nodes that crop, resize and scale a screen.
+
+    They turn [batch, 210 * 160 * 3] into [batch, dim * dim * channels], both in `dtype`.
+    """
     screen = builder.reshape(
         builder.cast(value, "float32"), [-1, CROPPED_SIDE + 2 * _MARGIN, CROPPED_SIDE, 3]
     )
@@ -49,7 +52,7 @@ def _weighted(builder: GraphBuilder, image: str, taps: Taps, axis: int) -> list[
 
 
 def _total(builder: GraphBuilder, terms: list[str]) -> str:
-    """Added from the left, since the order decides how ties round."""
+    """Add the terms from the left, since the order decides how ties round."""
     total = terms[0]
     for term in terms[1:]:
         total = builder.op("Add", total, term)
@@ -57,7 +60,7 @@ def _total(builder: GraphBuilder, terms: list[str]) -> str:
 
 
 def _resize_bilinearly(builder: GraphBuilder, image: str, side: int, target: int) -> str:
-    """In fixed point. A product of 27 bits is taken in two parts, each of which float32 holds exactly."""
+    """Resize in fixed point. A 27-bit product is split in two, so that float32 holds it exactly."""
     centres = ((np.arange(target) + 0.5) * (1 / (target / side)) - 0.5).astype(np.float32)
     left = np.floor(centres)
     taps = [
@@ -95,7 +98,7 @@ def _resize_by_area(builder: GraphBuilder, image: str, side: int, target: int) -
 
 
 def area_taps(side: int, target: int) -> Taps:
-    """The share of each result that every source pixel covers. Slivers are left out, as OpenCV does."""
+    """Return the source pixels and weights of an area resize. Tiny overlaps are dropped, as in OpenCV."""
     scale = 1 / (target / side)
     starts = np.arange(target) * scale
     taps = []

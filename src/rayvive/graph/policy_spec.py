@@ -32,7 +32,7 @@ class PixelPreprocessing:
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """How a release made a network's input of an observation. A Discrete is always one-hot.
+    """How a release turned an observation into the network's input. A Discrete is always one-hot.
 
     `ram_scaling` is (offset, divisor), for each Box of shape (128,), which was taken for Atari's RAM.
     With `ram_wraps`, the offset was subtracted in the Box's own dtype, so that uint8 wrapped around.
@@ -52,7 +52,7 @@ class Preprocessing:
 
 
 class FilterStatistics(Protocol):
-    """What a MeanStdFilter saved."""
+    """The statistics and settings of a saved MeanStdFilter, under RLlib's names."""
 
     @property
     def mean(self) -> Array: ...
@@ -78,6 +78,7 @@ class ObservationFilter:
 
     @classmethod
     def from_statistics(cls, saved: FilterStatistics) -> ObservationFilter:
+        """Freeze a saved filter."""
         mean = saved.mean if saved.demean else np.zeros_like(saved.mean)
         return cls(mean, saved.std + saved.epsilon if saved.destd else np.ones_like(saved.std), saved.clip)
 
@@ -142,13 +143,14 @@ class Origin:
 
     @property
     def release_range(self) -> Release | None:
+        """The releases that `release` names, or None if it is unknown."""
         first, _, last = (self.release or "").partition(" to ")
         earliest, latest = parse_release(first), parse_release(last or first)
         return Release(earliest.earliest, latest.latest) if earliest and latest else None
 
     @property
     def algorithms(self) -> tuple[str, ...]:
-        """Each algorithm that fits the files. They all act alike."""
+        """The algorithms that fit the files, all of which act alike."""
         return tuple(self.algorithm.split(" or ")) if self.algorithm else ()
 
     @property

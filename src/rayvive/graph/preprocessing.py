@@ -1,4 +1,4 @@
-"""From an observation's raw vector to a network's input: the old preprocessors and the filter."""
+"""Add the nodes that turn an observation's raw vector into a network's input: preprocessor and filter."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ ATARI_RAM = (128,)
 
 
 def input_shape(space: Space, preprocessing: Preprocessing) -> tuple[int, ...]:
-    """The shape that the old model was given. A step graph reads it flattened."""
+    """Return the shape of a preprocessed observation. A step graph reads it flattened."""
     if preprocessing.traced:
         return preprocessing.traced.shape
     if isinstance(space, Repeated):
@@ -48,7 +48,10 @@ def input_shape(space: Space, preprocessing: Preprocessing) -> tuple[int, ...]:
 def add_preprocessing(
     builder: GraphBuilder, raw_vector: str, space: Space, preprocessing: Preprocessing, dtype: str = "float32"
 ) -> str:
-    """The flat network input, in `dtype` like `raw_vector`; that very name where nothing is to be done."""
+    """Add the preprocessor's nodes, and return the flat network input.
+
+    Input and result are both in `dtype`. If there is nothing to do, `raw_vector` itself is returned.
+    """
     if preprocessing.traced:
         return preprocessing.traced.add_preprocessing(builder, raw_vector, dtype)
     parts = [leaf for _, leaf in leaves(space)]
@@ -60,7 +63,10 @@ def add_preprocessing(
 
 
 def add_filter(builder: GraphBuilder, value: str, rule: ObservationFilter) -> str:
-    """`value` is float64: float32 would lose a feature whose spread is small beside its mean."""
+    """Add the filter's nodes, and return the float32 result.
+
+    `value` must be float64: float32 would lose a feature whose spread is small beside its mean.
+    """
     centred = builder.op("Sub", value, np.asarray(rule.mean, np.float64).ravel())
     scaled = builder.op("Div", centred, np.asarray(rule.divisor, np.float64).ravel())
     single = builder.cast(scaled, "float32")
@@ -103,7 +109,7 @@ def _add_leaf(builder: GraphBuilder, value: str, leaf: Leaf, preprocessing: Prep
 def _add_repeated(
     builder: GraphBuilder, value: str, space: Repeated, preprocessing: Preprocessing, dtype: str
 ) -> str:
-    """The length, then each entry preprocessed. An absent entry is all zeros, even where it is one-hot."""
+    """Write the length, then each entry preprocessed. An absent entry is all zeros, even if one-hot."""
     width = math.prod(input_shape(space.child, preprocessing))
     length, entries = builder.split(value, [1, space.size - 1])
     entries = builder.reshape(entries, [-1, vector_size(space.child)])
@@ -149,7 +155,7 @@ def add_network_input(builder: GraphBuilder, raw_vector: str, spec: PolicySpec) 
 
 
 def from_raw_vector(spec: PolicySpec) -> Graph:
-    """The step graph with the same ports, except that `obs` is the observation's raw vector."""
+    """Return the step graph with preprocessing and filter in front, so that `obs` is the raw vector."""
     builder = GraphBuilder()
     raw_vector = builder.input(OBS, (vector_size(spec.observation_space),), raw_vector_dtype(spec))
     inputs = {

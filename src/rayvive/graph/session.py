@@ -1,4 +1,4 @@
-"""Making onnxruntime sessions. No other module does."""
+"""Create onnxruntime sessions. Every session in rayvive is made here."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ def make_session(
 
 @functools.cache
 def _register_capped_memory() -> None:
-    """Only the sessions that ask for it draw on this."""
+    """Register an allocator with a memory limit, for the sessions that opt in to it."""
     import onnxruntime
 
     kind, place = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, onnxruntime.OrtMemType.DEFAULT

@@ -1,4 +1,4 @@
-"""Taking the shape arithmetic out of a graph, with what running it at two batch sizes shows."""
+"""Remove the shape arithmetic from a graph, using the values that it computes at two batch sizes."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ SHAPE_READERS = ("Shape", "Size")
 
 
 def run_each(graph: Graph, all_inputs: Sequence[Arrays], names: Iterable[str] | None = None) -> list[Arrays]:
-    """Any of the graph's values (by default, its outputs), computed by its operators as they stand."""
+    """Run the unoptimized graph on each set of inputs, and return the values `names` (or its outputs)."""
     names = list(graph.outputs if names is None else names)
     model = to_model(replace(graph, outputs={}))
     for name in names:
@@ -33,7 +33,7 @@ def run_each(graph: Graph, all_inputs: Sequence[Arrays], names: Iterable[str] | 
 
 
 class Survey:
-    """What is known of each value of a graph.
+    """The shapes, values and dependencies in a graph, found by running it on probe inputs.
 
     `probes` are inputs at two batch sizes above 1, which tell the batch axis from the others.
     """
@@ -52,6 +52,7 @@ class Survey:
         self._trials = [{**graph.weights, **graph.constants, **given, **values} for given, values in results]
 
     def descendants(self, roots: Iterable[str], through_shapes: bool = False) -> set[str]:
+        """Return `roots` and the values computed from them. A shape counts only with `through_shapes`."""
         found = set(roots)
         for node in self.graph.nodes:
             if found.intersection(node.inputs) and (through_shapes or node.op not in SHAPE_READERS):
@@ -59,37 +60,39 @@ class Survey:
         return found
 
     def values(self, name: str) -> list[Array]:
+        """Return the array that `name` held for each probe."""
         return [trial[name] for trial in self._trials]
 
     def constant_results(self, node: Node) -> Arrays | None:
-        """The node's results, if no data reaches them and they are the same at both batch sizes."""
+        """Return the node's results, if no data reaches them and they are the same at both batch sizes."""
         pairs = {name: self.values(name) for name in node.outputs if name}
         is_free = self.is_data_free(*pairs) and node.op != "SplitToSequence"
         is_constant = is_free and all(np.array_equal(a, b) for a, b in pairs.values())
         return {name: pair[0] for name, pair in pairs.items()} if is_constant else None
 
     def is_static(self, name: str) -> bool:
-        """Whether it comes from weights and constants alone."""
+        """Return whether the value is computed from weights and constants alone."""
         return name not in self._per_call
 
     def is_data_free(self, *names: str) -> bool:
-        """Whether these depend on the batch size at most."""
+        """Return whether these values depend on no input or weight, only on the batch size."""
         return self._from_data.isdisjoint(names)
 
     def is_constant(self, name: str) -> bool:
-        """Whether it comes from constants alone. One that a later rewrite made is not known."""
+        """Return whether the value is computed from constants alone. False for one that was added later."""
         return name in self._trials[0] and self.is_static(name) and self.is_data_free(name)
 
     def is_always(self, name: str, number: float) -> bool:
+        """Return whether every entry of the value equals `number`, whatever the inputs are."""
         return self.is_data_free(name) and all((value == number).all() for value in self.values(name))
 
     def shape(self, name: str) -> tuple[int, ...]:
-        """With -1 for a size that follows the batch."""
+        """Return the value's shape, with -1 for a size that depends on the batch size."""
         small, large = (value.shape for value in self.values(name))
         return tuple(a if a == b else -1 for a, b in zip(small, large, strict=True))
 
     def batch_axis(self, name: str) -> int | None:
-        """The axis with one entry for each row of the batch, if there is just one such."""
+        """Return the axis with one entry for each row of the batch, if there is just one such."""
         shape = self.shape(name)
         if shape.count(-1) != 1:
             return None
@@ -97,7 +100,7 @@ class Survey:
         return axis if [value.shape[axis] for value in self.values(name)] == self._batches else None
 
     def origin(self, name: str) -> str:
-        """The earliest value with the same numbers in the same order, in a simplified graph."""
+        """Return the earliest value with the same numbers in the same order, in a simplified graph."""
         while name in self.producers and self.producers[name].op in ("Identity", "Reshape"):
             name = self.producers[name].inputs[0]
         return name
@@ -194,7 +197,7 @@ def _clip_as_hard_sigmoid(node: Node, survey: Survey, constant: Constant) -> Nod
 
 
 def _view_as_reshape(node: Node, survey: Survey, constant: Constant) -> Node | None:
-    """A node that leaves its data in order is a reshape, or nothing at all."""
+    """Replace a node that leaves its data in order by a Reshape or an Identity."""
     source = _passed_on(node, survey)
     if source is None:
         return None
@@ -206,7 +209,10 @@ def _view_as_reshape(node: Node, survey: Survey, constant: Constant) -> Node | N
 
 
 def _slice_only_cut_axes(node: Node, survey: Survey, constant: Constant) -> Node | None:
-    """TensorFlow's exporter writes "to the end" as 10**9 on every axis, which tract takes at its word."""
+    """Drop the axes that a Slice leaves whole.
+
+    TensorFlow ends them at 10**9, which tract takes literally.
+    """
     if (
         node.op != "Slice"
         or len(node.inputs) < 4
@@ -221,7 +227,7 @@ def _slice_only_cut_axes(node: Node, survey: Survey, constant: Constant) -> Node
 
 
 def _passed_on(node: Node, survey: Survey) -> str | None:
-    """The input whose numbers the node's only output holds, in the same order."""
+    """Return the input whose numbers the node's only output holds, in the same order."""
     source, *settings = node.inputs or ("",)
     if node.op == "Where":  # as Keras's mask, which in one step of full length is all true
         keeps_order = survey.is_always(source, True) or survey.is_always(source, False)
@@ -243,7 +249,7 @@ def _passed_on(node: Node, survey: Survey) -> str | None:
 
 
 def _expand_to_fixed_shape(node: Node, survey: Survey, constant: Constant) -> Node | None:
-    """An expansion that leaves the batch axis alone need not know its size."""
+    """Give a constant shape to an Expand that leaves the batch axis alone."""
     if node.op != "Expand" or not survey.is_data_free(node.inputs[1]):
         return None
     shape = tuple(abs(size) for size in survey.shape(node.outputs[0]))
@@ -254,7 +260,7 @@ def _expand_to_fixed_shape(node: Node, survey: Survey, constant: Constant) -> No
 
 
 def _join_reshapes(graph: AnyGraph, survey: Survey) -> AnyGraph:
-    """Of a chain of reshapes only the last stays, and none where the chain ends in its first shape."""
+    """Merge each chain of reshapes into one, or into none if it ends in its first shape."""
     same_as: dict[str, str] = {}
     reshaped_from: dict[str, str] = {}
     nodes = []

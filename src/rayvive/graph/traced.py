@@ -20,7 +20,7 @@ SAMPLED = "sampled"
 
 @dataclass(frozen=True)
 class Traced:
-    """The class `name`, as ONNX bytes, so that it compares and hashes as a value.
+    """The traced class `name`. It is held as ONNX bytes, so that it compares and hashes by value.
 
     | Class | Inputs | Outputs | `shape` is that of |
     |---|---|---|---|
@@ -37,20 +37,25 @@ class Traced:
 
     @cached_property
     def graph(self) -> Graph:
+        """The graph that `onnx` holds."""
         return from_onnx(self.onnx)
 
     def to_json(self) -> dict[str, Any]:
+        """Return the fields as JSON values, with the ONNX bytes in base64."""
         return {"name": self.name, "shape": self.shape, "onnx": base64.b64encode(self.onnx).decode()}
 
     @classmethod
     def from_json(cls, name: str, shape: list[int], onnx: str) -> Self:
+        """Rebuild an instance from the fields that `to_json` gave."""
         return cls(str(name), tuple(map(int, shape)), base64.b64decode(onnx))
 
     def add_preprocessing(self, builder: GraphBuilder, raw_vector: str, dtype: str) -> str:
+        """Add a traced preprocessor's nodes, and return the flat network input in `dtype`."""
         outputs = builder.inline(self.graph, {OBS: builder.cast(raw_vector, self.graph.inputs[OBS].dtype)})
         return builder.cast(outputs[PREPROCESSED], dtype)
 
     def noise_size(self) -> int:
+        """Return how many uniform numbers one sample needs. Raises `RayviveError` if it cannot sample."""
         if SAMPLED not in self.graph.outputs:
             raise RayviveError(
                 f"The action distribution {self.name} draws its samples in a way that could not be traced, "
@@ -59,7 +64,7 @@ class Traced:
         return self.graph.inputs[NOISE].shape[0]
 
     def action_graph(self, samples: bool) -> Graph:
-        """With one output, the action's raw vector. It reads `noise` only where it `samples`."""
+        """Return a graph from `logits`, and `noise` if it `samples`, to the action's raw vector."""
         builder = GraphBuilder()
         noise = builder.input(NOISE, (self.noise_size(),)) if samples else None
         action = self.add_action(builder, builder.input(LOGITS, self.shape), noise)
@@ -67,5 +72,6 @@ class Traced:
         return builder.graph()
 
     def add_action(self, builder: GraphBuilder, logits: str, noise: str | None) -> str:
+        """Add a traced distribution's nodes, and return the raw action: the greedy one without `noise`."""
         wanted = GREEDY if noise is None else SAMPLED
         return builder.inline(self.graph.pruned([wanted]), {LOGITS: logits, NOISE: noise or ""})[wanted]

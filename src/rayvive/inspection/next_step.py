@@ -139,7 +139,7 @@ def _convert_command(saved: SavedAgent, path: str, given: Mapping[str, Any], bla
 
 
 def _space_values(policy_ids: list[str], given: Any, needed: Mapping[str, str]) -> list[str]:
-    """One space for all policies, or ID=SPACE for each."""
+    """Return the values of a space option: one space for all policies, or ID=SPACE for each."""
     is_by_policy = isinstance(given, dict)
     by_policy = given if is_by_policy else dict.fromkeys([] if given is None else policy_ids, given)
     texts = {policy_id: _as_text(space) for policy_id, space in {**by_policy, **needed}.items()}
@@ -149,7 +149,7 @@ def _space_values(policy_ids: list[str], given: Any, needed: Mapping[str, str]) 
 
 
 def _config_with(config: object, settings: Mapping[str, str]) -> str:
-    """JSON with a blank for each of `settings`. A config file has to be given them by the user."""
+    """Return JSON with a blank for each of `settings`, or a note to add them to the config file."""
     is_inline = config is None or isinstance(config, Mapping)
     merged: dict[str, Any] = json.loads(_as_text(config)) if is_inline and config else {}
     for name in settings:
@@ -162,7 +162,7 @@ def _config_with(config: object, settings: Mapping[str, str]) -> str:
 
 
 def _as_text(hint: object) -> str:
-    """A hint as the command line takes it. From Python it may be any object."""
+    """Write a hint, which may be any Python object, as the command line takes it."""
     if isinstance(hint, str | os.PathLike | Space):
         return str(hint)
     if isinstance(hint, dict):

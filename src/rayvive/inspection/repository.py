@@ -133,7 +133,9 @@ def find_project_files(saved: SavedAgent, needs: Collection[str]) -> ProjectFile
 
 
 def _find_root(checkpoint: Path) -> Path | None:
-    """The Git repository that holds the checkpoint, or else the nearest folder that looks like a project."""
+    """Return the Git repository that holds the checkpoint, or else the nearest folder that looks like a
+    project.
+    """
     too_wide = {Path.home(), *Path.home().parents}
     folders = [folder for folder in checkpoint.parents if folder not in too_wide and len(folder.parts) > 2]
     return next((folder for marker in _ROOT_MARKERS for folder in folders if any(folder.glob(marker))), None)
@@ -155,7 +157,7 @@ def _read_sources(root: Path, checkpoint: Path) -> Iterator[tuple[Path, str]]:
 
 
 def _model_names(saved: SavedAgent) -> set[str]:
-    """The names of the custom classes that the checkpoint refers to, without their modules."""
+    """Return the names of the custom classes that the checkpoint refers to, without their modules."""
     named: list[object] = []
     for policy in saved.policies.values():
         model = policy.config.get("model")

@@ -48,7 +48,7 @@ _CUSTOM_CODE = ("model.custom_model", "model.custom_preprocessor", "model.custom
 
 
 class OpenQuestion(MissingInformation):
-    """The weights fit the config and the spaces, but could be read in more than one way."""
+    """The weights fit the config and the spaces, but another setting is needed to tell how they act."""
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ def _build(saved: SavedPolicy, models: ModelSource | None) -> _Built:
 
 
 def _check_requirements(saved: SavedPolicy, models: ModelSource | None) -> None:
-    """Everything that is missing is asked for at once."""
+    """Refuse what we do not reproduce, and ask for everything that is missing in one error."""
     if algorithm := unreproduced_algorithm(saved):
         raise RayviveError(
             f"{where(saved)} was trained with {algorithm}, which rayvive does not reproduce. It knows "
@@ -191,7 +191,7 @@ def _joined(questions: Sequence[MissingInformation]) -> MissingInformation:
 
 
 def _caveats(saved: SavedPolicy) -> list[str]:
-    """Warn of what happened to observations outside the policy, which the caller has to do."""
+    """Return warnings about what was done to observations outside the policy, which is left to the caller."""
     multiagent, notes = saved.config.get("multiagent"), []
     section = multiagent if isinstance(multiagent, dict) else {}
     if section.get("observation_fn") is not None or saved.config.get("observation_fn") is not None:
@@ -296,14 +296,14 @@ def _names_custom_model(saved: SavedPolicy) -> bool:
 
 
 def _fits_no_built_in(saved: SavedPolicy, outcomes: Sequence[_Built | RayviveError]) -> bool:
-    """Whether the weights are those of a custom model that the config does not mention."""
+    """Return whether the weights are those of a custom model that the config does not mention."""
     if saved.module or saved.weight_layout != "named" or _names_custom_model(saved):
         return False
     return all(isinstance(outcome, WeightMismatch) and outcome.fit == 0 for outcome in outcomes)
 
 
 def _nearest_failure(saved: SavedPolicy, errors: list[RayviveError]) -> RayviveError:
-    """A request for something comes before a mismatch, which may only be the wrong release or algorithm."""
+    """Pick the error to report. A mismatch comes last, since it may only mean the wrong release."""
     mismatches = [error for error in errors if isinstance(error, WeightMismatch)]
     others = [error for error in errors if not isinstance(error, WeightMismatch)]
     if others and _names_custom_model(saved):
@@ -340,7 +340,10 @@ def _ask_which(first: Context, second: Context) -> MissingInformation:
 
 
 def compute_the_same(first: PolicySpec, second: PolicySpec) -> bool:
-    """Whether two builds of a policy act alike. A value function that only one has is no difference."""
+    """Return whether two builds of a policy act alike.
+
+    A value function that only one has is no difference.
+    """
     rules = [replace(spec.action_rule, scaled_by_environment=False) for spec in (first, second)]
     if rules[0] != rules[1] or first.preprocessing != second.preprocessing:
         return False
@@ -354,7 +357,7 @@ def compute_the_same(first: PolicySpec, second: PolicySpec) -> bool:
 
 
 def _number_outputs(graph: StepGraph, expressions: dict[Hashable, int]) -> dict[str, int]:
-    """Equal expressions of the inputs and weights get equal numbers, whatever their parts are called."""
+    """Number each output by its expression, so that equal computations get equal numbers."""
 
     def number(expression: Hashable) -> int:
         return expressions.setdefault(expression, len(expressions))

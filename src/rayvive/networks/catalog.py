@@ -24,7 +24,7 @@ _KINDS = ("cnn", "one_hot", "flatten")  # in the order that an unnamed list hold
 
 
 def uses_complex_input(context: Context) -> bool:
-    """Whether the catalog took this network for the observation space."""
+    """Return whether the catalog chose `ComplexInputNetwork` for the observation space."""
     space, is_raw = context.model_space, not context.uses_preprocessor
     if isinstance(space, Tuple | Dict):
         if not is_raw and not any(
@@ -90,7 +90,7 @@ def _sub_prefix(context: Context, prefix: str, name: str) -> str:
 
 
 def _only(settings: Settings, *keys: str) -> Settings:
-    """A sub-network got these keys and no defaults, so each has a value tower that nothing reads."""
+    """Keep only these keys. A sub-network got no defaults, so it has a value tower that nothing reads."""
     return settings.replaced(**{key: None for key in settings.values if key not in keys})
 
 
@@ -123,7 +123,7 @@ def build_model(
     role: Literal["policy", "encoder"] = "policy",
     model_v1: bool | None = None,
 ) -> Model:
-    """The network for the observation, with the recurrent wrapper that `settings` ask for.
+    """Write the network for the observation, with the recurrent wrapper that `settings` ask for.
 
     `name` is a ModelV1's variable scope, and `prefix` leads the name of every weight. `model_v1` overrides
     the release's choice of API. An `encoder` feeds an algorithm's own heads, and may have no value.
@@ -187,7 +187,7 @@ def _build_feed_forward(context: Context, settings: Settings, num_outputs: int |
 
 
 def _stacks_frames(context: Context, settings: Settings) -> bool:
-    """Any value of `framestack` but the one for "not set" turned `num_framestacks` off."""
+    """Return whether the model stacked frames itself. Any value set for `framestack` turned that off."""
     if not (_is_unset(settings, "framestack") and context.release.stacks_frames_in_model):
         return False
     if str(settings.get("num_framestacks")) == "auto":  # on for Atari, which only the weights still tell

@@ -93,12 +93,15 @@ class Context:
         self.custom_preprocessor: Traced | None = None
 
     def model_settings(self, section: str = "model") -> Settings:
-        """A model section of the config, over the release's defaults."""
+        """Return a model section of the config, with the defaults filled in."""
         return self.config.section(section).with_defaults(MODEL_DEFAULTS)
 
     @cached_property
     def preprocessing(self) -> Preprocessing:
-        """Only the rules that touch this observation space, so that releases which agree compare equal."""
+        """The preprocessing.
+
+        It has only the rules that affect this space, so that releases compare equal.
+        """
         if self.custom_preprocessor:
             return Preprocessing(traced=self.custom_preprocessor, dict_order="by_name")
         parts = list(innermost(self.observation_space))
@@ -234,7 +237,7 @@ class Context:
 
 
 def is_wrapped_atari(config: Settings) -> bool:
-    """Whether RLlib put its DeepMind wrappers around the config's environment."""
+    """Return whether RLlib put its DeepMind wrappers around the config's environment."""
     env = config.values.get("env")
     is_named = isinstance(env, str) and re.search(r"^ALE/|(NoFrameskip|Deterministic)-v\d$", env[:200])
     is_atari = config.values.get("_is_atari", config.values.get("is_atari")) is True or bool(is_named)

@@ -35,7 +35,7 @@ _UNNAMED = "(the model file's class)"
 
 
 def model_name(settings: Settings) -> str:
-    """The config's `custom_model` as text; empty for a built-in network."""
+    """Return the config's `custom_model` as text; empty for a built-in network."""
     value = settings.get("custom_model")
     if value is None or isinstance(value, str):
         return (value or "").removeprefix("<class '").removesuffix("'>")
@@ -45,20 +45,20 @@ def model_name(settings: Settings) -> str:
 
 
 def with_unnamed_model(saved: SavedPolicy) -> SavedPolicy:
-    """`saved`, as if its config named whichever class the user's model file offers."""
+    """Return `saved` with a config that asks for whichever class the user's model file offers."""
     model = {**(saved.config.get("model") or {}), "custom_model": _UNNAMED}
     return replace(saved, config={**saved.config, "model": model})
 
 
 def options(settings: Settings) -> Settings:
-    """A custom model's own options, under either of the keys that held them."""
+    """Return a custom model's own options, from `custom_options` or `custom_model_config`."""
     old, new = (settings.get(key) for key in _OPTION_KEYS)
     is_old = isinstance(old, dict) and bool(old or not new)
     return settings.section(_OPTION_KEYS[0 if is_old else 1])
 
 
 def ask_for_model_file(where: str, name: str) -> ModelNotFound:
-    """Return the question for the file that defines the custom model `name`."""
+    """Return the error that asks for the file that defines the custom model `name`."""
     return ModelNotFound(
         f"{where} has the custom model {name!r}, whose code is not in the checkpoint. Pass the Python file "
         "that defines it as model_file= (--model-file FILE), and the class as model_class= (--model-class "
@@ -67,7 +67,7 @@ def ask_for_model_file(where: str, name: str) -> ModelNotFound:
 
 
 class CachedSource:
-    """Caches a source's results. Tracing takes seconds, and several releases and algorithms are tried."""
+    """A `ModelSource` that caches results. Tracing takes seconds, and several releases are tried."""
 
     def __init__(self, source: ModelSource, release: Release) -> None:
         self._source = source
@@ -75,17 +75,21 @@ class CachedSource:
         self._results: dict[object, Any] = {}
 
     def provides(self, model_name: str) -> bool:
+        """Return False if the class is surely absent."""
         return self._source.provides(model_name)
 
     def capture(self, request: ModelRequest) -> CapturedModel:
+        """Trace a model once for each distinct request."""
         shares_layers = bool(request.model_config.get("vf_share_layers"))
         key = (request.model_name, request.role, request.num_outputs, request.preprocessing, shares_layers)
         return self._once((*key, *request.weights), lambda: self._source.capture(self._ranged(request)))
 
     def capture_part(self, request: ModelRequest, key: Part) -> Traced:
+        """Trace a preprocessor or an action distribution once."""
         return self._once(key, lambda: self._source.capture_part(self._ranged(request), key))
 
     def capture_module(self, request: ModuleRequest) -> CapturedModel:
+        """Trace an RLModule once."""
         return self._once(request.module_class, lambda: self._source.capture_module(self._ranged(request)))
 
     def _ranged(self, request: Request) -> Request:
@@ -117,7 +121,7 @@ def parts_named(settings: Settings) -> list[Part]:
 
 
 def ask_for_part(where: str, settings: Settings, key: Part) -> ModelNotFound:
-    """Return the question for the file that registers a custom preprocessor or action distribution."""
+    """Return the error that asks for the file of a custom preprocessor or action distribution."""
     return ModelNotFound(
         f"{where} has {settings.show(key)}, whose code is not in the checkpoint. Pass the Python file that "
         "registers it as model_file= (--model-file FILE)."
@@ -125,7 +129,7 @@ def ask_for_part(where: str, settings: Settings, key: Part) -> ModelNotFound:
 
 
 def capture_part(context: Context, key: Part) -> Traced | None:
-    """The user's preprocessor or action distribution, if the config names one."""
+    """Trace the user's preprocessor or action distribution, if the config names one."""
     settings = context.model_settings()
     if key not in parts_named(settings):
         return None
@@ -163,7 +167,7 @@ def _request(
 
 
 def _model_config(context: Context, settings: Settings) -> dict[str, Any]:
-    """Only the keys that this release had, or that the user gave."""
+    """Return the model config with only the keys that this release had, or that the user gave."""
     given, defaults = context.config.section("model"), model_defaults(context.release.version)
     config = {key: value for key, value in settings.values.items() if key in defaults or key in given}
     config.pop(TENSORFLOW_VERSION, None)

@@ -94,7 +94,7 @@ def implied(saved: SavedPolicy) -> Implied:
 
 
 def _action_spaces(saved: SavedPolicy, sizes: dict[str, tuple[int, ...]]) -> list[Space]:
-    """An output stands for a choice, for an atom of one, for a number, or for a mean or its spread."""
+    """List the action spaces that the matrices' output sizes allow, given atoms and log std outputs."""
     outputs = sorted({size[1] for size in sizes.values()})[:_MOST_SIZES]
     atoms = saved.config.get("num_atoms")
     atoms = atoms if type(atoms) is int and atoms > 0 else 1
@@ -118,7 +118,9 @@ def _try_building(saved: SavedPolicy, observations: Space, actions: Space) -> li
 
 
 def _by_names(saved: SavedPolicy, sizes: dict[str, tuple[int, ...]]) -> Implied:
-    """For images, whose size no weight tells, and where the config is missing or wrong."""
+    """Infer the spaces from the names of RLlib's first and last layers, where building did not settle
+    them.
+    """
     model = saved.config.get("model")
     is_custom = isinstance(model, dict) and model.get("custom_model") is not None
     firsts = [name for name in sizes if _FIRST.fullmatch(name) and (not is_custom or "conv_initial" in name)]

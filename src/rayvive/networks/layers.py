@@ -19,6 +19,7 @@ def _operator(kind: str, **attributes: float) -> Activation:
 
 
 def leaky_relu(slope: float) -> Activation:
+    """Return a leaky ReLU with this negative slope."""
     return _operator("LeakyRelu", alpha=slope)
 
 
@@ -85,6 +86,7 @@ class Tensor:
 
     @property
     def size(self) -> int:
+        """The number of entries in one row of the batch."""
         return math.prod(self.shape)
 
 
@@ -101,7 +103,7 @@ class Layers:
         self._is_torch = framework == "torch"
 
     def activation(self, settings: Settings, key: str, default: str | None = None) -> Activation:
-        """The activation that a setting names; None means linear."""
+        """Return the activation that a setting names; None means linear."""
         known = TORCH_ACTIVATIONS if self._is_torch else TENSORFLOW_ACTIVATIONS
         name = settings.get(key, default)
         name = "linear" if name is None else name
@@ -132,16 +134,19 @@ class Layers:
     def slim_dense(
         self, x: Tensor, name: str, size: int, activation: Activation | str | None = None, bias: bool = True
     ) -> Tensor:
-        """RLlib's `SlimFC`, for torch."""
+        """Apply RLlib's torch layer `SlimFC`."""
         return self.dense(x, f"{name}._model.0", size, activation, bias)
 
     def linear_v1(self, x: Tensor, name: str, size: int) -> Tensor:
-        """RLlib's `linear`, whose weights are `w` and `b`."""
+        """Apply RLlib's TensorFlow layer `linear`, whose weights are `w` and `b`."""
         kernel = self._weights.take(f"{name}/w", (x.size, size))
         return self.affine(x, kernel, self._weights.take(f"{name}/b", (size,)), size)
 
     def affine(self, x: Tensor, kernel: str, bias: str | None, size: int) -> Tensor:
-        """`x @ kernel + bias`, of values already in the graph; torch's kernels are stored transposed."""
+        """Compute `x @ kernel + bias` from values already in the graph.
+
+        A torch kernel is transposed first.
+        """
         op = self._builder.op
         if bias is not None and len(x.shape) == 1:
             return Tensor(op("Gemm", x.name, kernel, bias, transB=int(self._is_torch)), (size,))
@@ -149,20 +154,20 @@ class Layers:
         return Tensor(product if bias is None else op("Add", product, bias), (*x.shape[:-1], size))
 
     def append_log_std(self, means: Tensor, name: str) -> Tensor:
-        """`free_log_std`: the same learned vector follows each row of means."""
+        """Append the learned vector of `free_log_std` to each row of means."""
         log_std = self._weights.take(name, means.shape)
         rows = self._builder.op("Add", self._builder.op("Mul", means.name, 0.0), log_std)
         return self.concat([means, Tensor(rows, means.shape)])
 
     def layer_norm(self, x: Tensor, name: str, epsilon: float) -> Tensor:
-        """Over the last axis. Keras's default epsilon is 1e-3 and torch's 1e-5."""
+        """Normalize the last axis. Keras's default epsilon is 1e-3 and torch's 1e-5."""
         suffixes = (".weight", ".bias") if self._is_torch else ("/gamma", "/beta")
         scale, offset = (self._weights.take(name + suffix, x.shape[-1:]) for suffix in suffixes)
         normal = self._builder.op("LayerNormalization", x.name, scale, offset, axis=-1, epsilon=epsilon)
         return Tensor(normal, x.shape)
 
     def image(self, x: Tensor, shape: Sequence[int]) -> Tensor:
-        """A flat channels-last image of `shape`, made ready for `conv`."""
+        """Reshape a flat channels-last image of `shape` to channels-first, for `conv`."""
         height, width, channels = shape
         last = self._builder.reshape(x.name, [-1, height, width, channels])
         return Tensor(self._builder.op("Transpose", last, perm=[0, 3, 1, 2]), (channels, height, width))
@@ -203,7 +208,7 @@ class Layers:
         return self.activate(Tensor(convolved, (filters, *result)), activation)
 
     def flatten_image(self, x: Tensor) -> Tensor:
-        """In the framework's own order: channels vary fastest in TensorFlow, and slowest in torch."""
+        """Flatten an image as the framework did: channels-last in TensorFlow, channels-first in torch."""
         if self._is_torch or x.size == x.shape[0]:
             return self.reshape(x, (x.size,))
         last = self._builder.op("Transpose", x.name, perm=[0, 2, 3, 1])
@@ -214,12 +219,12 @@ class Layers:
         return x if shape == x.shape else Tensor(self._builder.reshape(x.name, [-1, *shape]), shape)
 
     def concat(self, parts: Sequence[Tensor]) -> Tensor:
-        """Flat tensors, end to end."""
+        """Concatenate flat tensors."""
         return Tensor(self._builder.concat([part.name for part in parts]), (sum(p.size for p in parts),))
 
 
 def keras_order(*branches: Sequence[str]) -> list[str]:
-    """The order in which a Keras model lists its layers: the furthest from an output first.
+    """Sort layers as a Keras model lists them: the furthest from an output first.
 
     Each branch names the layers from the input to one output, with "" for a layer without weights.
     """

@@ -16,7 +16,7 @@ VALUE_SCOPE = "value_function/"
 def build(
     context: Context, x: Tensor, shape: Shape, settings: Settings, num_outputs: int, scope: str
 ) -> Model:
-    """The built-in feed-forward network for `x`, which is flat and stands for an input of `shape`."""
+    """Write the built-in feed-forward network for `x`, a flattened input of `shape`."""
     has_log_std = settings.flag("free_log_std")
     size = num_outputs // 2 if has_log_std else num_outputs
     if len(shape) == 3:
@@ -29,7 +29,7 @@ def build(
 
 
 def with_value(context: Context, model: Model, inner: Model, settings: Settings, scope: str) -> Model:
-    """`inner` is the network under `model`'s LSTM, or `model` itself."""
+    """Add the value function to `model`. `inner` is the network under its LSTM, or `model` itself."""
     assert model.last_layer is not None and inner.last_layer is not None
     if settings.flag("vf_share_layers"):
         head = context.layers.linear_v1(model.last_layer, f"{scope}{VALUE_SCOPE}value_function", 1)

@@ -1,4 +1,4 @@
-"""The two networks of the Overcooked agents, known only by what their configs name."""
+"""The two custom networks of the Overcooked agents, which are recognized from their configs."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _REGISTERED_NAME = "MyPPOModel"
 
 
 def with_config(saved: SavedPolicy) -> SavedPolicy:
-    """The authors' `config.pkl` holds their own settings. Make of it the config that their loader made."""
+    """Return `saved` with the RLlib config that the authors' loader made from their `config.pkl`."""
     class_name, model = _named_in_user_settings(saved), saved.config.get("model")
     names_a_model = isinstance(model, Mapping) and model.get("custom_model")
     if class_name is None or names_a_model or "multiagent" in saved.config:
@@ -37,7 +37,7 @@ def with_config(saved: SavedPolicy) -> SavedPolicy:
 
 
 def identify(saved: SavedPolicy, settings: Settings) -> str | None:
-    """Which of the two classes a policy with these model settings has, if either."""
+    """Return the name of the Overcooked class that these model settings ask for, or None."""
     name = custom.model_name(settings)
     if name.rpartition(".")[2] in (FEED_FORWARD, RECURRENT):
         return name.rpartition(".")[2]
@@ -61,6 +61,7 @@ def _lookup(values: Any, *keys: str) -> Any:
 
 
 def describe(class_name: str) -> str:
+    """Return the network's description."""
     return f"Overcooked's {class_name}"
 
 

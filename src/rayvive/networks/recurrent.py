@@ -55,7 +55,10 @@ def torch_lstm(context: Context, x: Tensor, name: str, size: int) -> CellStep:
 
 
 def v1_lstm(context: Context, x: Tensor, name: str, size: int) -> CellStep:
-    """TensorFlow 1's `LSTMCell`: state (c, h), one kernel, and a forget bias of 1 that is not saved."""
+    """Write one step of TensorFlow 1's `LSTMCell`.
+
+    Its state is (c, h); its forget bias of 1 is not saved.
+    """
     take = context.weights.take
     kernel, saved_bias = take(f"{name}/kernel", (x.size + size, 4 * size)), take(f"{name}/bias", (4 * size,))
     c, h = _states(context, size)
@@ -74,7 +77,10 @@ def _states(context: Context, size: int) -> tuple[Tensor, Tensor]:
 def _advance(
     context: Context, sums: Tensor, c: Tensor, order: str, gate: Activation
 ) -> tuple[Tensor, Tensor]:
-    """`order` spells the input gate, forget gate, candidate (g) and output gate as the weights hold them."""
+    """Compute the next (h, c).
+
+    `order` spells the order of the gates i, f, o and the candidate g in `sums`.
+    """
     builder, size = context.builder, c.size
     gates = dict(zip(order, builder.split(gate(builder, sums.name), [size] * 4), strict=True))
     start = order.index("g") * size
@@ -87,7 +93,7 @@ _ONE_HOT = Preprocessing(one_hot_multi_discrete=True)
 
 
 def encoded_previous_action(context: Context, raw: Tensor) -> Tensor:
-    """An action's raw vector, as a ModelV2 wrapper read it."""
+    """Encode an action's raw vector as the release's ModelV2 wrappers did."""
     space, rule = context.action_space, context.release.previous_action_one_hot
     if rule == "none" or (rule == "not nested" and isinstance(space, Tuple | Dict)):
         return raw
@@ -96,20 +102,20 @@ def encoded_previous_action(context: Context, raw: Tensor) -> Tensor:
 
 
 def declare_window(context: Context, steps: int, size: int, is_memory: bool = False) -> Tensor:
-    """A state that holds a row for each of the last `steps` steps, zeros at first."""
+    """Declare a state that holds a row for each of the last `steps` steps, zeros at first."""
     if steps * size > MAX_SIZE:
         raise context.refuse(f"a window of {steps:,} steps of {size:,} numbers")
     return Tensor(context.builder.state(np.zeros((steps, size), np.float32), is_memory), (steps, size))
 
 
 def slide(context: Context, window: Tensor, newest: Tensor) -> tuple[Tensor, str]:
-    """The window's rows followed by `newest`, and the window for the next step."""
+    """Return the window's rows followed by `newest`, and the window for the next step."""
     rows = context.builder.concat([window.name, context.layers.reshape(newest, (1, newest.size)).name])
     return Tensor(rows, (window.shape[0] + 1, newest.size)), context.builder.slice(rows, 1)
 
 
 def last_steps(context: Context, newest: Tensor, steps: int, kept: int) -> tuple[Tensor, tuple[str, ...]]:
-    """This input over the last `steps` steps, a row for each, and the state that holds them, if any.
+    """Return an input's last `steps` values, a row for each, and the state that holds them, if any.
 
     Connectors read their buffer of `kept` steps one place too far back, so that its oldest was the newest.
     """
@@ -143,7 +149,7 @@ def with_sampler(context: Context, rule: ActionRule, graph: StepGraph) -> StepGr
 
 
 def _clipped_reward(context: Context, builder: GraphBuilder) -> str:
-    """Only True and a float made a connector: a whole number such as 1 did not."""
+    """Clip the previous reward if `clip_rewards` is True or a float. RLlib ignored an int such as 1."""
     setting = context.config.get("clip_rewards")
     if setting is True:
         return builder.op("Sign", PREV_REWARD)
@@ -154,7 +160,7 @@ def _clipped_reward(context: Context, builder: GraphBuilder) -> str:
 
 
 def _scaled_action(context: Context, builder: GraphBuilder, rule: ActionRule) -> str:
-    """The first step's zeros were not scaled, and a graph cannot tell them from an action."""
+    """Scale the previous action. Refuses bounds that would change the first step's unscaled zeros."""
     heads = action_heads(context.action_space, rule)
     values = list(builder.split(PREV_ACTION, [head.leaf.size for head in heads]))
     for index, head in enumerate(heads):
@@ -218,7 +224,7 @@ def _previous_step(context: Context, settings: Settings) -> list[Tensor]:
 
 
 def keras_gate(version: int | None) -> Activation:
-    """The default gate of Keras's LSTM on this major version of TensorFlow."""
+    """Return the default gate of Keras's LSTM on this major version of TensorFlow."""
     return HARD_SIGMOID if version == 1 else _SIGMOID
 
 
@@ -308,7 +314,7 @@ def _previous_steps(context: Context, settings: Settings) -> tuple[list[Tensor],
 
 
 def _attend(context: Context, weights: _Weights, rows: Tensor, settings: Settings) -> Tensor:
-    """The newest row attends to all. With one query, the relative shift and the causal mask do nothing."""
+    """Attend from the newest row to all. With one query, the relative shift and causal mask do nothing."""
     builder, layers, (length, size) = context.builder, context.layers, rows.shape
     heads, depth = settings.integer("attention_num_heads"), settings.integer("attention_head_dim")
     width = heads * depth
@@ -346,7 +352,7 @@ def _attend(context: Context, weights: _Weights, rows: Tensor, settings: Setting
 
 
 def _gate(context: Context, weights: _Weights, h: Tensor, x: Tensor) -> Tensor:
-    """A GRU's update of the block's input `h` by its result `x`."""
+    """Write a GRU gate, which updates the block's input `h` with its result `x`."""
     op = context.builder.op
     w_r, w_z, w_h, u_r, u_z, u_h = (weights.of_gate(name, (h.size, h.size)) for name in _GATE_MATRICES)
     bias = weights.of_gate("_bias_z", h.shape)

@@ -60,37 +60,40 @@ class Settings:
         return replace(self, values={**self.values, **values}, _replaced=self._replaced.union(values))
 
     def is_text(self, key: str, *choices: str) -> bool:
-        """Whether the setting is one of these strings."""
+        """Return whether the setting is one of these strings."""
         return isinstance(self.get(key), str) and self.get(key) in choices
 
     def flag(self, key: str, default: bool = False) -> bool:
+        """Return a setting that must be true or false. None is false."""
         value = self.get(key, default)
         if value is not None and not isinstance(value, int | np.bool_ | np.integer):
             raise self.invalid(key, "true or false")
         return bool(value)
 
     def integer(self, key: str, default: int | None = None, least: int = 1) -> int:
+        """Return a setting that must be a whole number of at least `least`."""
         return self.as_size(key, self.get(key, default), least)
 
     def number(self, key: str, default: float | None = None) -> float:
+        """Return a setting that must be a finite number."""
         value = self.get(key, default)
         if not isinstance(value, int | float | np.integer | np.floating) or not -math.inf < value < math.inf:
             raise self.invalid(key, "a finite number")
         return float(max(min(value, 1e300), -1e300))
 
     def sizes(self, key: str, default: list[int] | None = None) -> list[int]:
-        """A list of layer sizes; None is the empty list."""
+        """Return a setting that must be a list of layer sizes. None is the empty list."""
         return [self.as_size(key, size) for size in self.as_list(key, self.get(key, default))]
 
     def as_list(self, key: str, value: Any) -> list[Any]:
-        """`value`, found under `key`, as a list."""
+        """Check that `value`, found under `key`, is a list, and return it as one."""
         is_list = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
         if value is not None and not (is_list and len(value) <= MAX_LAYERS):
             raise self.invalid(key, f"a list of at most {MAX_LAYERS} entries")
         return [] if value is None else list(value)
 
     def as_size(self, key: str, value: Any, least: int = 1) -> int:
-        """`value`, found under `key`, as a whole number."""
+        """Check that `value`, found under `key`, is a whole number, and return it as an int."""
         is_number = isinstance(value, int | float | np.integer | np.floating)
         if not (is_number and least <= value <= MAX_SIZE and value == int(value)):
             raise self.invalid(key, f"made of whole numbers from {least} to {MAX_SIZE:,}")

@@ -34,7 +34,10 @@ def build_v1(context: Context, image: Tensor, settings: Settings, num_outputs: i
 
 
 def build(context: Context, image: Tensor, settings: Settings, num_outputs: int | None, prefix: str) -> Model:
-    """`image` comes from `Layers.image`. Without `num_outputs`, the output is the last hidden layer."""
+    """Write the ModelV2 of either framework. Without `num_outputs`, it ends at the last hidden layer.
+
+    `image` comes from `Layers.image`.
+    """
     build_in_framework = _build_torch if context.framework == "torch" else _build_keras
     return build_in_framework(context, image, settings, num_outputs, prefix)
 
@@ -67,7 +70,7 @@ def _convolve(
     activation: Activation | str,
     last_count: int | None = None,
 ) -> Tensor:
-    """All layers but the last are padded."""
+    """Apply the convolutions in turn. All but the last are padded."""
     for index, (name, (count, kernel, stride)) in enumerate(zip(names, filters, strict=True)):
         is_last = index == len(filters) - 1
         padding: Literal["same", "valid"] = "valid" if is_last else "same"

@@ -33,7 +33,7 @@ class WeightMismatch(MissingInformation):
 
 
 class WeightStore:
-    """A network declares its weights as it is written; `bind` then fills them in, or refuses.
+    """Matches the weights that a network declares with the saved ones. `bind` fills them in, or refuses.
 
     Names leave out TensorFlow's leading policy id. Where the checkpoint has no names, position decides:
 
@@ -74,35 +74,35 @@ class WeightStore:
         self.keep(re.escape(name))
 
     def require_unread(self) -> None:
-        """A checkpoint with names must hold even the declared weights that the graph does not read."""
+        """Require a checkpoint with names to hold even the declared weights that the graph does not read."""
         self._requires_unread = True
 
     def keep(self, pattern: str) -> None:
-        """The declared weights that match are in a flat vector even if the graph does not read them."""
+        """Expect the matching declared weights in a flat vector, even if the graph does not read them."""
         self._kept.append(pattern)
 
     def ignore(self, pattern: str) -> None:
-        """Saved weights whose whole name matches are known to be unused."""
+        """Mark as unused the saved weights whose whole name matches."""
         self._ignored.append(pattern)
 
     def ignore_rest(self) -> None:
-        """Whatever a list or a flat vector holds after the declared weights is known to be unused."""
+        """Mark as unused whatever a list or a flat vector holds after the declared weights."""
         self._rest_is_unused = True
 
     def claim(self, names: Iterable[str]) -> None:
-        """Saved weights, by their full names, that something else accounts for, such as a captured model."""
+        """Mark saved weights, by their full names, as used by something else, such as a traced model."""
         self._claimed.update(names)
 
     def unclaimed(self) -> dict[str, Array]:
-        """What a captured model may choose from, by full name."""
+        """Return the saved weights that nothing has claimed, by full name."""
         return {name: array for name, array in self._saved.weights.items() if name not in self._claimed}
 
     def declared(self) -> dict[str, Shape]:
-        """The shape of each weight that is declared so far, in order."""
+        """Return the shape of each weight that is declared so far, in order."""
         return dict(self._declared)
 
     def declared_size(self) -> int:
-        """How many numbers the weights declared so far hold."""
+        """Return the total size of the weights declared so far."""
         return sum(map(math.prod, self._declared.values()))
 
     def arrange(self, layers: Iterable[str]) -> None:
@@ -112,11 +112,11 @@ class WeightStore:
                 self._declared[name] = self._declared.pop(name)
 
     def find(self, pattern: str) -> list[str]:
-        """The saved names that match wholly; none where the checkpoint has no names."""
+        """Return the saved names that match wholly; none where the checkpoint has no names."""
         return [name for name in self._names if re.fullmatch(pattern, name)]
 
     def first_free(self, pattern: str) -> str | None:
-        """The first saved name that matches and that nothing has taken yet."""
+        """Return the first saved name that matches and that nothing has taken yet."""
         matching = (name for name in self.find(pattern) if name not in self._declared)
         return next((name for name in matching if self._names[name] not in self._claimed), None)
 
@@ -130,13 +130,13 @@ class WeightStore:
         return self._saved.weights[self._names[name]].shape if name in self._names else None
 
     def unique(self, layer: str) -> str:
-        """TensorFlow's name for the next layer called `layer`: `fc_1`, then `fc_1_1`, `fc_1_2`."""
+        """Return TensorFlow's name for the next layer called `layer`: `fc_1`, then `fc_1_1`, `fc_1_2`."""
         uses = self._layer_uses[layer]
         self._layer_uses[layer] += 1
         return f"{layer}_{uses}" if uses else layer
 
     def numbered(self, kind: str) -> str:
-        """The next layer that Keras named itself (`dense`, `dense_1`...), wherever its count started."""
+        """Return the name of the next layer that Keras numbered itself, such as `dense_1`, from any start."""
         pattern = re.compile(rf"({re.escape(kind)}(?:_(\d{{1,9}}))?)/.*")
         unclaimed = (name for name, full in self._names.items() if full not in self._claimed)
         found = {(int(m[2] or 0), m[1]) for name in unclaimed if (m := pattern.fullmatch(name))}
@@ -146,7 +146,7 @@ class WeightStore:
         return f"{kind}_{max(found)[0] + 1 + index - len(found)}" if found else fallback
 
     def bind(self, graph: StepGraph) -> StepGraph:
-        """`graph` with the saved arrays, under the checkpoint's names."""
+        """Return `graph` with the saved arrays under the checkpoint's names, or raise `WeightMismatch`."""
         read = {name for name in graph.weights if name in self._declared}
         match = {"named": self._match_names, "listed": self._match_list, "flat": self._match_vector}
         found = match[self.layout](read)

@@ -1,4 +1,4 @@
-"""What each Ray release did, and what each of its algorithms was. Every other package asks here.
+"""Tables of how each Ray release and algorithm behaved. Start with `behaviour.Behaviour`.
 
 | Module | Holds |
 |---|---|

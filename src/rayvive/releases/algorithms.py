@@ -31,11 +31,12 @@ class Algorithm(NamedTuple):
 
     @property
     def class_names(self) -> list[str]:
+        """The prefixes of the names of its trainer and config classes."""
         return list(dict.fromkeys([*self.classes.split(), self.name]))
 
     @property
     def policy_modules(self) -> dict[str, str]:
-        """By the start of a policy class's name: the start of its module's, or nothing."""
+        """Maps the prefix of each policy class's name to the prefix of its module's, or to ""."""
         return dict(word.partition(":")[::2] for word in self.policies.split() or [self.name])
 
 
@@ -210,7 +211,7 @@ def family_of(name: str | None) -> Family | None:
 
 
 def users_of_policy(class_name: str) -> list[str]:
-    """The algorithms that ran one of RLlib's policy classes."""
+    """Return the algorithms that ran one of RLlib's policy classes."""
     match = re.fullmatch(r"(\w+?)(?:TF[12]?|Torch)?Policy(?:Graph)?(?:_eager|_traced)*", class_name[:100])
     start = _bare(match[1]) if match else ""
     return [each.name for each in ALGORITHMS.values() if start in map(_bare, each.policy_modules)]

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class Fact(Generic[T]):
-    """Something that is `first` in the oldest release, and changes at each release in `changes`."""
+    """A behaviour that depends on the release: its value is `first` until a release in `changes`."""
 
     def __init__(self, meaning: str, first: T, changes: Mapping[str, T]) -> None:
         self.meaning = meaning
@@ -39,17 +39,17 @@ class Fact(Generic[T]):
 
 
 def since(version: str, meaning: str) -> Fact[bool]:
-    """A fact that is true from `version` on."""
+    """Return a fact that is true from `version` on."""
     return Fact(meaning, False, {version: True})
 
 
 def before(version: str, meaning: str) -> Fact[bool]:
-    """A fact that is true until `version`, and false from there on."""
+    """Return a fact that is true until `version`, and false from there on."""
     return Fact(meaning, True, {version: False})
 
 
 def during(first: str, end: str, meaning: str) -> Fact[bool]:
-    """True from `first`, and false again from `end`."""
+    """Return a fact that is true from `first`, and false again from `end`."""
     return Fact(meaning, False, {first: True, end: False})
 
 
@@ -72,7 +72,10 @@ RAM_SCALING = (128.0, 128.0)  # (offset, divisor), for every observation of shap
 
 
 class Behaviour:
-    """What one release did. It notes the facts that were looked up, so that like releases can be skipped."""
+    """The facts of one release.
+
+    It records which facts were read, so that callers can skip other releases that agree on those.
+    """
 
     def __init__(self, version: Version) -> None:
         self.version = version
@@ -82,21 +85,21 @@ class Behaviour:
         return dotted(self.version)
 
     def differences(self, other: Behaviour) -> list[Fact[Any]]:
-        """The facts looked up here so far that `other` would answer differently."""
+        """Return the facts read so far that have another value in `other`."""
         return [f for f in facts() if f in self.consulted and f.at(self.version) != f.at(other.version)]
 
     def answers(self) -> dict[str, Any]:
-        """The facts looked up here so far, by name."""
+        """Return the values of the facts read so far, by name."""
         return {fact.name: fact.at(self.version) for fact in self.consulted}
 
     def default_filters(self, sides: tuple[int, ...]) -> list[ConvLayer] | None:
-        """The default `conv_filters` for an image of this height and width, if it has any."""
+        """Return the default `conv_filters` for an image of this height and width, if it has any."""
         if sides == (64, 64) and self.smaller_64x64_filters:
             return SMALLER_64X64_FILTERS
         return DEFAULT_FILTERS.get(sides)
 
     def next_change(self, latest: Version) -> Version | None:
-        """The first later release, up to `latest`, that answers one of those differently."""
+        """Return the first later release, up to `latest`, in which a fact read so far changes."""
         changes = (start for fact in self.consulted for start in fact.history)
         return min((start for start in changes if self.version < start <= latest), default=None)
 

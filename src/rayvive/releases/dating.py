@@ -1,4 +1,4 @@
-"""Which Ray releases can have written a checkpoint, from the form of its files and the keys of its config."""
+"""Find the Ray releases that can have written a checkpoint, from its file layout and config keys."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ _KEYS_OF_FULL_CONFIG = (
 
 
 def narrow(marks: set[str], config: Mapping[str, Any], within: Release | None = None) -> Release:
-    """Date a checkpoint by the marks of its files and its config's keys.
+    """Return the releases that fit a checkpoint's config keys and `marks`, the features of its files.
 
     Evidence that contradicts firmer evidence is passed over, since users' own classes leave odd traces.
     """
@@ -86,7 +86,7 @@ def narrow(marks: set[str], config: Mapping[str, Any], within: Release | None = 
 
 
 def narrow_by_model(release: Release, config: Mapping[str, Any]) -> Release:
-    """`release` without those that would have rejected a key of the `model` section, unless all would."""
+    """Drop the releases that would have rejected a key of the `model` section, unless all would."""
     model = config.get("model")
     spans = [span for key, span in MODEL_KEYS.items() if isinstance(model, Mapping) and key in model]
     possible = [version for version in RELEASES if release.earliest <= version <= release.latest]
@@ -96,7 +96,7 @@ def narrow_by_model(release: Release, config: Mapping[str, Any]) -> Release:
 
 
 def is_too_old(release: Release, config: Mapping[str, Any]) -> bool:
-    """Whether it predates the oldest known release, whose files look alike but have `clip_actions`."""
+    """Return whether a checkpoint predates the oldest known release, which added `clip_actions`."""
     has_first_form = release.latest < (0, 7, 2)
     is_full = all(key in config for key in ("tf_session_args", "preprocessor_pref", "synchronize_filters"))
     return release.latest < RELEASES[0] or (has_first_form and is_full and "clip_actions" not in config)

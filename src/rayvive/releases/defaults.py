@@ -34,7 +34,9 @@ def _table() -> Any:
 
 
 def default_config(algorithm: str | None, version: Version) -> dict[str, Any]:
-    """A new copy, with None in place of each class or function. No algorithm gives `COMMON_CONFIG`.
+    """Return a copy of an algorithm's default config, or of `COMMON_CONFIG` if `algorithm` is None.
+
+    Each class or function in it is replaced by None.
 
     A release that was not recorded gets the defaults of the next that was, with its own keys under `model`.
     """

@@ -38,7 +38,7 @@ UNSET = -1  # RLlib's value for a deprecated key that the user left alone
 
 
 class Row(NamedTuple):
-    """What differs from the release before. The last row of a series is its last patch.
+    """One release's changes to the config keys. The last row of a series is its last patch.
 
     `keys` are some new top-level keys of the config, enough to date one. `model` has all new keys of the
     `model` section, with their defaults. `drops` are keys that are gone, those of that section as `model.x`.
@@ -187,12 +187,13 @@ RELEASES: tuple[Version, ...] = tuple(
 
 
 class Span(NamedTuple):
-    """From the first release with some feature, up to the first without it again."""
+    """The releases that have a feature: from `first` up to, but not including, `gone`."""
 
     first: Version = (0, 0, 0)
     gone: Version = (999, 0, 0)
 
     def holds(self, version: Version) -> bool:
+        """Return whether `version` has the feature."""
         return self.first <= version < self.gone
 
 
@@ -234,12 +235,12 @@ def given_release(hint: object) -> Release | None:
 
 
 def is_newer_than_known(release: Release) -> bool:
-    """Whether `release` belongs to a later series than the last row of `HISTORY`."""
+    """Return whether `release` belongs to a later series than the last row of `HISTORY`."""
     return release.earliest[:2] > NEWEST[:2]
 
 
 def stack_advice(release: object) -> str:
-    """The sentence that points a user to the real Ray of this release."""
+    """Return the sentence that points a user to the real Ray of this release."""
     return (
         f"To run it on the real Ray {release}, make an environment with `rayvive stack DIR --release "
         f"{release}` (docs/real-ray.md)."

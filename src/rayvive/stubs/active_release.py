@@ -19,7 +19,7 @@ _current = Behaviour(DEFAULT)
 
 
 def current() -> Behaviour:
-    """The script's release, or the checkpoint's while its model is being built."""
+    """Return the active release: the script's, or the checkpoint's while its model is being built."""
     return _current
 
 
@@ -48,17 +48,17 @@ def script() -> Behaviour:
 
 
 def nearest(release: Release) -> Behaviour:
-    """The release, among those that can have saved a checkpoint, that is most like the script's."""
+    """Return the release, among those that can have saved a checkpoint, that is most like the script's."""
     return Behaviour(min(max(script().version, release.earliest), release.latest))
 
 
 def real_stack_advice(release: object = None) -> str:
-    """Point to the real Ray of `release`, by default the active one."""
+    """Return the sentence that points to the real Ray of `release`, by default the active one."""
     return stack_advice(release or _current)
 
 
 def __getattr__(name: str) -> object:
-    """What old code imports as constants."""
+    """Serve `MODEL_DEFAULTS` and `VERSION` for the active release."""
     if name == "MODEL_DEFAULTS":
         return {_current.options_key: {}, **model_defaults(_current.version)}
     if name == "VERSION":

@@ -50,7 +50,7 @@ class ModelCatalog:
     def get_action_dist(
         action_space: Any, config: Any = None, dist_type: Any = None, framework: str = "tf", **kwargs: Any
     ) -> tuple[Any, int]:
-        """What makes the distribution of the logits and the model, and the number of logits."""
+        """Return the constructor of the action distribution, and its number of logits."""
         custom, kind = (config or {}).get("custom_action_dist"), kind_of(action_space)
         if custom or isinstance(dist_type, type):
             cls = REGISTERED["custom_action_dist"][custom] if custom else dist_type
@@ -112,7 +112,7 @@ class ModelCatalog:
 
 
 def construct(cls: Any, arguments: tuple[Any, ...], options: dict[str, Any], always: dict[str, Any]) -> Any:
-    """Ray offered the user's options as keywords, and left them all out if the class refused one."""
+    """Construct a model with the user's options as keywords or, as Ray did, without any if it refuses one."""
     try:
         return cls(*arguments, **{**always, **options})
     except TypeError as error:
@@ -136,7 +136,7 @@ def _distribution(name: str, framework: str) -> Any:
 
 
 def _network(name: str, framework: str) -> Any:
-    """Imported by name, so that only the framework in use is loaded."""
+    """Import a built-in network by name, so that only the framework in use is loaded."""
     return pkgutil.resolve_name(f"rayvive.stubs.{'torch' if framework == 'torch' else 'tf'}_networks:{name}")
 
 

@@ -19,7 +19,9 @@ from rayvive.stubs.preprocessors import categories, flatten_space, gym_spaces, k
 
 @dataclass
 class Component:
-    """`net` is None where the release passed this part on as it is."""
+    """One leaf of a complex observation and its sub-network, which is None if the leaf was passed on as
+    is.
+    """
 
     kind: Literal["cnn", "one_hot", "flatten"]
     space: Any
@@ -28,6 +30,7 @@ class Component:
 
     @property
     def num_outputs(self) -> int:
+        """The number of features that this leaf contributes."""
         return self.width if self.net is None else int(self.net.num_outputs)
 
 
@@ -63,6 +66,7 @@ def _dense(width: int, sizes: Any, activation: Any, framework: str) -> Any:
 
 
 def encode(components: list[Component], obs: Any, one_hot: Any, framework: str) -> list[Any]:
+    """Run each leaf of the observation through its sub-network, and return the features of each."""
     features = []
     for component, part in zip(components, flatten_structure(obs), strict=True):
         if component.kind == "one_hot" and "int" in str(part.dtype):
@@ -74,7 +78,7 @@ def encode(components: list[Component], obs: Any, one_hot: Any, framework: str) 
 
 
 def input_width(wrapper: Any) -> int:
-    """To be called while `num_outputs` is still that of the wrapped network."""
+    """Return the LSTM's input size. Call it while `num_outputs` is still the wrapped network's."""
     config, actions = wrapper.model_config, wrapper.action_space
     width = wrapper.num_outputs or math.prod(wrapper.obs_space.shape)
     uses_action = config.get("lstm_use_prev_action")
@@ -88,6 +92,7 @@ def input_width(wrapper: Any) -> int:
 
 
 def view_requirements(wrapper: Any) -> dict[str, ViewRequirement]:
+    """Return the view requirements for the previous action and reward, where the LSTM reads them."""
     views = {
         "action": ViewRequirement("actions", wrapper.action_space, shift=-1),
         "reward": ViewRequirement("rewards", shift=-1),

@@ -18,7 +18,7 @@ from rayvive.stubs.inert import AbsentFramework
 
 
 def _import(module: str, extra: str) -> Any:
-    """An absent framework is a false placeholder: the file's model may be for the other one."""
+    """Import a framework, or return a falsy placeholder: the file's model may be for the other one."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError:
@@ -32,6 +32,7 @@ def try_import_tf(error: bool = False) -> Any:
 
 
 def try_import_tfp(error: bool = False) -> Any:
+    """Return `tensorflow_probability`, or None if it is not installed."""
     try:
         return importlib.import_module("tensorflow_probability")
     except ImportError:
@@ -41,16 +42,18 @@ def try_import_tfp(error: bool = False) -> Any:
 
 
 def try_import_torch(error: bool = False) -> tuple[Any, Any]:
+    """Return `(torch, torch.nn)`."""
     torch = _import("torch", "torch")
     return torch, torch.nn
 
 
 def try_import_jax(error: bool = False) -> tuple[None, None]:
+    """Return `(None, None)`, as Ray did without JAX."""
     return None, None
 
 
 def tensor_library(framework: Any) -> Any:
-    """The module that a framework's name stands for; a module stands for itself."""
+    """Return the module of a framework that is given by its name or as the module itself."""
     if not isinstance(framework, str):
         return framework
     return importlib.import_module(framework if framework in ("torch", "numpy") else "tensorflow")
@@ -62,7 +65,7 @@ def convert_to_numpy(value: Any, reduce_type: bool = True) -> Any:
 
 
 def get_activation_fn(name: Any = None, framework: str = "tf") -> Any:
-    """A function for TensorFlow, a module class for torch, or None for no activation."""
+    """Return an activation: a function for TensorFlow, a module class for torch, or None if linear."""
     if name is None or callable(name):
         return name
     if name.lower() == "linear":
@@ -76,7 +79,7 @@ def get_activation_fn(name: Any = None, framework: str = "tf") -> Any:
 
 
 def get_initializer(name: Any, framework: str = "tf") -> Any:
-    """Any will do: the checkpoint supplies every weight."""
+    """Return Xavier's initializer whatever the name, since the checkpoint supplies every weight."""
     library = tensor_library(framework)
     return (
         library.nn.init.xavier_uniform_ if framework == "torch" else library.keras.initializers.GlorotUniform
@@ -96,7 +99,7 @@ def add_tf1_aliases(module: Any) -> None:
 
 
 def _add_aliases(module: ModuleType, source: ModuleType) -> None:
-    """`dir(module)` stays as it is, and so still tells which names are TensorFlow 2's own."""
+    """Serve the names of `source` from `module`, but leave them out of `dir(module)`."""
 
     def alias(name: str) -> object:
         if name.startswith("_") or not has_tf1_aliases or not hasattr(source, name):

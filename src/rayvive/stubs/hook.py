@@ -30,7 +30,10 @@ _RENAMED = ("rayvive.compat.", "rayvive.envs.")
 
 
 class UnsupportedName(ModuleNotFoundError):
-    """Its `name` stays unset, or `from x import y` would swap this message for Python's own."""
+    """A module of Ray's has no stub.
+
+    `name` stays unset, or `from x import y` would swap this message for Python's own.
+    """
 
 
 class UnsupportedAttribute(AttributeError):
@@ -57,7 +60,7 @@ def install(release: Version, extra_table: Table | None = None, *, inert_trainin
 
 
 def install_successors(extra_table: Table | None = None) -> None:
-    """Only NumPy's old aliases and the stub for `gym`: a real Ray can run beside these."""
+    """Restore NumPy's old aliases and serve `gym` and `pickle5`, but leave `ray` alone."""
     if _finder not in sys.meta_path:
         restore_aliases()
         for package, successor in {"gym": "gymnasium", "pickle5": "pickle"}.items():
@@ -68,7 +71,7 @@ def install_successors(extra_table: Table | None = None) -> None:
 
 
 def fill_gaps(package: str) -> None:
-    """The installed `package` stays in charge, and gets the modules and names of the table that it lacks."""
+    """Add to the installed `package` the modules and names of the table that it lacks."""
     if package in _gaps.packages:
         return
     if not _gaps.packages:
@@ -81,17 +84,17 @@ def fill_gaps(package: str) -> None:
 
 
 def is_installed() -> bool:
-    """Whether the stubs are being served as `ray`."""
+    """Return whether the stubs are being served as `ray`."""
     return _finder.shadows_ray
 
 
 def stands_in_for(package: str) -> bool:
-    """Whether `package`, such as gym, is being served by its successor."""
+    """Return whether `package`, such as gym, is being served by its successor."""
     return package in _finder.successors
 
 
 def old_name_of(value: object) -> tuple[str, str] | None:
-    """The module and name under which old code first got this class or function."""
+    """Return the module and name under which old code first got this class or function."""
     return _finder.old_names.get(value) if isinstance(value, type | FunctionType) else None
 
 
@@ -170,7 +173,7 @@ class _OldFinder(MetaPathFinder, Loader):
         raise UnsupportedAttribute(_lacking(full_name))
 
     def _named(self, value: Any, module: str, name: str, target: str) -> Any:
-        """A pickle then names it as old code did, and so opens on the old stack."""
+        """Give a stub its old module and name, so that a pickle of it opens on the old Ray."""
         if self.shadows_ray and target.startswith("rayvive.") and isinstance(value, type | FunctionType):
             self.old_names.setdefault(value, (module, name))
             if value.__module__.startswith(_RENAMED):
@@ -182,7 +185,7 @@ class _OldFinder(MetaPathFinder, Loader):
 
 
 class _GapFinder(MetaPathFinder):
-    """Comes last, so it is asked only for what is not installed."""
+    """The last finder on `sys.meta_path`, which serves only the modules that are not installed."""
 
     def __init__(self) -> None:
         self.packages: set[str] = set()

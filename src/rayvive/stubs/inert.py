@@ -8,7 +8,7 @@ from rayvive.errors import RayviveError
 
 
 class InertBase:
-    """What a class that names a placeholder as its base really derives from."""
+    """The real base of a class that names a placeholder as its base."""
 
     stands_for: Inert
 
@@ -17,7 +17,10 @@ class InertBase:
 
 
 class Inert:
-    """Can be imported, subclassed and named in annotations. Any real use raises `reason`."""
+    """A placeholder that can be imported, subclassed and named in annotations.
+
+    Any real use raises `reason`.
+    """
 
     def __init__(self, name: str, reason: RayviveError, home: str = "") -> None:
         """With `home`, the module that holds it, it is pickled by its name."""
@@ -59,7 +62,7 @@ class Inert:
 
 
 class AbsentFramework(Inert):
-    """False, as the None that old code tests for."""
+    """A placeholder for a framework that is not installed. It is falsy, like the None that Ray gave."""
 
     def __bool__(self) -> bool:
         return False

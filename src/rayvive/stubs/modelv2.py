@@ -23,6 +23,8 @@ DEFAULT_POLICY_ID = "default_policy"
 
 
 class Columns:
+    """The names of a batch's columns."""
+
     OBS = CUR_OBS = "obs"
     NEXT_OBS = "new_obs"
     ACTIONS = "actions"
@@ -68,6 +70,8 @@ class SampleBatch(dict[str, Any], Columns):
 
 
 class ViewRequirement:
+    """A model's request for a column of the trajectory, shifted in time by `shift`."""
+
     def __init__(
         self,
         data_col: str | None = None,
@@ -156,6 +160,7 @@ class ModelV2:
 
 
 def flatten(obs: Any, framework: str = "tf") -> Any:
+    """Flatten each row of a batch."""
     return tensor_library(framework).reshape(obs, [-1, math.prod(int(n) for n in obs.shape[1:])])
 
 
@@ -167,13 +172,14 @@ def add_time_dimension(
     *,
     max_seq_len: Any = None,
 ) -> Any:
-    """Takes each release's arguments. Acting is one step, so every sequence has length 1."""
+    """Add a time axis of length 1, since acting is one step. Accepts the arguments of every release."""
     if framework == "torch":
         return padded_inputs.unsqueeze(0 if time_major else 1)
     return tensor_library(framework).expand_dims(padded_inputs, 1)
 
 
 def get_filter_config(shape: Any) -> list[Any]:
+    """Return the default `conv_filters` for an image of this shape."""
     for sides in (tuple(shape[:2]), tuple(shape[1:])):
         if layers := active_release.current().default_filters(sides):
             return [[width, np.broadcast_to(kernel, 2).tolist(), stride] for width, kernel, stride in layers]
@@ -181,7 +187,7 @@ def get_filter_config(shape: Any) -> list[Any]:
 
 
 def dense_stack(config: dict[str, Any]) -> tuple[list[int], Any]:
-    """The hidden sizes of a fully connected net, and the name of their activation."""
+    """Return the hidden sizes of a fully connected net, and the name of their activation."""
     sizes, activation = list(config.get("fcnet_hiddens") or ()), config.get("fcnet_activation")
     if later := post_fcnet_sizes(config):
         return sizes + later, activation if sizes else config.get("post_fcnet_activation")
@@ -202,20 +208,22 @@ TypeName = TypeVar("TypeName")
 
 
 def override(base: object) -> Callable[[T], T]:
+    """Return a decorator that does nothing, in place of Ray's `@override`."""
     return lambda method: method
 
 
 def marker(*args: Any, **kwargs: Any) -> Any:
-    """`@PublicAPI`, with or without arguments."""
+    """Do nothing, in place of a decorator such as `@PublicAPI`, with or without arguments."""
     return args[0] if args and callable(args[0]) else marker
 
 
 def log_once(key: str) -> bool:
+    """Return False, so that old code logs nothing."""
     return False
 
 
 def deprecation_warning(*args: Any, **kwargs: Any) -> None:
-    pass
+    """Ignore a deprecation warning."""
 
 
 class ActionDistribution:
@@ -226,7 +234,7 @@ class ActionDistribution:
 
 
 class MultiActionDistribution(ActionDistribution):
-    """One for each leaf of a Dict or Tuple space, in either framework."""
+    """A distribution with a child for each leaf of a Dict or Tuple space, in either framework."""
 
     def __init__(
         self, inputs: Any, model: Any, *, child_distributions: Any, input_lens: Any, action_space: Any

@@ -22,36 +22,38 @@ _ATARI_SHAPES = ((128,), (210, 160, 3))
 
 
 def gym_spaces() -> Any:
-    """The module whose classes this release's models compare a space with."""
+    """Return `gym.spaces` or `gymnasium.spaces`, whichever the active release's models expect."""
     has_gym = not active_release.current().uses_gymnasium and ("gym" in sys.modules or find_spec("gym"))
     return importlib.import_module("gym.spaces" if has_gym else "gymnasium.spaces")
 
 
 def kind_of(space: Any) -> str:
-    """By name, since the space may be gym's or gymnasium's."""
+    """Return the name of a space's kind, such as "Box", whether it is gym's or gymnasium's."""
     kinds = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Tuple", "Dict", "Repeated")
     return next((cls.__name__ for cls in type(space).__mro__ if cls.__name__ in kinds), "")
 
 
 def get_base_struct_from_space(space: Any) -> Any:
+    """Turn Dict and Tuple spaces into plain dicts and tuples of their members."""
     if kind_of(space) == "Dict":
         return {key: get_base_struct_from_space(member) for key, member in space.spaces.items()}
     return tuple(map(get_base_struct_from_space, space.spaces)) if kind_of(space) == "Tuple" else space
 
 
 def flatten_space(space: Any) -> list[Any]:
+    """Return the leaves of a nested space."""
     return flatten_structure(get_base_struct_from_space(space))
 
 
 def categories(space: Any) -> list[int]:
-    """The sizes of the one-hot vectors that a space can be written as."""
+    """Return the sizes of the one-hot vectors that a space can be written as."""
     if kind_of(space) == "MultiDiscrete":
         return [int(n) for n in space.nvec]
     return [int(space.n)] if kind_of(space) == "Discrete" else []
 
 
 class Preprocessor:
-    """One class for every space; `get_preprocessor` picked among several. A custom one has its own shape."""
+    """Flattens observations. It replaces all of Ray's built-in preprocessors, and is the base of users'."""
 
     def __init__(self, obs_space: Any, options: Any = None) -> None:
         self._obs_space, self._options = obs_space, options
@@ -140,10 +142,12 @@ class RepeatedValues:
 
 
 def get_preprocessor(space: Any, include_multi_binary: bool = False) -> type[Preprocessor]:
+    """Return the preprocessor class for a space, which here is the same for all."""
     return Preprocessor
 
 
 def restore_original_dimensions(obs: Any, obs_space: Any, tensorlib: Any = "tf") -> Any:
+    """Give a flattened observation the nested structure of its original space."""
     if hasattr(obs_space, "original_space"):
         return unpack_obs(obs, obs_space.original_space, tensorlib)
     is_nested = kind_of(obs_space) in ("Dict", "Tuple")
@@ -174,7 +178,7 @@ def unpack_obs(obs: Any, space: Any, tensorlib: Any = "tf") -> Any:
 
 
 def joined_inputs(inputs: Any, spaces_struct: Any, time_axis: bool, one_hot: Any, framework: str) -> Any:
-    """`flatten_inputs_to_1d_tensor`, where `one_hot` is that framework's."""
+    """Flatten and concatenate nested inputs, with the framework's `one_hot` for discrete leaves."""
     library, leaves = tensor_library(framework), flatten_structure(inputs)
     spaces: list[Any] = [None] * len(leaves) if spaces_struct is None else flatten_structure(spaces_struct)
     columns = []

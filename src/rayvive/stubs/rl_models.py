@@ -21,7 +21,7 @@ ENCODER_OUT, ACTOR, CRITIC = "encoder_out", "actor", "critic"
 
 
 def _without_initializers(cls: Any) -> Any:
-    """The checkpoint supplies every weight."""
+    """Make a class ignore its initializer arguments, since the checkpoint supplies every weight."""
     construct = cls.__init__
 
     @functools.wraps(construct)
@@ -38,6 +38,8 @@ def _activation(name: Any) -> list[nn.Module]:
 
 
 class Model:
+    """The base of the new API stack's encoders and heads."""
+
     def __init__(self, config: Any) -> None:
         self.config = config
 
@@ -46,10 +48,12 @@ class Model:
 
 
 class Encoder(Model):
-    pass
+    """A model that turns observations into features."""
 
 
 class TorchModel(nn.Module, Model):
+    """A `Model` that is also a torch module."""
+
     framework = "torch"
 
     def __init__(self, config: Any) -> None:
@@ -62,12 +66,16 @@ class TorchModel(nn.Module, Model):
 
 @dataclass
 class ModelConfig:
+    """The base of the configs that build encoders and heads."""
+
     input_dims: Any = None
     always_check_shapes: bool = False
 
 
 @_without_initializers
 class TorchMLP(nn.Module):
+    """Dense layers, each with an optional layer norm and an activation."""
+
     def __init__(
         self,
         *,
@@ -102,6 +110,8 @@ class TorchMLP(nn.Module):
 @_without_initializers
 @dataclass
 class MLPEncoderConfig(ModelConfig):
+    """The config of a fully connected encoder."""
+
     hidden_layer_dims: Any = (256, 256)
     hidden_layer_use_bias: bool = True
     hidden_layer_activation: Any = "relu"
@@ -118,6 +128,7 @@ class MLPEncoderConfig(ModelConfig):
         return (int(self.output_layer_dim or self.hidden_layer_dims[-1]),)
 
     def mlp(self) -> TorchMLP:
+        """Build the dense layers that this config describes."""
         return TorchMLP(
             input_dim=self.input_dims[0],
             output_dim=self.output_layer_dim,
@@ -132,11 +143,15 @@ class MLPEncoderConfig(ModelConfig):
 
 
 class MLPHeadConfig(MLPEncoderConfig):
+    """The config of a fully connected head."""
+
     def build(self, framework: str = "torch") -> Any:
         return _Head(self, is_free=False)
 
 
 class FreeLogStdMLPHeadConfig(MLPEncoderConfig):
+    """The config of a Gaussian head whose log standard deviations do not depend on the input."""
+
     def build(self, framework: str = "torch") -> Any:
         return _Head(replace(self, output_layer_dim=self.output_dims[0] // 2), is_free=True)
 
@@ -170,7 +185,7 @@ class _Head(TorchModel):
 
 @_without_initializers
 class TorchCNN(nn.Module):
-    """Takes and gives images with their channels last."""
+    """Convolutional layers that take and give channels-last images."""
 
     def __init__(
         self,
@@ -206,6 +221,8 @@ class TorchCNN(nn.Module):
 @_without_initializers
 @dataclass
 class CNNEncoderConfig(ModelConfig):
+    """The config of a convolutional encoder."""
+
     cnn_filter_specifiers: Any = ((16, 4, 2), (32, 4, 2), (64, 8, 2))
     cnn_use_bias: bool = True
     cnn_activation: Any = "relu"
@@ -228,6 +245,8 @@ class CNNEncoderConfig(ModelConfig):
 @_without_initializers
 @dataclass
 class RecurrentEncoderConfig(ModelConfig):
+    """The config of an LSTM or GRU encoder."""
+
     recurrent_layer_type: str = "lstm"
     hidden_dim: Any = None
     num_layers: Any = None
@@ -268,6 +287,8 @@ class _Recurrent(TorchModel, Encoder):
 
 @dataclass
 class ActorCriticEncoderConfig(ModelConfig):
+    """The config of the actor's and the critic's encoders, which may be shared."""
+
     base_encoder_config: Any = None
     shared: bool = True
     inference_only: bool = False
@@ -277,6 +298,8 @@ class ActorCriticEncoderConfig(ModelConfig):
 
 
 class TorchActorCriticEncoder(TorchModel, Encoder):
+    """Encodes an observation for both the actor and the critic."""
+
     def __init__(self, config: ActorCriticEncoderConfig) -> None:
         super().__init__(config)
         self._has_state = isinstance(config.base_encoder_config, RecurrentEncoderConfig)
@@ -284,7 +307,7 @@ class TorchActorCriticEncoder(TorchModel, Encoder):
             self.add_module(name, config.base_encoder_config.build(framework="torch"))
 
     def _towers(self: Any) -> dict[str, Any]:
-        """A checkpoint for inference only lacks the critic's."""
+        """Return the encoders by role. An inference-only checkpoint lacks the critic's."""
         towers = {ACTOR: self.actor_encoder, CRITIC: self.critic_encoder}
         return {role: tower for role, tower in towers.items() if tower is not None}
 

@@ -16,11 +16,13 @@ from rayvive.stubs.preprocessors import categories, kind_of
 
 
 class Distribution:
+    """The base of the new API stack's action distributions."""
+
     settings: Mapping[str, Any] = {}
 
     @classmethod
     def get_partial_dist_cls(cls: Any, **settings: Any) -> type:
-        """A subclass whose `from_logits` has these arguments already."""
+        """Return a subclass whose `from_logits` has these arguments filled in."""
 
         def from_logits(logits: Tensor, **kwargs: Any) -> Any:
             return cls.from_logits(logits, **settings, **kwargs)
@@ -36,6 +38,8 @@ class Distribution:
 
 
 class TorchDeterministic(Distribution):
+    """A distribution that always gives `loc`."""
+
     def __init__(self, loc: Any) -> None:
         self.loc = loc
 
@@ -47,6 +51,8 @@ class TorchDeterministic(Distribution):
 
 
 class TorchDistribution(Distribution):
+    """The base of the distributions that wrap one of `torch.distributions`."""
+
     _get_torch_distribution: Any
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -67,6 +73,8 @@ class TorchDistribution(Distribution):
 
 
 class TorchCategorical(TorchDistribution):
+    """A categorical distribution, for Discrete actions."""
+
     def __init__(self, logits: Any = None, probs: Any = None) -> None:
         self.logits, self.probs = logits, probs
         super().__init__(logits=logits, probs=probs)
@@ -83,6 +91,8 @@ class TorchCategorical(TorchDistribution):
 
 
 class TorchDiagGaussian(TorchDistribution):
+    """A diagonal Gaussian distribution, for Box actions."""
+
     def __init__(self, loc: Any, scale: Any) -> None:
         self.loc = loc
         super().__init__(loc=loc, scale=scale)
@@ -107,6 +117,8 @@ class TorchDiagGaussian(TorchDistribution):
 
 
 class TorchMultiCategorical(Distribution):
+    """Independent categorical distributions, for MultiDiscrete actions."""
+
     def __init__(self, categoricals: Any) -> None:
         self._cats = categoricals
 
@@ -125,7 +137,7 @@ class TorchMultiCategorical(Distribution):
 
 
 class TorchMultiDistribution(Distribution):
-    """Its sample is the list of its members' samples: an action is read leaf by leaf."""
+    """A distribution for Dict and Tuple actions. Its sample is the list of its members' samples."""
 
     def __init__(self, child_distribution_struct: Any) -> None:
         self._flat_child_distributions = flatten_structure(child_distribution_struct)
@@ -150,7 +162,7 @@ class TorchMultiDistribution(Distribution):
 
 
 def distribution_for(space: Any, for_member: Any = None) -> Any:
-    """The class that RLlib's catalog picks. A catalog of the user's has its say on each member."""
+    """Return the distribution class that RLlib's catalog picks. `for_member` picks for nested members."""
     if kind_of(space) in ("Dict", "Tuple"):
         members = space.spaces
         members = [members[key] for key in sorted(members)] if isinstance(members, Mapping) else members
@@ -167,7 +179,7 @@ def distribution_for(space: Any, for_member: Any = None) -> Any:
 
 
 def outline(cls: Any) -> Any:
-    """Equal for two classes that act alike, however each was put together."""
+    """Return a key that is equal for two distribution classes that act alike, however each was made."""
     settings = vars(cls).get("settings")
     if not settings:
         return cls
@@ -194,7 +206,7 @@ class RLModule:
         catalog_class: Any = None,
         **kwargs: Any,
     ) -> None:
-        """Until Ray 2.38 all came in `config`, and was read from there."""
+        """Accept the arguments as keywords, or in one `config` as before Ray 2.38."""
         if not isinstance(config, RLModuleConfig):
             config = RLModuleConfig(
                 observation_space, action_space, inference_only, model_config, catalog_class
@@ -208,7 +220,7 @@ class RLModule:
 
     @staticmethod
     def _catalog(config: RLModuleConfig) -> Any:
-        """One that cannot be made matters only to a module that uses it, unless it is the user's."""
+        """Construct the catalog. If RLlib's own fails, the error is raised only when the module uses it."""
         try:
             return config.get_catalog()
         except Exception as error:
@@ -255,6 +267,8 @@ class RLModule:
 
 
 class TorchRLModule(nn.Module, RLModule):
+    """An `RLModule` that is also a torch module."""
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         nn.Module.__init__(self)
         RLModule.__init__(self, *args, **kwargs)
@@ -262,6 +276,8 @@ class TorchRLModule(nn.Module, RLModule):
 
 @dataclasses.dataclass
 class RLModuleConfig:
+    """The arguments of an `RLModule`, as releases before 2.38 passed them."""
+
     observation_space: Any = None
     action_space: Any = None
     inference_only: Any = False
@@ -290,18 +306,22 @@ class _NoCatalog:
 
 
 class ValueFunctionAPI:
+    """The interface of a module that has a value function."""
+
     def compute_values(self, batch: Any, embeddings: Any = None) -> Any:
         raise NotImplementedError
 
 
 class InferenceOnlyAPI:
+    """The interface of a module that names the layers that only training needs."""
+
     def get_non_inference_attributes(self) -> list[str]:
         return []
 
 
 class TargetNetworkAPI:
-    pass
+    """Marks a module with target networks, which acting does not use."""
 
 
 class SelfSupervisedLossAPI:
-    pass
+    """Marks a module with a loss of its own, which acting does not use."""

@@ -134,10 +134,13 @@ def _is_normed(config: Any, part: str) -> bool:
 
 
 def is_diag_gaussian(action_distribution_cls: Any, framework: str, no_error: bool = False) -> bool:
+    """Return whether a distribution class is a diagonal Gaussian."""
     return issubclass(action_distribution_cls, TorchDiagGaussian)
 
 
 class PPOCatalog(Catalog):
+    """Builds PPO's encoders, policy head and value head."""
+
     def __init__(self, observation_space: Any, action_space: Any, model_config_dict: Any) -> None:
         super().__init__(observation_space, action_space, model_config_dict)
         config = self._model_config_dict
@@ -177,6 +180,8 @@ class PPOCatalog(Catalog):
 
 
 class PPORLModule(RLModule, InferenceOnlyAPI, ValueFunctionAPI):
+    """The layers of PPO's default module."""
+
     def setup(self) -> None:
         self.encoder = self.catalog.build_actor_critic_encoder(framework=self.framework)
         self.pi = self.catalog.build_pi_head(framework=self.framework)
@@ -190,6 +195,8 @@ class PPORLModule(RLModule, InferenceOnlyAPI, ValueFunctionAPI):
 
 
 class PPOTorchRLModule(TorchRLModule, PPORLModule):
+    """PPO's default module in torch."""
+
     def __init__(self, *args: Any, catalog_class: Any = None, **kwargs: Any) -> None:
         super().__init__(*args, catalog_class=catalog_class or PPOCatalog, **kwargs)
 
@@ -217,7 +224,7 @@ class PPOTorchRLModule(TorchRLModule, PPORLModule):
 
 
 class ActionMaskingTorchRLModule(PPOTorchRLModule):
-    """For a Dict of `action_mask` and `observations`."""
+    """RLlib's example module for a Dict of `action_mask` and `observations`."""
 
     def __init__(self, *, observation_space: Any, **kwargs: Any) -> None:
         self.observation_space_with_mask = observation_space

@@ -24,6 +24,8 @@ from rayvive.stubs.preprocessors import categories, joined_inputs, kind_of, rest
 
 
 class TFModelV2(ModelV2):
+    """The base of the old API stack's TensorFlow models."""
+
     def __init__(
         self, obs_space: Any, action_space: Any, num_outputs: Any, model_config: dict[str, Any], name: str
     ) -> None:
@@ -35,7 +37,7 @@ class TFModelV2(ModelV2):
         self.var_list.extend(variables.values() if isinstance(variables, dict) else variables)
 
     def variables(self, as_dict: bool = False) -> Any:
-        """In the order in which an eager checkpoint lists them."""
+        """Return the model's variables, in the order in which an eager checkpoint lists them."""
         found = list(self.var_list)
         if not found and active_release.current().finds_variables:
             found = list(_variables_in(vars(self)))
@@ -64,7 +66,7 @@ def _variables_in(value: Any) -> Iterator[Any]:
 
 
 class RecurrentNetwork(TFModelV2):
-    """`RecurrentTFModelV2`, until Ray 0.8.6."""
+    """The base of models that define `forward_rnn`. It was `RecurrentTFModelV2` until Ray 0.8.6."""
 
     def forward(self, input_dict: Any, state: Any, seq_lens: Any) -> tuple[Any, Any]:
         outputs, next_state = self.forward_rnn(add_time_dimension(input_dict["obs_flat"]), state, seq_lens)
@@ -75,7 +77,7 @@ class RecurrentNetwork(TFModelV2):
 
 
 class DistributionalQTFModel(TFModelV2):
-    """Only the part before the Q heads, which rayvive adds itself."""
+    """The base of DQN's models, without the Q heads, which rayvive adds itself."""
 
     def __init__(
         self,
@@ -93,6 +95,8 @@ tf1 = tf.compat.v1
 
 
 def normc_initializer(std: float = 1.0) -> Any:
+    """Return an initializer that gives each column the norm `std`."""
+
     def initializer(shape: Any, dtype: Any = None, partition_info: Any = None) -> Any:
         return std * tf.math.l2_normalize(tf.random.normal(shape, dtype=dtype or tf.float32), axis=0)
 
@@ -100,6 +104,7 @@ def normc_initializer(std: float = 1.0) -> Any:
 
 
 def linear(x: Any, size: int, name: str, initializer: Any = None, bias_init: float = 0) -> Any:
+    """Apply a dense layer with the variables `name/w` and `name/b`."""
     kernel = tf1.get_variable(f"{name}/w", [x.shape[1], size], initializer=initializer)
     return x @ kernel + tf1.get_variable(f"{name}/b", [size], initializer=tf1.constant_initializer(bias_init))
 
@@ -114,11 +119,13 @@ def conv2d(
     dtype: Any = None,
     collections: Any = None,
 ) -> Any:
+    """Apply a convolution with the variables `name/W` and `name/b`."""
     kernel = tf1.get_variable(f"{name}/W", [*filter_size, x.shape[3], num_filters])
     return tf.nn.conv2d(x, kernel, list(stride), pad) + tf1.get_variable(f"{name}/b", [1, 1, 1, num_filters])
 
 
 def one_hot(x: Any, space: Any) -> Any:
+    """One-hot encode a batch of Discrete or MultiDiscrete values."""
     x = tf.cast(x, tf.int64)
     if kind_of(space) == "Discrete":
         return tf.one_hot(x, int(space.n))
@@ -126,10 +133,13 @@ def one_hot(x: Any, space: Any) -> Any:
 
 
 def flatten_inputs_to_1d_tensor(inputs: Any, spaces_struct: Any = None, time_axis: bool = False) -> Any:
+    """Flatten and concatenate nested inputs, with discrete leaves one-hot."""
     return joined_inputs(inputs, spaces_struct, time_axis, one_hot, "tf")
 
 
 class Model:
+    """The base of ModelV1 classes, which build their layers in the constructor."""
+
     def __init__(
         self,
         input_dict: Any,
@@ -160,11 +170,13 @@ class Model:
         raise NotImplementedError(f"{type(self).__name__} does not define _build_layers_v2")
 
     def value_function(self) -> Any:
-        """Never asked for: the policy made a value head of its own."""
+        """Raise `NotImplementedError`. The policy made its own value head and never called this."""
         raise NotImplementedError
 
 
 class FullyConnectedNetwork(Model):
+    """The built-in fully connected ModelV1."""
+
     def _build_layers(self, inputs: Any, num_outputs: int, options: dict[str, Any]) -> tuple[Any, Any]:
         activation, sizes = get_activation_fn(options.get("fcnet_activation")), options["fcnet_hiddens"]
         ends_hidden = bool(options.get("no_final_linear") and sizes)
@@ -176,6 +188,8 @@ class FullyConnectedNetwork(Model):
 
 
 class VisionNetwork(Model):
+    """The built-in convolutional ModelV1."""
+
     def _build_layers_v2(self, input_dict: Any, num_outputs: int, options: dict[str, Any]) -> tuple[Any, Any]:
         x, activation = input_dict["obs"], get_activation_fn(options.get("conv_activation"))
         *padded, (width, *window) = options.get("conv_filters") or get_filter_config(x.shape.as_list()[1:])
@@ -189,7 +203,7 @@ class VisionNetwork(Model):
 
 
 class TFActionDistribution(ActionDistribution):
-    """It draws its one sample when it is made."""
+    """The base of TensorFlow's action distributions, which draw one sample when constructed."""
 
     def __init__(self, inputs: Any, model: Any = None) -> None:
         super().__init__(inputs, model)
@@ -209,6 +223,8 @@ class TFActionDistribution(ActionDistribution):
 
 
 class Categorical(Choice, TFActionDistribution):
+    """A categorical distribution, for Discrete actions."""
+
     def __init__(self, inputs: Any, model: Any = None, temperature: float = 1.0) -> None:
         super().__init__(inputs / temperature, model)
 
@@ -226,6 +242,8 @@ class Categorical(Choice, TFActionDistribution):
 
 
 class MultiCategorical(Choice, TFActionDistribution):
+    """Independent categorical distributions, for MultiDiscrete actions."""
+
     def __init__(self, inputs: Any, model: Any, input_lens: Any, action_space: Any = None) -> None:
         self.cats = [Categorical(logits, model) for logits in tf.split(inputs, list(input_lens), 1)]
         super().__init__(inputs, model)
@@ -241,6 +259,8 @@ class MultiCategorical(Choice, TFActionDistribution):
 
 
 class DiagGaussian(TwoPerNumber, TFActionDistribution):
+    """A diagonal Gaussian distribution, for Box actions."""
+
     def __init__(self, inputs: Any, model: Any = None, *, action_space: Any = None) -> None:
         self.mean, self.log_std = tf.split(inputs, 2, 1)
         self.std = tf.exp(self.log_std)
@@ -258,6 +278,8 @@ class DiagGaussian(TwoPerNumber, TFActionDistribution):
 
 
 class Deterministic(PerNumber, TFActionDistribution):
+    """A distribution whose action is its input."""
+
     def deterministic_sample(self) -> Any:
         return self.inputs
 

@@ -41,6 +41,8 @@ class BuiltInNetwork(TFModelV2):
 
 
 class FullyConnectedNetwork(BuiltInNetwork):
+    """The built-in fully connected network."""
+
     def __init__(
         self, obs_space: Any, action_space: Any, num_outputs: Any, model_config: dict[str, Any], name: str
     ) -> None:
@@ -79,6 +81,8 @@ class FullyConnectedNetwork(BuiltInNetwork):
 
 
 class VisionNetwork(BuiltInNetwork):
+    """The built-in convolutional network."""
+
     def __init__(
         self, obs_space: Any, action_space: Any, num_outputs: Any, model_config: dict[str, Any], name: str
     ) -> None:
@@ -109,7 +113,7 @@ class VisionNetwork(BuiltInNetwork):
         self._adopt(tf.keras.Model(inputs, [outputs, value]))
 
     def _policy_branch(self, tower: Any) -> tuple[Any, Any]:
-        """The outputs, and the layer that a shared value head reads."""
+        """Return the outputs, and the layer that a shared value head reads."""
         later, size = post_fcnet_sizes(self.model_config), self.num_outputs
         activation = get_activation_fn(self.model_config.get("post_fcnet_activation")) if later else None
         if not size:
@@ -133,6 +137,8 @@ class VisionNetwork(BuiltInNetwork):
 
 
 class ComplexInputNetwork(TFModelV2):
+    """The built-in network for nested observations, with a sub-network for each leaf."""
+
     def __init__(
         self, obs_space: Any, action_space: Any, num_outputs: Any, model_config: dict[str, Any], name: str
     ) -> None:
@@ -168,6 +174,8 @@ class ComplexInputNetwork(TFModelV2):
 
 
 class LSTMWrapper(RecurrentNetwork):
+    """The LSTM that `use_lstm` puts on top of a model."""
+
     def __init__(
         self, obs_space: Any, action_space: Any, num_outputs: Any, model_config: dict[str, Any], name: str
     ) -> None:

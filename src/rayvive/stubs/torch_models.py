@@ -25,7 +25,7 @@ from rayvive.stubs.preprocessors import categories, joined_inputs, kind_of
 
 
 class TorchModelV2(ModelV2):
-    """A subclass also derives from `nn.Module`, and calls both constructors."""
+    """The base of torch models. A subclass also derives from `nn.Module`, and calls both constructors."""
 
     def __init__(
         self, obs_space: Any, action_space: Any, num_outputs: Any, model_config: dict[str, Any], name: str
@@ -42,7 +42,7 @@ class TorchModelV2(ModelV2):
 
 
 class TorchNetwork(TorchModelV2, nn.Module):
-    """Both bases at once, as the built-in networks have them."""
+    """A `TorchModelV2` that is already an `nn.Module`, as the built-in networks are."""
 
     def __init__(
         self, obs_space: Any, action_space: Any, num_outputs: Any, model_config: dict[str, Any], name: str
@@ -52,6 +52,8 @@ class TorchNetwork(TorchModelV2, nn.Module):
 
 
 class RecurrentNetwork(TorchModelV2):
+    """The base of models that define `forward_rnn`."""
+
     def forward(self, input_dict: Any, state: Any, seq_lens: Any) -> tuple[Any, Any]:
         time_major = bool(self.model_config.get("_time_major"))
         inputs = add_time_dimension(input_dict["obs_flat"].float(), seq_lens, "torch", time_major)
@@ -63,11 +65,11 @@ class RecurrentNetwork(TorchModelV2):
 
 
 class RecurrentTorchModel(RecurrentNetwork, TorchNetwork):
-    """Ray 0.8.5's, which was already an `nn.Module`."""
+    """The recurrent base class of Ray 0.8.5, which was already an `nn.Module`."""
 
 
 class DQNTorchModel(TorchNetwork):
-    """Only the part before the Q heads, which rayvive adds itself."""
+    """The base of DQN's models, without the Q heads, which rayvive adds itself."""
 
     def __init__(
         self,
@@ -82,6 +84,8 @@ class DQNTorchModel(TorchNetwork):
 
 
 def normc_initializer(std: float = 1.0) -> Any:
+    """Return an initializer that gives each row the norm `std`."""
+
     def initializer(tensor: Tensor) -> None:
         tensor.data.copy_(std * nn.functional.normalize(torch.randn_like(tensor), dim=1))
 
@@ -93,7 +97,7 @@ def _pair(value: Any) -> tuple[Any, ...]:
 
 
 def same_padding(in_size: Any, filter_size: Any, stride_size: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """(left, right, top, bottom) and the output's size. The padding can be negative, which crops."""
+    """Return the padding (left, right, top, bottom) and the output's size. Negative padding crops."""
     padding: list[int] = []
     out_size = []
     for size, window, stride in zip(in_size, _pair(filter_size), _pair(stride_size), strict=True):
@@ -104,7 +108,7 @@ def same_padding(in_size: Any, filter_size: Any, stride_size: Any) -> tuple[tupl
 
 
 def valid_padding(in_size: Any, filter_size: Any, stride_size: Any) -> Any:
-    """Until Ray 0.8.7 the name of `same_padding`. It came back in 2.6, as an unpadded output's size."""
+    """Return the size of an unpadded output. Until Ray 0.8.7 this was the name of `same_padding`."""
     if not active_release.current().torch_vision_has_options:
         return same_padding(in_size, filter_size, stride_size)
     axes = zip(in_size, _pair(filter_size), _pair(stride_size), strict=True)
@@ -112,7 +116,7 @@ def valid_padding(in_size: Any, filter_size: Any, stride_size: Any) -> Any:
 
 
 class _Slim(nn.Module):
-    """Takes no notice of initializers: the checkpoint supplies every weight."""
+    """Layers followed by an activation. Initializers are ignored, since the checkpoint has every weight."""
 
     def __init__(self, layers: list[nn.Module], activation_fn: Any) -> None:
         super().__init__()
@@ -124,6 +128,8 @@ class _Slim(nn.Module):
 
 
 class SlimFC(_Slim):
+    """A dense layer with an optional activation."""
+
     def __init__(
         self,
         in_size: int,
@@ -138,6 +144,8 @@ class SlimFC(_Slim):
 
 
 class SlimConv2d(_Slim):
+    """A convolution with optional padding and activation."""
+
     def __init__(
         self,
         in_channels: int,
@@ -155,6 +163,8 @@ class SlimConv2d(_Slim):
 
 
 class AppendBiasLayer(nn.Module):
+    """Appends a learned vector to each row, for `free_log_std`."""
+
     def __init__(self, num_bias_vars: int) -> None:
         super().__init__()
         self.log_std = nn.Parameter(torch.zeros(num_bias_vars))
@@ -164,6 +174,8 @@ class AppendBiasLayer(nn.Module):
 
 
 class Reshape(nn.Module):
+    """A layer that reshapes its input."""
+
     def __init__(self, shape: Any) -> None:
         super().__init__()
         self.shape = shape
@@ -173,21 +185,25 @@ class Reshape(nn.Module):
 
 
 def one_hot(x: Tensor, space: Any) -> Tensor:
+    """One-hot encode a batch of Discrete or MultiDiscrete values."""
     columns = [x] if kind_of(space) == "Discrete" else x.unbind(1)
     pairs = zip(columns, categories(space), strict=True)
     return torch.cat([nn.functional.one_hot(column.long(), n) for column, n in pairs], dim=-1)
 
 
 def sequence_mask(lengths: Tensor, maxlen: Any = None, dtype: Any = None, time_major: bool = False) -> Tensor:
+    """Return a mask that is true for the first `lengths[i]` steps of each sequence."""
     mask = torch.arange(int(lengths.max()) if maxlen is None else maxlen) < lengths.unsqueeze(1)
     return mask.t() if time_major else mask
 
 
 def flatten_inputs_to_1d_tensor(inputs: Any, spaces_struct: Any = None, time_axis: bool = False) -> Any:
+    """Flatten and concatenate nested inputs, with discrete leaves one-hot."""
     return joined_inputs(inputs, spaces_struct, time_axis, one_hot, "torch")
 
 
 def convert_to_torch_tensor(x: Any, device: Any = None) -> Any:
+    """Turn each array of a nested value into a tensor on the CPU, with float64 as float32."""
     if isinstance(x, Mapping):
         return {key: convert_to_torch_tensor(member) for key, member in x.items()}
     if isinstance(x, list | tuple):
@@ -197,6 +213,8 @@ def convert_to_torch_tensor(x: Any, device: Any = None) -> Any:
 
 
 class TorchDistributionWrapper(ActionDistribution):
+    """The base of the action distributions that wrap one of `torch.distributions`, as `dist`."""
+
     dist: Any
     last_sample: Any = None
 
@@ -221,6 +239,8 @@ class TorchDistributionWrapper(ActionDistribution):
 
 
 class TorchCategorical(Choice, TorchDistributionWrapper):
+    """A categorical distribution, for Discrete actions."""
+
     def __init__(self, inputs: Any, model: Any = None, temperature: float = 1.0) -> None:
         super().__init__(inputs / temperature, model)
         self.dist = distributions.Categorical(logits=self.inputs)
@@ -231,6 +251,8 @@ class TorchCategorical(Choice, TorchDistributionWrapper):
 
 
 class TorchMultiCategorical(Choice, TorchDistributionWrapper):
+    """Independent categorical distributions, for MultiDiscrete actions."""
+
     def __init__(self, inputs: Any, model: Any, input_lens: Any, action_space: Any = None) -> None:
         super().__init__(inputs, model)
         groups = self.inputs.split([int(n) for n in input_lens], 1)
@@ -252,6 +274,8 @@ class TorchMultiCategorical(Choice, TorchDistributionWrapper):
 
 
 class TorchDiagGaussian(TwoPerNumber, TorchDistributionWrapper):
+    """A diagonal Gaussian distribution, for Box actions."""
+
     def __init__(self, inputs: Any, model: Any = None, *, action_space: Any = None) -> None:
         super().__init__(inputs, model)
         mean, self.log_std = self.inputs.chunk(2, 1)
@@ -291,6 +315,8 @@ class _Squashed(TwoPerNumber, TorchDistributionWrapper):
 
 
 class TorchSquashedGaussian(_Squashed):
+    """A Gaussian distribution that tanh squashes to between `low` and `high`."""
+
     def __init__(self, inputs: Any, model: Any = None, low: Any = -1.0, high: Any = 1.0) -> None:
         super().__init__(inputs, model)
         self.mean, log_std = self.inputs.chunk(2, -1)
@@ -313,6 +339,8 @@ class TorchSquashedGaussian(_Squashed):
 
 
 class TorchBeta(_Squashed):
+    """A Beta distribution that is scaled to between `low` and `high`."""
+
     def __init__(self, inputs: Any, model: Any = None, low: Any = 0.0, high: Any = 1.0) -> None:
         limit = -math.log(SMALL_NUMBER)
         super().__init__(torch.as_tensor(inputs).clamp(-limit, limit).exp().log1p() + 1, model)
@@ -321,6 +349,8 @@ class TorchBeta(_Squashed):
 
 
 class TorchDirichlet(PerNumber, TorchDistributionWrapper):
+    """A Dirichlet distribution, for actions on a simplex."""
+
     def __init__(self, inputs: Any, model: Any = None) -> None:
         self.epsilon = torch.tensor(1e-7)
         super().__init__(torch.exp(inputs) + self.epsilon, model)
@@ -332,6 +362,8 @@ class TorchDirichlet(PerNumber, TorchDistributionWrapper):
 
 
 class TorchDeterministic(PerNumber, TorchDistributionWrapper):
+    """A distribution whose action is its input."""
+
     def deterministic_sample(self) -> Any:
         return self.inputs
 

@@ -31,6 +31,8 @@ from rayvive.stubs.torch_models import (
 
 
 class FullyConnectedNetwork(TorchNetwork):
+    """The built-in fully connected network."""
+
     def __init__(
         self, obs_space: Any, action_space: Any, num_outputs: Any, model_config: dict[str, Any], name: str
     ) -> None:
@@ -73,6 +75,8 @@ class FullyConnectedNetwork(TorchNetwork):
 
 
 class VisionNetwork(TorchNetwork):
+    """The built-in convolutional network."""
+
     def __init__(
         self, obs_space: Any, action_space: Any, num_outputs: Any, model_config: dict[str, Any], name: str
     ) -> None:
@@ -152,6 +156,8 @@ class VisionNetwork(TorchNetwork):
 
 
 class ComplexInputNetwork(TorchNetwork):
+    """The built-in network for nested observations, with a sub-network for each leaf."""
+
     def __init__(
         self, obs_space: Any, action_space: Any, num_outputs: Any, model_config: dict[str, Any], name: str
     ) -> None:
@@ -186,6 +192,8 @@ class ComplexInputNetwork(TorchNetwork):
 
 
 class LSTMWrapper(RecurrentNetwork, nn.Module):
+    """The LSTM that `use_lstm` puts on top of a model."""
+
     def __init__(
         self, obs_space: Any, action_space: Any, num_outputs: Any, model_config: dict[str, Any], name: str
     ) -> None:

@@ -13,7 +13,7 @@ _waiting: dict[str, list[Callable[[Any], None]]] = {}
 
 
 def after_import(name: str, adjust: Callable[[Any], None]) -> None:
-    """Calls `adjust` with the module as soon as it has been imported, which may be now."""
+    """Call `adjust` with the module `name` as soon as it has been imported, which may be now."""
     if sys.modules.get(name) is not None:
         adjust(sys.modules[name])
         return

@@ -1,4 +1,4 @@
-"""What the old release passed to a model: to its constructor, and at each step."""
+"""Build the arguments that the old release passed to a model's constructor and at each step."""
 
 from __future__ import annotations
 
@@ -68,7 +68,7 @@ def model_observation_space(request: ModelRequest) -> Any:
 
 
 def model_config(cls: type, request: ModelRequest) -> dict[str, Any]:
-    """A fresh copy, with the user's options under the key that this release had."""
+    """Return a copy of the model config, with the user's options under the key that this release had."""
     given = dict(request.model_config)
     candidates = [given.pop(key, None) for key in ("custom_model_config", "custom_options")]
     options = next((found for found in candidates if found and isinstance(found, Mapping)), {})
@@ -99,7 +99,7 @@ def resolve_config(value: Any, cls: type) -> Any:
 
 
 def _named_object(named: Named, cls: type) -> Any:
-    """A config may name a layer class or an activation. It must not get to pick any other callable."""
+    """Look up a layer class or activation that a config names. Anything else becomes a placeholder."""
     if named.module.startswith("torch.nn.modules.") and "torch" in sys.modules:
         found = getattr(sys.modules["torch"].nn, named.name, None)
     elif named.module.startswith(_ACTIVATION_MODULES) and "tensorflow" in sys.modules:
@@ -119,7 +119,7 @@ def _network_bases() -> tuple[type, ...]:
 
 
 def construct_model(cls: Any, request: ModelRequest) -> Any:
-    """A ModelV2, built as the catalog built it."""
+    """Construct a ModelV2 with the arguments that RLlib's catalog gave it."""
     config = model_config(cls, request)
     is_wrapped = request.role == "lstm_input"
     takes_options = (
@@ -167,7 +167,7 @@ def input_dict(
 
 
 def _unprocessed(obs: Any, space: Any, library: Any) -> Any:
-    """Indices again, in place of one-hot vectors."""
+    """Turn the one-hot vectors of an observation back into indices."""
     if isinstance(obs, Mapping):
         return {key: _unprocessed(part, space[key], library) for key, part in obs.items()}
     if isinstance(obs, RepeatedValues):

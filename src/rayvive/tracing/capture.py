@@ -104,7 +104,7 @@ def _capturing(cls: Any, request: ModelRequest | ModuleRequest) -> Iterator[None
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The model is built several times: drop its prints, logs and warnings, and give ours once each."""
+    """Silence the model's prints, logs and warnings, and give each of our own warnings only once."""
     silenced = logging.root.manager.disable
     sink = io.StringIO()
     with warnings.catch_warnings(record=True) as caught, redirect_stdout(sink), redirect_stderr(sink):
@@ -141,7 +141,10 @@ def _check_class(cls: type, request: ModelRequest) -> None:
 
 
 def _trace(cls: type, request: ModelRequest) -> Trace:
-    """An integer Box came as floats or as integers, by release and filter. A model that minds says so."""
+    """Trace with float observations and, if that fails for an integer Box, with integers.
+
+    Which of the two a model got depended on the release and the filter.
+    """
     tracer = pkgutil.resolve_name(_TRACERS[request.framework])
     space = request.observation_space
     try:

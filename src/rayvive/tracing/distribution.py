@@ -46,23 +46,28 @@ class Noise:
         self._math = self._library if self._is_torch else self._library.math
 
     def uniform(self, like: Any) -> Any:
+        """Draw uniform numbers between 0 and 1, in the shape of `like`."""
         start, shape = self.used, [int(size) for size in like.shape[1:]]
         self.used += math.prod(shape)
         clip = self._library.clamp if self._is_torch else self._library.clip_by_value
         return self._library.reshape(clip(self._source[:, start : self.used], *_OPEN_INTERVAL), [-1, *shape])
 
     def normal(self, like: Any) -> Any:
+        """Draw standard normal numbers in the shape of `like`."""
         radius = self._math.sqrt(-2 * self._math.log(self.uniform(like)))
         return radius * self._math.cos(2 * math.pi * self.uniform(like))
 
     def category(self, logits: Any) -> Any:
-        """Shifted first: beside a mask's -3.4e38 on every action, the noise would be lost."""
+        """Draw a category with Gumbel noise.
+
+        The logits are shifted first, or a mask would swamp the noise.
+        """
         top = logits.amax(1) if self._is_torch else self._math.reduce_max(logits, 1)
         gumbel = -self._math.log(-self._math.log(self.uniform(logits)))
         return self._library.argmax(logits - top[:, None] + gumbel, 1)[:, None]
 
     def gamma(self, shape: Any) -> Any:
-        """Marsaglia and Tsang's method for `shape + 1`, which a power of a uniform number brings down."""
+        """Draw gamma variates: by the Marsaglia-Tsang method for `shape + 1`, then scaled down to `shape`."""
         log, where, scale = self._math.log, self._library.where, shape + 2 / 3
         result = scale
         for _ in range(_GAMMA_TRIES):

@@ -31,7 +31,7 @@ _WRONG_RELEASE = re.compile(
 
 
 class ModelFault(Exception):
-    """A fault that we found in a model. `explained` says where; `frames` are those that caused it.
+    """A reason why a user's model cannot be traced. `frames` are the stack frames that caused it.
 
     Without `advice`, only the real Ray can run it. `needs` are as for `MissingInformation`.
     """
@@ -46,7 +46,7 @@ class ModelFault(Exception):
 
 
 class LostName(Exception):
-    """A name was read that the statement which failed with `cause` would have bound."""
+    """A name was read that is unbound because its statement failed with `cause`."""
 
     def __init__(self, name: str, cause: BaseException) -> None:
         super().__init__(name)
@@ -92,7 +92,7 @@ def _place(error: BaseException, path: Path) -> str:
 
 
 def _diagnose(error: BaseException) -> tuple[str, str, tuple[str, ...]]:
-    """The cause, the advice, and the hints that may mend it."""
+    """Return the cause, the advice, and the hints that may mend it."""
     real_ray = active_release.real_stack_advice()
     if isinstance(error, ModelFault):
         return str(error), error.advice or real_ray, error.needs

@@ -1,4 +1,4 @@
-"""Importing a user's modules so that a statement which fails matters only if the model needs it.
+"""Import a user's modules so that a failing statement matters only if the model needs its result.
 
 Such a statement is passed over, and the names that it would have bound or changed are *lost*. No placeholder
 takes their place, so nothing can compute with one: reading a lost name fails, with the first cause.
@@ -49,7 +49,7 @@ def import_leniently() -> None:
 
 @contextmanager
 def nothing_lost() -> Iterator[None]:
-    """Fails if a lost name was read, whether or not that error came out."""
+    """Raise `LostName` if the block reads a lost name, even if the block catches that error."""
     count = len(_reads)
     try:
         yield
@@ -113,12 +113,12 @@ class Scope(dict[str, Any]):
         raise AttributeError(f"module {self._globals['__name__']!r} has no attribute {name!r}")
 
     def _compiled(self, body: list[ast.stmt]) -> Any:
-        """Annotations are not evaluated, so a lost name does no harm there."""
+        """Compile statements without evaluating annotations, so that a lost name does no harm there."""
         tree = ast.fix_missing_locations(ast.Module(body, []))
         return compile(tree, self.path, "exec", __future__.annotations.compiler_flag, dont_inherit=True)
 
     def _guarded(self, body: list[ast.stmt], is_class: bool = False) -> list[ast.stmt]:
-        """Each statement under `with __lenient__(number):`."""
+        """Wrap each statement in `with __lenient__(number):`."""
         guarded: list[ast.stmt] = []
         for statement in (part for whole in body for part in _one_name_each(whole)):
             is_text = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
@@ -181,13 +181,15 @@ class Scope(dict[str, Any]):
             self.lose(name, cause)
 
     def _replaceable_by(self, star: ast.stmt) -> list[str]:
-        """The user's own values and definitions so far, which a failed `import *` may have replaced."""
+        """Return the user's own values and definitions so far, which a failed `import *` may have
+        replaced.
+        """
         if _IMPORTS_RAY.match(ast.unparse(star).encode()):
             return []
         return [name for name, value in self._globals.items() if name[0] != "_" and _is_users_value(value)]
 
     def _share_losses(self, star: Any) -> bool:
-        """`from source import *`, where `source` has lost some of its names."""
+        """Carry out `from source import *`, and lose the names that `source` has lost."""
         name = importlib.util.resolve_name(
             "." * star.level + (star.module or ""), self._globals["__package__"]
         )
@@ -203,7 +205,7 @@ class Scope(dict[str, Any]):
         return True
 
     def _changed_by(self, code: ast.AST, seen: set[Any], local: Any = ()) -> Iterator[tuple[Scope, str]]:
-        """The globals that `code`, or a function of the user's that it calls, was about to change."""
+        """Yield the globals that `code`, or a function of the user's that it calls, was about to change."""
         for node in ast.walk(code):
             changed: list[ast.expr] = []
             match node:
@@ -227,7 +229,7 @@ class Scope(dict[str, Any]):
             yield from (place for place in map(self._place, changed) if place and place[1] not in local)
 
     def _place(self, node: ast.expr) -> tuple[Scope, str] | None:
-        """The global, here or in another module of the user's, in which `node` lies."""
+        """Return the global, here or in another module of the user's, in which `node` lies."""
         if isinstance(node, ast.Name):
             return self, node.id
         if isinstance(node, ast.Attribute) and inspect.ismodule(owner := self._value(node.value)):
@@ -243,7 +245,7 @@ class Scope(dict[str, Any]):
 
 
 def _is_users_value(value: object) -> bool:
-    """False for a module, and for a class or function of an installed package."""
+    """Return False for a module, and for a class or function of an installed package."""
     if inspect.isclass(value) or inspect.isroutine(value):
         return scope_of(sys.modules.get(value.__module__)) is not None
     return not inspect.ismodule(value)
@@ -259,7 +261,7 @@ def _lose_everywhere(scope: Scope, name: str, cause: BaseException) -> None:
 
 
 def _unless_an_import(fallback: ast.stmt) -> ast.stmt:
-    """A statement that fails with the error in hand, and so loses what `fallback` would bind."""
+    """Make a statement of an `except` block re-raise, so that its names are lost. Imports still run."""
     if isinstance(fallback, ast.Import | ast.ImportFrom):
         return fallback
     return ast.copy_location(ast.With([ast.withitem(_call("__reraise__"))], [fallback]), fallback)

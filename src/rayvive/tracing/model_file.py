@@ -1,4 +1,4 @@
-"""Running a model file as an import would, and finding a policy's class in it."""
+"""Import a model file, and find a policy's classes in it."""
 
 from __future__ import annotations
 
@@ -110,7 +110,7 @@ class LoadedFile:
         return self._find(key, str(request.model_config[key]), request.policy_id, _derives_from(base))
 
     def find_module(self, request: ModuleRequest, model_class: str | None) -> tuple[Any, Any]:
-        """The module's class and its catalog's."""
+        """Return the class of the policy's RLModule, and that of its catalog."""
         from rayvive.stubs.rl_module import RLModule
         from rayvive.stubs.rl_ppo import Catalog
 
@@ -152,7 +152,7 @@ class LoadedFile:
         )
 
     def _named(self, name: str, registered: dict[str, Any]) -> Any:
-        """`name` may be a dotted path, or a class as params.json shows it."""
+        """Find a class by its name, its dotted path, or its repr as params.json shows it."""
         module, _, last = re.sub(r"^<class '(.*)'>$", r"\1", name).rpartition(".")
         found = getattr(self._module, last, None)
         if not isinstance(found, type) and name not in registered:
@@ -178,13 +178,13 @@ class LoadedFile:
         return None
 
     def _classes(self, fits: Fits) -> list[type]:
-        """The user's classes that the file defines; if none, those that it imports."""
+        """Return the user's classes that the file defines; if none, those that it imports."""
         classes = list(dict.fromkeys(filter(fits, vars(self._module).values())))
         own = [cls for cls in classes if self._module and cls.__module__ == self._module.__name__]
         return own or [cls for cls in classes if not cls.__module__.startswith("rayvive.")]
 
     def _may_have_lost_one(self, fits: Fits) -> bool:
-        """Whether a class that could not be defined may be the one that is looked for."""
+        """Return whether a class that could not be defined may be the one that is looked for."""
         failed = (n for statement, _ in self._scope().failures for n in ast.walk(statement))
         return any(
             fits(vars(self._module).get(getattr(node, "id", "")))
@@ -195,7 +195,7 @@ class LoadedFile:
         )
 
     def _registered_in_scripts(self, kind: str, wanted: str, fits: Fits) -> dict[str, Any]:
-        """Registrations that an import does not reach, as under `if __name__ == "__main__"`."""
+        """Find the registrations that an import does not run, as under `if __name__ == "__main__"`."""
         found: dict[str, set[Any]] = {}
         for node in ast.walk(self._tree):
             match node:
@@ -226,7 +226,7 @@ class LoadedFile:
         )
 
     def _failures(self) -> str:
-        """Those that cost the file a class come first."""
+        """Describe the statements that failed on import, class definitions first."""
         failures = sorted(self._scope().failures, key=lambda pair: not isinstance(pair[0], ast.ClassDef))
         causes = list(dict.fromkeys(described(cause, self.path) for _, cause in failures))[:3]
         return "".join(f"\nPart of it could not run: {cause}" for cause in causes)
@@ -237,7 +237,7 @@ def _derives_from(base: type) -> Fits:
 
 
 def rllib_class(name: str | None) -> Any:
-    """The stub for a module or catalog class. A catalog that has none is needed only for its networks."""
+    """Return the stub for one of RLlib's module or catalog classes, or None for a catalog without one."""
     try:
         return name and pkgutil.resolve_name(":".join(name.rsplit(".", 1)))
     except (ImportError, AttributeError):
@@ -247,7 +247,7 @@ def rllib_class(name: str | None) -> Any:
 
 
 def _imported_packages(tree: ast.AST) -> set[str]:
-    """The top-level names that the file imports; an empty one for a relative import."""
+    """Return the top-level names that the file imports; an empty one for a relative import."""
     names: set[str] = set()
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
@@ -258,7 +258,7 @@ def _imported_packages(tree: ast.AST) -> set[str]:
 
 
 def _is_free(path: Path) -> bool:
-    """Whether the file can go by its own name, under which its siblings may import it."""
+    """Return whether the file can go by its own name, under which its siblings may import it."""
     if path.stem in sys.modules or not path.stem.isidentifier():
         return False
     spec = importlib.util.find_spec(path.stem)

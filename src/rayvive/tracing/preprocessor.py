@@ -68,7 +68,7 @@ _CREATING = "zeros ones full empty eye identity"
 
 
 class Tape:
-    """Runs of elements. Each is a value of the graph, with a batch axis, or a constant."""
+    """The elements of all traced arrays, in runs. A run is a batched value of the graph, or a constant."""
 
     def __init__(self, builder: GraphBuilder, source: str, size: int) -> None:
         self.builder = builder
@@ -99,7 +99,7 @@ class Tape:
         return joined if dtype is None else joined.astype(dtype)
 
     def _located(self, places: Array) -> tuple[list[str | Array], Array]:
-        """The runs that hold these elements, and where each lies once those are joined."""
+        """Return the runs that hold these elements, and where each lies once those are joined."""
         ends, homes = np.array(self._ends), np.searchsorted(self._ends, places.ravel(), "right")
         used = np.unique(homes)
         joined_ends = np.cumsum(np.diff(ends, prepend=0)[used])
@@ -114,7 +114,7 @@ class Tape:
         return np.concatenate([np.zeros(0), *runs])[indices].reshape(places.shape)
 
     def read(self, places: Array) -> str:
-        """These elements as one value, [batch, size]."""
+        """Gather the elements at `places` into one value of shape [batch, size]."""
         op, (runs, indices) = self.builder.op, self._located(places)
         rows = op("Shape", self.builder.slice(str(self._runs[0]), 0, 1))
         values = [run if isinstance(run, str) else op("Expand", run, rows) for run in runs]
@@ -133,6 +133,7 @@ class Tape:
         return self.append(value, shape, dtype)
 
     def operator(self, kind: str, *values: str) -> str:
+        """Add an elementwise ONNX operator, and return its output."""
         if kind == "Atan":  # onnxruntime has it in float32 only
             values = (self.builder.cast(values[0], "float32"),)
         return self.builder.op(kind, *values, **{"fmod": 1} if kind == "Mod" else {})
@@ -150,6 +151,7 @@ class Symbolic(NDArrayOperatorsMixin):
         return Symbolic(self.tape, function(self.places, *args, **kwargs), self.dtype)
 
     def astype(self, dtype: Any, copy: bool = True) -> Symbolic:
+        """Return a copy in `dtype`, rounded as NumPy would round it."""
         # An environment may return float64 for a float32 Box, so even that cast can round.
         if np.can_cast(self.dtype, dtype) and not np.float32 == self.dtype == dtype:
             return Symbolic(self.tape, self.places.copy(), dtype)
@@ -264,7 +266,7 @@ def _dot(a: Any, b: Any) -> Any:
 
 
 def _functions(tape: Tape) -> dict[str, Callable[..., Any]]:
-    """NumPy's, by name. They take plain values too, since a list may hold traced numbers."""
+    """Return the traceable versions of NumPy's functions, by name. They accept lists of traced numbers."""
     lift, builder = tape.lift, tape.builder
 
     def array(value: Any, dtype: Any = None, copy: Any = True) -> Symbolic:
@@ -370,7 +372,7 @@ def trace_preprocessor(cls: type, request: ModelRequest) -> Traced:
 
 
 def _arrangements(returned: object) -> list[MakeDict]:
-    """The kinds of dict that the environment may have returned. A plain one can be in any order."""
+    """Return the kinds of dict that the environment may have returned. A plain one can be in any order."""
     plain: list[MakeDict] = [dict, lambda items: dict(items[::-1])]
     if returned is None:
         return [OrderedDict, *plain]
@@ -400,7 +402,7 @@ def _is_numeric(value: Any) -> bool:
 
 
 def _symbolic_numpy(tape: Tape, namespaces: list[Namespace]) -> AbstractContextManager[None]:
-    """`np.zeros`, the user's tables and Python's `float` must all be able to hold a traced number."""
+    """Replace NumPy, `float`, `int` and the user's global arrays by versions that accept traced numbers."""
 
     def conversion(kind: type) -> Any:
         def convert(x: Any) -> Any:

@@ -22,7 +22,7 @@ _EXTRAS = {
 
 
 class ModelFile:
-    """A model file. It is run, in a process of its own, when the first policy needs it."""
+    """A `ModelSource` for a model file, which is run in a child process when the first policy needs it."""
 
     def __init__(self, path: str | os.PathLike[str], model_class: str | None = None) -> None:
         self.path = Path(path)
@@ -45,20 +45,25 @@ class ModelFile:
         self.close()
 
     def close(self) -> None:
+        """Stop the child process, if it was started."""
         if self._worker is not None:
             self._worker.close()
             self._worker = None
 
     def provides(self, model_name: str) -> bool:
+        """Return True, since only running the file can tell."""
         return True
 
     def capture(self, request: ModelRequest) -> CapturedModel:
+        """Trace the file's model class for a policy."""
         return cast(CapturedModel, self._ask(request, None, request.framework))
 
     def capture_module(self, request: ModuleRequest) -> CapturedModel:
+        """Trace the file's RLModule class for a policy."""
         return cast(CapturedModel, self._ask(request, None, "torch"))
 
     def capture_part(self, request: ModelRequest, key: Part) -> Traced:
+        """Trace the file's preprocessor or action distribution for a policy."""
         return cast(Traced, self._ask(request, key, request.framework))
 
     def _start_worker(self) -> WorkerProcess:
@@ -77,24 +82,29 @@ class ModelFile:
 
 
 class RegisteredModels:
-    """The classes that this process has registered with `ModelCatalog`."""
+    """A `ModelSource` for the classes that this process has registered with `ModelCatalog`."""
 
     def provides(self, model_name: str) -> bool:
+        """Return whether a model is registered under this name."""
         return model_name in registered_models
 
     def capture(self, request: ModelRequest) -> CapturedModel:
+        """Trace a registered model class."""
         from rayvive.tracing.capture import capture_class
 
         return capture_class(_registered("custom_model", request.model_name, request), request)
 
     def capture_part(self, request: ModelRequest, key: Part) -> Traced:
+        """Trace a registered preprocessor or action distribution."""
         from rayvive.tracing.capture import capture_part
 
         cls = _registered(key, str(request.model_config[key]), request)
         return capture_part(cls, key, registered_models.get(request.model_name), request)
 
     def capture_module(self, request: ModuleRequest) -> CapturedModel:
-        """Its classes are those of the same names that the script has defined or imported."""
+        """Trace an RLModule, finding its classes by name among those that the script has defined or
+        imported.
+        """
         _require("torch", f"The module {request.module_class}")
         from rayvive.stubs.rl_module import RLModule
         from rayvive.stubs.rl_ppo import Catalog

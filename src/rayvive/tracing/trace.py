@@ -42,7 +42,7 @@ _BATCH = 6  # neither traced nor probed at this size
 
 
 def sample_inputs(request: ModelRequest, initial_state: Sequence[Array], batch: int) -> dict[str, Array]:
-    """Seeded inputs that a model should accept: small enough for an index, and with zeros for a mask."""
+    """Return seeded inputs that a model should accept: small enough for an index, with zeros for a mask."""
     rng, space, builder = np.random.default_rng(batch), request.observation_space, GraphBuilder()
     raw_vector = builder.input("raw", (spaces.vector_size(space),))
     builder.output(OBS, add_preprocessing(builder, raw_vector, space, request.preprocessing), ())
@@ -58,7 +58,7 @@ def sample_inputs(request: ModelRequest, initial_state: Sequence[Array], batch: 
 
 
 def sample_vectors(space: spaces.Space, batch: int, rng: np.random.Generator, is_wide: bool = False) -> Array:
-    """Raw vectors. With `is_wide`, a Box's numbers reach further than 1."""
+    """Sample a batch of raw vectors. With `is_wide`, a Box's numbers reach 255 instead of 1."""
     return np.hstack(
         [_sample(leaf, batch, rng, is_wide) for _, leaf in spaces.leaves(space)], dtype=np.float32
     )
@@ -121,7 +121,7 @@ def verify(graph: StepGraph, reference: Callable[[Arrays], Arrays], request: Mod
 def act_alike(
     first: CapturedModel | Traced, second: CapturedModel | Traced, request: ModelRequest | ModuleRequest
 ) -> bool:
-    """Whether two traces give the same outputs on sampled inputs."""
+    """Return whether two traces give the same outputs on sampled inputs."""
     graph, other = first.graph, second.graph
     if (graph.inputs, graph.outputs) != (other.inputs, other.outputs):
         return False
@@ -150,7 +150,7 @@ class Trace:
 
 
 def input_shapes(request: ModelRequest, initial_state: Sequence[Array]) -> dict[str, tuple[int, ...]]:
-    """Every input that a step graph can have, without the batch axis."""
+    """Return the shape of every input that a step graph can have, without the batch axis."""
     return {
         OBS: (math.prod(input_shape(request.observation_space, request.preprocessing)),),
         PREV_ACTION: (vector_size(request.action_space),),
@@ -191,7 +191,7 @@ def read_trace(data: bytes) -> Graph:
 def with_weights_bound(
     graph: Graph, names: Mapping[str, str], ports: Mapping[str, Port], weights: Arrays, constants: Arrays
 ) -> Graph:
-    """An exporter's graph under our `names`, with `weights` and `constants` in place of those inputs."""
+    """Rename an exported graph's values by `names`, and turn its weight inputs back into arrays."""
 
     def ours(values: Sequence[str]) -> tuple[str, ...]:
         return tuple(names.get(value) or (value and f"traced/{value}") for value in values)
@@ -215,7 +215,7 @@ def simplify_trace(trace: Trace, request: ModelRequest) -> Graph:
 
 
 def _as_opset_17(graph: Graph) -> Graph:
-    """torch exports nothing older than 18, and a step graph is joined with others of 17."""
+    """Rewrite the operators of opset 18, the oldest that torch exports, for the step graph's opset 17."""
     nodes = []
     for node in graph.nodes:
         inputs, attributes = node.inputs, dict(node.attributes)

@@ -22,14 +22,14 @@ def _library_folders() -> tuple[Path, ...]:
 
 
 def is_users(filename: str) -> bool:
-    """Whether a file is the user's own, and not part of Python or of an installed package."""
+    """Return whether a file is the user's own, and not part of Python or of an installed package."""
     path = Path(filename).resolve()
     is_installed = "site-packages" in path.parts or any(map(path.is_relative_to, _library_folders()))
     return not is_installed and path.is_file()
 
 
 def namespaces_of(cls: type) -> list[Namespace]:
-    """The globals of the class's methods, and of classes that it holds, then of the modules nearby."""
+    """Return the globals of the class's methods, and of classes that it holds, then of the modules nearby."""
     held = [value for base in cls.__mro__ for value in vars(base).values() if isinstance(value, type)]
     members = (value for each in (cls, *held) for base in each.__mro__ for value in vars(base).values())
     functions = filter(inspect.isfunction, members)
@@ -80,7 +80,7 @@ def rebound(
 
 @contextmanager
 def restoring_globals(cls: type, namespaces: list[Namespace]) -> Iterator[None]:
-    """Undo what a model assigns to its globals and to its class."""
+    """Undo, after the block, what a model assigns to its globals and to its class."""
     old_globals, old_attributes = [dict(namespace) for namespace in namespaces], dict(vars(cls))
     try:
         yield

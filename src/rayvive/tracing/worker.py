@@ -121,7 +121,7 @@ class Worker:
 
 
 def _hide_gpus() -> None:
-    """CUDA's are hidden by the environment; Metal's only by this call."""
+    """Hide Metal's GPUs from TensorFlow. The environment already hides CUDA's."""
     if tf := sys.modules.get("tensorflow"):
         with suppress(RuntimeError):
             tf.config.set_visible_devices([], "GPU")

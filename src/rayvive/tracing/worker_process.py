@@ -1,4 +1,4 @@
-"""The parent's end of the process that runs a model file. Its imports and output stay out of ours."""
+"""Start and talk to the child process that runs a model file, which keeps its imports out of ours."""
 
 from __future__ import annotations
 
@@ -57,6 +57,7 @@ class WorkerProcess:
         self.close = weakref.finalize(self, _end, self._process, self._log)
 
     def is_running(self) -> bool:
+        """Return whether the child process is still alive."""
         return self._process.poll() is None
 
     def ask(self, *message: object) -> Answer:

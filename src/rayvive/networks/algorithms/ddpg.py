@@ -53,7 +53,7 @@ def build(context: Context) -> Network:
 
 
 def _scoped_actor(context: Context, config: Settings, box: Box) -> tuple[Model | None, Tensor]:
-    """Up to Ray 0.8.4, each network had a variable scope, and its own copy of the encoder."""
+    """Write the actor of Ray 0.8.4 and earlier, which had its own variable scope and encoder."""
     weights, settings = context.weights, context.model_settings()
     if weights.layout != "named":
         raise weights.mismatch(f"the DDPG of Ray {context.release} saved its weights by name")
@@ -128,7 +128,7 @@ def _keras_actor(context: Context, config: Settings, x: Tensor, size: int) -> Te
 
 
 def _bounds(context: Context, box: Box) -> tuple[Array, Array]:
-    """From Ray 1.0.1 torch saved the bounds among the weights, and a restored actor used those."""
+    """Return the lower bound and width of the actions, preferring those that torch saved from Ray 1.0.1."""
     context.weights.ignore(_SAVED_BOUNDS)
     saved = {
         name.rpartition(".")[2]: context.saved.weights[name] for name in context.weights.find(_SAVED_BOUNDS)

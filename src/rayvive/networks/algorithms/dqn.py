@@ -42,6 +42,7 @@ class Heads:
 
     @classmethod
     def of(cls, context: Context, config: Settings, actions: int) -> Heads:
+        """Read the settings from the config, and refuse noisy layers whose weights were not saved."""
         is_noisy = config.flag("noisy")
         if is_noisy:
             release = context.release
@@ -64,7 +65,10 @@ class Heads:
 
 
 def build_q_streams(context: Context, heads: Heads, output: Tensor, features: Tensor) -> Streams:
-    """Without hidden layers the advantages are made of the model's `output`; all else reads `features`."""
+    """Write the advantage stream and, if dueling, the state-value stream.
+
+    Without hidden layers the advantages are the model's `output`. Everything else reads `features`.
+    """
     if context.framework == "tf":
         return _tensorflow(context, heads, output, features)
     if context.release.torch_dqn_heads == "full":
@@ -73,7 +77,10 @@ def build_q_streams(context: Context, heads: Heads, output: Tensor, features: Te
 
 
 def _noisy(context: Context, x: Tensor, names: list[str], size: int, activation: str | None) -> Tensor:
-    """`names` are those of the kernel's and the bias's deviations, and then of their means."""
+    """Write a noisy layer without its noise.
+
+    `names` are the kernel's and bias's sigmas, then their means.
+    """
     weights = context.weights
     weights.unused(names[0], (x.size, size))
     weights.unused(names[1], (size,))
@@ -107,7 +114,10 @@ def _tf_layer(
     size: int,
     activation: str | None = None,
 ) -> Tensor:
-    """Scopes and numbering changed in almost every release, so a layer is the next free one of its kind."""
+    """Write one layer of a stream.
+
+    Names changed in most releases, so take the next unused one of its kind.
+    """
 
     def next_free(kind: str, part: str) -> str:
         found = context.weights.first_free(rf"(.*q_func/{stream}/)?{kind}{re.escape(part)}")
@@ -166,7 +176,7 @@ def _torch(context: Context, heads: Heads, output: Tensor) -> Streams:
 
 
 def _early_torch(context: Context, heads: Heads, output: Tensor) -> Streams:
-    """Ray 0.8.5 and 0.8.6 built hidden layers only for dueling."""
+    """Write the streams of Ray 0.8.5 and 0.8.6, which had hidden layers only if dueling."""
     if heads.is_dueling:
         advantages = _torch_hiddens(context, heads, output, "advantage_module", "A")
         value = _torch_hiddens(context, heads, output, "value_module", "V")
@@ -244,7 +254,7 @@ def build(context: Context) -> Network:
 
 
 def _encoder(context: Context, heads: Heads) -> tuple[Model, Tensor]:
-    """The catalog's model, and what the streams' hidden layers read of it."""
+    """Return the catalog's model, and what the streams' hidden layers read of it."""
     settings = context.model_settings()
     if context.weights.layout == "flat" and custom.model_name(settings):
         raise context.refuse("a custom model under DQN, in the flat vector of Ray 0.7")
@@ -277,7 +287,7 @@ def _dueling(context: Context, advantages: Tensor, state_value: Tensor, may_be_m
 def _expected_returns(
     context: Context, config: Settings, heads: Heads, advantages: Tensor, state_value: Tensor | None
 ) -> Tensor:
-    """The mean of each action's distribution over evenly spaced returns."""
+    """Return the mean of each action's distribution over evenly spaced returns."""
     if context.framework == "torch":
         faulty = context.release.torch_softmax_spans_batch
         if faulty == "always" or (faulty == "if dueling" and state_value is not None):

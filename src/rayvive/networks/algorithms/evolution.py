@@ -39,7 +39,10 @@ def build(context: Context) -> Network:
 
 
 def _rule(context: Context) -> ActionRule:
-    """These two never clipped. A lone Box has no standard deviations, though one inside a Tuple has."""
+    """Return the action rule of ES and ARS, which never clipped.
+
+    A lone Box has no standard deviations, though one inside a Tuple has.
+    """
     space = context.action_space
     if any(isinstance(leaf, Box) and leaf.dtype.kind != "f" for _, leaf in leaves(space)):
         raise context.refuse(f"actions in {space} under {context.algorithm}")

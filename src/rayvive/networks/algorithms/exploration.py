@@ -42,7 +42,7 @@ def latest_release(context: Context) -> Behaviour:
 
 
 def has_parameter_noise(context: Context) -> bool:
-    """Whether it explored with parameter noise, which put layer normalization into the heads."""
+    """Return whether the policy explored with parameter noise, which put layer norms into the heads."""
     return _kind(context, "") == "ParameterNoise"
 
 
@@ -54,7 +54,7 @@ def apply_temperature(context: Context, q_values: Tensor) -> Tensor:
 
 
 def temperature(context: Context) -> float:
-    """What Q-values were divided by before sampling."""
+    """Return the number that Q-values were divided by before sampling."""
     factors = (
         [] if context.algorithm == "R2D2" else [(context.config, "categorical_distribution_temperature")]
     )
@@ -81,7 +81,7 @@ def q_value_rule(context: Context) -> ActionRule:
 
 
 def with_sampling(context: Context, rule: ActionRule) -> ActionRule:
-    """For the algorithms that sample from their distribution, unless the config names another way."""
+    """Return `rule`, marked as greedy only if the config explores other than by sampling."""
     kind = _kind(context, "StochasticSampling")
     if kind in ("Curiosity", "RE3"):  # these change rewards, and leave actions to another class
         kind = (
@@ -92,7 +92,10 @@ def with_sampling(context: Context, rule: ActionRule) -> ActionRule:
 
 
 def with_action_noise(context: Context, rule: ActionRule, box: Box) -> ActionRule:
-    """DDPG's noise. Ornstein-Uhlenbeck noise becomes independent draws of the spread that it settles at."""
+    """Return `rule` with DDPG's action noise.
+
+    Ornstein-Uhlenbeck noise becomes independent draws with its stationary standard deviation.
+    """
     algorithm = likeliest(context.saved, "ddpg").name
     usual = {"DDPG": "OrnsteinUhlenbeckNoise", "TD3": "GaussianNoise", "APEX_DDPG": "PerWorker"}[algorithm]
     kind, release = _kind(context, usual), latest_release(context)
@@ -116,7 +119,7 @@ def evolution_noise(context: Context) -> float:
 
 
 def _unless_per_worker(kind: str) -> str | None:
-    """Ape-X gave each worker its own rate, and the trainer's policy none: that acted greedily."""
+    """Return `kind`, or None for Ape-X, where only the workers explored and the trainer was greedy."""
     return None if kind.startswith("PerWorker") else kind
 
 
@@ -131,7 +134,7 @@ def _settings(context: Context) -> Settings:
 
 
 def _kind(context: Context, usual: str) -> str:
-    """The name of the exploration class. `usual` is the algorithm's default."""
+    """Return the name of the exploration class. `usual` is the algorithm's default."""
     for key, kind in _FORMER_SWITCHES.items():
         if _former(context, key) is True:
             return kind
@@ -144,7 +147,7 @@ def _kind(context: Context, usual: str) -> str:
 
 
 def _class_name(section: Settings) -> str | None:
-    """A config may give the class as text, as a path or as itself."""
+    """Return the name of the section's `type`, which may be a name, a dotted path or a class."""
     named = section.get("type")
     named = getattr(named, "name", named)
     return named.removesuffix("'>").rpartition(".")[2][:100] if isinstance(named, str) else None

@@ -70,7 +70,7 @@ def _evidence(saved: SavedPolicy) -> Iterator[Collection[str]]:
 
 
 def _listing(field: str, is_found: Callable[[str], bool]) -> list[list[str]]:
-    """For each sign that is found, the algorithms that list it; the most telling sign first."""
+    """For each marker that `is_found`, list the algorithms that have it in `field`, the rarest first."""
     by_sign: dict[str, list[str]] = {}
     for algorithm in _DISTINCT:
         for sign in getattr(algorithm, field).split():
@@ -84,7 +84,7 @@ def _section(saved: SavedPolicy, key: str) -> Mapping[str, object]:
 
 
 def _is_set(value: object) -> bool:
-    """From Ray 2.0, a full config lists other algorithms' retired keys too."""
+    """Return whether a setting has a real value. From Ray 2.0, configs list retired keys as `UNSET`."""
     return value is not None and not (isinstance(value, int) and value == UNSET)
 
 

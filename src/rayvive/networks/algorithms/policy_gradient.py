@@ -41,7 +41,7 @@ def declare_flat_vector(context: Context, settings: Settings, logits_size: int) 
 
 
 def holds_value_function(context: Context) -> bool:
-    """Whether a flat vector holds the value function. PPO without GAE left it out."""
+    """Return whether a flat vector holds the value function. PPO without GAE left it out."""
     return context.algorithm != "PPO" or context.config.flag("use_gae", True)
 
 
@@ -54,7 +54,10 @@ def _declare_target_logits(context: Context, settings: Settings, logits_size: in
 
 
 def _coefficients(context: Context) -> dict[str, Callable[[float], bool] | None]:
-    """Each with a test of its value: releases differ in where these lie, and no file tells the release."""
+    """Return the saved loss coefficients, each with a test of whether a value is plausible.
+
+    Releases differ in where these lie in the flat vector, so the tests help to tell the release.
+    """
     algorithm, release, config = context.algorithm, context.release, context.config
     found: dict[str, Callable[[float], bool] | None] = {}
     if algorithm == "PPO" or (algorithm == "APPO" and release.appo_has_target and config.flag("use_kl_loss")):
@@ -71,7 +74,7 @@ def _coefficients(context: Context) -> dict[str, Callable[[float], bool] | None]
 
 
 def _is_adapted_from(initial: float, saved: float) -> bool:
-    """Each iteration left the KL coefficient alone, halved it or multiplied it by 1.5."""
+    """Return whether halving and multiplying by 1.5 can turn the `initial` KL coefficient into `saved`."""
     if initial <= 0 or not 1e-36 < saved < np.inf:
         return saved == initial or saved >= 0
     halvings = np.log2(initial) - np.log2(saved) + np.arange(_MOST_KL_INCREASES) * np.log2(1.5)
@@ -124,7 +127,7 @@ def _shares_layers(context: Context, settings: Settings) -> bool:
 
 
 def _with_sizes_of_weights(context: Context, settings: Settings) -> Settings:
-    """Where the config only accepts the defaults, or only adds the activation, the weights tell the sizes."""
+    """Take the hidden sizes from the weights, if the config states at most the activation."""
     stated = context.config.section("model").values.keys() - {TENSORFLOW_VERSION}
     if stated - {"fcnet_activation"}:
         return settings
@@ -148,7 +151,7 @@ def _with_sizes_of_weights(context: Context, settings: Settings) -> Settings:
 
 
 def _ignore_appo_target(context: Context) -> None:
-    """APPO saved its target network after the model, in some releases."""
+    """Mark as unused the target network that some releases of APPO saved after the model."""
     context.weights.ignore("target_func/.*")
     names, shapes = list(context.saved.weights), [array.shape for array in context.saved.weights.values()]
     half = len(names) // 2

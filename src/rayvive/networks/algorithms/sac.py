@@ -69,7 +69,7 @@ def _rule(context: Context, normalizes: bool) -> ActionRule:
 
 
 def _squashed_twice(context: Context, actor: Model) -> Network:
-    """The first releases put the tanh of the mean through DDPG's sigmoid, so no action neared a bound."""
+    """Write the earliest SAC's action, which is the tanh of the mean put through DDPG's sigmoid."""
     box, builder = action_vector(context), context.builder
     squashed = Tensor(builder.op("Tanh", builder.slice(actor.output.name, 0, box.size)), box.shape)
     action = squash_to_bounds(context, squashed, *bounds_of(context, box))
@@ -78,7 +78,7 @@ def _squashed_twice(context: Context, actor: Model) -> Network:
 
 
 def _own_actor(context: Context, size: int) -> Model:
-    """Up to Ray 1.2, the actor was a stack of dense layers on the catalog's model."""
+    """Write the actor of Ray 1.2 and earlier: dense layers on top of the catalog's model."""
     layers, weights, is_torch = context.layers, context.weights, context.framework == "torch"
     encoder = _encoder(context)
     x = features = encoder.output if encoder else context.obs
@@ -111,7 +111,7 @@ def _own_actor(context: Context, size: int) -> Model:
 
 
 def _layer_settings(context: Context, section: str) -> tuple[list[int], Settings, str]:
-    """The hidden sizes, and the settings with the key of the activation."""
+    """Return the hidden sizes, and the settings with the key of the activation."""
     settings = context.config.section(section).with_defaults(_SECTION_DEFAULTS)
     if context.release.sac_has_fcnet_keys:
         return settings.sizes("fcnet_hiddens"), settings, "fcnet_activation"
@@ -134,7 +134,7 @@ def _encoder(context: Context) -> Model | None:
 
 
 def _catalog_actor(context: Context, size: int) -> Model:
-    """From Ray 1.3, the actor and the critics are each one of the catalog's models."""
+    """Write the actor of Ray 1.3 and later, which is one of the catalog's models."""
     settings, release, weights = _actor_settings(context), context.release, context.weights
     if custom.model_name(settings) or custom.model_name(context.model_settings()):
         raise context.refuse(f"a custom model under the SAC of Ray {release}")
@@ -165,7 +165,7 @@ def _actor_settings(context: Context) -> Settings:
 
 
 def _ignore_keras_critics(context: Context) -> None:
-    """Their layers have the actor's names, numbered on. They are saved between the actor and `log_alpha`."""
+    """Mark the critics as unused. They are named like the actor, and lie between it and `log_alpha`."""
     weights = context.weights
     names, actors = weights.find(".*"), set(weights.declared())
     start = max((index + 1 for index, name in enumerate(names) if name in actors), default=len(names))

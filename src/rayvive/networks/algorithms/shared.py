@@ -121,7 +121,7 @@ def slim_dense(
     activation: Activation | str | None,
     is_normalized: bool,
 ) -> Tensor:
-    """TensorFlow 1's `fully_connected`. Its layer normalization replaced the bias, before the activation."""
+    """Write TensorFlow 1's `fully_connected`, in which layer normalization replaces the bias."""
     take, layers = context.weights.take, context.layers
     kernel = take(f"{name}/weights", (x.size, size))
     if not is_normalized:
@@ -135,7 +135,7 @@ def slim_dense(
 
 
 def model_v1(context: Context, settings: Settings, num_outputs: int, scope: str) -> Model:
-    """The built-in network, for the releases whose heads read a ModelV1's last hidden layer."""
+    """Write the built-in network as a ModelV1, for releases whose heads read its last hidden layer."""
     if custom.model_name(settings) or settings.flag("use_lstm"):
         raise context.refuse(
             f"a custom or recurrent model under the {context.algorithm} of Ray {context.release}"
@@ -144,7 +144,7 @@ def model_v1(context: Context, settings: Settings, num_outputs: int, scope: str)
 
 
 def uses_state_preprocessor(context: Context, settings: Settings) -> bool:
-    """Whether DDPG or SAC put the catalog's model in front of the actor."""
+    """Return whether DDPG or SAC put the catalog's model in front of the actor."""
     return context.config.flag("use_state_preprocessor") or bool(custom.model_name(settings))
 
 
@@ -164,7 +164,7 @@ def action_vector(context: Context) -> Box:
 
 
 def bounds_of(context: Context, box: Box) -> tuple[Array, Array]:
-    """The lower bound and the width."""
+    """Return the lower bound and the width of a Box, in float32."""
     require_bounds(context)
     with np.errstate(over="ignore", invalid="ignore"):
         low, high = (bound.astype(np.float32) for bound in box.bounds())
@@ -172,7 +172,7 @@ def bounds_of(context: Context, box: Box) -> tuple[Array, Array]:
 
 
 def squash_to_bounds(context: Context, x: Tensor, low: Array, width: Array) -> Tensor:
-    """`low + width * sigmoid(2 x)`. The bounds are constants of the graph, so they follow it to a device."""
+    """Write `low + width * sigmoid(2 x)`, with the bounds as constants of the graph."""
     if not (np.isfinite(low).all() and np.isfinite(width).all()):
         raise context.weights.mismatch(f"{context.algorithm} needs finite bounds for its actions")
     op = context.builder.op
@@ -184,7 +184,7 @@ _COPY_MARKS = re.compile(r"target_|(_\d+)+(?=/|$)")
 
 
 def is_doubled(saved: SavedPolicy) -> bool:
-    """Whether the second half of the weights is shaped as the first, as a target network would be."""
+    """Return whether the second half of the weights is shaped as the first, as a target network would be."""
     shapes = [array.shape for array in saved.weights.values()]
     return shapes[: len(shapes) // 2] == shapes[len(shapes) // 2 :]
 

@@ -1,1 +1,4 @@
-"""The RLModules and connectors of RLlib's new API stack, as step graphs."""
+"""The RLModules and connectors of RLlib's new API stack, as step graphs.
+
+Start with `build.build_module`.
+"""

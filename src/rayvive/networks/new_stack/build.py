@@ -77,13 +77,13 @@ def build_module(context: Context, module: SavedModule) -> Network:
 
 
 def _own_class(module: SavedModule) -> Named | None:
-    """The user's module class, or else the user's catalog."""
+    """Return the user's module class, or else the user's catalog."""
     classes = (module.module_class, module.catalog_class)
     return next((c for c in classes if c and not c.module.startswith(_RLLIB) and str(c) != MASKING), None)
 
 
 def _check_lone_module(context: Context, module: SavedModule) -> None:
-    """A module's folder says nothing of the connectors."""
+    """Warn, or ask for a config, when a module was saved without its connectors."""
     space = module.observation_space
     doubts = []
     if any(isinstance(leaf, Box) for _, leaf in leaves(context.action_space)):
@@ -201,7 +201,7 @@ def _scaled(context: Context, module: SavedModule, rule: ActionRule) -> ActionRu
 
 
 def _in_rllibs_order(graph: StepGraph, of_connectors: int, has_lstm_pairs: bool) -> StepGraph:
-    """The module's states come first, as RLlib's dicts of them sort: an LSTM's `c` before its `h`."""
+    """Reorder the states as RLlib sorted them: the module's first, an LSTM's `c` before its `h`."""
     own = range(len(graph.initial_state) - of_connectors)
     order = [*(of_connectors + (index ^ has_lstm_pairs) for index in own), *range(of_connectors)]
     names = {port(old): port(new) for new, old in enumerate(order) for port in (state_in, state_out)}

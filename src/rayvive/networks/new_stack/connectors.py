@@ -25,7 +25,10 @@ from rayvive.spaces import Box, Dict, Space, categories, leaves, one_hot_size
 
 @dataclass
 class ModuleInput:
-    """`filter` is left to the `PolicySpec` where it comes first, since that has it in float64."""
+    """The observation after the connectors, and the state that they keep.
+
+    A filter that comes first is returned in `filter`, so that the `PolicySpec` applies it in float64.
+    """
 
     value: Tensor
     filter: ObservationFilter | None = None
@@ -56,12 +59,12 @@ def apply(context: Context, module: SavedModule, obs: Tensor) -> ModuleInput:
 
 
 def _has_doubles(space: Space) -> bool:
-    """Flattening rounds those, and a filter can magnify that."""
+    """Return whether the space holds float64, which flattening rounds and a filter can then magnify."""
     return any(isinstance(leaf, Box) and leaf.dtype == np.float64 for _, leaf in leaves(space))
 
 
 def _spaces(context: Context, module: SavedModule, connectors: tuple[SavedConnector, ...]) -> list[Space]:
-    """The environment's, and the one after each connector."""
+    """Return the environment's observation space, and the space after each connector."""
     spaces = [context.observation_space]
     advice = "Pass the environment's own as observation_space= (--observation-space)."
     try:
@@ -93,7 +96,7 @@ def _without_keys(context: Context, x: Tensor, space: Space, keys: list[str | in
 
 
 def _filter(context: Context, connector: SavedConnector, space: Space) -> ObservationFilter:
-    """A Discrete's one-hot places pass unchanged, which any clip from 1 up leaves so."""
+    """Join the filters of all leaves into one, which leaves one-hot entries unchanged."""
     saved, parts = connector.filters.get(None, ()), [leaf for _, leaf in leaves(space)]
     damaged = RayviveError(
         f"{context.where}: its {FILTER} holds no statistics for {space}. Copy the whole checkpoint again."
@@ -139,7 +142,7 @@ def _stacked(context: Context, result: ModuleInput, frames: int) -> Tensor:
 
 
 def _window(context: Context, result: ModuleInput, newest: Tensor, length: int) -> Tensor:
-    """The last `length` values end to end, the oldest first, with zeros before the episode's start."""
+    """Return the last `length` values end to end, the oldest first, with zeros before the episode's start."""
     if length == 1:
         return newest
     past = np.zeros((length - 1) * newest.size, np.float32)

@@ -24,17 +24,18 @@ _FILTERS = "a list of [filters, kernel, stride] or [filters, kernel, stride, pad
 
 @dataclass
 class Catalog:
-    """Each method takes the name of a submodule. Recurrent encoders add to `next_state`."""
+    """Writes encoders and heads, each under its submodule's name. Recurrent ones add to `next_state`."""
 
     context: Context
     model: Settings
     next_state: list[str] = field(default_factory=list)
 
     def has(self, name: str) -> bool:
-        """Whether the checkpoint has weights for the submodule `name`."""
+        """Return whether the checkpoint has weights for the submodule `name`."""
         return bool(self.context.weights.find(name.replace(".", r"\.") + r"\..*"))
 
     def describe(self, obs: Tensor) -> str:
+        """Name the kind of encoder, for the network's description."""
         body = "convolutional" if len(obs.shape) == 3 else "fully connected"
         return f"{body} with LSTM" if self.next_state else body
 
@@ -53,7 +54,7 @@ class Catalog:
         return self._mlp(x, name, hiddens, self._head_activation(), size, None)
 
     def policy_head(self, x: Tensor, name: str, size: int, is_gaussian: bool) -> Tensor:
-        """`is_gaussian` is for the plain Gaussian of a single Box."""
+        """Write the head that gives the logits. `is_gaussian` means the plain Gaussian of a single Box."""
         context = self.context
         if self.model.flag("free_log_std"):
             logits = context.layers.append_log_std(self.head(x, name, size // 2), f"{name}.log_std")
@@ -75,7 +76,7 @@ class Catalog:
         return self._activation(f"{self._head}_activation", "relu")
 
     def _activation(self, key: str, default: str) -> Activation | None:
-        """None where RLlib added no layer, which shifts the numbers of the later ones."""
+        """Return an activation, or None where RLlib added no layer, which shifts later layers' numbers."""
         value = self.model.get(key, default)
         if getattr(value, "module", "").startswith("torch.nn."):  # the class itself
             value = value.name
@@ -159,7 +160,7 @@ class Catalog:
 
 
 def _actor_critic(catalog: Catalog, obs: Tensor) -> Network:
-    """An inference-only module has no critic."""
+    """Write the module of PPO and its kin. One that was saved for inference only has no critic."""
     is_shared = catalog.has("encoder.encoder")
     features = catalog.encoder(obs, "encoder.encoder" if is_shared else "encoder.actor_encoder")
     logits, value = _logits(catalog, features, "pi"), None
@@ -210,7 +211,7 @@ def _q_learning(catalog: Catalog, obs: Tensor) -> Network:
 
 
 def _epsilon(catalog: Catalog) -> float:
-    """Where its schedule ends."""
+    """Return the epsilon at the end of the exploration schedule."""
     match catalog.model.get("epsilon"):
         case [*_, [_, int() | float() as last]] | (int() | float() as last) if 0 <= last <= 1:
             return float(last)

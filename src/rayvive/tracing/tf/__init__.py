@@ -1,1 +1,1 @@
-"""Tracing a TensorFlow model."""
+"""Trace a TensorFlow model and convert it with tf2onnx. Start with `trace.trace`."""

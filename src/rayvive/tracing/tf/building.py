@@ -1,4 +1,4 @@
-"""One build of a model in a graph of its own, as the old policy made it."""
+"""Build a TensorFlow model in a graph of its own, as the old policy did."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ SCOPE = "policy"
 
 @dataclass
 class Build:
-    """`variables` are the policy's own list; `value_variables` appeared only when the value was asked for."""
+    """A model that has been built for one step, with its session.
+
+    `variables` are those that the model lists. `value_variables` were created by its value function.
+    """
 
     session: Any
     inputs: dict[str, Any]
@@ -33,6 +36,7 @@ class Build:
     value_variables: list[Any]
 
     def all_variables(self) -> list[Any]:
+        """Return every variable of the graph, whether or not the model lists it."""
         return list(self.session.graph.get_collection(tf1.GraphKeys.GLOBAL_VARIABLES))
 
 

@@ -31,7 +31,7 @@ layer_name: Callable[[str], str] = generic_utils.to_snake_case
 
 @contextmanager
 def simple_keras_layers(rnn: Callable[..., Any]) -> Iterator[None]:
-    """Recurrent layers loop through `rnn`, and layer normalisation does not pose as a batch normalisation."""
+    """Make recurrent layers loop through `rnn`, and turn off fused layer normalization."""
     with (
         patch.object(backend, "rnn", rnn),
         patch.object(LayerNormalization, "_fused_can_be_used", lambda *_: False),
@@ -41,7 +41,7 @@ def simple_keras_layers(rnn: Callable[..., Any]) -> Iterator[None]:
 
 @contextmanager
 def keras_bases_restored() -> Iterator[None]:
-    """In graph mode Keras rewrites the bases of its classes, which breaks a script's own eager models."""
+    """Undo the changes that graph mode makes to Keras's base classes, which break eager models."""
     swap, calls = version_utils.swap_class, set()
 
     def noting(cls: type, v2_class: type, v1_class: type, use_v2: bool) -> Any:
@@ -74,7 +74,7 @@ def unrolled() -> Iterator[None]:
 
 @contextmanager
 def known_branches_taken() -> Iterator[None]:
-    """`tf.cond(is_training, ...)` is known to go one way."""
+    """Replace `tf.cond` by one of its branches where the condition is constant, as `is_training` is."""
     with ExitStack() as stack:
         for module in (tf, tf1):
             stack.enter_context(patch.object(module, "cond", _deciding(module.cond)))
@@ -93,7 +93,7 @@ def _deciding(cond: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _times(sequence: Any, axis: int) -> range:
-    """An unknown length is that of acting, 1. If it is not, the comparison with the real loop fails."""
+    """Return the time steps. An unknown length is taken as 1; if that is wrong, verification fails."""
     return range(tf.nest.flatten(sequence)[0].shape.as_list()[axis] or 1)
 
 
@@ -232,13 +232,13 @@ class Dialect:
 
 
 def _elementwise(method: str, compare: Any) -> Any:
-    """`x == 0` compared elements in eager mode; in a graph it is just False."""
+    """Make `x == 0` compare elements in a graph, as it did in eager mode."""
     original = getattr(tf.Tensor, method)
     return lambda x, y: compare(x, y) if isinstance(y, int | float | np.ndarray) else original(x, y)
 
 
 def uses_v1_names(namespaces: list[Namespace], in_functions: bool) -> bool:
-    """Whether the source uses a name or keyword that plain `tensorflow` lost in 2.0.
+    """Return whether the source uses a name or keyword that plain `tensorflow` lost in 2.0.
 
     Without `in_functions`, only the code that an import runs is searched.
     """
@@ -251,7 +251,7 @@ def uses_v1_names(namespaces: list[Namespace], in_functions: bool) -> bool:
 
 
 def _unguarded(node: ast.AST, in_functions: bool) -> Iterator[ast.AST]:
-    """Leaves out code that may be there to suit either version."""
+    """Yield the nodes of a syntax tree, except those that may be there to suit either version."""
     test = ast.unparse(node.test) if isinstance(node, ast.If | ast.IfExp) else ""
     if not in_functions and isinstance(node, ast.FunctionDef | ast.Lambda | ast.If):
         return

@@ -83,7 +83,7 @@ def _convert(graph_def: Any, inputs: list[str], outputs: list[str]) -> Graph:
 
 
 def _true_select(graph: Any, node: Any, name: str, args: Any) -> None:
-    """Left alone, tf2onnx multiplies by the mask, which turns a masked infinity into NaN."""
+    """Convert Select to Where. tf2onnx would multiply by the mask, which turns an infinity into NaN."""
     node.set_attr("handles_nan", graph.get_dtype(node.output[0]) != ONNX_TYPES["bool"])
     Select.version_9(graph, node)
 
@@ -119,7 +119,7 @@ def trace(cls: type, request: ModelRequest, obs_dtype: str) -> Trace:
 
 @contextmanager
 def _own_shared_layers(cls: type, namespaces: list[Namespace]) -> Iterator[None]:
-    """Policies shared layers through globals. A layer serves one graph, so each build gets new ones."""
+    """Give this build its own copies of the layers in globals, since a layer serves only one graph."""
     copies = {}
     for value in (value for namespace in namespaces for value in namespace.values()):
         if isinstance(value, tf.keras.layers.Layer) and not value.built:
@@ -131,7 +131,10 @@ def _own_shared_layers(cls: type, namespaces: list[Namespace]) -> Iterator[None]
 
 
 def _needs_tensorflow_1(cls: type, request: ModelRequest, obs_dtype: str, dialect: Dialect) -> bool:
-    """Whether the model's code would have failed on TensorFlow 2. An old name in unused code is no sign."""
+    """Return whether the model's code fails on TensorFlow 2. Old names in unused code do not count.
+
+    An old name in unused code is no sign.
+    """
     if uses_v1_names(dialect.namespaces, in_functions=False):
         return True
     if not uses_v1_names(dialect.namespaces, in_functions=True):
@@ -151,7 +154,7 @@ def _needs_tensorflow_1(cls: type, request: ModelRequest, obs_dtype: str, dialec
 def _fitting_build(
     cls: type, request: ModelRequest, obs_dtype: str, dialect: Dialect, may_switch: bool
 ) -> tuple[Build, dict[str, str], frozenset[str]]:
-    """Adjusts `dialect` where the way in which a build fails shows that another was meant."""
+    """Build the model and load its weights, retrying with other settings where a failure points to them."""
     try:
         with dialect.applied(), _own_shared_layers(cls, dialect.namespaces), unrolled():
             traced = build(cls, request, obs_dtype)

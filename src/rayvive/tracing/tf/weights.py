@@ -33,7 +33,7 @@ _WEIGHTS = {"Variable", "kernel", "recurrent_kernel", "bias"}
 
 @dataclass(frozen=True)
 class _Name:
-    """`parts` lacks containers and the numbers that Keras chose; those are in `numbers`."""
+    """A parsed variable name. `parts` lacks containers and Keras's numbering, which is in `numbers`."""
 
     full: str
     local: str
@@ -42,7 +42,10 @@ class _Name:
 
 
 def match_names(ours: Shapes, saved: Shapes, policy_id: str, layer_kinds: Collection[str]) -> dict[str, str]:
-    """Our name -> the saved one, for those that have one. Each name starts with its policy's scope."""
+    """Map each of our variable names to the saved one, where it has one.
+
+    Names start with a policy scope.
+    """
     our_names = [_parse(name, "", layer_kinds) for name in ours]
     saved_names = [_parse(name, policy_id, layer_kinds) for name in saved]
     saved_groups, matches = _grouped(saved_names), {}
@@ -147,7 +150,7 @@ def load_weights(build: Build, request: ModelRequest) -> tuple[dict[str, str], f
 
 
 def _was_reset_by_restoring(variable: Any, build: Build) -> bool:
-    """Only registered variables were saved. Another starts anew, which is harmless unless that is random."""
+    """Return whether a variable was unregistered, untrainable and not random, so safe to leave unsaved."""
     is_left_out = bool(build.variables) and not any(variable is listed for listed in build.variables)
     start = operations_behind([variable.initializer.inputs[1]])
     return is_left_out and not variable.trainable and not any(op.op_def.is_stateful for op in start)

@@ -1,1 +1,1 @@
-"""Tracing a torch model."""
+"""Trace a torch model with `torch.export`. Start with `trace.trace`."""

@@ -1,4 +1,4 @@
-"""A module of the new API stack behind the methods of a ModelV2, so that it is traced as one."""
+"""Wrap an RLModule of the new API stack as a ModelV2, so that it is traced like one."""
 
 from __future__ import annotations
 
@@ -122,7 +122,7 @@ class _ModuleAsModel(TorchNetwork):
         return flatten_structure(self.first_state)
 
     def _batch(self) -> dict[str, Any]:
-        """Anew each time, since modules take theirs apart. With a state, it has a time axis of 1."""
+        """Make a new input batch, since modules change theirs. With a state, it has a time axis of 1."""
         (obs, state), space = self._inputs, self.module_request.observation_space
         leaves = zip(_in_order(obs), spaces.leaves(space), strict=True)
         typed = (
@@ -175,7 +175,7 @@ class _ModuleAsModel(TorchNetwork):
         return (distribution if samples else distribution.to_deterministic()).sample()
 
     def has_own_exploration(self) -> bool:
-        """Whether `forward_exploration` gives other logits than the last step gave."""
+        """Return whether `forward_exploration` gives other logits than the last step gave."""
         module: Any = self.rl_module
         if (ours := self._outputs.get(Columns.ACTION_DIST_INPUTS)) is None:
             return False
@@ -186,7 +186,7 @@ class _ModuleAsModel(TorchNetwork):
 
 
 def _drop_unsaved_parts(module: Any, request: ModuleRequest) -> bool:
-    """A checkpoint for inference only lacks some layers. Returns whether all are there."""
+    """Remove the layers that an inference-only checkpoint lacks. Returns whether none were removed."""
     names: Any = getattr(module, "get_non_inference_attributes", list)() if request.inference_only else ()
     layers = dict(module.named_modules())
     absent = [n for n in names if n in layers and not any(w.startswith(f"{n}.") for w in request.weights)]

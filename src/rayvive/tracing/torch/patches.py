@@ -56,7 +56,7 @@ def unrolled(namespaces: list[Namespace]) -> Iterator[None]:
 
 
 class _MaskedAssignments(TorchFunctionMode):
-    """`logits[mask == 0] = number` would be exported with a list of indices, whose length is data."""
+    """Rewrites `logits[mask == 0] = number`, which would export as a list of indices of varying length."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is Tensor.__setitem__:
@@ -113,7 +113,7 @@ def _recurrent_forward(self: Any, input: Any, hx: Any = None) -> tuple[Any, Any]
 
 
 def _batch_norm_forward(self: Any, input: Tensor) -> Tensor:
-    """Updates no statistics, in either mode."""
+    """Apply batch norm without updating its statistics, in either mode."""
     shape, axes = (-1, *[1] * (input.dim() - 2)), (0, *range(2, input.dim()))
     if self.training or self.running_mean is None:
         mean = input.mean(axes, keepdim=True)
@@ -125,7 +125,7 @@ def _batch_norm_forward(self: Any, input: Tensor) -> Tensor:
 
 
 class longest_sequence_known(TorchFunctionMode):
-    """Acting is one step, so `seq_lens.max()` is 1 and need not be read from the data."""
+    """Makes `seq_lens.max()` the constant 1, since acting is always one step."""
 
     def __init__(self, seq_lens: Tensor) -> None:
         super().__init__()
@@ -142,12 +142,12 @@ class longest_sequence_known(TorchFunctionMode):
 
 
 def symbolic_int(namespaces: list[Namespace]) -> AbstractContextManager[None]:
-    """A last resort, since `int` then no longer serves as a type."""
+    """Make `int` pass a symbolic size through. A last resort, since `int` is then no longer a type."""
     return rebound(namespaces, {}, added={"int": _int})
 
 
 def _len(value: Any) -> Any:
-    """Python's own, like its `max`, would count the rows of a tensor and so fix the batch size."""
+    """Return a length without fixing a tensor's batch size, as Python's `len` would."""
     return value.shape[0] if isinstance(value, Tensor) else len(value)
 
 
@@ -202,6 +202,7 @@ def _no_dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: b
 
 
 def warn_of_dropout() -> None:
+    """Warn that dropout, which was on when the model acted, has been turned off."""
     message = "This model's dropout was still on when it acted, which made its outputs random. It is now off."
     warnings.warn(RayviveWarning(message), stacklevel=2)
 
@@ -220,7 +221,7 @@ class SanityChecks:
 
     @contextmanager
     def remembered(self) -> Iterator[None]:
-        """Within this, each check goes the way that it went the first time."""
+        """Make each check in the block go the way that it went the first time."""
         decide = Tensor.__bool__
 
         def decide_once(tensor: Tensor) -> bool:

@@ -35,7 +35,7 @@ from rayvive.tracing.user_code import namespaces_of
 
 
 class Step(nn.Module):
-    """Takes the step graph's inputs in order, and returns its outputs by name."""
+    """A torch model with its saved weights, wrapped to take and give what a step graph does."""
 
     def __init__(self, cls: Any, request: ModelRequest, obs_dtype: str) -> None:
         super().__init__()
@@ -55,10 +55,12 @@ class Step(nn.Module):
                 warn_of_dropout()
 
     def initial_state(self) -> list[Any]:
+        """Return the model's initial recurrent state as float32 arrays."""
         states = [] if self._request.role == "lstm_input" else self.model.get_initial_state()
         return [np.array(s.detach() if isinstance(s, Tensor) else s, np.float32) for s in states or ()]
 
     def forward(self, *inputs: Tensor) -> dict[str, Tensor]:
+        """Take the step graph's inputs in order, and return its outputs by name."""
         obs, prev_action, prev_reward, *state = (x.clone() for x in inputs)  # models write to them
         input_dict = arguments.input_dict(
             self._request, _cast(obs, self._obs_dtype), prev_action, prev_reward, _cast
@@ -76,7 +78,7 @@ def _cast(tensor: Tensor, dtype: str) -> Tensor:
 
 
 def _drop_overwritten_layers(model: nn.Module, request: ModelRequest) -> None:
-    """The wrapper and the model were one object, on which the wrapper's layers were set last."""
+    """Remove the layers that RLlib's LSTM or attention wrapper overwrote with its own."""
     core = "lstm" if request.model_config.get("use_lstm") else "gtrxl"
     for name in {core, "_logits_branch", "_value_branch"} & dict(model.named_children()).keys():
         delattr(model, name)
@@ -153,7 +155,7 @@ class _OnlySavedWeights(TorchFunctionMode):
 
 
 class _WeightsAsInputs(nn.Module):
-    """As inputs, the weights keep their names and shapes: the exporter would fold and rename parameters."""
+    """Passes the weights as inputs, since the exporter would fold and rename parameters."""
 
     def __init__(self, step: Step, weight_names: Sequence[str], output_names: Sequence[str]) -> None:
         super().__init__()
