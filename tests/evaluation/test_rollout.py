@@ -78,3 +78,8 @@ def test_a_file_to_import_may_have_the_name_of_another_module(tmp_path):
     (tmp_path / "json.py").write_text("raise ValueError('it ran')")
     done = rollout("--import", tmp_path / "json.py")
     assert done.returncode == 2 and "it ran" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_two_outputs_of_one_name_are_refused_before_anything_is_played(tmp_path):
+    done = rollout("--out", tmp_path / "out", "--video-dir", tmp_path / "out")
+    assert "same name" in done.stderr and not done.stdout

@@ -105,3 +105,18 @@ def test_convert_does_not_replace_its_input(tmp_path):
     agent = str(converted(tmp_path, {}))
     result = CliRunner().invoke(cli, ["convert", agent, "-o", agent])
     assert result.exit_code == 2 and "destroy the input" in result.output
+
+
+@pytest.mark.filterwarnings("ignore:.*unversioned")
+def test_the_report_names_the_version_of_an_id_that_has_none():
+    assert rayvive.evaluate(CARTPOLE_AGENT, "CartPole", episodes=1).env == "CartPole-v1"
+
+
+@pytest.mark.filterwarnings("ignore:The policy 'right' was left out")
+def test_a_policy_that_is_left_out_does_not_store_where_its_checkpoint_was(tmp_path):
+    reason = rayvive.MissingInformation("s3://hush/trial: policy 'right' needs its model file.")
+    rayvive.Agent({"left": rayvive.load(CARTPOLE_AGENT).policy(), "right": reason}).save(tmp_path / "hush")
+    rayvive.load(tmp_path / "hush").save(tmp_path / "again")
+    for folder in tmp_path.iterdir():
+        text = (folder / "manifest.json").read_text()
+        assert "hush" not in text and "needs its model file" in text

@@ -1,12 +1,15 @@
 """`predict` under the real stable-baselines3, against plain loops over `Episode`."""
 
+from dataclasses import replace
+
 import gymnasium
 import numpy as np
 import pytest
 from cases import load_case
 from places import AGENTS
 
-from rayvive import MissingInformation, RayviveError
+from rayvive import MissingInformation, Policy, RayviveError
+from rayvive.graph.model import LOGITS, PREV_REWARD, Node, Port
 
 pytestmark = [pytest.mark.xdist_group("predict"), pytest.mark.filterwarnings("ignore:Evaluation env")]
 
@@ -80,6 +83,8 @@ def test_one_observation_gives_one_action_and_the_recorded_state():
         np.testing.assert_allclose(state[0][0], episode.state[0], atol=1e-5)
     with pytest.raises(MissingInformation, match="reward="):
         policy.predict(obs)
+    with pytest.raises(MissingInformation, match="no state"):
+        policy.predict(obs, None, episode_start=False, reward=1.0)
     with pytest.raises(RayviveError, match="does not fit"):
         policy.predict(np.stack([obs] * 2), state, reward=0)
 
@@ -92,3 +97,21 @@ def test_it_samples_by_default_from_numpy_s_global_generator():
         draws.append(policy.predict(obs)[0].tolist())
     assert draws[0] == draws[1] and set(draws[0]) == {0, 1}
     assert policy.predict(obs)[1] is None
+
+
+def test_a_policy_with_no_state_gets_the_reward():
+    spec = load_case(AGENTS / "ray085_ppo_default")[1].policy().spec
+    nodes = [
+        Node("Unsqueeze", (PREV_REWARD, "axes"), ("column",)),
+        Node("Mul", ("column", "signs"), (LOGITS,)),
+    ]
+    graph = replace(
+        spec.graph,
+        nodes=tuple(nodes),
+        inputs={**spec.graph.inputs, PREV_REWARD: Port(())},
+        outputs={LOGITS: Port((2,))},
+        constants={"axes": np.array([1]), "signs": np.float32([-1, 1])},
+    )
+    policy = Policy(replace(spec, graph=graph))
+    assert policy.predict(np.zeros(4), deterministic=True, reward=1.0) == (1, None)
+    assert policy.predict(np.zeros(4), episode_start=True, deterministic=True, reward=1.0) == (0, None)

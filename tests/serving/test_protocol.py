@@ -11,13 +11,15 @@ from rayvive.serving.protocol import act, act_batch
 from rayvive.spaces import Repeated, leaves
 
 STEPS = 3
+# Tracing a custom model is slow, and makes no difference to the protocol.
+CASES = [case for case in case_params(shared=False) if all(mark.name != "needs" for mark in case.marks)]
 
 
 def through_json(value):
     return json.loads(as_json(value))
 
 
-@pytest.mark.parametrize("folder", case_params(shared=False))
+@pytest.mark.parametrize("folder", CASES)
 def test_single_and_batched_requests_give_the_recorded_actions(folder):
     case, agent = load_case(folder)
     for policy_id, recording in case.recordings.items():

@@ -86,6 +86,12 @@ def run(args: Any = None, parser: Any = None, **options: Any) -> None:
     flags = argparse.Namespace(**{**vars(create_parser().parse_args([""])), **given})
     if (flags.use_shelve or flags.track_progress) and not flags.out:
         raise RayviveError("--use-shelve and --track-progress need a file to write. Pass --out FILE.")
+    if (
+        flags.out
+        and flags.video_dir
+        and user_path(flags.out).resolve() == user_path(flags.video_dir).resolve()
+    ):
+        raise RayviveError("--out and --video-dir have the same name. Give each its own.")
     steps, episodes = int(flags.steps), int(flags.episodes)
     by_default = active_release.script().rollout_renders and not flags.video_dir
     is_shown = (flags.render or by_default) and not flags.no_render

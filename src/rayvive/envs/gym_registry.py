@@ -91,6 +91,12 @@ def make_as_registered(
     return _make_current(name, {**kwargs, **rendering}, spec)
 
 
+def versioned(name: str) -> str:
+    """Return the id that gymnasium makes for `name`: the newest, if that has no version."""
+    versions = [spec.id for spec in gymnasium.registry.values() if spec.id == f"{name}-v{spec.version}"]
+    return max(versions, key=lambda known: int(known.rpartition("-v")[2]), default=name)
+
+
 def registered_spec(name: str) -> Spec | None:
     """Return what this process has registered as `name`, with gym or gymnasium."""
     return _registered.get(name) or gymnasium.registry.get(name)

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from rayvive.envs.dropped_ids import successor_of
+from rayvive.envs.gym_registry import versioned
 from rayvive.envs.mapping import PolicyChoice
 from rayvive.errors import RayviveError, RayviveWarning
 from rayvive.evaluation import pictures, remote
@@ -147,7 +148,9 @@ def _new_report(evaluation: Evaluation, episodes: int) -> Report:
         "max_steps": evaluation.max_steps,
     }
     applied = {key: value for key, value in setup.items() if value}
-    return Report(successor or recipe.name, evaluation.seed, evaluation.explore, episodes, applied)
+    is_bare_id = isinstance(recipe.env, str) and not recipe.registered
+    name = successor or (versioned(recipe.name) if is_bare_id else recipe.name)
+    return Report(name, evaluation.seed, evaluation.explore, episodes, applied)
 
 
 def _play(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -180,7 +181,7 @@ def write_agent(agent: StoredAgent, folder: Path) -> None:
         for index, (policy_id, policy) in enumerate(agent.policies.items()):
             if isinstance(policy, RayviveError):
                 content["skipped"][policy_id] = {
-                    "reason": str(policy),
+                    "reason": _without_location(policy, policy_id),
                     "missing_information": isinstance(policy, MissingInformation),
                     "no_weights": isinstance(policy, NoWeights),
                 }
@@ -189,6 +190,11 @@ def write_agent(agent: StoredAgent, folder: Path) -> None:
                 content["policies"][policy_id] = _write_policy(policy, scratch / f"policy_{index}.onnx")
         (scratch / MANIFEST_NAME).write_text(manifest_text(content), "ascii")
         read_manifest(scratch)  # nothing is replaced by an agent that is past a limit of the reader
+
+
+def _without_location(reason: RayviveError, policy_id: str) -> str:
+    """A reason begins with the checkpoint's path or URI, which is private."""
+    return re.sub(f"^.*: (?=(the )?policy {re.escape(repr(policy_id))})", "", str(reason))
 
 
 def _write_policy(policy: Policy, path: Path) -> dict[str, Any]:

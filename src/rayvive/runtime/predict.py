@@ -71,9 +71,15 @@ class Predictor:
     ) -> tuple[tuple[Array, ...], Any, Any]:
         """Return the recurrent state, the previous action and the previous reward of a step."""
         rows = 1 if count is None else count
-        if state is None or not self._shapes:
-            memory = self._initial(rows)
-            starts = np.ones(rows) if starts is None and state is None else starts
+        if not self._shapes:  # only the reward is read, and no state shows where an episode starts
+            memory: list[Array] = []
+        elif state is None:
+            if starts is not None and not starts.all():
+                raise MissingInformation(
+                    "episode_start says that an episode is under way, but there is no state. Pass the one "
+                    "that predict last gave."
+                )
+            memory, starts = self._initial(rows), np.ones(rows)
         else:
             members = state if isinstance(state, tuple | list) else ()
             memory = [x if type(x) is np.ndarray else as_numbers(x, "The state") for x in members]
