@@ -17,7 +17,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.finetune", description=__doc__)
     parser.add_argument("--old-python", type=Path, help="the Python of `rayvive stack DIR --release 0.8.5`")
     parser.add_argument("--seeds", type=int, default=3, help="runs of training; 0 for none")
-    parser.add_argument("--iterations", type=int, default=60, help="PPO iterations in each run")
+    parser.add_argument("--iterations", type=int, default=30, help="PPO iterations in each run")
     parser.add_argument("--rounds", type=int, default=21, help="turns of each module when timed; 0 for none")
     parser.add_argument("--chart", type=Path, help="the image to draw")
     arguments = parser.parse_args()
