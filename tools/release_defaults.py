@@ -24,15 +24,18 @@ TABLE = ROOT / "src" / "rayvive" / "releases" / "defaults.json"
 
 
 def read_real():
+    """Return the defaults that each real release printed, by release."""
     return json.loads(lzma.decompress(REAL.read_bytes()))
 
 
 def by_path(config):
+    """Flatten a config to keys such as `model/dim`, with None in place of each object."""
     config = json.loads(json.dumps(config).replace('"<object>"', "null"))
     return {f"model/{key}": value for key, value in config.pop("model").items()} | config
 
 
 def table(real):
+    """Return the text of defaults.json, which holds a value only where a release changed it."""
     recorded, settings = {}, {}
     for release in sorted(real, key=as_version):
         common = by_path(real[release]["COMMON_CONFIG"])

@@ -15,11 +15,12 @@ ROOT = Path(__file__).resolve().parents[1]
 PAGE = ROOT / "docs" / "releases.md"
 MARKER = "<!-- tools/release_table.py writes the rest of this page. -->\n"
 SUPPORT = runpy.run_path(str(ROOT / "tools" / "support_table.py"))
+spell_version = SUPPORT["spell_version"]
 CASE_FOLDERS = (*SUPPORT["CASE_FOLDERS"], ROOT / "tests" / "networks" / "refused")
 
 
 def greedy_policy(saved):
-    """None if it is refused. Recordings are greedy, and so say nothing of exploration."""
+    """Build a policy without its exploration, which recordings do not check. None if it is refused."""
     try:
         spec = build_policy(saved, None)
     except RayviveError:
@@ -29,7 +30,7 @@ def greedy_policy(saved):
 
 
 def proven():
-    """Each (fact, release from which a value holds) where another value would fail a recording."""
+    """Return each (fact, first release of a value) for which another value would fail a recording."""
     found, look_up = set(), behaviour.Fact.at
     for _, saved in SUPPORT["saved_policies"](CASE_FOLDERS):
         read = set()
@@ -52,17 +53,15 @@ def proven():
     return found
 
 
-def spell_version(version):
-    return ".".join(map(str, version if version[0] == 0 or version[2] else version[:2]))
-
-
 def spell_value(value):
+    """Write a fact's value for a table cell."""
     if isinstance(value, bool):
         return "yes" if value else "no"
     return str(value) or "none"
 
 
 def fact_row(fact, found):
+    """Return a fact's table row. `found` holds the proven values."""
     first, *later = sorted(fact.history.items())
     changes = "; ".join(f"{spell_version(version)}: {spell_value(value)}" for version, value in later)
     unproven = [
@@ -75,11 +74,13 @@ def fact_row(fact, found):
 
 
 def key_row(name, span):
+    """Return the table row of a key of the `model` section."""
     end = "" if span.gone == history.Span().gone else spell_version(span.gone)
     return f"| `{name}` | `{history.MODEL_DEFAULTS[name]!r}` | {spell_version(span.first)} | {end} |"
 
 
 def page():
+    """Return the page with its tables rewritten."""
     with warnings.catch_warnings(action="ignore", category=RayviveWarning):
         found = proven()
     total = sum(len(fact.history) for fact in behaviour.facts())

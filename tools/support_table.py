@@ -14,7 +14,7 @@ from rayvive.graph.policy_spec import PolicySpec
 from rayvive.networks.build import build_policy, compute_the_same
 from rayvive.real_ray.verify import read_case
 from rayvive.releases.algorithms import REPRODUCED
-from rayvive.releases.history import MODEL_DEFAULTS
+from rayvive.releases.history import MODEL_DEFAULTS, as_version
 from rayvive.spaces import Discrete
 from rayvive.stubs.table import TABLE
 
@@ -47,10 +47,11 @@ class Recorded:
     spec: PolicySpec
 
     def setting(self, key):
+        """Return a setting of the `model` section, or its default."""
         return (self.saved.config.get("model") or {}).get(key, MODEL_DEFAULTS[key])
 
     def depends_on(self, key, other_value):
-        """Releases ignored many settings, so a case checks one only if another value would show."""
+        """Return whether another value of a setting would change the policy. Releases ignored many."""
         model = {**(self.saved.config.get("model") or {}), key: other_value}
         try:
             other = build_policy(replace(self.saved, config={**self.saved.config, "model": model}), None)
@@ -60,7 +61,7 @@ class Recorded:
 
 
 def saved_policies(folders=CASE_FOLDERS):
-    """Each case of the old API stack with a built-in network, and each of its policies."""
+    """Yield the details and the policy for each recorded built-in network of the old API stack."""
     for marker in sorted(path for folder in folders for path in folder.glob("*/case.json")):
         case = read_case(marker.parent)
         if case.model_file or "_new_" in marker.parent.name:
@@ -77,12 +78,14 @@ def saved_policies(folders=CASE_FOLDERS):
 
 
 def recorded_policies():
+    """Build and yield each recorded policy."""
     for details, saved in saved_policies():
         column = details["framework"] if details["framework"] in COLUMNS else "eager"
         yield Recorded(details["ray"], column, details["algorithm"], saved, build_policy(saved, None))
 
 
 def algorithms(policy):
+    """Yield the policy's row in the table of algorithms."""
     if policy.algorithm == "SAC":
         yield "SAC, discrete" if isinstance(policy.spec.action_space, Discrete) else "SAC, continuous"
     else:
@@ -90,14 +93,17 @@ def algorithms(policy):
 
 
 def heads(policy):
+    """Return the policy's rows in the table of DQN's heads."""
     return (name for name in HEADS if name in policy.spec.origin.network)
 
 
 def networks(policy):
+    """Return the policy's rows in the table of networks."""
     return (name for name in NETWORKS if name in policy.spec.origin.network)
 
 
 def settings(policy):
+    """Yield the settings and preprocessing steps that the policy's recording checks."""
     for key in SWITCHES:
         if policy.setting(key) and policy.depends_on(key, MODEL_DEFAULTS[key]):
             yield f"`{key}`"
@@ -112,6 +118,7 @@ def settings(policy):
 
 
 def activations(policy):
+    """Yield the activations that the policy's recording checks."""
     for key in ACTIVATION_KEYS:
         name = (policy.setting(key) or "linear").lower()
         if policy.depends_on(key, "relu" if name == "tanh" else "tanh"):
@@ -129,7 +136,7 @@ TABLES = {
 
 
 def coverage():
-    """{table: {row: {column: releases}}}"""
+    """Return the releases that have a recording, by table, row and column."""
     found = {title: defaultdict(lambda: defaultdict(set)) for title in TABLES}
     with warnings.catch_warnings(action="ignore", category=RayviveWarning):
         for policy in recorded_policies():
@@ -139,13 +146,20 @@ def coverage():
     return found
 
 
+def spell_version(version):
+    """Write a version as Ray's users say it: 0.8.0, but 1.3 for 1.3.0."""
+    return ".".join(map(str, version if version[0] == 0 or version[2] else version[:2]))
+
+
 def spell_releases(releases):
-    versions = sorted(tuple(map(int, release.split("."))) for release in releases)
-    return ", ".join(".".join(map(str, v if v[0] == 0 or v[2] else v[:2])) for v in versions)
+    """Write releases in order, for a table cell."""
+    return ", ".join(map(spell_version, sorted(map(as_version, releases))))
 
 
 def stub_table():
-    """One row for each set of modules that serve the same names."""
+    """Return the lines of the table of stubs, with a row for each set of modules that serve the same
+    names.
+    """
     modules_of_name, names_in_modules = defaultdict(list), defaultdict(list)
     for module, names in sorted(TABLE.items()):
         for name in names if module.startswith("ray") else ():
@@ -167,6 +181,7 @@ def stub_table():
 
 
 def page(found):
+    """Return the page with its tables rewritten from `found`, the result of `coverage`."""
     lines = []
     for title, (_, leading) in TABLES.items():
         lines += ["", f"## {title}", "", f"| | {' | '.join(COLUMNS.values())} |", "|---|---|---|---|"]

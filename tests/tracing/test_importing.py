@@ -7,7 +7,7 @@ from types import ModuleType
 import pytest
 
 from rayvive.tracing.failures import LostName
-from rayvive.tracing.importing import Scope, nothing_lost
+from rayvive.tracing.importing import Scope, fail_on_lost_names
 
 HELPER = "from absent import WIDTH\nDEPTH = 3\nTABLE = {'size': 1}\ndef fill(x):\n    TABLE['size'] = x\n"
 
@@ -22,7 +22,7 @@ def answer(monkeypatch):
         for name, source in (("helper", HELPER), ("model", text)):
             monkeypatch.setitem(sys.modules, name, module := ModuleType(name))
             Scope(module, f"{name}.py").run(ast.parse(source))
-        with nothing_lost():
+        with fail_on_lost_names():
             return module.answer()
 
     return run

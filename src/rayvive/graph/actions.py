@@ -24,7 +24,7 @@ Draw = Callable[[int], str]
 
 # RLlib kept a Beta's inputs within the logarithm of this, and its negative.
 BETA_INPUT_LIMIT = float(-np.log(1e-6))
-_GAMMA_TRIES = 6  # each fails at most one time in twenty
+GAMMA_TRIES = 6  # each fails at most one time in twenty
 
 
 @dataclass(frozen=True)
@@ -165,7 +165,7 @@ def _gamma(builder: GraphBuilder, shape: str, draw: Draw, size: int) -> str:
     op = builder.op
     sample = scale = op("Sub", shape, 1 / 3)
     spread = op("Reciprocal", op("Sqrt", op("Mul", scale, 9.0)))
-    for _ in range(_GAMMA_TRIES):
+    for _ in range(GAMMA_TRIES):
         normal = _normal(builder, draw, size)
         cube = op("Pow", op("Max", op("Add", op("Mul", normal, spread), 1.0), 0.0), 3.0)
         slack = op("Mul", scale, op("Add", op("Sub", 1.0, cube), op("Log", cube)))

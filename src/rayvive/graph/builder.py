@@ -114,6 +114,11 @@ class GraphBuilder:
             self.nodes.append(node.renamed(names))
         return {name: names[name] for name in graph.outputs}
 
+    def end_with(self, graph: Graph, inputs: Mapping[str, str]) -> None:
+        """Copy `graph` in, fed by `inputs`, and declare its outputs as this graph's."""
+        for name, value in self.inline(graph, inputs).items():
+            self.output(name, value, graph.outputs[name].shape)
+
     def state(self, initial: Array, is_memory: bool = False) -> str:
         """Declare the next state input. States are numbered in the order of these calls."""
         index = len(self._initial_state)

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from types import ModuleType
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -23,7 +24,7 @@ _GENERATED_MODULE = "onnx_ml_pb2"
 
 
 @functools.cache
-def schema() -> Any:
+def schema() -> ModuleType:
     """Return the module that defines `ModelProto`, avoiding the slow import of all of `onnx`."""
     package = None if "onnx" in sys.modules else importlib.util.find_spec("onnx")
     if package is not None and package.origin is not None:

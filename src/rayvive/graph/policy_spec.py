@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rayvive.errors import MissingInformation, RayviveError
 from rayvive.graph.model import Array, StepGraph
@@ -82,7 +83,7 @@ class ObservationFilter:
         mean = saved.mean if saved.demean else np.zeros_like(saved.mean)
         return cls(mean, saved.std + saved.epsilon if saved.destd else np.ones_like(saved.std), saved.clip)
 
-    def apply(self, value: Any) -> Array:
+    def apply(self, value: ArrayLike) -> Array:
         """Filter in NumPy. The statistics must have the shape of the last axes of `value`."""
         scaled: Array = (np.asarray(value) - self.mean) / self.divisor
         return np.clip(scaled, -self.clip, self.clip) if self.clip else scaled

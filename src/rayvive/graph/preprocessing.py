@@ -162,8 +162,7 @@ def from_raw_vector(spec: PolicySpec) -> Graph:
         name: builder.input(name, port.shape) for name, port in spec.graph.inputs.items() if name != OBS
     }
     inputs[OBS] = add_network_input(builder, raw_vector, spec)
-    for name, value in builder.inline(spec.graph, inputs).items():
-        builder.output(name, value, spec.graph.outputs[name].shape)
+    builder.end_with(spec.graph, inputs)
     return builder.graph()
 
 

@@ -198,7 +198,7 @@ def _clip_as_hard_sigmoid(node: Node, survey: Survey, constant: Constant) -> Nod
 
 def _view_as_reshape(node: Node, survey: Survey, constant: Constant) -> Node | None:
     """Replace a node that leaves its data in order by a Reshape or an Identity."""
-    source = _passed_on(node, survey)
+    source = _reshaped_input(node, survey)
     if source is None:
         return None
     shape = survey.shape(node.outputs[0])
@@ -226,7 +226,7 @@ def _slice_only_cut_axes(node: Node, survey: Survey, constant: Constant) -> Node
     return replace(node, inputs=(node.inputs[0], *(constant(array[is_cut]) for array in settings)))
 
 
-def _passed_on(node: Node, survey: Survey) -> str | None:
+def _reshaped_input(node: Node, survey: Survey) -> str | None:
     """Return the input whose numbers the node's only output holds, in the same order."""
     source, *settings = node.inputs or ("",)
     if node.op == "Where":  # as Keras's mask, which in one step of full length is all true

@@ -41,7 +41,7 @@ Blanks = dict[str, dict[str, str]]
 
 
 def propose_commands(
-    opened: OpenedAgent, path: str, hints: Mapping[str, Any], found: ProjectFiles
+    opened: OpenedAgent, path: str, hints: Mapping[str, object], found: ProjectFiles
 ) -> tuple[str | None, str | None]:
     """Return the command to run next and, if that one runs a script that was found, another that does not."""
     path = f"./{path}" if path.startswith("-") else path
@@ -118,7 +118,7 @@ def _action_blank(without_bounds: Space | None, implied: Implied) -> str:
     return f"<{' or '.join(forms) or 'SPACE'}>"
 
 
-def _convert_command(saved: SavedAgent, path: str, given: Mapping[str, Any], blanks: Blanks) -> str:
+def _convert_command(saved: SavedAgent, path: str, given: Mapping[str, object], blanks: Blanks) -> str:
     words = ["rayvive", "convert", path, "-o", "converted"]
     settings = {
         name: next(iter(texts.values())) for name, texts in blanks.items() if name.startswith("config.")
@@ -138,10 +138,11 @@ def _convert_command(saved: SavedAgent, path: str, given: Mapping[str, Any], bla
     return shlex.join(words)
 
 
-def _space_values(policy_ids: list[str], given: Any, needed: Mapping[str, str]) -> list[str]:
+def _space_values(policy_ids: list[str], given: object, needed: Mapping[str, str]) -> list[str]:
     """Return the values of a space option: one space for all policies, or ID=SPACE for each."""
-    is_by_policy = isinstance(given, dict)
-    by_policy = given if is_by_policy else dict.fromkeys([] if given is None else policy_ids, given)
+    by_policy = (
+        given if isinstance(given, dict) else dict.fromkeys([] if given is None else policy_ids, given)
+    )
     texts = {policy_id: _as_text(space) for policy_id, space in {**by_policy, **needed}.items()}
     if texts.keys() >= set(policy_ids) and len(set(texts.values())) == 1:
         return list(texts.values())[:1]

@@ -35,7 +35,7 @@ from rayvive.networks.context import (
 )
 from rayvive.networks.layers import Framework
 from rayvive.networks.new_stack import build as new_stack
-from rayvive.networks.recurrent import with_sampler
+from rayvive.networks.recurrent import add_connector_inputs
 from rayvive.networks.settings import Consulted, Settings
 from rayvive.networks.weights import WeightMismatch
 from rayvive.releases.algorithms import REPRODUCED
@@ -47,7 +47,7 @@ _KNOWN_FILTERS = ("NoFilter", "MeanStdFilter", "ConcurrentMeanStdFilter")
 _CUSTOM_CODE = ("model.custom_model", "model.custom_preprocessor", "model.custom_action_dist")
 
 
-class OpenQuestion(MissingInformation):
+class AmbiguousCheckpoint(MissingInformation):
     """The weights fit the config and the spaces, but another setting is needed to tell how they act."""
 
 
@@ -72,7 +72,7 @@ def build_policy(
         RayviveError: The policy uses something that we do not reproduce.
     """
     built = _build(saved, models)
-    for note in built.context.notes + _caveats(saved):
+    for note in built.context.notes + _observation_warnings(saved):
         warnings.warn(RayviveWarning(note), stacklevel=2)
     if consulted is not None:
         consulted.update(built.context.config.consulted)
@@ -116,14 +116,14 @@ def _build(saved: SavedPolicy, models: ModelSource | None) -> _Built:
             return _build(custom.with_unnamed_model(saved), models)
     built = [outcome for outcome in outcomes if isinstance(outcome, _Built)]
     if not built:
-        raise _nearest_failure(saved, [error for error in outcomes if isinstance(error, RayviveError)])
+        raise _most_useful_error(saved, [error for error in outcomes if isinstance(error, RayviveError)])
     built = [each for each in built if not each.context.weights.is_doubtful] or built
     if questions := [question for each in built for question in each.context.questions]:
-        raise OpenQuestion(str(error := _joined(questions)), needs=error.needs)
+        raise AmbiguousCheckpoint(str(error := _joined(questions)), needs=error.needs)
     chosen = next((each for each in built if VALUE in each.spec.graph.outputs), built[0])
     for other in built:
         if other is not chosen and not compute_the_same(chosen.spec, other.spec):
-            raise _ask_which(chosen.context, other.context)
+            raise _ambiguity_error(chosen.context, other.context)
     algorithm = " or ".join(dict.fromkeys(each.context.algorithm for each in built))
     origin = Origin(str(saved.release), algorithm, chosen.context.framework)
     origin = new_stack.describe(saved, saved.module) if saved.module else origin
@@ -174,7 +174,7 @@ def _check_requirements(saved: SavedPolicy, models: ModelSource | None) -> None:
     if name and not (overcooked.identify(saved, model) or (models is not None and models.provides(name))):
         missing.append(custom.ask_for_model_file(where(saved), name))
     if models is None:
-        missing += [custom.ask_for_part(where(saved), model, key) for key in custom.parts_named(model)]
+        missing += [custom.ask_for_part(where(saved), model, key) for key in custom.custom_part_keys(model)]
     try:
         required_spaces(saved)
     except MissingInformation as error:
@@ -190,7 +190,7 @@ def _joined(questions: Sequence[MissingInformation]) -> MissingInformation:
     return MissingInformation("\n".join(dict.fromkeys(map(str, questions))), needs=needs)
 
 
-def _caveats(saved: SavedPolicy) -> list[str]:
+def _observation_warnings(saved: SavedPolicy) -> list[str]:
     """Return warnings about what was done to observations outside the policy, which is left to the caller."""
     multiagent, notes = saved.config.get("multiagent"), []
     section = multiagent if isinstance(multiagent, dict) else {}
@@ -276,12 +276,12 @@ def _build_old_stack(context: Context) -> Network:
     context.custom_preprocessor = custom.capture_part(context, "custom_preprocessor")
     network = build_network(context)
     if (
-        "custom_action_dist" in custom.parts_named(context.model_settings())
+        "custom_action_dist" in custom.custom_part_keys(context.model_settings())
         and not network.action_rule.traced
     ):
         raise context.refuse(f"a custom action distribution under {context.algorithm}")
     context.weights.ignore(r"_curiosity_\w+\..*")  # an exploration module that torch hung on the model
-    return replace(network, finish=partial(with_sampler, context, network.action_rule))
+    return replace(network, finish=partial(add_connector_inputs, context, network.action_rule))
 
 
 def build_network(context: Context) -> Network:
@@ -302,7 +302,7 @@ def _fits_no_built_in(saved: SavedPolicy, outcomes: Sequence[_Built | RayviveErr
     return all(isinstance(outcome, WeightMismatch) and outcome.fit == 0 for outcome in outcomes)
 
 
-def _nearest_failure(saved: SavedPolicy, errors: list[RayviveError]) -> RayviveError:
+def _most_useful_error(saved: SavedPolicy, errors: list[RayviveError]) -> RayviveError:
     """Pick the error to report. A mismatch comes last, since it may only mean the wrong release."""
     mismatches = [error for error in errors if isinstance(error, WeightMismatch)]
     others = [error for error in errors if not isinstance(error, WeightMismatch)]
@@ -319,9 +319,9 @@ def _nearest_failure(saved: SavedPolicy, errors: list[RayviveError]) -> RayviveE
     return nearest
 
 
-def _ask_which(first: Context, second: Context) -> MissingInformation:
+def _ambiguity_error(first: Context, second: Context) -> MissingInformation:
     if first.algorithm != second.algorithm and first.release.version == second.release.version:
-        return OpenQuestion(
+        return AmbiguousCheckpoint(
             f"{first.where} fits both {first.algorithm} and {second.algorithm}, which would act differently. "
             f"Pass the one that trained it, such as algorithm={first.algorithm!r} (--algorithm "
             f"{first.algorithm}).",
@@ -331,7 +331,7 @@ def _ask_which(first: Context, second: Context) -> MissingInformation:
     also = " Name its algorithm too, with algorithm= (--algorithm NAME)." * (
         first.algorithm != second.algorithm
     )
-    return OpenQuestion(
+    return AmbiguousCheckpoint(
         f"{first.where} was saved by Ray {first.saved.release}, and it would act differently on "
         f"{first.release} and {second.release} (they differ in: {reasons}). Pass the release that saved it, "
         f"such as release='{second.release}' (--release {second.release}).{also}",

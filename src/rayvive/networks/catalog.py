@@ -15,7 +15,7 @@ from rayvive.networks.context import Context, Model
 from rayvive.networks.layers import Tensor
 from rayvive.networks.recurrent import wrap_in_attention, wrap_in_lstm, wrap_v1_in_lstm
 from rayvive.networks.settings import Settings
-from rayvive.releases.history import UNSET
+from rayvive.releases.history import is_unset
 from rayvive.spaces import Box, Dict, Discrete, Leaf, MultiDiscrete, Repeated, Tuple, leaves, sort_keys
 
 DESCRIPTION = "complex-input"
@@ -128,7 +128,9 @@ def build_model(
     `name` is a ModelV1's variable scope, and `prefix` leads the name of every weight. `model_v1` overrides
     the release's choice of API. An `encoder` feeds an algorithm's own heads, and may have no value.
     """
-    if settings.flag("_use_default_native_models") and not _is_unset(settings, "_use_default_native_models"):
+    if settings.flag("_use_default_native_models") and not is_unset(
+        settings.get("_use_default_native_models")
+    ):
         raise context.refuse("_use_default_native_models")
     scope = f"{prefix}{name}/" if name else prefix
     if custom.model_name(settings):
@@ -147,10 +149,6 @@ def build_model(
     if is_ignored or not _wants_wrapper(settings):
         return _build_feed_forward(context, settings, num_outputs, prefix)
     return _wrap(context, _build_feed_forward(context, settings, None, prefix), settings, num_outputs, prefix)
-
-
-def _is_unset(settings: Settings, key: str) -> bool:
-    return isinstance(settings.get(key), int) and settings.get(key) == UNSET
 
 
 def _required(context: Context, num_outputs: int | None) -> int:
@@ -188,7 +186,7 @@ def _build_feed_forward(context: Context, settings: Settings, num_outputs: int |
 
 def _stacks_frames(context: Context, settings: Settings) -> bool:
     """Return whether the model stacked frames itself. Any value set for `framestack` turned that off."""
-    if not (_is_unset(settings, "framestack") and context.release.stacks_frames_in_model):
+    if not (is_unset(settings.get("framestack")) and context.release.stacks_frames_in_model):
         return False
     if str(settings.get("num_framestacks")) == "auto":  # on for Atari, which only the weights still tell
         return any(array.ndim == 4 for array in context.saved.weights.values())

@@ -115,7 +115,7 @@ def capture(
     return context.models.capture(_request(context, settings, name, context.preprocessing, num_outputs, role))
 
 
-def parts_named(settings: Settings) -> list[Part]:
+def custom_part_keys(settings: Settings) -> list[Part]:
     """List which of a custom preprocessor and action distribution the model settings name."""
     return [key for key in get_args(Part) if settings.get(key) is not None and not settings.is_text(key, "")]
 
@@ -131,7 +131,7 @@ def ask_for_part(where: str, settings: Settings, key: Part) -> ModelNotFound:
 def capture_part(context: Context, key: Part) -> Traced | None:
     """Trace the user's preprocessor or action distribution, if the config names one."""
     settings = context.model_settings()
-    if key not in parts_named(settings):
+    if key not in custom_part_keys(settings):
         return None
     if context.models is None:
         raise ask_for_part(context.where, settings, key)

@@ -11,7 +11,7 @@ import numpy as np
 from rayvive.checkpoint.saved import SavedPolicy
 from rayvive.errors import RayviveError
 from rayvive.networks.algorithms.identify import candidate_algorithms
-from rayvive.networks.build import OpenQuestion, build_network, build_policy
+from rayvive.networks.build import AmbiguousCheckpoint, build_network, build_policy
 from rayvive.networks.context import Context
 from rayvive.networks.layers import Framework
 from rayvive.networks.weights import Shape
@@ -103,14 +103,16 @@ def _action_spaces(saved: SavedPolicy, sizes: dict[str, tuple[int, ...]]) -> lis
     return [*map(Discrete, counts), *(Box((n,), -1, 1) for n in lengths)]
 
 
-def _try_building(saved: SavedPolicy, observations: Space, actions: Space) -> list[OpenQuestion] | None:
+def _try_building(
+    saved: SavedPolicy, observations: Space, actions: Space
+) -> list[AmbiguousCheckpoint] | None:
     """Return what would still be asked with these spaces, or None if the weights do not fit them."""
     try:
         with warnings.catch_warnings(action="ignore"):
             build_policy(
                 replace(saved, has_config=True, observation_space=observations, action_space=actions), None
             )
-    except OpenQuestion as question:
+    except AmbiguousCheckpoint as question:
         return [question]
     except RayviveError:
         return None

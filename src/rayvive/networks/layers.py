@@ -43,34 +43,31 @@ _COMMON: dict[str, Activation] = {
     "elu": _operator("Elu"),
     "swish": _swish,
     "silu": _swish,
+    "sigmoid": _operator("Sigmoid"),
+    "selu": _operator("Selu"),
+    "softplus": _operator("Softplus"),
+    "softsign": _operator("Softsign"),
+    "relu6": _clip(0.0, 6.0),
+    "gelu": _gelu,
 }
 
 # Functions of `tf.nn`.
 TENSORFLOW_ACTIVATIONS: dict[str, Activation] = {
     **_COMMON,
-    "sigmoid": _operator("Sigmoid"),
-    "selu": _operator("Selu"),
-    "softplus": _operator("Softplus"),
-    "softsign": _operator("Softsign"),
     "leaky_relu": leaky_relu(0.2),
-    "relu6": _clip(0.0, 6.0),
-    "gelu": _gelu,
 }
 
 # RLlib's own few names, and from 2.5 the classes of `torch.nn`.
 TORCH_ACTIVATIONS: dict[str, Activation] = {
     **_COMMON,
     "identity": _COMMON["linear"],
-    "sigmoid": _operator("Sigmoid"),
-    "selu": _operator("Selu"),
-    "softplus": _operator("Softplus"),
-    "softsign": _operator("Softsign"),
     "leakyrelu": leaky_relu(0.01),
-    "relu6": _clip(0.0, 6.0),
     "hardtanh": _clip(-1.0, 1.0),
-    "gelu": _gelu,
 }
 
+# The default epsilon of layer normalization.
+KERAS_NORM_EPSILON = 1e-3
+TORCH_NORM_EPSILON = 1e-5
 HARD_SIGMOID = _operator("HardSigmoid", alpha=0.2, beta=0.5)
 
 
@@ -160,7 +157,7 @@ class Layers:
         return self.concat([means, Tensor(rows, means.shape)])
 
     def layer_norm(self, x: Tensor, name: str, epsilon: float) -> Tensor:
-        """Normalize the last axis. Keras's default epsilon is 1e-3 and torch's 1e-5."""
+        """Normalize the last axis."""
         suffixes = (".weight", ".bias") if self._is_torch else ("/gamma", "/beta")
         scale, offset = (self._weights.take(name + suffix, x.shape[-1:]) for suffix in suffixes)
         normal = self._builder.op("LayerNormalization", x.name, scale, offset, axis=-1, epsilon=epsilon)

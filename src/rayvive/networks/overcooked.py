@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from rayvive.checkpoint.saved import Named, SavedPolicy
 from rayvive.networks import custom
@@ -54,7 +53,7 @@ def _named_in_user_settings(saved: SavedPolicy) -> str | None:
     return cls.name if isinstance(cls, Named) and cls.name in (FEED_FORWARD, RECURRENT) else None
 
 
-def _lookup(values: Any, *keys: str) -> Any:
+def _lookup(values: object, *keys: str) -> object:
     for key in keys:
         values = values.get(key) if isinstance(values, Mapping) else None
     return values

@@ -15,10 +15,17 @@ from rayvive.graph.model import PREV_ACTION, PREV_REWARD, StepGraph
 from rayvive.graph.policy_spec import ActionRule, Preprocessing
 from rayvive.graph.preprocessing import add_preprocessing, input_shape
 from rayvive.networks.context import Context, Model
-from rayvive.networks.layers import HARD_SIGMOID, TENSORFLOW_ACTIVATIONS, Activation, Tensor
+from rayvive.networks.layers import (
+    HARD_SIGMOID,
+    KERAS_NORM_EPSILON,
+    TENSORFLOW_ACTIVATIONS,
+    TORCH_NORM_EPSILON,
+    Activation,
+    Tensor,
+)
 from rayvive.networks.settings import MAX_LAYERS, MAX_SIZE, Settings
 from rayvive.networks.weights import Shape
-from rayvive.releases.history import UNSET
+from rayvive.releases.history import is_unset
 from rayvive.spaces import Box, Dict, Discrete, Tuple
 
 _SIGMOID = TENSORFLOW_ACTIVATIONS["sigmoid"]
@@ -69,7 +76,7 @@ def v1_lstm(context: Context, x: Tensor, name: str, size: int) -> CellStep:
 
 
 def _states(context: Context, size: int) -> tuple[Tensor, Tensor]:
-    context.weights.require_room(size * size, f"an LSTM of {size} units")
+    context.weights.check_layer_size(size * size, f"an LSTM of {size} units")
     first, second = (Tensor(context.builder.state(np.zeros(size, np.float32)), (size,)) for _ in range(2))
     return first, second
 
@@ -128,7 +135,7 @@ def last_steps(context: Context, newest: Tensor, steps: int, kept: int) -> tuple
     return rows, (next_window,)
 
 
-def with_sampler(context: Context, rule: ActionRule, graph: StepGraph) -> StepGraph:
+def add_connector_inputs(context: Context, rule: ActionRule, graph: StepGraph) -> StepGraph:
     """Add what connectors did to the previous action and reward. The plain sampler left both alone."""
     if not context.uses_connectors:
         return graph
@@ -142,8 +149,7 @@ def with_sampler(context: Context, rule: ActionRule, graph: StepGraph) -> StepGr
         inputs[PREV_ACTION] = _scaled_action(context, builder, rule)
     if all(name == value for name, value in inputs.items()):
         return graph
-    for name, value in builder.inline(graph, inputs).items():
-        builder.output(name, value, graph.outputs[name].shape)
+    builder.end_with(graph, inputs)
     whole = builder.graph()
     return replace(graph, nodes=whole.nodes, constants=whole.constants)
 
@@ -212,8 +218,7 @@ def wrap_in_lstm(context: Context, inner: Model, settings: Settings, num_outputs
 
 
 def _previous_step(context: Context, settings: Settings) -> list[Tensor]:
-    both = settings.get(_BOTH)
-    both = not (isinstance(both, int) and both == UNSET) and settings.flag(_BOTH)
+    both = not is_unset(settings.get(_BOTH)) and settings.flag(_BOTH)
     action, reward = (both or settings.flag(f"lstm_use_prev_{part}") for part in ("action", "reward"))
     if not (action or reward):
         return []
@@ -266,7 +271,7 @@ def wrap_in_attention(
     if units > MAX_LAYERS:
         raise settings.invalid("attention_num_transformer_units", f"at most {MAX_LAYERS}")
     length = settings.integer("attention_memory_inference")
-    context.weights.require_room(units * size * size, f"{units} attention units of size {size}")
+    context.weights.check_layer_size(units * size * size, f"{units} attention units of size {size}")
     memories = [declare_window(context, length, size, is_memory=True) for _ in range(units)]
     previous, next_windows = _previous_steps(context, settings)
     x = layers.concat([inner.output if context.release.attention_reads_encoder else context.obs, *previous])
@@ -383,7 +388,7 @@ class _Weights:
         self._module, self._scope = self._prefix, re.escape(self._prefix)
 
     def _next(self, scope: str, kind: str, weight: str = "") -> str:
-        found = self._store.first_free(rf"{scope}{kind}(_\d+)?{weight}")
+        found = self._store.first_unused(rf"{scope}{kind}(_\d+)?{weight}")
         if found is None:
             raise self._store.mismatch(f"a weight `{kind}{weight}` of the attention network is missing")
         return found.removesuffix(weight)
@@ -395,8 +400,10 @@ class _Weights:
 
     def layer_norm(self, x: Tensor, name: str) -> Tensor:
         if self._is_torch:
-            return self._layers.layer_norm(x, self._module + name, 1e-5)
-        return self._layers.layer_norm(x, self._next(self._scope, "layer_normalization", "/gamma"), 1e-3)
+            return self._layers.layer_norm(x, self._module + name, TORCH_NORM_EPSILON)
+        return self._layers.layer_norm(
+            x, self._next(self._scope, "layer_normalization", "/gamma"), KERAS_NORM_EPSILON
+        )
 
     def head_bias(self, name: str, shape: Shape) -> str:
         outside_blocks = re.escape(self._prefix)

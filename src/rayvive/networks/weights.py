@@ -115,12 +115,12 @@ class WeightStore:
         """Return the saved names that match wholly; none where the checkpoint has no names."""
         return [name for name in self._names if re.fullmatch(pattern, name)]
 
-    def first_free(self, pattern: str) -> str | None:
+    def first_unused(self, pattern: str) -> str | None:
         """Return the first saved name that matches and that nothing has taken yet."""
         matching = (name for name in self.find(pattern) if name not in self._declared)
         return next((name for name in matching if self._names[name] not in self._claimed), None)
 
-    def require_room(self, numbers: int, what: str) -> None:
+    def check_layer_size(self, numbers: int, what: str) -> None:
         """Refuse, before memory is taken for it, a layer that is larger than all the saved weights."""
         if numbers > sum(array.size for array in self._saved.weights.values()):
             raise self.mismatch(f"there are too few weights for {what}")

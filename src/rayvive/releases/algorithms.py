@@ -210,7 +210,7 @@ def family_of(name: str | None) -> Family | None:
     return ALGORITHMS[name].family if name and name in ALGORITHMS else None
 
 
-def users_of_policy(class_name: str) -> list[str]:
+def algorithms_using_policy(class_name: str) -> list[str]:
     """Return the algorithms that ran one of RLlib's policy classes."""
     match = re.fullmatch(r"(\w+?)(?:TF[12]?|Torch)?Policy(?:Graph)?(?:_eager|_traced)*", class_name[:100])
     start = _bare(match[1]) if match else ""
@@ -219,7 +219,7 @@ def users_of_policy(class_name: str) -> list[str]:
 
 def of_policy(class_name: str, trainer: str | None) -> str | None:
     """Return a policy's algorithm. Its own class outranks the trainer, which may run several kinds."""
-    users = users_of_policy(class_name)
+    users = algorithms_using_policy(class_name)
     distinct = [name for name in users if not ALGORITHMS[name].acts_as]
     if not users or trainer in users:
         return trainer

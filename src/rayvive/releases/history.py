@@ -37,6 +37,11 @@ class Release:
 UNSET = -1  # RLlib's value for a deprecated key that the user left alone
 
 
+def is_unset(value: object) -> bool:
+    """Return whether a setting holds `UNSET`. It may hold anything, even an array."""
+    return isinstance(value, int) and value == UNSET
+
+
 class Row(NamedTuple):
     """One release's changes to the config keys. The last row of a series is its last patch.
 

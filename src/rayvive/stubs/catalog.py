@@ -54,12 +54,12 @@ class ModelCatalog:
         custom, kind = (config or {}).get("custom_action_dist"), kind_of(action_space)
         if custom or isinstance(dist_type, type):
             cls = REGISTERED["custom_action_dist"][custom] if custom else dist_type
-            return sized(cls, action_space, config, framework)
+            return distribution_and_size(cls, action_space, config, framework)
         if kind in ("Dict", "Tuple"):
-            return sized(MultiActionDistribution, action_space, config, framework)
+            return distribution_and_size(MultiActionDistribution, action_space, config, framework)
         names = {"Discrete": "Categorical", "MultiDiscrete": "MultiCategorical"}
         name = names.get(kind, "Deterministic" if dist_type == "deterministic" else "DiagGaussian")
-        make, size = sized(_distribution(name, framework), action_space, config, framework)
+        make, size = distribution_and_size(_distribution(name, framework), action_space, config, framework)
         return partial(make, input_lens=categories(action_space)) if kind == "MultiDiscrete" else make, size
 
     @staticmethod
@@ -121,7 +121,7 @@ def construct(cls: Any, arguments: tuple[Any, ...], options: dict[str, Any], alw
     return cls(*arguments, **always)
 
 
-def sized(cls: Any, space: Any, config: Any, framework: str) -> tuple[Any, int]:
+def distribution_and_size(cls: Any, space: Any, config: Any, framework: str) -> tuple[Any, int]:
     """Return what constructs the distribution `cls` for `space`, and its number of logits."""
     if not issubclass(cls, MultiActionDistribution):
         return cls, int(np.prod(cls.required_model_output_shape(space, config)))

@@ -31,7 +31,7 @@ def try_import_tf(error: bool = False) -> Any:
     return (tf.compat.v1, tf, 2) if active_release.current().try_import_tf_gives_three else tf.compat.v1
 
 
-def try_import_tfp(error: bool = False) -> Any:
+def try_import_tfp(error: bool = False) -> ModuleType | None:
     """Return `tensorflow_probability`, or None if it is not installed."""
     try:
         return importlib.import_module("tensorflow_probability")
@@ -52,7 +52,7 @@ def try_import_jax(error: bool = False) -> tuple[None, None]:
     return None, None
 
 
-def tensor_library(framework: Any) -> Any:
+def tensor_library(framework: str | ModuleType) -> ModuleType:
     """Return the module of a framework that is given by its name or as the module itself."""
     if not isinstance(framework, str):
         return framework
@@ -78,7 +78,7 @@ def get_activation_fn(name: Any = None, framework: str = "tf") -> Any:
     return found
 
 
-def get_initializer(name: Any, framework: str = "tf") -> Any:
+def get_initializer(name: object, framework: str = "tf") -> Any:
     """Return Xavier's initializer whatever the name, since the checkpoint supplies every weight."""
     library = tensor_library(framework)
     return (
@@ -90,7 +90,7 @@ _TF_SUBMODULES = ("initializers", "losses", "math", "nn", "random", "summary", "
 has_tf1_aliases = True  # tracing turns them off to learn whether a model could have run on TensorFlow 2
 
 
-def add_tf1_aliases(module: Any) -> None:
+def add_tf1_aliases(module: ModuleType) -> None:
     """Give `tensorflow` the names that only TensorFlow 1 had, such as `tf.logging`."""
     _add_aliases(module, module.compat.v1)
     for name in _TF_SUBMODULES:

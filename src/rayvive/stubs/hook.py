@@ -98,7 +98,7 @@ def old_name_of(value: object) -> tuple[str, str] | None:
     return _finder.old_names.get(value) if isinstance(value, type | FunctionType) else None
 
 
-def _lacking(name: str) -> str:
+def _missing_stub_message(name: str) -> str:
     page = "old-scripts" if _finder.inert_training else "custom-models"
     advice = f"docs/{page}.md says what it has."
     if _SERVING.search(name):
@@ -119,7 +119,7 @@ class _OldFinder(MetaPathFinder, Loader):
     ) -> ModuleSpec | None:
         is_ray = self.shadows_ray and fullname.partition(".")[0] == "ray"
         if is_ray and not self.serves(fullname):
-            raise UnsupportedName(_lacking(fullname))
+            raise UnsupportedName(_missing_stub_message(fullname))
         if is_ray or self._has_successor(fullname):
             return ModuleSpec(fullname, self, is_package=not fullname.endswith(".__main__"))
         return None
@@ -130,7 +130,7 @@ class _OldFinder(MetaPathFinder, Loader):
     def get_code(self, fullname: str) -> CodeType:
         """What `python -m` runs: the table's `main` for that module."""
         if "main" not in self.table.get(fullname, {}):
-            raise UnsupportedName(_lacking(fullname))
+            raise UnsupportedName(_missing_stub_message(fullname))
         return compile(f"from {fullname} import main; main()", f"<{fullname}>", "exec")
 
     def serves(self, module: str) -> bool:
@@ -168,9 +168,11 @@ class _OldFinder(MetaPathFinder, Loader):
         if successor and (name in ("__all__", "__version__") or not name.startswith("__")):
             return getattr(importlib.import_module(successor), name)
         if self._is_inert(full_name) and not name.startswith("__"):
-            placeholder = Inert(full_name, RayviveError(_lacking(full_name)), home=module.__name__)
+            placeholder = Inert(
+                full_name, RayviveError(_missing_stub_message(full_name)), home=module.__name__
+            )
             return vars(module).setdefault(name, placeholder)
-        raise UnsupportedAttribute(_lacking(full_name))
+        raise UnsupportedAttribute(_missing_stub_message(full_name))
 
     def _named(self, value: Any, module: str, name: str, target: str) -> Any:
         """Give a stub its old module and name, so that a pickle of it opens on the old Ray."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from rayvive.errors import RayviveError
 
@@ -12,7 +12,7 @@ class InertBase:
 
     stands_for: Inert
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         pass
 
 
@@ -32,7 +32,7 @@ class Inert:
     def __reduce__(self) -> str:
         return self._name.removeprefix(f"{self._home}.")
 
-    def _use(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def _use(self, *args: object, **kwargs: object) -> NoReturn:
         raise self.reason
 
     __call__ = __setitem__ = __add__ = __radd__ = __iter__ = _use
@@ -54,7 +54,7 @@ class Inert:
     def __bool__(self) -> bool:
         raise self.reason  # `if activation:` must not pass over one in silence
 
-    def __mro_entries__(self, bases: tuple[Any, ...]) -> tuple[type]:
+    def __mro_entries__(self, bases: tuple[object, ...]) -> tuple[type]:
         return (type(self._name.rpartition(".")[2], (InertBase,), {"stands_for": self}),)
 
     def __repr__(self) -> str:

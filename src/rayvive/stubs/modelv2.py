@@ -267,7 +267,7 @@ class MultiActionDistribution(ActionDistribution):
         return sum(child.entropy() for child in self.flat_child_distributions)
 
 
-class Choice:
+class OneLogitPerCategory:
     """A distribution with one logit for each category."""
 
     @staticmethod
@@ -275,7 +275,7 @@ class Choice:
         return sum(categories(action_space))
 
 
-class PerNumber:
+class OneLogitPerDimension:
     """A distribution with one logit for each number of the action."""
 
     @staticmethod
@@ -283,7 +283,7 @@ class PerNumber:
         return int(math.prod(action_space.shape))
 
 
-class TwoPerNumber:
+class TwoLogitsPerDimension:
     """A distribution with two logits for each number of the action."""
 
     @staticmethod

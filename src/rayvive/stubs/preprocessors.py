@@ -9,6 +9,7 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.util import find_spec
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -21,13 +22,13 @@ from rayvive.stubs.frameworks import tensor_library
 _ATARI_SHAPES = ((128,), (210, 160, 3))
 
 
-def gym_spaces() -> Any:
+def gym_spaces() -> ModuleType:
     """Return `gym.spaces` or `gymnasium.spaces`, whichever the active release's models expect."""
     has_gym = not active_release.current().uses_gymnasium and ("gym" in sys.modules or find_spec("gym"))
     return importlib.import_module("gym.spaces" if has_gym else "gymnasium.spaces")
 
 
-def kind_of(space: Any) -> str:
+def kind_of(space: object) -> str:
     """Return the name of a space's kind, such as "Box", whether it is gym's or gymnasium's."""
     kinds = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Tuple", "Dict", "Repeated")
     return next((cls.__name__ for cls in type(space).__mro__ if cls.__name__ in kinds), "")
@@ -146,7 +147,7 @@ def get_preprocessor(space: Any, include_multi_binary: bool = False) -> type[Pre
     return Preprocessor
 
 
-def restore_original_dimensions(obs: Any, obs_space: Any, tensorlib: Any = "tf") -> Any:
+def restore_original_dimensions(obs: Any, obs_space: Any, tensorlib: str | ModuleType = "tf") -> Any:
     """Give a flattened observation the nested structure of its original space."""
     if hasattr(obs_space, "original_space"):
         return unpack_obs(obs, obs_space.original_space, tensorlib)
@@ -158,7 +159,7 @@ def restore_original_dimensions(obs: Any, obs_space: Any, tensorlib: Any = "tf")
     )
 
 
-def unpack_obs(obs: Any, space: Any, tensorlib: Any = "tf") -> Any:
+def unpack_obs(obs: Any, space: Any, tensorlib: str | ModuleType = "tf") -> Any:
     """Cut the last axis of `obs` into the members of a nested space."""
     if kind_of(space) not in ("Dict", "Tuple", "Repeated") or isinstance(obs, Mapping | tuple | list):
         return obs
@@ -177,7 +178,7 @@ def unpack_obs(obs: Any, space: Any, tensorlib: Any = "tf") -> Any:
     return OrderedDict(zip(space.spaces, parts, strict=True)) if kind_of(space) == "Dict" else parts
 
 
-def joined_inputs(inputs: Any, spaces_struct: Any, time_axis: bool, one_hot: Any, framework: str) -> Any:
+def flatten_inputs(inputs: Any, spaces_struct: Any, time_axis: bool, one_hot: Any, framework: str) -> Any:
     """Flatten and concatenate nested inputs, with the framework's `one_hot` for discrete leaves."""
     library, leaves = tensor_library(framework), flatten_structure(inputs)
     spaces: list[Any] = [None] * len(leaves) if spaces_struct is None else flatten_structure(spaces_struct)

@@ -178,7 +178,7 @@ def distribution_for(space: Any, for_member: Any = None) -> Any:
     return TorchCategorical if kind_of(space) == "Discrete" else TorchDiagGaussian
 
 
-def outline(cls: Any) -> Any:
+def distribution_key(cls: Any) -> Any:
     """Return a key that is equal for two distribution classes that act alike, however each was made."""
     settings = vars(cls).get("settings")
     if not settings:
@@ -186,7 +186,7 @@ def outline(cls: Any) -> Any:
     children = flatten_structure(settings.get("child_distribution_cls_struct", ()))
     sizes = [int(n) for part in flatten_structure(settings.get("input_lens", ())) for n in np.ravel(part)]
     others = settings.keys() - {"space", "child_distribution_cls_struct", "input_lens"}
-    return cls.__base__, list(map(outline, children)), sizes, others
+    return cls.__base__, list(map(distribution_key, children)), sizes, others
 
 
 class RLModule:
@@ -226,7 +226,7 @@ class RLModule:
         except Exception as error:
             if not config.catalog_class.__module__.startswith("rayvive."):
                 raise  # it may have chosen the action distribution
-            return _NoCatalog(error)
+            return _FailedCatalog(error)
 
     def setup(self) -> None:
         pass
@@ -237,19 +237,19 @@ class RLModule:
     def is_stateful(self) -> bool:
         return bool(self.get_initial_state())
 
-    def forward_inference(self, batch: Any, **kwargs: Any) -> Any:
+    def forward_inference(self, batch: dict[str, Any], **kwargs: Any) -> Any:
         return self._forward_inference(batch, **kwargs)
 
-    def forward_exploration(self, batch: Any, **kwargs: Any) -> Any:
+    def forward_exploration(self, batch: dict[str, Any], **kwargs: Any) -> Any:
         return self._forward_exploration(batch, **kwargs)
 
-    def forward_train(self, batch: Any, **kwargs: Any) -> Any:
+    def forward_train(self, batch: dict[str, Any], **kwargs: Any) -> Any:
         return self._forward_train(batch, **kwargs)
 
-    def _forward(self, batch: Any, **kwargs: Any) -> Any:
+    def _forward(self, batch: dict[str, Any], **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} defines neither _forward nor _forward_inference")
 
-    def _forward_inference(self, batch: Any, **kwargs: Any) -> Any:
+    def _forward_inference(self, batch: dict[str, Any], **kwargs: Any) -> Any:
         return self._forward(batch, **kwargs)
 
     _forward_exploration = _forward_train = _forward_inference
@@ -294,7 +294,7 @@ class RLModuleConfig:
         )
 
 
-class _NoCatalog:
+class _FailedCatalog:
     def __init__(self, error: Exception) -> None:
         self._error = error
 
@@ -308,7 +308,7 @@ class _NoCatalog:
 class ValueFunctionAPI:
     """The interface of a module that has a value function."""
 
-    def compute_values(self, batch: Any, embeddings: Any = None) -> Any:
+    def compute_values(self, batch: dict[str, Any], embeddings: Any = None) -> Any:
         raise NotImplementedError
 
 

@@ -200,12 +200,12 @@ class PPOTorchRLModule(TorchRLModule, PPORLModule):
     def __init__(self, *args: Any, catalog_class: Any = None, **kwargs: Any) -> None:
         super().__init__(*args, catalog_class=catalog_class or PPOCatalog, **kwargs)
 
-    def _forward(self, batch: Any, **kwargs: Any) -> Any:
+    def _forward(self, batch: dict[str, Any], **kwargs: Any) -> Any:
         outputs = PPOTorchRLModule._forward_train(self, batch)
         del outputs[Columns.EMBEDDINGS]
         return outputs
 
-    def _forward_train(self, batch: Any, **kwargs: Any) -> Any:
+    def _forward_train(self, batch: dict[str, Any], **kwargs: Any) -> Any:
         encoded = self.encoder(batch)
         features = encoded[ENCODER_OUT]
         outputs = {
@@ -214,7 +214,7 @@ class PPOTorchRLModule(TorchRLModule, PPORLModule):
         }
         return outputs | {key: value for key, value in encoded.items() if key == Columns.STATE_OUT}
 
-    def compute_values(self, batch: Any, embeddings: Any = None) -> Any:
+    def compute_values(self, batch: dict[str, Any], embeddings: Any = None) -> Any:
         if embeddings is None and hasattr(self.encoder, "critic_encoder"):
             own = {Columns.STATE_IN: batch[Columns.STATE_IN][CRITIC]} if self.is_stateful() else {}
             embeddings = self.encoder.critic_encoder({**batch, **own})[ENCODER_OUT]
@@ -231,20 +231,20 @@ class ActionMaskingTorchRLModule(PPOTorchRLModule):
         super().__init__(observation_space=observation_space["observations"], **kwargs)
         self.observation_space = observation_space
 
-    def _preprocess_batch(self, batch: Any, **kwargs: Any) -> tuple[Any, Any]:
+    def _preprocess_batch(self, batch: dict[str, Any], **kwargs: Any) -> tuple[Any, Any]:
         mask, batch[Columns.OBS] = (batch[Columns.OBS][key] for key in ("action_mask", "observations"))
         return mask, batch
 
-    def _mask_action_logits(self, batch: Any, action_mask: Any) -> Any:
+    def _mask_action_logits(self, batch: dict[str, Any], action_mask: Any) -> Any:
         batch[Columns.ACTION_DIST_INPUTS] += torch.log(action_mask).clamp(min=FLOAT_MIN)
         return batch
 
-    def _forward_inference(self, batch: Any, **kwargs: Any) -> Any:
+    def _forward_inference(self, batch: dict[str, Any], **kwargs: Any) -> Any:
         mask, batch = self._preprocess_batch(batch)
         return self._mask_action_logits(super()._forward_inference(batch, **kwargs), mask)
 
     _forward_exploration = _forward_inference
 
-    def compute_values(self, batch: Any, embeddings: Any = None) -> Any:
+    def compute_values(self, batch: dict[str, Any], embeddings: Any = None) -> Any:
         is_masked = isinstance(batch[Columns.OBS], dict)
         return super().compute_values(self._preprocess_batch(batch)[1] if is_masked else batch, embeddings)

@@ -12,15 +12,15 @@ from rayvive.stubs import active_release
 from rayvive.stubs.frameworks import get_activation_fn
 from rayvive.stubs.modelv2 import (
     ActionDistribution,
-    Choice,
     ModelV2,
-    PerNumber,
-    TwoPerNumber,
+    OneLogitPerCategory,
+    OneLogitPerDimension,
+    TwoLogitsPerDimension,
     add_time_dimension,
     flatten,
     get_filter_config,
 )
-from rayvive.stubs.preprocessors import categories, joined_inputs, kind_of, restore_original_dimensions
+from rayvive.stubs.preprocessors import categories, flatten_inputs, kind_of, restore_original_dimensions
 
 
 class TFModelV2(ModelV2):
@@ -68,11 +68,11 @@ def _variables_in(value: Any) -> Iterator[Any]:
 class RecurrentNetwork(TFModelV2):
     """The base of models that define `forward_rnn`. It was `RecurrentTFModelV2` until Ray 0.8.6."""
 
-    def forward(self, input_dict: Any, state: Any, seq_lens: Any) -> tuple[Any, Any]:
+    def forward(self, input_dict: dict[str, Any], state: list[tf.Tensor], seq_lens: Any) -> tuple[Any, Any]:
         outputs, next_state = self.forward_rnn(add_time_dimension(input_dict["obs_flat"]), state, seq_lens)
         return tf.reshape(outputs, [-1, self.num_outputs]), next_state
 
-    def forward_rnn(self, inputs: Any, state: Any, seq_lens: Any) -> tuple[Any, Any]:
+    def forward_rnn(self, inputs: tf.Tensor, state: list[tf.Tensor], seq_lens: Any) -> tuple[Any, Any]:
         raise NotImplementedError(f"{type(self).__name__} does not define forward_rnn")
 
 
@@ -103,14 +103,14 @@ def normc_initializer(std: float = 1.0) -> Any:
     return initializer
 
 
-def linear(x: Any, size: int, name: str, initializer: Any = None, bias_init: float = 0) -> Any:
+def linear(x: tf.Tensor, size: int, name: str, initializer: Any = None, bias_init: float = 0) -> Any:
     """Apply a dense layer with the variables `name/w` and `name/b`."""
     kernel = tf1.get_variable(f"{name}/w", [x.shape[1], size], initializer=initializer)
     return x @ kernel + tf1.get_variable(f"{name}/b", [size], initializer=tf1.constant_initializer(bias_init))
 
 
 def conv2d(
-    x: Any,
+    x: tf.Tensor,
     num_filters: int,
     name: str,
     filter_size: Any = (3, 3),
@@ -124,7 +124,7 @@ def conv2d(
     return tf.nn.conv2d(x, kernel, list(stride), pad) + tf1.get_variable(f"{name}/b", [1, 1, 1, num_filters])
 
 
-def one_hot(x: Any, space: Any) -> Any:
+def one_hot(x: tf.Tensor, space: Any) -> Any:
     """One-hot encode a batch of Discrete or MultiDiscrete values."""
     x = tf.cast(x, tf.int64)
     if kind_of(space) == "Discrete":
@@ -134,7 +134,7 @@ def one_hot(x: Any, space: Any) -> Any:
 
 def flatten_inputs_to_1d_tensor(inputs: Any, spaces_struct: Any = None, time_axis: bool = False) -> Any:
     """Flatten and concatenate nested inputs, with discrete leaves one-hot."""
-    return joined_inputs(inputs, spaces_struct, time_axis, one_hot, "tf")
+    return flatten_inputs(inputs, spaces_struct, time_axis, one_hot, "tf")
 
 
 class Model:
@@ -142,7 +142,7 @@ class Model:
 
     def __init__(
         self,
-        input_dict: Any,
+        input_dict: dict[str, Any],
         obs_space: Any,
         action_space: Any,
         num_outputs: int,
@@ -163,13 +163,15 @@ class Model:
             log_std = tf.zeros_like(self.outputs) + tf1.get_variable("log_std", [size])
             self.outputs = tf.concat([self.outputs, log_std], axis=1)
 
-    def _build_layers_v2(self, input_dict: Any, num_outputs: int, options: dict[str, Any]) -> tuple[Any, Any]:
+    def _build_layers_v2(
+        self, input_dict: dict[str, Any], num_outputs: int, options: dict[str, Any]
+    ) -> tuple[Any, Any]:
         return self._build_layers(self.input_dict["obs"], num_outputs, options)
 
-    def _build_layers(self, inputs: Any, num_outputs: int, options: dict[str, Any]) -> tuple[Any, Any]:
+    def _build_layers(self, inputs: tf.Tensor, num_outputs: int, options: dict[str, Any]) -> tuple[Any, Any]:
         raise NotImplementedError(f"{type(self).__name__} does not define _build_layers_v2")
 
-    def value_function(self) -> Any:
+    def value_function(self) -> tf.Tensor:
         """Raise `NotImplementedError`. The policy made its own value head and never called this."""
         raise NotImplementedError
 
@@ -177,7 +179,7 @@ class Model:
 class FullyConnectedNetwork(Model):
     """The built-in fully connected ModelV1."""
 
-    def _build_layers(self, inputs: Any, num_outputs: int, options: dict[str, Any]) -> tuple[Any, Any]:
+    def _build_layers(self, inputs: tf.Tensor, num_outputs: int, options: dict[str, Any]) -> tuple[Any, Any]:
         activation, sizes = get_activation_fn(options.get("fcnet_activation")), options["fcnet_hiddens"]
         ends_hidden = bool(options.get("no_final_linear") and sizes)
         x = flatten(inputs)
@@ -190,7 +192,9 @@ class FullyConnectedNetwork(Model):
 class VisionNetwork(Model):
     """The built-in convolutional ModelV1."""
 
-    def _build_layers_v2(self, input_dict: Any, num_outputs: int, options: dict[str, Any]) -> tuple[Any, Any]:
+    def _build_layers_v2(
+        self, input_dict: dict[str, Any], num_outputs: int, options: dict[str, Any]
+    ) -> tuple[Any, Any]:
         x, activation = input_dict["obs"], get_activation_fn(options.get("conv_activation"))
         *padded, (width, *window) = options.get("conv_filters") or get_filter_config(x.shape.as_list()[1:])
         for number, layer in enumerate(padded, 1):
@@ -205,83 +209,85 @@ class VisionNetwork(Model):
 class TFActionDistribution(ActionDistribution):
     """The base of TensorFlow's action distributions, which draw one sample when constructed."""
 
-    def __init__(self, inputs: Any, model: Any = None) -> None:
+    def __init__(self, inputs: tf.Tensor, model: ModelV2 | None = None) -> None:
         super().__init__(inputs, model)
         self.sample_op = self._build_sample_op()
 
-    def _build_sample_op(self) -> Any:
+    def _build_sample_op(self) -> tf.Tensor:
         raise NotImplementedError(f"{type(self).__name__} does not define _build_sample_op")
 
-    def sample(self) -> Any:
+    def sample(self) -> tf.Tensor:
         return self.sample_op
 
-    def logp(self, x: Any) -> Any:
+    def logp(self, x: tf.Tensor) -> tf.Tensor:
         raise NotImplementedError(f"{type(self).__name__} does not define logp")
 
-    def sampled_action_logp(self) -> Any:
+    def sampled_action_logp(self) -> tf.Tensor:
         return self.logp(self.sample_op)
 
 
-class Categorical(Choice, TFActionDistribution):
+class Categorical(OneLogitPerCategory, TFActionDistribution):
     """A categorical distribution, for Discrete actions."""
 
-    def __init__(self, inputs: Any, model: Any = None, temperature: float = 1.0) -> None:
+    def __init__(self, inputs: tf.Tensor, model: ModelV2 | None = None, temperature: float = 1.0) -> None:
         super().__init__(inputs / temperature, model)
 
-    def _build_sample_op(self) -> Any:
+    def _build_sample_op(self) -> tf.Tensor:
         return tf.random.categorical(self.inputs, 1)[:, 0]
 
-    def deterministic_sample(self) -> Any:
+    def deterministic_sample(self) -> tf.Tensor:
         return tf.argmax(self.inputs, 1)
 
-    def logp(self, x: Any) -> Any:
+    def logp(self, x: tf.Tensor) -> tf.Tensor:
         return tf.gather(tf.nn.log_softmax(self.inputs), tf.cast(x, tf.int32), batch_dims=1)
 
-    def entropy(self) -> Any:
+    def entropy(self) -> tf.Tensor:
         return -tf.reduce_sum(tf.nn.softmax(self.inputs) * tf.nn.log_softmax(self.inputs), 1)
 
 
-class MultiCategorical(Choice, TFActionDistribution):
+class MultiCategorical(OneLogitPerCategory, TFActionDistribution):
     """Independent categorical distributions, for MultiDiscrete actions."""
 
-    def __init__(self, inputs: Any, model: Any, input_lens: Any, action_space: Any = None) -> None:
+    def __init__(
+        self, inputs: tf.Tensor, model: ModelV2 | None, input_lens: Any, action_space: Any = None
+    ) -> None:
         self.cats = [Categorical(logits, model) for logits in tf.split(inputs, list(input_lens), 1)]
         super().__init__(inputs, model)
 
-    def _build_sample_op(self) -> Any:
+    def _build_sample_op(self) -> tf.Tensor:
         return tf.stack([cat.sample() for cat in self.cats], 1)
 
-    def deterministic_sample(self) -> Any:
+    def deterministic_sample(self) -> tf.Tensor:
         return tf.stack([cat.deterministic_sample() for cat in self.cats], 1)
 
-    def logp(self, x: Any) -> Any:
+    def logp(self, x: tf.Tensor) -> tf.Tensor:
         return sum(cat.logp(x[:, index]) for index, cat in enumerate(self.cats))
 
 
-class DiagGaussian(TwoPerNumber, TFActionDistribution):
+class DiagGaussian(TwoLogitsPerDimension, TFActionDistribution):
     """A diagonal Gaussian distribution, for Box actions."""
 
-    def __init__(self, inputs: Any, model: Any = None, *, action_space: Any = None) -> None:
+    def __init__(self, inputs: tf.Tensor, model: ModelV2 | None = None, *, action_space: Any = None) -> None:
         self.mean, self.log_std = tf.split(inputs, 2, 1)
         self.std = tf.exp(self.log_std)
         super().__init__(inputs, model)
 
-    def _build_sample_op(self) -> Any:
+    def _build_sample_op(self) -> tf.Tensor:
         return self.mean + self.std * tf.random.normal(tf.shape(self.mean))
 
-    def deterministic_sample(self) -> Any:
+    def deterministic_sample(self) -> tf.Tensor:
         return self.mean
 
-    def logp(self, x: Any) -> Any:
+    def logp(self, x: tf.Tensor) -> tf.Tensor:
         squares = tf.square((x - self.mean) / self.std)
         return -tf.reduce_sum((squares + math.log(2 * math.pi)) / 2 + self.log_std, 1)
 
 
-class Deterministic(PerNumber, TFActionDistribution):
+class Deterministic(OneLogitPerDimension, TFActionDistribution):
     """A distribution whose action is its input."""
 
-    def deterministic_sample(self) -> Any:
+    def deterministic_sample(self) -> tf.Tensor:
         return self.inputs
 
-    def _build_sample_op(self) -> Any:
+    def _build_sample_op(self) -> tf.Tensor:
         return self.inputs

@@ -32,11 +32,11 @@ class BuiltInNetwork(TFModelV2):
         if not active_release.current().finds_variables:
             self.register_variables([*more_variables, *base_model.variables])
 
-    def _run(self, inputs: Any) -> Any:
+    def _run(self, inputs: tf.Tensor) -> Any:
         outputs, self._value_out = self.base_model(tf.cast(inputs, tf.float32))
         return outputs
 
-    def value_function(self) -> Any:
+    def value_function(self) -> tf.Tensor:
         return tf.reshape(self._value_out, [-1])
 
 
@@ -76,7 +76,7 @@ class FullyConnectedNetwork(BuiltInNetwork):
             features = stack("fc_value", sizes)
         self._adopt(tf.keras.Model(inputs, [outputs, layers.Dense(1, name="value_out")(features)]), *free)
 
-    def forward(self, input_dict: Any, state: Any, seq_lens: Any) -> tuple[Any, Any]:
+    def forward(self, input_dict: dict[str, Any], state: list[tf.Tensor], seq_lens: Any) -> tuple[Any, Any]:
         return self._run(input_dict["obs_flat"]), state
 
 
@@ -132,7 +132,7 @@ class VisionNetwork(BuiltInNetwork):
             features, x = x, layers.Dense(*head, name=f"post_fcnet_{number}")(x)
         return x, features if size else x
 
-    def forward(self, input_dict: Any, state: Any, seq_lens: Any) -> tuple[Any, Any]:
+    def forward(self, input_dict: dict[str, Any], state: list[tf.Tensor], seq_lens: Any) -> tuple[Any, Any]:
         return flatten(self._run(input_dict["obs"])), state
 
 
@@ -160,7 +160,7 @@ class ComplexInputNetwork(TFModelV2):
         else:
             self.num_outputs = self.post_fc_stack.num_outputs
 
-    def forward(self, input_dict: Any, state: Any, seq_lens: Any) -> tuple[Any, Any]:
+    def forward(self, input_dict: dict[str, Any], state: list[tf.Tensor], seq_lens: Any) -> tuple[Any, Any]:
         parts = encode(self._components, input_dict["obs"], one_hot, "tf")
         features, _ = self.post_fc_stack({"obs": tf.concat([tf.cast(x, tf.float32) for x in parts], 1)})
         if self.logits_and_value_model is None:
@@ -169,7 +169,7 @@ class ComplexInputNetwork(TFModelV2):
         self._value_out = tf.reshape(value, [-1])
         return logits, []
 
-    def value_function(self) -> Any:
+    def value_function(self) -> tf.Tensor:
         return self._value_out
 
 
@@ -193,16 +193,16 @@ class LSTMWrapper(RecurrentNetwork):
         if not active_release.current().finds_variables:
             self.register_variables(self._rnn_model.variables)
 
-    def forward(self, input_dict: Any, state: Any, seq_lens: Any) -> tuple[Any, Any]:
+    def forward(self, input_dict: dict[str, Any], state: list[tf.Tensor], seq_lens: Any) -> tuple[Any, Any]:
         input_dict["obs_flat"] = lstm_input(self, input_dict, one_hot, lambda x: tf.cast(x, tf.float32))
         return super().forward(input_dict, state, seq_lens)
 
-    def forward_rnn(self, inputs: Any, state: Any, seq_lens: Any) -> tuple[Any, Any]:
+    def forward_rnn(self, inputs: tf.Tensor, state: list[tf.Tensor], seq_lens: Any) -> tuple[Any, Any]:
         outputs, self._value_out, *next_state = self._rnn_model([inputs, *state])
         return outputs, next_state
 
     def get_initial_state(self) -> list[Any]:
         return [np.zeros(self.cell_size, np.float32) for _ in range(2)]
 
-    def value_function(self) -> Any:
+    def value_function(self) -> tf.Tensor:
         return tf.reshape(self._value_out, [-1])

@@ -15,13 +15,13 @@ from rayvive.stubs.frameworks import get_activation_fn
 from rayvive.stubs.modelv2 import (
     SMALL_NUMBER,
     ActionDistribution,
-    Choice,
     ModelV2,
-    PerNumber,
-    TwoPerNumber,
+    OneLogitPerCategory,
+    OneLogitPerDimension,
+    TwoLogitsPerDimension,
     add_time_dimension,
 )
-from rayvive.stubs.preprocessors import categories, joined_inputs, kind_of
+from rayvive.stubs.preprocessors import categories, flatten_inputs, kind_of
 
 
 class TorchModelV2(ModelV2):
@@ -54,13 +54,13 @@ class TorchNetwork(TorchModelV2, nn.Module):
 class RecurrentNetwork(TorchModelV2):
     """The base of models that define `forward_rnn`."""
 
-    def forward(self, input_dict: Any, state: Any, seq_lens: Any) -> tuple[Any, Any]:
+    def forward(self, input_dict: dict[str, Any], state: list[Tensor], seq_lens: Any) -> tuple[Any, Any]:
         time_major = bool(self.model_config.get("_time_major"))
         inputs = add_time_dimension(input_dict["obs_flat"].float(), seq_lens, "torch", time_major)
         outputs, next_state = self.forward_rnn(inputs, state, seq_lens)
         return outputs.reshape(-1, self.num_outputs), next_state
 
-    def forward_rnn(self, inputs: Any, state: Any, seq_lens: Any) -> tuple[Any, Any]:
+    def forward_rnn(self, inputs: Tensor, state: list[Tensor], seq_lens: Any) -> tuple[Any, Any]:
         raise NotImplementedError(f"{type(self).__name__} does not define forward_rnn")
 
 
@@ -199,7 +199,7 @@ def sequence_mask(lengths: Tensor, maxlen: Any = None, dtype: Any = None, time_m
 
 def flatten_inputs_to_1d_tensor(inputs: Any, spaces_struct: Any = None, time_axis: bool = False) -> Any:
     """Flatten and concatenate nested inputs, with discrete leaves one-hot."""
-    return joined_inputs(inputs, spaces_struct, time_axis, one_hot, "torch")
+    return flatten_inputs(inputs, spaces_struct, time_axis, one_hot, "torch")
 
 
 def convert_to_torch_tensor(x: Any, device: Any = None) -> Any:
@@ -218,7 +218,7 @@ class TorchDistributionWrapper(ActionDistribution):
     dist: Any
     last_sample: Any = None
 
-    def __init__(self, inputs: Any, model: Any = None) -> None:
+    def __init__(self, inputs: Any, model: ModelV2 | None = None) -> None:
         super().__init__(torch.as_tensor(inputs), model)
 
     def sample(self) -> Any:
@@ -228,7 +228,7 @@ class TorchDistributionWrapper(ActionDistribution):
     def sampled_action_logp(self) -> Any:
         return self.logp(self.last_sample)
 
-    def logp(self, actions: Any) -> Any:
+    def logp(self, actions: Tensor) -> Any:
         return self.dist.log_prob(actions)
 
     def entropy(self) -> Any:
@@ -238,10 +238,10 @@ class TorchDistributionWrapper(ActionDistribution):
         return distributions.kl_divergence(self.dist, other.dist)
 
 
-class TorchCategorical(Choice, TorchDistributionWrapper):
+class TorchCategorical(OneLogitPerCategory, TorchDistributionWrapper):
     """A categorical distribution, for Discrete actions."""
 
-    def __init__(self, inputs: Any, model: Any = None, temperature: float = 1.0) -> None:
+    def __init__(self, inputs: Any, model: ModelV2 | None = None, temperature: float = 1.0) -> None:
         super().__init__(inputs / temperature, model)
         self.dist = distributions.Categorical(logits=self.inputs)
 
@@ -250,10 +250,10 @@ class TorchCategorical(Choice, TorchDistributionWrapper):
         return self.last_sample
 
 
-class TorchMultiCategorical(Choice, TorchDistributionWrapper):
+class TorchMultiCategorical(OneLogitPerCategory, TorchDistributionWrapper):
     """Independent categorical distributions, for MultiDiscrete actions."""
 
-    def __init__(self, inputs: Any, model: Any, input_lens: Any, action_space: Any = None) -> None:
+    def __init__(self, inputs: Any, model: ModelV2 | None, input_lens: Any, action_space: Any = None) -> None:
         super().__init__(inputs, model)
         groups = self.inputs.split([int(n) for n in input_lens], 1)
         self.cats: list[Any] = [distributions.Categorical(logits=logits) for logits in groups]
@@ -266,17 +266,17 @@ class TorchMultiCategorical(Choice, TorchDistributionWrapper):
         self.last_sample = torch.stack([cat.probs.argmax(1) for cat in self.cats], 1)
         return self.last_sample
 
-    def logp(self, actions: Any) -> Any:
+    def logp(self, actions: Tensor) -> Any:
         return sum(cat.log_prob(actions[:, index]) for index, cat in enumerate(self.cats))
 
     def entropy(self) -> Any:
         return sum(cat.entropy() for cat in self.cats)
 
 
-class TorchDiagGaussian(TwoPerNumber, TorchDistributionWrapper):
+class TorchDiagGaussian(TwoLogitsPerDimension, TorchDistributionWrapper):
     """A diagonal Gaussian distribution, for Box actions."""
 
-    def __init__(self, inputs: Any, model: Any = None, *, action_space: Any = None) -> None:
+    def __init__(self, inputs: Any, model: ModelV2 | None = None, *, action_space: Any = None) -> None:
         super().__init__(inputs, model)
         mean, self.log_std = self.inputs.chunk(2, 1)
         self.dist = distributions.Normal(mean, self.log_std.exp())
@@ -285,7 +285,7 @@ class TorchDiagGaussian(TwoPerNumber, TorchDistributionWrapper):
         self.last_sample = self.dist.mean
         return self.last_sample
 
-    def logp(self, actions: Any) -> Any:
+    def logp(self, actions: Tensor) -> Any:
         return super().logp(actions).sum(-1)
 
     def entropy(self) -> Any:
@@ -295,7 +295,7 @@ class TorchDiagGaussian(TwoPerNumber, TorchDistributionWrapper):
         return super().kl(other).sum(-1)
 
 
-class _Squashed(TwoPerNumber, TorchDistributionWrapper):
+class _Squashed(TwoLogitsPerDimension, TorchDistributionWrapper):
     low: Any
     high: Any
 
@@ -310,14 +310,14 @@ class _Squashed(TwoPerNumber, TorchDistributionWrapper):
         self.last_sample = self._squash(self.dist.mean)
         return self.last_sample
 
-    def logp(self, actions: Any) -> Any:
+    def logp(self, actions: Tensor) -> Any:
         return self.dist.log_prob((actions - self.low) / (self.high - self.low)).sum(-1)
 
 
 class TorchSquashedGaussian(_Squashed):
     """A Gaussian distribution that tanh squashes to between `low` and `high`."""
 
-    def __init__(self, inputs: Any, model: Any = None, low: Any = -1.0, high: Any = 1.0) -> None:
+    def __init__(self, inputs: Any, model: ModelV2 | None = None, low: Any = -1.0, high: Any = 1.0) -> None:
         super().__init__(inputs, model)
         self.mean, log_std = self.inputs.chunk(2, -1)
         self.std, self.low, self.high = (
@@ -330,7 +330,7 @@ class TorchSquashedGaussian(_Squashed):
     def _squash(self, raw_values: Tensor) -> Any:
         return super()._squash((raw_values.tanh() + 1) / 2)
 
-    def logp(self, actions: Any) -> Any:
+    def logp(self, actions: Tensor) -> Any:
         unit = ((actions - self.low) / (self.high - self.low) * 2 - 1).clamp(
             SMALL_NUMBER - 1, 1 - SMALL_NUMBER
         )
@@ -341,17 +341,17 @@ class TorchSquashedGaussian(_Squashed):
 class TorchBeta(_Squashed):
     """A Beta distribution that is scaled to between `low` and `high`."""
 
-    def __init__(self, inputs: Any, model: Any = None, low: Any = 0.0, high: Any = 1.0) -> None:
+    def __init__(self, inputs: Any, model: ModelV2 | None = None, low: Any = 0.0, high: Any = 1.0) -> None:
         limit = -math.log(SMALL_NUMBER)
         super().__init__(torch.as_tensor(inputs).clamp(-limit, limit).exp().log1p() + 1, model)
         self.low, self.high = low, high
         self.dist = distributions.Beta(*self.inputs.chunk(2, -1))
 
 
-class TorchDirichlet(PerNumber, TorchDistributionWrapper):
+class TorchDirichlet(OneLogitPerDimension, TorchDistributionWrapper):
     """A Dirichlet distribution, for actions on a simplex."""
 
-    def __init__(self, inputs: Any, model: Any = None) -> None:
+    def __init__(self, inputs: Any, model: ModelV2 | None = None) -> None:
         self.epsilon = torch.tensor(1e-7)
         super().__init__(torch.exp(inputs) + self.epsilon, model)
         self.dist = distributions.Dirichlet(self.inputs)
@@ -361,7 +361,7 @@ class TorchDirichlet(PerNumber, TorchDistributionWrapper):
         return self.last_sample
 
 
-class TorchDeterministic(PerNumber, TorchDistributionWrapper):
+class TorchDeterministic(OneLogitPerDimension, TorchDistributionWrapper):
     """A distribution whose action is its input."""
 
     def deterministic_sample(self) -> Any:

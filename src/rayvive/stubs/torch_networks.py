@@ -62,7 +62,7 @@ class FullyConnectedNetwork(TorchNetwork):
         self._value_branch = SlimFC(widths[-1], 1)
         self.num_outputs = self.num_outputs or widths[-1]
 
-    def forward(self, input_dict: Any, state: Any, seq_lens: Any) -> tuple[Any, Any]:
+    def forward(self, input_dict: dict[str, Any], state: list[Tensor], seq_lens: Any) -> tuple[Any, Any]:
         obs = input_dict["obs_flat"].float()
         self._last_flat_in = obs.reshape(obs.shape[0], -1)
         self._features = self._hidden_layers(self._last_flat_in)
@@ -142,7 +142,7 @@ class VisionNetwork(TorchNetwork):
     def _hidden_layers(self, obs: Any) -> Any:
         return self._convs(obs.permute(0, 3, 1, 2)).flatten(1)
 
-    def forward(self, input_dict: Any, state: Any, seq_lens: Any) -> tuple[Any, Any]:
+    def forward(self, input_dict: dict[str, Any], state: list[Tensor], seq_lens: Any) -> tuple[Any, Any]:
         image = input_dict["obs"].float().permute(0, 3, 1, 2)
         features = self._convs(image)
         self._features = image if self._value_branch_separate else features
@@ -179,7 +179,7 @@ class ComplexInputNetwork(TorchNetwork):
         self.num_outputs = num_outputs or sum(part.num_outputs for part in self._components)
         self._value_out = None
 
-    def forward(self, input_dict: Any, state: Any, seq_lens: Any) -> tuple[Any, Any]:
+    def forward(self, input_dict: dict[str, Any], state: list[Tensor], seq_lens: Any) -> tuple[Any, Any]:
         parts = encode(self._components, input_dict["obs"], one_hot, "torch")
         features, _ = self.post_fc_stack({"obs": torch.cat([part.float() for part in parts], dim=1)})
         if self.logits_layer is None or self.value_layer is None:
@@ -206,11 +206,11 @@ class LSTMWrapper(RecurrentNetwork, nn.Module):
         self.num_outputs = num_outputs
         self.view_requirements.update(view_requirements(self))
 
-    def forward(self, input_dict: Any, state: Any, seq_lens: Any) -> tuple[Any, Any]:
+    def forward(self, input_dict: dict[str, Any], state: list[Tensor], seq_lens: Any) -> tuple[Any, Any]:
         input_dict["obs_flat"] = lstm_input(self, input_dict, one_hot, Tensor.float)
         return super().forward(input_dict, state, seq_lens)
 
-    def forward_rnn(self, inputs: Any, state: Any, seq_lens: Any) -> tuple[Any, Any]:
+    def forward_rnn(self, inputs: Tensor, state: list[Tensor], seq_lens: Any) -> tuple[Any, Any]:
         self._features, next_state = self.lstm(inputs, tuple(part.unsqueeze(0) for part in state))
         return self._logits_branch(self._features), [part.squeeze(0) for part in next_state]
 

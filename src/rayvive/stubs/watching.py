@@ -9,10 +9,10 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-_waiting: dict[str, list[Callable[[Any], None]]] = {}
+_waiting: dict[str, list[Callable[[ModuleType], None]]] = {}
 
 
-def after_import(name: str, adjust: Callable[[Any], None]) -> None:
+def after_import(name: str, adjust: Callable[[ModuleType], None]) -> None:
     """Call `adjust` with the module `name` as soon as it has been imported, which may be now."""
     if sys.modules.get(name) is not None:
         adjust(sys.modules[name])

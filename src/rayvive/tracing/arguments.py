@@ -7,6 +7,7 @@ import re
 import sys
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from rayvive.stubs.catalog import construct, registered_models
 from rayvive.stubs.inert import Inert
 from rayvive.stubs.modelv2 import ModelV2, SampleBatch
 from rayvive.stubs.preprocessors import RepeatedValues, categories, gym_spaces, unpack_obs
-from rayvive.tracing.failures import ModelFault
+from rayvive.tracing.failures import TracingError
 from rayvive.tracing.user_code import namespaces_of
 
 Cast = Callable[[Any, str], Any]
@@ -147,7 +148,7 @@ def _refuse_history(model: Any) -> None:
     for column, view in getattr(model, "view_requirements", {}).items():
         is_history = view.shift not in usual[column] if column in usual else not isinstance(view.shift, int)
         if is_history and view.used_for_compute_actions:
-            raise ModelFault(f"its view requirement for {column!r} asks for other steps ({view.shift})")
+            raise TracingError(f"its view requirement for {column!r} asks for other steps ({view.shift})")
 
 
 def input_dict(
@@ -166,12 +167,12 @@ def input_dict(
     return SampleBatch(obs=obs, prev_actions=prev_action, prev_rewards=prev_reward, is_training=False)
 
 
-def _unprocessed(obs: Any, space: Any, library: Any) -> Any:
+def _unprocessed(obs: Any, space: Any, library: ModuleType) -> Any:
     """Turn the one-hot vectors of an observation back into indices."""
     if isinstance(obs, Mapping):
         return {key: _unprocessed(part, space[key], library) for key, part in obs.items()}
     if isinstance(obs, RepeatedValues):
-        raise ModelFault("it reads a Repeated observation with the preprocessor turned off")
+        raise TracingError("it reads a Repeated observation with the preprocessor turned off")
     if isinstance(obs, list):
         return tuple(_unprocessed(part, space[index], library) for index, part in enumerate(obs))
     ends = np.cumsum(categories(space)).tolist()
@@ -188,5 +189,5 @@ def call_model(model: Any, inputs: SampleBatch, state: list[Any], seq_lens: Any)
     extras = {"seq_lens": seq_lens} | {f"state_in_{index}": part for index, part in enumerate(state)}
     outputs, next_state = model(SampleBatch(inputs | extras), list(state), seq_lens)
     if len(next_state) < len(state):
-        raise ModelFault(f"it starts with {len(state)} state arrays, but returns {len(next_state)}")
+        raise TracingError(f"it starts with {len(state)} state arrays, but returns {len(next_state)}")
     return outputs, list(next_state)[: len(state)]

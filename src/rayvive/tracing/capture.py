@@ -20,12 +20,12 @@ from rayvive.graph.model import LOGITS, VALUE, StepGraph, state_in, state_out
 from rayvive.graph.traced import Traced
 from rayvive.spaces import Box
 from rayvive.stubs import active_release
-from rayvive.stubs.catalog import sized
+from rayvive.stubs.catalog import distribution_and_size
 from rayvive.stubs.inert import Inert
 from rayvive.tracing.arguments import gym_space, model_config
 from rayvive.tracing.distribution import trace_old_distribution
-from rayvive.tracing.failures import GIVE_SETTINGS, ModelFault, explained
-from rayvive.tracing.importing import nothing_lost
+from rayvive.tracing.failures import GIVE_SETTINGS, TracingError, report_model_errors
+from rayvive.tracing.importing import fail_on_lost_names
 from rayvive.tracing.model_file import framework_of
 from rayvive.tracing.preprocessor import trace_preprocessor
 from rayvive.tracing.trace import Trace, run, sample_inputs, simplify_trace, verify
@@ -37,7 +37,7 @@ _Q_HEADS = ("get_q_value_distributions", "get_state_value", "get_advantages_or_q
 
 def capture_class(cls: Any, request: ModelRequest) -> CapturedModel:
     """Trace a ModelV1 or ModelV2 class."""
-    with _capturing(cls, request):
+    with _tracing_context(cls, request):
         _check_class(cls, request)
         is_model_v1 = hasattr(cls, "_build_layers_v2")
         if (
@@ -53,17 +53,17 @@ def capture_class(cls: Any, request: ModelRequest) -> CapturedModel:
 
 def capture_part(cls: Any, key: Part, model: Any, request: ModelRequest) -> Traced:
     """Trace a preprocessor or an action distribution. `model` is the policy's own model class, if any."""
-    with _capturing(cls, request):
+    with _tracing_context(cls, request):
         if key == "custom_preprocessor":
             return trace_preprocessor(cls, request)
-        make, size = sized(
+        make, size = distribution_and_size(
             cls, gym_space(request.action_space), model_config(cls, request), request.framework
         )
     request = replace(request, num_outputs=size)
     is_wrapped = request.model_config.get("use_lstm") or request.model_config.get("use_attention")
     model = model if hasattr(model, "forward") and not is_wrapped else None
     try:
-        with _capturing(cls, request):
+        with _tracing_context(cls, request):
             return trace_old_distribution(cls, make, model, request, _trace)
     except RayviveError:
         if model is not None:  # the two are traced together, so the fault may be the model's alone
@@ -75,7 +75,7 @@ def capture_module(cls: Any, catalog: Any, request: ModuleRequest) -> CapturedMo
     """Trace an RLModule class, built with the class `catalog`."""
     from rayvive.tracing.torch import modules
 
-    with _capturing(cls, request):
+    with _tracing_context(cls, request):
         model, as_model = modules.as_model_class(cls, catalog, request)
         as_model, distribution, explores = modules.with_distribution(model, as_model, _trace)
         trace = _trace(model, as_model)
@@ -87,23 +87,23 @@ def capture_module(cls: Any, catalog: Any, request: ModuleRequest) -> CapturedMo
 
 
 @contextmanager
-def _capturing(cls: Any, request: ModelRequest | ModuleRequest) -> Iterator[None]:
+def _tracing_context(cls: Any, request: ModelRequest | ModuleRequest) -> Iterator[None]:
     if isinstance(cls, Inert):
         raise cls.reason
     if not isinstance(cls, type):
         raise RayviveError(f"Policy {request.policy_id!r} needs a class, and {cls!r} was registered.")
     what_failed = f"{cls.__name__} cannot be traced for policy {request.policy_id!r}"
     with (
-        explained(source_path(cls), what_failed),
-        nothing_lost(),
+        report_model_errors(source_path(cls), what_failed),
+        fail_on_lost_names(),
         active_release.acting_as(request.release),
-        _quietly(),
+        _silence_output(),
     ):
         yield
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def _silence_output() -> Iterator[None]:
     """Silence the model's prints, logs and warnings, and give each of our own warnings only once."""
     silenced = logging.root.manager.disable
     sink = io.StringIO()
@@ -126,18 +126,18 @@ def _check_class(cls: type, request: ModelRequest) -> None:
         raise placeholder.reason
     framework = framework_of(cls)
     if framework is None:
-        raise ModelFault("it derives from none of TFModelV2, TorchModelV2 and Model")
+        raise TracingError("it derives from none of TFModelV2, TorchModelV2 and Model")
     if framework != request.framework:
         cause = f"it is a {framework} model, and the checkpoint's weights are {request.framework}'s"
-        raise ModelFault(
+        raise TracingError(
             cause,
             "Name the class that the agent was trained with: model_class= (--model-class).",
             needs=["model_class"],
         )
     if list(request.weights) == [FLAT_VECTOR]:
-        raise ModelFault("Ray 0.7 saved one unnamed vector, whose order is not known for a custom model")
+        raise TracingError("Ray 0.7 saved one unnamed vector, whose order is not known for a custom model")
     if request.role == "encoder" and (head := next((name for name in _Q_HEADS if hasattr(cls, name)), None)):
-        raise ModelFault(f"it has its own {head}, and only RLlib's Q heads are supported")
+        raise TracingError(f"it has its own {head}, and only RLlib's Q heads are supported")
 
 
 def _trace(cls: type, request: ModelRequest) -> Trace:
@@ -163,11 +163,11 @@ def _step_graph(trace: Trace, request: ModelRequest) -> StepGraph:
     lean = simplify_trace(trace, request)
     shapes = {name: a.shape for name, a in run(lean, sample_inputs(request, trace.initial_state, 2)).items()}
     if len(shapes[LOGITS]) != 2 or shapes[LOGITS][0] != 2:
-        raise ModelFault(f"for 2 observations its output has shape {shapes[LOGITS]}", GIVE_SETTINGS)
+        raise TracingError(f"for 2 observations its output has shape {shapes[LOGITS]}", GIVE_SETTINGS)
     size = shapes[LOGITS][1]
     if request.role == "policy" and request.num_outputs not in (None, size):
         cause = f"it gives {size} outputs, and {request.action_space} needs {request.num_outputs}"
-        raise ModelFault(cause, GIVE_SETTINGS)
+        raise TracingError(cause, GIVE_SETTINGS)
 
     builder = GraphBuilder()
     states = {state_in(index): builder.state(state) for index, state in enumerate(trace.initial_state)}

@@ -20,17 +20,17 @@ import numpy as np
 
 from rayvive import spaces
 from rayvive.errors import RayviveWarning
+from rayvive.graph.actions import GAMMA_TRIES
 from rayvive.graph.builder import GraphBuilder
 from rayvive.graph.custom_model import ModelRequest
 from rayvive.graph.model import LOGITS, state_in, state_out
 from rayvive.graph.onnx_io import to_onnx
 from rayvive.graph.traced import GREEDY, NOISE, SAMPLED, Traced
 from rayvive.spaces import flatten_structure
-from rayvive.tracing.failures import LostName, ModelFault
+from rayvive.tracing.failures import LostName, TracingError
 from rayvive.tracing.trace import Trace, first_difference, run, sample_inputs, simplify_trace
 
 _OPEN_INTERVAL = (2.0**-25, 1 - 2.0**-24)
-_GAMMA_TRIES = 6  # each fails at most one time in twenty
 
 
 class Noise:
@@ -70,7 +70,7 @@ class Noise:
         """Draw gamma variates: by the Marsaglia-Tsang method for `shape + 1`, then scaled down to `shape`."""
         log, where, scale = self._math.log, self._library.where, shape + 2 / 3
         result = scale
-        for _ in range(_GAMMA_TRIES):
+        for _ in range(GAMMA_TRIES):
             x = self.normal(shape)
             root = 1 + x / self._math.sqrt(9 * scale)
             cube = root * root * root
@@ -166,7 +166,7 @@ class _SettingsOf:
             setattr(self, name, getattr(model, name))
 
     def __getattr__(self, name: str) -> Any:
-        raise ModelFault(f"it uses {name} of a built-in or wrapped model")
+        raise TracingError(f"it uses {name} of a built-in or wrapped model")
 
 
 def trace_distribution(
@@ -223,7 +223,7 @@ def _traced(
     graph = simplify_trace(replace(found, graph=found.graph.pruned(ends.values())), request)
     read = {name for node in graph.nodes for name in node.inputs}
     if read & graph.inputs.keys() - {state_in(0), state_in(1)}:
-        raise ModelFault("it reads what the model kept of the observation, and not the logits alone")
+        raise TracingError("it reads what the model kept of the observation, and not the logits alone")
 
     builder, width = GraphBuilder(), spaces.vector_size(request.action_space)
     noise_size = max(1, *noise_used)
@@ -241,11 +241,11 @@ def _traced(
     ours = run(result, {LOGITS: probe[state_in(0)], NOISE: probe[state_in(1)][:, :noise_size].copy()})
     theirs = found.reference(probe)
     if ours[GREEDY].shape != (_CHECKS, width):
-        raise ModelFault(
+        raise TracingError(
             f"its action has {ours[GREEDY].shape[1]} numbers, and {request.action_space} {width}"
         )
     if first_difference(ours, {name: theirs[end] for name, end in ends.items()}):
-        raise ModelFault("its trace and a second, untraced build disagree")
+        raise TracingError("its trace and a second, untraced build disagree")
     return Traced(distribution.__name__, (size,), to_onnx(result))
 
 

@@ -7,7 +7,6 @@ import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from rayvive.errors import MissingDependency, MissingInformation, RayviveError
 from rayvive.graph.custom_model import ModelNotFound
@@ -30,14 +29,18 @@ _WRONG_RELEASE = re.compile(
 )
 
 
-class ModelFault(Exception):
+class TracingError(Exception):
     """A reason why a user's model cannot be traced. `frames` are the stack frames that caused it.
 
     Without `advice`, only the real Ray can run it. `needs` are as for `MissingInformation`.
     """
 
     def __init__(
-        self, cause: str, advice: str = "", frames: Iterable[Any] = (), needs: Iterable[str] = ("config",)
+        self,
+        cause: str,
+        advice: str = "",
+        frames: Iterable[traceback.FrameSummary] = (),
+        needs: Iterable[str] = ("config",),
     ) -> None:
         super().__init__(cause)
         self.advice = advice
@@ -53,7 +56,7 @@ class LostName(Exception):
         self.name, self.cause = name, cause
 
 
-class WeightsDoNotFit(ModelFault):
+class VariableMismatch(TracingError):
     """The model's variables are not those that the checkpoint holds."""
 
     def __init__(self, cause: str) -> None:
@@ -63,7 +66,7 @@ class WeightsDoNotFit(ModelFault):
 
 
 @contextmanager
-def explained(path: Path, what_failed: str) -> Iterator[None]:
+def report_model_errors(path: Path, what_failed: str) -> Iterator[None]:
     """Turn any exception in the block into a `RayviveError` with the user's file and line."""
     try:
         yield
@@ -94,7 +97,7 @@ def _place(error: BaseException, path: Path) -> str:
 def _diagnose(error: BaseException) -> tuple[str, str, tuple[str, ...]]:
     """Return the cause, the advice, and the hints that may mend it."""
     real_ray = active_release.real_stack_advice()
-    if isinstance(error, ModelFault):
+    if isinstance(error, TracingError):
         return str(error), error.advice or real_ray, error.needs
     if isinstance(error, LostName):
         return (

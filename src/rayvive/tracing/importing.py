@@ -17,8 +17,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
-from types import ModuleType
-from typing import Any
+from types import CodeType, ModuleType
+from typing import Any, NoReturn
 
 from rayvive.tracing.failures import LostName
 from rayvive.tracing.user_code import is_users
@@ -48,7 +48,7 @@ def import_leniently() -> None:
 
 
 @contextmanager
-def nothing_lost() -> Iterator[None]:
+def fail_on_lost_names() -> Iterator[None]:
     """Raise `LostName` if the block reads a lost name, even if the block catches that error."""
     count = len(_reads)
     try:
@@ -59,7 +59,7 @@ def nothing_lost() -> Iterator[None]:
             raise read[0]
 
 
-def scope_of(namespace: Any) -> Scope | None:
+def scope_of(namespace: object) -> Scope | None:
     """Return the `Scope` of a module or of its globals, if it was imported leniently."""
     found = (namespace if isinstance(namespace, dict) else getattr(namespace, "__dict__", {})).get(
         "__builtins__"
@@ -67,7 +67,7 @@ def scope_of(namespace: Any) -> Scope | None:
     return found if isinstance(found, Scope) else None
 
 
-def _refuse(name: str, cause: BaseException) -> Any:
+def _refuse(name: str, cause: BaseException) -> NoReturn:
     _reads.append(LostName(name, cause))
     raise _reads[-1]
 
@@ -76,8 +76,8 @@ class _LostMember:
     def __init__(self, name: str, cause: BaseException) -> None:
         self._loss = name, cause
 
-    def __get__(self, instance: object, owner: type) -> Any:
-        return _refuse(*self._loss)
+    def __get__(self, instance: object, owner: type) -> NoReturn:
+        _refuse(*self._loss)
 
 
 class Scope(dict[str, Any]):
@@ -91,7 +91,7 @@ class Scope(dict[str, Any]):
         self._statements: list[tuple[ast.stmt, set[str], bool]] = []
         self._functions: dict[str, ast.AST] = {}
 
-    def __missing__(self, name: str) -> Any:
+    def __missing__(self, name: str) -> NoReturn:
         if name in self.lost or "*" in self.lost:
             _refuse(name, self.lost.get(name) or self.lost["*"])
         raise KeyError(name)
@@ -107,12 +107,12 @@ class Scope(dict[str, Any]):
         for namespace in (self._globals, self):
             namespace.pop(name, None)
 
-    def _attribute(self, name: str) -> Any:
+    def _attribute(self, name: str) -> NoReturn:
         if name in self.lost:
             _refuse(name, self.lost[name])
         raise AttributeError(f"module {self._globals['__name__']!r} has no attribute {name!r}")
 
-    def _compiled(self, body: list[ast.stmt]) -> Any:
+    def _compiled(self, body: list[ast.stmt]) -> CodeType:
         """Compile statements without evaluating annotations, so that a lost name does no harm there."""
         tree = ast.fix_missing_locations(ast.Module(body, []))
         return compile(tree, self.path, "exec", __future__.annotations.compiler_flag, dont_inherit=True)
@@ -150,7 +150,7 @@ class Scope(dict[str, Any]):
         statement, bound, is_member = self._statements[number]
         namespace = sys._getframe(2).f_locals
         try:
-            with nothing_lost():
+            with fail_on_lost_names():
                 yield
         except (Exception, SystemExit) as error:
             if isinstance(error, SystemExit) and isinstance(statement, ast.Expr | ast.Raise | ast.If):

@@ -23,7 +23,7 @@ from rayvive.stubs.preprocessors import Preprocessor
 from rayvive.tracing.failures import LostName, described
 from rayvive.tracing.importing import Scope, scope_of
 
-Fits = Callable[[Any], bool]
+Fits = Callable[[object], bool]
 
 _OWN_METHOD = re.compile("_?forward|_build_layers|_init_shape|deterministic_sample")
 _MODEL_BASES = {
@@ -33,7 +33,7 @@ _MODEL_BASES = {
 }
 
 
-def framework_of(cls: Any) -> str | None:
+def framework_of(cls: object) -> str | None:
     """Return "tf" or "torch" for a model class, and None for anything else. Imports neither."""
     bases = (f"{base.__module__}.{base.__name__}" for base in cls.__mro__) if isinstance(cls, type) else ()
     return next((_MODEL_BASES[base] for base in bases if base in _MODEL_BASES), None)
@@ -99,7 +99,7 @@ class LoadedFile:
     def find_class(self, request: ModelRequest, model_class: str | None) -> Any:
         """Return the class of the policy's custom model."""
 
-        def fits(cls: Any) -> bool:
+        def fits(cls: object) -> bool:
             return framework_of(cls) == request.framework
 
         return self._find("custom_model", request.model_name, request.policy_id, fits, model_class)

@@ -27,9 +27,9 @@ from rayvive.graph.simplify import simplified
 from rayvive.graph.traced import PREPROCESSED, Traced
 from rayvive.stubs.preprocessors import kind_of
 from rayvive.tracing import arguments
-from rayvive.tracing.failures import GIVE_SETTINGS, ModelFault
+from rayvive.tracing.failures import GIVE_SETTINGS, TracingError
 from rayvive.tracing.trace import first_difference, run, sample_vectors
-from rayvive.tracing.user_code import Namespace, namespaces_of, rebound
+from rayvive.tracing.user_code import Namespace, namespaces_of, swap_globals
 
 
 def _pairs(text: str) -> dict[str, str]:
@@ -91,7 +91,9 @@ class Tape:
         array = np.asarray(value)
         return self.append(array.astype(np.float64).ravel(), array.shape, array.dtype)
 
-    def join(self, function: Any, members: Any, *args: Any, dtype: Any = None, **kwargs: Any) -> Symbolic:
+    def join(
+        self, function: Callable[..., Any], members: Any, *args: Any, dtype: Any = None, **kwargs: Any
+    ) -> Symbolic:
         """Apply a NumPy function that joins arrays, such as `concatenate`."""
         parts = [self.lift(member) for member in members]
         places = function([part.places for part in parts], *args, **kwargs)
@@ -146,7 +148,7 @@ class Symbolic(NDArrayOperatorsMixin):
         self.tape, self.places, self.dtype = tape, np.asarray(places), np.dtype(dtype)
         self.shape, self.size, self.ndim = self.places.shape, self.places.size, self.places.ndim
 
-    def moved(self, function: Any, *args: Any, **kwargs: Any) -> Symbolic:
+    def moved(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Symbolic:
         """Apply a NumPy function that only rearranges elements."""
         return Symbolic(self.tape, function(self.places, *args, **kwargs), self.dtype)
 
@@ -171,7 +173,7 @@ class Symbolic(NDArrayOperatorsMixin):
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         known = self.tape.known(self.places)
         if known is None:
-            raise ModelFault(
+            raise TracingError(
                 "it branches on an observation, or hands it to other code than NumPy, which cannot be traced"
             )
         return known.astype(dtype or self.dtype)
@@ -214,9 +216,9 @@ class Symbolic(NDArrayOperatorsMixin):
             key, value = ..., np.where(mask, value, self)
         self.places[key] = self.tape.lift(value).astype(self.dtype).places
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
         if function.__name__ not in self.tape.functions:
-            raise ModelFault(f"it calls numpy.{function.__name__}, which cannot be traced")
+            raise TracingError(f"it calls numpy.{function.__name__}, which cannot be traced")
         return self.tape.functions[function.__name__](*args, **kwargs)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, out: Any = None, **kwargs: Any) -> Any:
@@ -229,7 +231,7 @@ class Symbolic(NDArrayOperatorsMixin):
             dtype = np.int64  # NumPy 1 widened a single small integer; where 2 would not, the check fails
         name = _OF_BOOLEANS.get(name, name) if dtype == np.bool_ else name
         if method != "__call__" or name not in {*_OPERATORS, *_TESTS, *_COMPOSED}:
-            raise ModelFault(f"it calls numpy.{name}, which cannot be traced")
+            raise TracingError(f"it calls numpy.{name}, which cannot be traced")
         common = np.result_type(*examples)
         if common.kind == "f":  # NumPy rounds a Python number to the arrays' dtype first
             inputs = tuple(np.array(x, common) if isinstance(x, int | float) else x for x in inputs)
@@ -257,7 +259,7 @@ class Symbolic(NDArrayOperatorsMixin):
         return result.moved(np.expand_dims, axes) if keepdims else result
 
 
-def _is_data(key: Any) -> bool:
+def _is_data(key: object) -> bool:
     return isinstance(key, Symbolic) and key.tape.known(key.places) is None
 
 
@@ -292,13 +294,13 @@ def _functions(tape: Tape) -> dict[str, Callable[..., Any]]:
     def var(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
         return np.square(lift(x) - lift(x).mean(axis, keepdims=True)).mean(axis, keepdims=keepdims)
 
-    def moved(function: Any, x: Any, *args: Any, **kwargs: Any) -> Symbolic:
+    def moved(function: Callable[..., Any], x: Any, *args: Any, **kwargs: Any) -> Symbolic:
         return lift(x).moved(function, *args, **kwargs)
 
     def reduced(kind: str, x: Any, axis: Any = None, keepdims: bool = False) -> Symbolic:
         return lift(x).reduced(kind, axis, keepdims)
 
-    def created(function: Any, *args: Any, **kwargs: Any) -> Symbolic:
+    def created(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Symbolic:
         return lift(function(*args, **kwargs))
 
     reductions = _pairs("""
@@ -332,11 +334,11 @@ def trace_preprocessor(cls: type, request: ModelRequest) -> Traced:
     """Trace `cls.transform`, and check the graph against the class on sampled observations."""
     space = request.observation_space
     if any(isinstance(leaf, spaces.Repeated) for _, leaf in spaces.leaves(space)):
-        raise ModelFault("it reads a Repeated observation, whose length is data")
+        raise TracingError("it reads a Repeated observation, whose length is data")
     traced, untraced = (cls(arguments.gym_space(space), arguments.model_config(cls, request)) for _ in "ab")
     shape, shown = tuple(map(int, traced.shape)), traced.observation_space
     if kind_of(shown) != "Box" or shown.shape != shape or hasattr(shown, "original_space"):
-        raise ModelFault(f"it shows the model another space than a plain Box of shape {shape}")
+        raise TracingError(f"it shows the model another space than a plain Box of shape {shape}")
 
     arrangements = _arrangements(request.observation_dicts) if spaces.has_dict(space) else [OrderedDict]
     builder, size = GraphBuilder(), spaces.vector_size(space)
@@ -346,7 +348,7 @@ def trace_preprocessor(cls: type, request: ModelRequest) -> Traced:
         symbolic = _observation(space, np.arange(size), functools.partial(Symbolic, tape), arrangements[0])
         result = tape.lift(traced.transform(symbolic))
     if result.size != math.prod(shape):
-        raise ModelFault(f"it makes {result.shape} of {space}, and promises {shape}", GIVE_SETTINGS)
+        raise TracingError(f"it makes {result.shape} of {space}, and promises {shape}", GIVE_SETTINGS)
     builder.output(PREPROCESSED, tape.read(result.places), (result.size,), "float64")
     graph = simplified(builder.graph())
 
@@ -358,11 +360,11 @@ def trace_preprocessor(cls: type, request: ModelRequest) -> Traced:
         if not first_difference(found, {PREPROCESSED: np.array(results, float)}):
             continue
         if make_dict is arrangements[0]:
-            raise ModelFault(
+            raise TracingError(
                 "its trace and the class itself disagree. It may remember earlier observations or draw "
                 "random numbers"
             )
-        raise ModelFault(
+        raise TracingError(
             "its result depends on the order of a dict's keys, which no file gives",
             "Pass an observation_space that lists the keys as the environment returned them, with "
             'config={"observation_dicts": "ordered"}.',
@@ -397,7 +399,7 @@ def _observation(
     )
 
 
-def _is_numeric(value: Any) -> bool:
+def _is_numeric(value: object) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind in "fiub"
 
 
@@ -416,4 +418,4 @@ def _symbolic_numpy(tape: Tape, namespaces: list[Namespace]) -> AbstractContextM
     }
     swaps[id(np)] = SimpleNamespace(**vars(np) | tape.functions | {"random": np.random})
     swaps |= {id(x): tape.lift(x) for namespace in namespaces for x in namespace.values() if _is_numeric(x)}
-    return rebound(namespaces, swaps, added={"float": conversion(float), "int": conversion(int)})
+    return swap_globals(namespaces, swaps, added={"float": conversion(float), "int": conversion(int)})

@@ -135,7 +135,7 @@ def _registered(kind: str, name: str, request: ModelRequest) -> Any:
     return REGISTERED[kind][name]
 
 
-def register(model_class: Any) -> str:
+def register(model_class: type) -> str:
     """Register a class that a script's config holds in place of a name; returns the name that it got."""
     name = f"{model_class.__module__}.{model_class.__qualname__}"
     registered_models[name] = model_class

@@ -35,7 +35,7 @@ from rayvive.graph.preprocessing import add_preprocessing, input_shape
 from rayvive.graph.simplify import run_each, simplified
 from rayvive.graph.traced import Traced
 from rayvive.spaces import vector_size
-from rayvive.tracing.failures import LostName, ModelFault
+from rayvive.tracing.failures import LostName, TracingError
 
 TOLERANCE = 1e-4
 _BATCH = 6  # neither traced nor probed at this size
@@ -106,7 +106,7 @@ def verify(graph: StepGraph, reference: Callable[[Arrays], Arrays], request: Mod
     ours = run_each(graph, [batch, single])
     for inputs, outputs in zip((batch, single), ours, strict=True):
         if name := first_difference(outputs, reference(inputs)):
-            raise ModelFault(
+            raise TracingError(
                 f"its trace and a second, untraced build disagree on {name!r}. It may keep state between "
                 "calls, branch on the batch size, or hold random numbers that no checkpoint saves"
             )
@@ -118,7 +118,7 @@ def verify(graph: StepGraph, reference: Callable[[Arrays], Arrays], request: Mod
         warnings.warn(RayviveWarning(message), stacklevel=2)
 
 
-def act_alike(
+def outputs_match(
     first: CapturedModel | Traced, second: CapturedModel | Traced, request: ModelRequest | ModuleRequest
 ) -> bool:
     """Return whether two traces give the same outputs on sampled inputs."""
@@ -185,7 +185,7 @@ def read_trace(data: bytes) -> Graph:
     try:
         return from_onnx(data)
     except RayviveError as error:
-        raise ModelFault(f"its trace is {error}") from error
+        raise TracingError(f"its trace is {error}") from error
 
 
 def with_weights_bound(
@@ -209,7 +209,7 @@ def with_weights_bound(
 def simplify_trace(trace: Trace, request: ModelRequest) -> Graph:
     """Simplify a trace, and refuse one that draws random numbers."""
     if random := next((node.op for node in trace.graph.nodes if node.op.startswith(_RANDOM)), None):
-        raise ModelFault(f"it draws random numbers as it acts ({random}), so it has no one right output")
+        raise TracingError(f"it draws random numbers as it acts ({random}), so it has no one right output")
     probes = [sample_inputs(request, trace.initial_state, batch) for batch in (2, 11)]
     return _as_opset_17(simplified(trace.graph, probes))
 

@@ -47,7 +47,7 @@ def namespaces_of(cls: type) -> list[Namespace]:
     return list({id(namespace): namespace for namespace in own + near}.values())
 
 
-def subclasses(cls: Any) -> Iterator[type]:
+def subclasses(cls: type) -> Iterator[type]:
     """Yield every class that derives from `cls`."""
     for subclass in cls.__subclasses__():
         yield subclass
@@ -61,7 +61,7 @@ def source_path(cls: type) -> Path:
 
 
 @contextmanager
-def rebound(
+def swap_globals(
     namespaces: list[Namespace], swaps: Mapping[int, Any], added: Namespace | None = None
 ) -> Iterator[None]:
     """Swap globals by the `id` of their value, which reaches names that `from x import y` has copied."""
@@ -79,7 +79,7 @@ def rebound(
 
 
 @contextmanager
-def restoring_globals(cls: type, namespaces: list[Namespace]) -> Iterator[None]:
+def restore_globals(cls: type, namespaces: list[Namespace]) -> Iterator[None]:
     """Undo, after the block, what a model assigns to its globals and to its class."""
     old_globals, old_attributes = [dict(namespace) for namespace in namespaces], dict(vars(cls))
     try:

@@ -20,10 +20,10 @@ from rayvive.graph.traced import Traced
 from rayvive.releases.history import Version, dotted
 from rayvive.stubs import active_release, hook
 from rayvive.tracing.capture import capture_class, capture_module, capture_part
-from rayvive.tracing.failures import explained
+from rayvive.tracing.failures import report_model_errors
 from rayvive.tracing.importing import import_leniently
 from rayvive.tracing.model_file import LoadedFile
-from rayvive.tracing.trace import act_alike
+from rayvive.tracing.trace import outputs_match
 from rayvive.tracing.worker_process import Answer, Request
 
 
@@ -68,7 +68,7 @@ def answer_for_range(
         return answers[request.release]
     first, model = fitting[0]
     for other, rival in fitting[1:]:
-        if not act_alike(model, rival, request):
+        if not outputs_match(model, rival, request):
             name = model.class_name if isinstance(model, CapturedModel) else model.name
             message = (
                 f"{path}: {name} acts differently on Ray {dotted(first)} and {dotted(other)}, and the "
@@ -99,7 +99,7 @@ class Worker:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", RayviveWarning)
             try:
-                with explained(self._file.path, "cannot be run"):
+                with report_model_errors(self._file.path, "cannot be run"):
                     self._file.run()
                     capture = self._capture(request, part)
                 _hide_gpus()

@@ -9,8 +9,6 @@ from rayvive.networks.algorithms.exploration import has_parameter_noise, with_ac
 from rayvive.networks.algorithms.identify import candidate_algorithms
 from rayvive.networks.algorithms.shared import (
     ENCODER_SIZE,
-    KERAS_NORM_EPSILON,
-    TORCH_NORM_EPSILON,
     action_rule,
     action_vector,
     bounds_of,
@@ -24,7 +22,7 @@ from rayvive.networks.algorithms.shared import (
 )
 from rayvive.networks.catalog import build_model
 from rayvive.networks.context import Context, Model, Network
-from rayvive.networks.layers import TENSORFLOW_ACTIVATIONS, Tensor
+from rayvive.networks.layers import KERAS_NORM_EPSILON, TENSORFLOW_ACTIVATIONS, TORCH_NORM_EPSILON, Tensor
 from rayvive.networks.settings import Settings
 from rayvive.releases.algorithms import family_of
 from rayvive.spaces import Box

@@ -15,14 +15,12 @@ from rayvive.networks import custom
 from rayvive.networks.algorithms.exploration import apply_temperature, has_parameter_noise, q_value_rule
 from rayvive.networks.algorithms.shared import (
     ENCODER_SIZE,
-    KERAS_NORM_EPSILON,
-    TORCH_NORM_EPSILON,
     ignore_target_network,
     model_v1,
 )
 from rayvive.networks.catalog import build_model
 from rayvive.networks.context import Context, Model, Network
-from rayvive.networks.layers import Tensor
+from rayvive.networks.layers import KERAS_NORM_EPSILON, TORCH_NORM_EPSILON, Tensor
 from rayvive.networks.settings import Settings
 from rayvive.spaces import Discrete
 
@@ -120,7 +118,7 @@ def _tf_layer(
     """
 
     def next_free(kind: str, part: str) -> str:
-        found = context.weights.first_free(rf"(.*q_func/{stream}/)?{kind}{re.escape(part)}")
+        found = context.weights.first_unused(rf"(.*q_func/{stream}/)?{kind}{re.escape(part)}")
         return found.removesuffix(part) if found else f"q_func/{stream}/{role}"
 
     if heads.is_noisy:
@@ -296,7 +294,7 @@ def _expected_returns(
                 "of one observation's Q-values equal"
             )
     builder, op = context.builder, context.builder.op
-    context.weights.require_room(heads.atoms, "its atoms")
+    context.weights.check_layer_size(heads.atoms, "its atoms")
     scores = builder.reshape(advantages.name, [-1, heads.actions, heads.atoms])
     if state_value is not None:
         mean = op("Div", op("ReduceSum", scores, int64s([1])), float(heads.actions))

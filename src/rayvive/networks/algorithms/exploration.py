@@ -12,12 +12,12 @@ from dataclasses import replace
 import numpy as np
 
 from rayvive.graph.policy_spec import ActionRule
-from rayvive.networks.algorithms.identify import likeliest
+from rayvive.networks.algorithms.identify import likeliest_algorithm
 from rayvive.networks.context import Context
 from rayvive.networks.layers import Tensor
 from rayvive.networks.settings import Settings
 from rayvive.releases.behaviour import Behaviour
-from rayvive.releases.history import UNSET
+from rayvive.releases.history import is_unset
 from rayvive.spaces import Box
 
 _FINAL_EPSILON = 0.02
@@ -68,7 +68,7 @@ def temperature(context: Context) -> float:
 
 def q_value_rule(context: Context) -> ActionRule:
     """Return how a Q network chose its actions."""
-    is_per_worker = likeliest(context.saved, "dqn").name == "APEX"
+    is_per_worker = likeliest_algorithm(context.saved, "dqn").name == "APEX"
     kind, settings = _kind(context, "PerWorker" if is_per_worker else "EpsilonGreedy"), _settings(context)
     if kind == "EpsilonGreedy":
         epsilon = settings.number("final_epsilon", _FINAL_EPSILON)
@@ -77,7 +77,7 @@ def q_value_rule(context: Context) -> ActionRule:
         if context.framework == "torch" or temperature(context) == 1:
             return ActionRule("default")
         kind += " at a temperature other than 1"
-    return ActionRule("q_values", unsupported_exploration=_unless_per_worker(kind))
+    return ActionRule("q_values", unsupported_exploration=_unsupported_exploration(kind))
 
 
 def with_sampling(context: Context, rule: ActionRule) -> ActionRule:
@@ -96,7 +96,7 @@ def with_action_noise(context: Context, rule: ActionRule, box: Box) -> ActionRul
 
     Ornstein-Uhlenbeck noise becomes independent draws with its stationary standard deviation.
     """
-    algorithm = likeliest(context.saved, "ddpg").name
+    algorithm = likeliest_algorithm(context.saved, "ddpg").name
     usual = {"DDPG": "OrnsteinUhlenbeckNoise", "TD3": "GaussianNoise", "APEX_DDPG": "PerWorker"}[algorithm]
     kind, release = _kind(context, usual), latest_release(context)
     final_scale = 1.0 if algorithm == "TD3" else release.ddpg_final_noise_scale
@@ -109,23 +109,23 @@ def with_action_noise(context: Context, rule: ActionRule, box: Box) -> ActionRul
         spread = settings.number("ou_sigma") / math.sqrt(theta * (2 - theta))
         scale = settings.number("final_scale") * settings.number("ou_base_scale")
         return replace(rule, noise_stddev=abs(scale * spread * width))
-    return replace(rule, unsupported_exploration=_unless_per_worker(kind))
+    return replace(rule, unsupported_exploration=_unsupported_exploration(kind))
 
 
 def evolution_noise(context: Context) -> float:
     """Return the standard deviation of the noise that ES or ARS added to an action."""
-    usual = likeliest(context.saved, "evolution").defaults["action_noise_std"]
+    usual = likeliest_algorithm(context.saved, "evolution").defaults["action_noise_std"]
     return abs(Settings(context.saved.config, context.where).number("action_noise_std", usual))
 
 
-def _unless_per_worker(kind: str) -> str | None:
+def _unsupported_exploration(kind: str) -> str | None:
     """Return `kind`, or None for Ape-X, where only the workers explored and the trainer was greedy."""
     return None if kind.startswith("PerWorker") else kind
 
 
 def _former(context: Context, key: str) -> object:
     value = context.config.get(key)
-    return None if isinstance(value, int) and value == UNSET else value
+    return None if is_unset(value) else value
 
 
 def _settings(context: Context) -> Settings:

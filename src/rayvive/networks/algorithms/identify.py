@@ -6,9 +6,16 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 
 from rayvive.checkpoint.saved import SavedPolicy
-from rayvive.networks.algorithms.shared import is_doubled
-from rayvive.releases.algorithms import ALGORITHMS, REPRODUCED, Algorithm, Family, family_of, users_of_policy
-from rayvive.releases.history import UNSET, as_version
+from rayvive.networks.algorithms.shared import has_target_copy
+from rayvive.releases.algorithms import (
+    ALGORITHMS,
+    REPRODUCED,
+    Algorithm,
+    Family,
+    algorithms_using_policy,
+    family_of,
+)
+from rayvive.releases.history import as_version, is_unset
 
 _DISTINCT = [algorithm for algorithm in REPRODUCED.values() if not algorithm.acts_as]
 
@@ -22,7 +29,7 @@ def candidate_algorithms(saved: SavedPolicy) -> list[str]:
     for allowed in _evidence(saved):  # what contradicts firmer evidence is passed over
         possible = [name for name in possible if name in allowed] or possible
     # Its network is any policy's, so it takes a sign of Q-learning. PG is left only where there is none.
-    if "PG" in possible and not is_doubled(saved):
+    if "PG" in possible and not has_target_copy(saved):
         possible = [name for name in possible if name != "SimpleQ"]
     if possible[0] == "DDPG" and _looks_like_td3(saved):
         possible.sort(key=lambda name: name != "TD3")
@@ -33,7 +40,9 @@ def unreproduced_algorithm(saved: SavedPolicy) -> str | None:
     """Return the algorithm if the files show one that rayvive does not reproduce, such as QMIX."""
     if saved.algorithm is not None:
         return None if saved.algorithm in REPRODUCED else saved.algorithm
-    if saved.policy_class is not None and REPRODUCED.keys() & users_of_policy(saved.policy_class.name):
+    if saved.policy_class is not None and REPRODUCED.keys() & algorithms_using_policy(
+        saved.policy_class.name
+    ):
         return None
     for each in ALGORITHMS.values():
         has_its_settings = any(_is_set(saved.config.get(key)) for key in each.settings.split())
@@ -42,7 +51,7 @@ def unreproduced_algorithm(saved: SavedPolicy) -> str | None:
     return None
 
 
-def likeliest(saved: SavedPolicy, family: Family) -> Algorithm:
+def likeliest_algorithm(saved: SavedPolicy, family: Family) -> Algorithm:
     """Return the algorithm of `family` that fits the files best."""
     names = [*candidate_algorithms(saved), *REPRODUCED]
     return next(REPRODUCED[name] for name in names if family_of(name) == family)
@@ -54,10 +63,12 @@ def _acting_as(name: str) -> list[str]:
 
 def _evidence(saved: SavedPolicy) -> Iterator[Collection[str]]:
     if saved.policy_class is not None:
-        yield users_of_policy(saved.policy_class.name)
-    yield from _listing("weights", lambda pattern: any(re.search(pattern, name) for name in saved.weights))
-    yield from _listing("traces", lambda name: name in saved.traces)
-    yield from _listing("settings", lambda key: _is_set(saved.config.get(key)))
+        yield algorithms_using_policy(saved.policy_class.name)
+    yield from _algorithms_by_marker(
+        "weights", lambda pattern: any(re.search(pattern, name) for name in saved.weights)
+    )
+    yield from _algorithms_by_marker("traces", lambda name: name in saved.traces)
+    yield from _algorithms_by_marker("settings", lambda key: _is_set(saved.config.get(key)))
     if saved.folder_algorithm is not None:
         yield _acting_as(saved.folder_algorithm)
     yield [each.name for each in _DISTINCT if as_version(each.first) <= saved.release.latest]
@@ -69,7 +80,7 @@ def _evidence(saved: SavedPolicy) -> Iterator[Collection[str]]:
         yield REPRODUCED.keys() - {"R2D2"}
 
 
-def _listing(field: str, is_found: Callable[[str], bool]) -> list[list[str]]:
+def _algorithms_by_marker(field: str, is_found: Callable[[str], bool]) -> list[list[str]]:
     """For each marker that `is_found`, list the algorithms that have it in `field`, the rarest first."""
     by_sign: dict[str, list[str]] = {}
     for algorithm in _DISTINCT:
@@ -85,7 +96,7 @@ def _section(saved: SavedPolicy, key: str) -> Mapping[str, object]:
 
 def _is_set(value: object) -> bool:
     """Return whether a setting has a real value. From Ray 2.0, configs list retired keys as `UNSET`."""
-    return value is not None and not (isinstance(value, int) and value == UNSET)
+    return value is not None and not is_unset(value)
 
 
 def _looks_like_td3(saved: SavedPolicy) -> bool:

@@ -19,7 +19,7 @@ from rayvive.networks.context import Context, Model, Network
 from rayvive.networks.model_v1 import VALUE_SCOPE
 from rayvive.networks.settings import Settings
 from rayvive.releases.defaults import top_level_keys
-from rayvive.releases.history import UNSET
+from rayvive.releases.history import is_unset
 
 _DEFAULT_ENTROPY_COEFF = {"PPO": 0.0, "IMPALA": 0.01}
 _DEFAULT_KL_COEFF = {"PPO": 0.2, "APPO": 1.0}
@@ -114,7 +114,7 @@ def build(context: Context) -> Network:
 def _shares_layers(context: Context, settings: Settings) -> bool:
     config, is_ppo = context.config, context.algorithm == "PPO"
     own = config.get(_SHARING) if is_ppo else None
-    if own is not None and not (isinstance(own, int) and own == UNSET):
+    if own is not None and not is_unset(own):
         return config.flag(_SHARING)
     if is_ppo and context.release.ppo_overrides_sharing:
         if _SHARING in config.section("model"):

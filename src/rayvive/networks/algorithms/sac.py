@@ -90,7 +90,7 @@ def _own_actor(context: Context, size: int) -> Model:
             name = f"action_model.action_{index if is_hidden else 'out'}._model.0"
         else:
             layer = r"action_(hidden_)?\d+" if is_hidden else "action_out"
-            found = weights.first_free(rf"(sequential/)?{layer}/kernel")
+            found = weights.first_unused(rf"(sequential/)?{layer}/kernel")
             name = (
                 found.removesuffix("/kernel")
                 if found

@@ -108,8 +108,6 @@ def require_bounds(context: Context) -> None:
 
 # What the model gave DDPG's and SAC's heads with `use_state_preprocessor`, and DQN's without `fcnet_hiddens`.
 ENCODER_SIZE = 256
-KERAS_NORM_EPSILON = 1e-3
-TORCH_NORM_EPSILON = 1e-5
 _SLIM_NORM_EPSILON = 1e-12
 
 
@@ -183,7 +181,7 @@ def squash_to_bounds(context: Context, x: Tensor, low: Array, width: Array) -> T
 _COPY_MARKS = re.compile(r"target_|(_\d+)+(?=/|$)")
 
 
-def is_doubled(saved: SavedPolicy) -> bool:
+def has_target_copy(saved: SavedPolicy) -> bool:
     """Return whether the second half of the weights is shaped as the first, as a target network would be."""
     shapes = [array.shape for array in saved.weights.values()]
     return shapes[: len(shapes) // 2] == shapes[len(shapes) // 2 :]
@@ -195,7 +193,7 @@ def ignore_target_network(context: Context) -> None:
     if context.framework == "torch" or weights.layout == "flat":
         return
     if weights.layout == "listed":  # eager execution saved it in few releases
-        if is_doubled(context.saved):
+        if has_target_copy(context.saved):
             weights.claim(list(saved)[len(saved) // 2 :])
         return
     # Keras told the copy's layers apart by numbers alone. Pairing them, where halving would do, leaves a

@@ -72,7 +72,7 @@ def build_module(context: Context, module: SavedModule) -> Network:
         network,
         action_rule=_scaled(context, module, network.action_rule),
         next_state=(*obs.next_state, *network.next_state),
-        finish=lambda graph: _in_rllibs_order(graph, len(obs.next_state), not _own_class(module)),
+        finish=lambda graph: _reorder_states(graph, len(obs.next_state), not _own_class(module)),
     )
 
 
@@ -200,18 +200,15 @@ def _scaled(context: Context, module: SavedModule, rule: ActionRule) -> ActionRu
     return replace(rule, scaling="clip") if context.config.flag("clip_actions") else rule
 
 
-def _in_rllibs_order(graph: StepGraph, of_connectors: int, has_lstm_pairs: bool) -> StepGraph:
+def _reorder_states(graph: StepGraph, of_connectors: int, has_lstm_pairs: bool) -> StepGraph:
     """Reorder the states as RLlib sorted them: the module's first, an LSTM's `c` before its `h`."""
     own = range(len(graph.initial_state) - of_connectors)
     order = [*(of_connectors + (index ^ has_lstm_pairs) for index in own), *range(of_connectors)]
     names = {port(old): port(new) for new, old in enumerate(order) for port in (state_in, state_out)}
 
-    def renamed(values: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(names.get(name, name) for name in values)
-
     return replace(
         graph,
-        nodes=tuple(replace(n, inputs=renamed(n.inputs), outputs=renamed(n.outputs)) for n in graph.nodes),
+        nodes=tuple(node.renamed(names) for node in graph.nodes),
         inputs={names.get(name, name): port for name, port in graph.inputs.items()},
         outputs={names.get(name, name): port for name, port in graph.outputs.items()},
         initial_state=tuple(graph.initial_state[index] for index in order),

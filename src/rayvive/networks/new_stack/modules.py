@@ -171,7 +171,7 @@ def _actor_critic(catalog: Catalog, obs: Tensor) -> Network:
     return _network(catalog, obs, logits, ActionRule(), value)
 
 
-def _cloning(catalog: Catalog, obs: Tensor) -> Network:
+def _behaviour_cloning(catalog: Catalog, obs: Tensor) -> Network:
     encoder, head = ("_encoder", "_pi_head") if catalog.has("_encoder") else ("encoder", "pi")
     return _network(catalog, obs, _logits(catalog, catalog.encoder(obs, encoder), head), ActionRule())
 
@@ -193,7 +193,7 @@ def _q_learning(catalog: Catalog, obs: Tensor) -> Network:
     features = catalog.encoder(obs, "encoder")
     scores = catalog.head(features, "af", actions * atoms).name
     if atoms > 1:
-        context.weights.require_room(actions * atoms, f"{atoms} atoms")
+        context.weights.check_layer_size(actions * atoms, f"{atoms} atoms")
         scores = context.builder.reshape(scores, [-1, actions, atoms])
     if catalog.has("vf"):
         value = catalog.head(features, "vf", 1).name
@@ -231,7 +231,7 @@ def _network(
 
 BUILDERS: dict[Kind, Callable[[Catalog, Tensor], Network]] = {
     "actor_critic": _actor_critic,
-    "cloning": _cloning,
+    "cloning": _behaviour_cloning,
     "q_learning": _q_learning,
     "soft_actor": _soft_actor,
 }

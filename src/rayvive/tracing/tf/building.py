@@ -13,7 +13,7 @@ from rayvive.graph.custom_model import ModelRequest
 from rayvive.graph.model import OBS, PREV_ACTION, PREV_REWARD, state_in
 from rayvive.stubs.tf_models import Model, linear
 from rayvive.tracing import arguments
-from rayvive.tracing.tf.patches import known_branches_taken
+from rayvive.tracing.tf.patches import resolve_static_conds
 from rayvive.tracing.trace import input_shapes, named_outputs, optional_value
 
 tf1 = tf.compat.v1
@@ -28,14 +28,14 @@ class Build:
     `variables` are those that the model lists. `value_variables` were created by its value function.
     """
 
-    session: Any
-    inputs: dict[str, Any]
-    outputs: dict[str, Any]
+    session: tf.compat.v1.Session
+    inputs: dict[str, tf.Tensor]
+    outputs: dict[str, tf.Tensor]
     initial_state: list[Any]
-    variables: list[Any]
-    value_variables: list[Any]
+    variables: list[tf.Variable]
+    value_variables: list[tf.Variable]
 
-    def all_variables(self) -> list[Any]:
+    def all_variables(self) -> list[tf.Variable]:
         """Return every variable of the graph, whether or not the model lists it."""
         return list(self.session.graph.get_collection(tf1.GraphKeys.GLOBAL_VARIABLES))
 
@@ -44,7 +44,7 @@ def build(cls: Any, request: ModelRequest, obs_dtype: str) -> Build:
     """Construct the model in a new graph, and call it for one step."""
     config = tf1.ConfigProto(device_count={"GPU": 0}, allow_soft_placement=True)
     session = tf1.Session(graph=tf.Graph(), config=config)
-    with session.graph.as_default(), session.as_default(), tf.device("/CPU:0"), known_branches_taken():
+    with session.graph.as_default(), session.as_default(), tf.device("/CPU:0"), resolve_static_conds():
         tf1.keras.backend.set_learning_phase(0)
         inputs = {name: _placeholder(name, shape) for name, shape in input_shapes(request, ()).items()}
         input_dict = arguments.input_dict(
@@ -72,7 +72,7 @@ def build(cls: Any, request: ModelRequest, obs_dtype: str) -> Build:
         )
 
 
-def _placeholder(name: str, shape: tuple[int, ...]) -> Any:
+def _placeholder(name: str, shape: tuple[int, ...]) -> tf.Tensor:
     return tf1.placeholder(tf.float32, (None, *shape), name)
 
 
@@ -92,7 +92,7 @@ class _ModelV1:
     def get_initial_state(self) -> list[Any]:
         return [np.zeros(shape, np.float32) for shape in self._config.get("state_shape") or ()]
 
-    def variables(self) -> list[Any]:
+    def variables(self) -> list[tf.Variable]:
         return []
 
     def __call__(self, input_dict: Any, state: list[Any], seq_lens: Any) -> tuple[Any, list[Any]]:

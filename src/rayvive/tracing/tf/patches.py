@@ -24,7 +24,7 @@ from tf_keras.src import backend
 from tf_keras.src.layers.normalization.layer_normalization import LayerNormalization
 from tf_keras.src.utils import generic_utils, version_utils
 
-from rayvive.tracing.user_code import Namespace, rebound
+from rayvive.tracing.user_code import Namespace, swap_globals
 
 layer_name: Callable[[str], str] = generic_utils.to_snake_case
 
@@ -40,7 +40,7 @@ def simple_keras_layers(rnn: Callable[..., Any]) -> Iterator[None]:
 
 
 @contextmanager
-def keras_bases_restored() -> Iterator[None]:
+def restore_keras_bases() -> Iterator[None]:
     """Undo the changes that graph mode makes to Keras's base classes, which break eager models."""
     swap, calls = version_utils.swap_class, set()
 
@@ -73,7 +73,7 @@ def unrolled() -> Iterator[None]:
 
 
 @contextmanager
-def known_branches_taken() -> Iterator[None]:
+def resolve_static_conds() -> Iterator[None]:
     """Replace `tf.cond` by one of its branches where the condition is constant, as `is_training` is."""
     with ExitStack() as stack:
         for module in (tf, tf1):
@@ -186,7 +186,7 @@ _DEFAULTS_IN_V1 = {"LSTM": _LSTM_IN_V1, "LSTMCell": _LSTM_IN_V1, "GRU": _GRU_IN_
 
 
 @dataclass
-class Dialect:
+class TensorFlowMode:
     """The TensorFlow version that a model was written for.
 
     `defaulted` collects the recurrent layers that the model left to a default that depends on `is_v1`.
@@ -210,7 +210,7 @@ class Dialect:
                     patch.object(layer, "__init__", self._noting(name, layer.__init__, defaults))
                 )
             if self.is_v1:
-                stack.enter_context(rebound(self.namespaces, {id(tf): tf.compat.v1}))
+                stack.enter_context(swap_globals(self.namespaces, {id(tf): tf.compat.v1}))
             if self.has_dimension_objects and isinstance(tf.TensorShape([1])[0], int):
                 tf.compat.v1.disable_v2_tensorshape()
                 stack.callback(tf.compat.v1.enable_v2_tensorshape)

@@ -11,14 +11,13 @@ import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import tensorflow as tf
 
 from rayvive.errors import RayviveWarning
 from rayvive.graph.custom_model import ModelRequest
 from rayvive.graph.model import VALUE
-from rayvive.tracing.failures import WeightsDoNotFit
+from rayvive.tracing.failures import VariableMismatch
 from rayvive.tracing.tf.building import SCOPE, Build
 from rayvive.tracing.tf.patches import layer_name
 from rayvive.tracing.user_code import subclasses
@@ -112,7 +111,7 @@ def load_weights(build: Build, request: ModelRequest) -> tuple[dict[str, str], f
         kinds = {layer_name(cls.__name__) for cls in subclasses(tf.Module)}
         pairs = list(match_names(shapes, saved_shapes, request.policy_id, kinds).items())
     elif len(build.variables) > len(request.weights):
-        raise WeightsDoNotFit(
+        raise VariableMismatch(
             f"it has {len(build.variables)} weights, and the checkpoint {len(request.weights)}"
         )
     else:
@@ -122,18 +121,18 @@ def load_weights(build: Build, request: ModelRequest) -> tuple[dict[str, str], f
         ]
     for name, saved in pairs:
         if request.weights[saved].shape != shapes[name]:
-            raise WeightsDoNotFit(
+            raise VariableMismatch(
                 f"the weight {saved} has shape {request.weights[saved].shape}, "
                 f"where its variable {_short(name)} has {shapes[name]}"
             )
     sources = dict(reversed(pairs))
     if build.value_variables and not any(variable.op.name in sources for variable in build.value_variables):
         build.outputs.pop(VALUE, None)  # the algorithm never asked for a value, so these were never made
-    for op in operations_behind(build.outputs.values()):
+    for op in upstream_operations(build.outputs.values()):
         if op.name not in variables or op.name in sources:
             continue
-        if not _was_reset_by_restoring(variables[op.name], build):
-            raise WeightsDoNotFit(
+        if not _may_be_unsaved(variables[op.name], build):
+            raise VariableMismatch(
                 f"the checkpoint has no weight for its variable {_short(op.name)}, of shape {shapes[op.name]}"
             )
         build.session.run(variables[op.name].initializer)
@@ -149,14 +148,14 @@ def load_weights(build: Build, request: ModelRequest) -> tuple[dict[str, str], f
     return sources, frozenset(saved for _, saved in pairs)
 
 
-def _was_reset_by_restoring(variable: Any, build: Build) -> bool:
+def _may_be_unsaved(variable: tf.Variable, build: Build) -> bool:
     """Return whether a variable was unregistered, untrainable and not random, so safe to leave unsaved."""
     is_left_out = bool(build.variables) and not any(variable is listed for listed in build.variables)
-    start = operations_behind([variable.initializer.inputs[1]])
+    start = upstream_operations([variable.initializer.inputs[1]])
     return is_left_out and not variable.trainable and not any(op.op_def.is_stateful for op in start)
 
 
-def operations_behind(tensors: Iterable[Any]) -> list[Any]:
+def upstream_operations(tensors: Iterable[tf.Tensor]) -> list[tf.Operation]:
     """List every operation that `tensors` depend on."""
     found = {tensor.op: None for tensor in tensors}
     waiting = list(found)

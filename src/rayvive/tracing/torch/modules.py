@@ -21,11 +21,11 @@ from rayvive.graph.traced import Traced
 from rayvive.spaces import flatten_structure, unflatten_structure
 from rayvive.stubs import active_release
 from rayvive.stubs.modelv2 import Columns
-from rayvive.stubs.rl_module import RLModuleConfig, distribution_for, outline
+from rayvive.stubs.rl_module import RLModuleConfig, distribution_for, distribution_key
 from rayvive.stubs.torch_models import TorchNetwork
 from rayvive.tracing import arguments
 from rayvive.tracing.distribution import raw_vector, trace_distribution
-from rayvive.tracing.failures import ModelFault
+from rayvive.tracing.failures import TracingError
 from rayvive.tracing.torch.patches import acting_on_cpu
 from rayvive.tracing.torch.trace import Step
 from rayvive.tracing.trace import Trace, sample_inputs
@@ -77,8 +77,7 @@ def from_raw_vector(graph: StepGraph, request: ModelRequest) -> StepGraph:
     inputs = {name: builder.input(name, port.shape) for name, port in graph.inputs.items()}
     raw = builder.input(OBS, (spaces.vector_size(space),))
     inputs[OBS] = add_preprocessing(builder, raw, space, request.preprocessing)
-    for name, value in builder.inline(graph, inputs).items():
-        builder.output(name, value, graph.outputs[name].shape)
+    builder.end_with(graph, inputs)
     return replace(graph, **vars(builder.graph()))
 
 
@@ -140,12 +139,14 @@ class _ModuleAsModel(TorchNetwork):
         self._outputs = outputs = module.forward_inference(self._batch())
         self.returns_actions = Columns.ACTION_DIST_INPUTS not in outputs
         if Columns.ACTIONS_FOR_ENV in outputs or (self.returns_actions and Columns.ACTIONS not in outputs):
-            raise ModelFault(f"it returns {', '.join(outputs)}, where action_dist_inputs or actions are read")
+            raise TracingError(
+                f"it returns {', '.join(outputs)}, where action_dist_inputs or actions are read"
+            )
         logits = raw_vector(outputs[Columns.ACTIONS if self.returns_actions else Columns.ACTION_DIST_INPUTS])
         if Columns.ACTIONS in outputs and not self.returns_actions and not torch.compiler.is_exporting():
             greedy = raw_vector(self.choose_action(logits, samples=False))
             if not torch.allclose(greedy, raw_vector(outputs[Columns.ACTIONS]), 1e-4, 1e-4):
-                raise ModelFault("it returns other actions than its action_dist_inputs give")
+                raise TracingError("it returns other actions than its action_dist_inputs give")
         return logits, flatten_structure(outputs[Columns.STATE_OUT]) if state else []
 
     def value_function(self) -> Any:
@@ -163,12 +164,12 @@ class _ModuleAsModel(TorchNetwork):
         kinds = {type(leaf) for _, leaf in spaces.leaves(self.module_request.action_space)}
         if self.returns_actions or spaces.MultiBinary in kinds:
             return False
-        usual = outline(distribution_for(self.action_space))
-        return all(outline(self.distribution_class(samples)) == usual for samples in (False, True))
+        usual = distribution_key(distribution_for(self.action_space))
+        return all(distribution_key(self.distribution_class(samples)) == usual for samples in (False, True))
 
     def choose_action(self, logits: Tensor, samples: bool) -> Any:
         if self.returns_actions and samples:
-            raise ModelFault("the module returns actions, and no distribution")
+            raise TracingError("the module returns actions, and no distribution")
         if self.returns_actions:
             return logits
         distribution = self.distribution_class(samples).from_logits(logits)

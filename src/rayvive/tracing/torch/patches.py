@@ -10,7 +10,7 @@ import ast
 import re
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -25,8 +25,8 @@ from torch.nn.utils import rnn
 from torch.overrides import TorchFunctionMode
 
 from rayvive.errors import RayviveWarning
-from rayvive.tracing.failures import ModelFault
-from rayvive.tracing.user_code import Namespace, is_users, rebound
+from rayvive.tracing.failures import TracingError
+from rayvive.tracing.user_code import Namespace, is_users, swap_globals
 
 _EXTREMES = {torch.max, torch.min, Tensor.max, Tensor.min}
 _COPIES = {Tensor.cpu, Tensor.detach, Tensor.int, Tensor.long}
@@ -44,7 +44,7 @@ def unrolled(namespaces: list[Namespace]) -> Iterator[None]:
     packing = {"pack_padded_sequence": _pack, "pad_packed_sequence": _unpack}
     swaps = {id(getattr(rnn, name)): function for name, function in packing.items()}
     with ExitStack() as stack:
-        stack.enter_context(rebound(namespaces, swaps, added={"len": _len, "max": _max}))
+        stack.enter_context(swap_globals(namespaces, swaps, added={"len": _len, "max": _max}))
         for name, function in packing.items():
             stack.enter_context(patch.object(rnn, name, function))
         for layer in (nn.LSTM, nn.GRU, nn.RNN):
@@ -58,7 +58,9 @@ def unrolled(namespaces: list[Namespace]) -> Iterator[None]:
 class _MaskedAssignments(TorchFunctionMode):
     """Rewrites `logits[mask == 0] = number`, which would export as a list of indices of varying length."""
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, func: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
+    ) -> Any:
         if func is Tensor.__setitem__:
             target, index, value = args
             is_mask = isinstance(index, Tensor) and index.dtype == torch.bool
@@ -78,7 +80,7 @@ class _Packed:
 def _pack(input: Tensor, lengths: Any, batch_first: bool = False, enforce_sorted: bool = True) -> _Packed:
     data = input.transpose(0, 1) if batch_first else input
     if data.shape[0] != 1:
-        raise ModelFault("it packs sequences whose lengths depend on the data, which cannot be traced")
+        raise TracingError("it packs sequences whose lengths depend on the data, which cannot be traced")
     return _Packed(data)
 
 
@@ -124,14 +126,16 @@ def _batch_norm_forward(self: Any, input: Tensor) -> Tensor:
     return normal * self.weight.reshape(shape) + self.bias.reshape(shape) if self.affine else normal
 
 
-class longest_sequence_known(TorchFunctionMode):
+class ConstantMaxSeqLen(TorchFunctionMode):
     """Makes `seq_lens.max()` the constant 1, since acting is always one step."""
 
     def __init__(self, seq_lens: Tensor) -> None:
         super().__init__()
         self._lengths = [seq_lens]
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, func: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
+    ) -> Any:
         is_on_lengths = len(args) == 1 and not kwargs and any(args[0] is known for known in self._lengths)
         if is_on_lengths and func in _EXTREMES:
             return torch.tensor(1, dtype=args[0].dtype)
@@ -143,7 +147,7 @@ class longest_sequence_known(TorchFunctionMode):
 
 def symbolic_int(namespaces: list[Namespace]) -> AbstractContextManager[None]:
     """Make `int` pass a symbolic size through. A last resort, since `int` is then no longer a type."""
-    return rebound(namespaces, {}, added={"int": _int})
+    return swap_globals(namespaces, {}, added={"int": _int})
 
 
 def _len(value: Any) -> Any:
@@ -176,7 +180,9 @@ def acting_on_cpu() -> Iterator[None]:
 
 
 class _OldArguments(TorchFunctionMode):
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, func: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
+    ) -> Any:
         if func is Tensor.cuda:
             return args[0]
         args, kwargs = list(args), dict(kwargs or {})

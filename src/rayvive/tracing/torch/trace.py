@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,14 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from rayvive.graph.custom_model import ModelRequest
-from rayvive.graph.model import VALUE, Arrays, Graph, Port
+from rayvive.graph.model import VALUE, Array, Arrays, Graph, Port
 from rayvive.stubs import active_release
 from rayvive.tracing import arguments
-from rayvive.tracing.failures import ModelFault, WeightsDoNotFit
+from rayvive.tracing.failures import TracingError, VariableMismatch
 from rayvive.tracing.torch.patches import (
+    ConstantMaxSeqLen,
     SanityChecks,
     acting_on_cpu,
-    longest_sequence_known,
     symbolic_int,
     unrolled,
     warn_of_dropout,
@@ -41,7 +41,7 @@ class Step(nn.Module):
         super().__init__()
         self.model: Any = arguments.construct_model(cls, request)
         if not isinstance(self.model, nn.Module):
-            raise ModelFault("it is not an nn.Module, so it has no weights to load")
+            raise TracingError("it is not an nn.Module, so it has no weights to load")
         self._request, self._obs_dtype = request, obs_dtype
         self.has_value = request.role == "policy"
         if request.role == "lstm_input":
@@ -54,7 +54,7 @@ class Step(nn.Module):
                 module.dropout = 0.0
                 warn_of_dropout()
 
-    def initial_state(self) -> list[Any]:
+    def initial_state(self) -> list[Array]:
         """Return the model's initial recurrent state as float32 arrays."""
         states = [] if self._request.role == "lstm_input" else self.model.get_initial_state()
         return [np.array(s.detach() if isinstance(s, Tensor) else s, np.float32) for s in states or ()]
@@ -66,7 +66,7 @@ class Step(nn.Module):
             self._request, _cast(obs, self._obs_dtype), prev_action, prev_reward, _cast
         )
         seq_lens = torch.ones(obs.shape[0], dtype=torch.int32)
-        with longest_sequence_known(seq_lens):
+        with ConstantMaxSeqLen(seq_lens):
             logits, next_state = arguments.call_model(self.model, input_dict, state, seq_lens)
         value = optional_value(type(self.model), self.model.value_function) if self.has_value else None
         outputs = named_outputs(logits, value, next_state)
@@ -89,9 +89,9 @@ def _load_weights(model: nn.Module, request: ModelRequest) -> frozenset[str]:
     for name, tensor in own.items():
         saved = request.weights.get(name)
         if saved is None and not name.endswith("num_batches_tracked"):
-            raise WeightsDoNotFit(f"the checkpoint has no weight {name}, of shape {tuple(tensor.shape)}")
+            raise VariableMismatch(f"the checkpoint has no weight {name}, of shape {tuple(tensor.shape)}")
         if saved is not None and saved.shape != tensor.shape:
-            raise WeightsDoNotFit(
+            raise VariableMismatch(
                 f"the weight {name} has shape {saved.shape}, where the model has {tuple(tensor.shape)}"
             )
     found = {
@@ -123,13 +123,13 @@ def trace(cls: type, request: ModelRequest, obs_dtype: str) -> Trace:
     with acting_on_cpu(), checks.remembered(), unrolled(namespaces):
         try:
             graph = _export(traced, inputs, output_names)
-        except _FixedBatch:
+        except _FixedBatchError:
             with symbolic_int(namespaces):
                 graph = _export(traced, inputs, output_names)
     return Trace(graph, traced.claimed, initial_state, reference)
 
 
-class _FixedBatch(ModelFault):
+class _FixedBatchError(TracingError):
     def __init__(self) -> None:
         super().__init__(
             "it turns the batch size into a plain number, as a Python loop over the batch does, and such "
@@ -142,10 +142,12 @@ class _OnlySavedWeights(TorchFunctionMode):
         super().__init__()
         self._step = step
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, func: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
+    ) -> Any:
         known = {id(parameter) for parameter in self._step.parameters()}
         if any(isinstance(x, nn.Parameter) and id(x) not in known for x in args):
-            raise ModelFault(
+            raise TracingError(
                 "it uses a layer that is not one of its submodules (one in a plain list or dict, say), whose "
                 "random weights no checkpoint holds",
                 "The agent cannot be restored, here or on the old Ray.",
@@ -181,7 +183,7 @@ def _export(step: Step, inputs: Arrays, output_names: list[str]) -> Graph:
     except Exception as error:
         if "Constraints violated" not in str(error):
             raise
-        raise _FixedBatch from error
+        raise _FixedBatchError from error
     exported = torch.onnx.export(program, dynamo=True, opset_version=18, optimize=False, verbose=False)
     assert exported is not None
     graph = read_trace(exported.model_proto.SerializeToString())
