@@ -108,9 +108,11 @@ def _flatten_values(cls: type) -> None:
 
     def flat(self: Any) -> Any:
         value = value_function(self)
-        if len(getattr(value, "shape", ()) or ()) != 2 or value.shape[1] != 1:
+        if len(getattr(value, "shape", ()) or ()) < 2:
             return value
-        return value[:, 0]
+        return (
+            value.reshape(-1) if hasattr(value, "reshape") else sys.modules["tensorflow"].reshape(value, [-1])
+        )
 
     cls.value_function = flat
 

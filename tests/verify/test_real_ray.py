@@ -113,11 +113,9 @@ def test_a_policy_s_folder_alone_gets_a_stack_that_opens_it(tmp_path):
 
 def test_more_a_value_function_may_return_a_column(tmp_path):
     case = RECORDED / "ray1_13_0_ppo_custom_torch"
-    column = """
-for model in [each for each in list(globals().values()) if "value_function" in getattr(each, "__dict__", ())]:
-    if model.__module__ == __name__:
-        model.value_function = lambda self, flat=model.value_function: flat(self)[:, None]
-"""
+    column = (
+        "flat = MaskedBuiltIns.value_function\nMaskedBuiltIns.value_function = lambda m: flat(m)[:, None]"
+    )
     (tmp_path / "models.py").write_text((case / "models.py").read_text() + column)
     hints = [*hints_of(case)[1][:-1], f"--model-file={tmp_path / 'models.py'}"]
     assert "no step differs" in run("verify", case / "agent", "--stack=auto", *hints)

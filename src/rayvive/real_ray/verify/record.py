@@ -74,6 +74,9 @@ def verify(
     """
     with _read(path, hints) as source, tempfile.TemporaryDirectory(prefix="rayvive-verify-") as scratch:
         agent = source.load()  # first, since it fails sooner
+        for policy_id, policy in source.saved.policies.items() if source.saved else ():
+            if policy.weights:
+                agent.policy(policy_id)
         case = _record(source, path, user_path(output or Path(scratch, "case")), stack, hints, **options)
         return case, replay_case(case, agent)
 
