@@ -44,7 +44,7 @@ def test_without_the_name_mapping_the_lstm_stays_random():
 def test_verify_passes_on_a_custom_recurrent_model():
     hints = "--model-file", CUSTOM_LSTM / "models.py", "--config", '{"tensorflow_version": 2}'
     result = call(*RAYVIVE, "verify", CUSTOM_LSTM / "agent", *hints)
-    assert "ok    ppo: against Ray 0.8.5" in result.stdout
+    assert "same  ppo: against Ray 0.8.5" in result.stdout and "tensorflow_version=2" in result.stdout
 
 
 def test_verify_passes_with_a_trainer_that_expects_a_cluster():
