@@ -115,7 +115,9 @@ class Scope(dict[str, Any]):
     def _compiled(self, body: list[ast.stmt]) -> CodeType:
         """Compile statements without evaluating annotations, so that a lost name does no harm there."""
         tree = ast.fix_missing_locations(ast.Module(body, []))
-        return compile(tree, self.path, "exec", __future__.annotations.compiler_flag, dont_inherit=True)
+        flags = __future__.annotations.compiler_flag
+        code: CodeType = compile(tree, self.path, "exec", flags, dont_inherit=True)
+        return code
 
     def _guarded(self, body: list[ast.stmt], is_class: bool = False) -> list[ast.stmt]:
         """Wrap each statement in `with __lenient__(number):`."""

@@ -47,7 +47,7 @@ def namespaces_of(cls: type) -> list[Namespace]:
     return list({id(namespace): namespace for namespace in own + near}.values())
 
 
-def subclasses(cls: type) -> Iterator[type]:
+def subclasses(cls: type[object]) -> Iterator[type]:
     """Yield every class that derives from `cls`."""
     for subclass in cls.__subclasses__():
         yield subclass
