@@ -167,6 +167,7 @@ def test_a_real_ray_is_not_shadowed_once_imported(script):
     assert "A real Ray is already imported" in done.stderr
 
 
+@pytest.mark.needs("torch")
 def test_every_name_of_the_table_can_be_imported(script):
     path = script("""
         import importlib, json

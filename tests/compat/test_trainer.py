@@ -327,6 +327,12 @@ def test_a_converted_agent_can_be_restored(tmp_path):
         np.testing.assert_allclose(action, recording.action(t), atol=1e-4)
 
 
+def test_a_converted_agent_is_refused_for_other_spaces(tmp_path):
+    load_case(PLAIN)[1].save(tmp_path / "converted")
+    with pytest.raises(RayviveError, match="space differs"):
+        trainer_for(FILTERED, {}).restore(tmp_path / "converted")
+
+
 def test_the_model_gives_logits_and_values(capsys, monkeypatch):
     monkeypatch.setattr("rayvive.compat.model_view.ModelView.tensor_of", lambda self, array: array)
     model, arrays = restored(PLAIN).get_policy().model, recording_of(PLAIN).arrays

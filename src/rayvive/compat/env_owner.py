@@ -87,8 +87,9 @@ class EnvOwner:
 
     @property
     def _env_scales_actions(self) -> bool:
-        is_wrapped = self.release.has_normalize_actions and not self.release.normalizes_actions
-        return is_wrapped and bool(self.config.get("normalize_actions"))
+        if not self.config.get("normalize_actions"):
+            return False
+        return self.release.has_normalize_actions and not self.release.normalizes_actions
 
     @cached_property
     def env(self) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from rayvive.errors import missing_extra
 from rayvive.graph.actions import BETA_INPUT_LIMIT, ActionHead, action_heads
 from rayvive.graph.model import Array
 from rayvive.graph.policy_spec import ActionRule, PolicySpec
@@ -15,6 +16,7 @@ from rayvive.releases.behaviour import Behaviour
 from rayvive.runtime.policy import Step
 from rayvive.spaces import Discrete, leaf_values
 from rayvive.stubs.catalog import ModelCatalog
+from rayvive.stubs.inert import Inert
 
 # Up to this many logits, Python's own arithmetic is faster than calls to NumPy.
 _FEW_LOGITS = 32
@@ -77,7 +79,11 @@ def distribution_class(spec: PolicySpec, action_space: Any, model_config: Mappin
     if spec.action_rule.distribution not in ("default", "traced"):
         return None
     framework = spec.origin.framework or "tf"
-    return ModelCatalog.get_action_dist(action_space, model_config, framework=framework)[0]
+    try:
+        return ModelCatalog.get_action_dist(action_space, model_config, framework=framework)[0]
+    except ModuleNotFoundError as error:  # scripts may read the attribute and never call it
+        extra = "torch" if framework == "torch" else "tensorflow"
+        return Inert("dist_class", missing_extra(error.name or extra, extra, "policy.dist_class"))
 
 
 def _of_categories(head: ActionHead, inputs: Array, chosen: Array) -> Any:

@@ -23,7 +23,7 @@ from rayvive.compat.restore import Found, require_any, restore
 from rayvive.compat.saved_objects import PickledSettings
 from rayvive.compat.unsupported import TRAINING, reject_arguments, unavailable
 from rayvive.compat.weights import in_old_form
-from rayvive.envs.api import is_multi_agent
+from rayvive.envs.api import check_spaces, is_multi_agent
 from rayvive.errors import RayviveError
 from rayvive.releases.algorithms import of_policy
 from rayvive.spaces import from_gym, needs_dict_order
@@ -313,6 +313,14 @@ class RolloutWorker(EnvOwner):
         if isinstance(found, SavedPolicy):
             algorithm = self._algorithm_of(policy_id) if setup.is_declared else None
             found = replace(found, algorithm=algorithm or found.algorithm or self._algorithm)
+        elif not isinstance(found, RayviveError):  # converted, so the script's spaces cannot build it
+            observations, actions = (
+                None if each is None else from_gym(each) for each in self.spaces_of(policy_id)
+            )
+            try:
+                check_spaces(policy_id, found.spec, (observations, actions))
+            except RayviveError as error:
+                return error
         return restore(found, setup.settings, setup.is_declared)
 
     def get_weights(self, policies: Iterable[str] | None = None) -> dict[str, Any]:
