@@ -333,6 +333,30 @@ def test_a_converted_agent_is_refused_for_other_spaces(tmp_path):
         trainer_for(FILTERED, {}).restore(tmp_path / "converted")
 
 
+@pytest.mark.parametrize("case", [FILTERED, PLAIN], ids=["filtered", "plain"])
+def test_a_converted_agent_keeps_its_network_when_its_weights_are_set_or_copied(tmp_path, case):
+    load_case(case)[1].save(tmp_path / "converted")
+    trainer, recording = PPO.from_checkpoint(tmp_path / "converted"), recording_of(case)
+    copies = [pickle.loads(pickle.dumps(trainer)), copy.deepcopy(trainer)]
+    weights = dict(trainer.get_policy().get_weights())
+    trainer.get_policy().set_weights({name: 0 * array for name, array in weights.items()})
+    assert not trainer.compute_action(recording.obs(0), full_fetch=True)[2]["action_dist_inputs"].any()
+    trainer.get_policy().set_weights(weights)
+    for each in (trainer, *copies):
+        logits = each.compute_action(recording.obs(0), full_fetch=True)[2]["action_dist_inputs"]
+        np.testing.assert_allclose(logits, recording.arrays["logits"][0], atol=1e-4)
+    with pytest.raises(RayviveError, match="has no weight 'other'"):
+        trainer.get_policy().set_weights({"other": np.zeros(1)})
+
+
+@pytest.mark.filterwarnings("ignore::rayvive.RayviveWarning")
+def test_a_copy_keeps_what_the_saved_config_filled_in():
+    trainer, recording = trainer_for(FILTERED, {}), recording_of(FILTERED)
+    trainer.restore(FILTERED / "agent")
+    action = copy.deepcopy(trainer).compute_action(recording.obs(0), explore=False)
+    np.testing.assert_allclose(action, recording.action(0), atol=1e-4)
+
+
 def test_the_model_gives_logits_and_values(capsys, monkeypatch):
     monkeypatch.setattr("rayvive.compat.model_view.ModelView.tensor_of", lambda self, array: array)
     model, arrays = restored(PLAIN).get_policy().model, recording_of(PLAIN).arrays

@@ -64,9 +64,22 @@ def assert_matches(agent, case=PLAIN, policy_id="default_policy"):
         "tune.run(train, config={'env': 'CartPole-v0', 'lr': tune.grid_search([1, 2])})",
         "for seed in (1, 2):\n    " + TUNE.format("'seed': seed, 'lr': tune.loguniform(1e-5, 1e-3)"),
         TUNE.format("'model': {'fcnet_hiddens': tune.grid_search([[64], [256, 256]])}"),
+        "config = {'env': 'CartPole-v0', 'num_workers': int(ray.cluster_resources()['CPU']) - 1}\n"
+        "needs = ppo.PPOTrainer.default_resource_request(config).to_json()\n"
+        "tune.run(lambda config: ppo.PPOTrainer(config), config=config, resources_per_trial=needs)",
         "first, second = dqn.DQNTrainer(env='CartPole-v0'), ppo.PPOTrainer(env='CartPole-v0')\nfirst.train()",
     ],
-    ids=["trainer", "tune", "experiments", "tuner", "function", "seeds", "grid of sizes", "two trainers"],
+    ids=[
+        "trainer",
+        "tune",
+        "experiments",
+        "tuner",
+        "function",
+        "seeds",
+        "grid of sizes",
+        "resources",
+        "two trainers",
+    ],
 )
 def test_each_way_to_train_gives_the_recorded_agent(source):
     assert_matches(rayvive.load(bare(), script=write(source)))

@@ -80,6 +80,13 @@ class MeanStdFilter:
         result = result / (self.rs.std + self.epsilon) if self.destd else result
         return np.clip(result, -self.clip, self.clip) if self.clip else np.asarray(result)
 
+    def has_statistics_of(self, other: NoFilter | MeanStdFilter) -> bool:
+        return (
+            isinstance(other, MeanStdFilter)
+            and np.array_equal(self.rs.mean, other.rs.mean)
+            and np.array_equal(self.rs.var, other.rs.var)
+        )
+
     def as_saved(self) -> SavedFilter:
         statistics = np.ravel(self.rs.mean), np.ravel(self.rs.std)
         return SavedFilter(*statistics, self.demean, self.destd, self.clip, self.epsilon, count=self.rs.n)

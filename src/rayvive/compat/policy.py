@@ -33,10 +33,17 @@ from rayvive.compat.model_view import ModelView
 from rayvive.compat.network import Network, Outputs, Rng
 from rayvive.compat.pickles import old_pickles
 from rayvive.compat.random_stream import RandomStream
-from rayvive.compat.restore import require_any, restore, restore_policy
+from rayvive.compat.restore import Found, require_any, restore, restore_policy
 from rayvive.compat.subclassing import ACTING_METHODS, check_policy_class, updated
 from rayvive.compat.unsupported import reject_arguments, with_unsupported_members
-from rayvive.compat.weights import blank_weights, in_old_form, release_of, remember, with_weights
+from rayvive.compat.weights import (
+    blank_weights,
+    converted_with_weights,
+    in_old_form,
+    release_of,
+    remember,
+    with_weights,
+)
 from rayvive.errors import RayviveError
 from rayvive.releases.behaviour import Behaviour
 from rayvive.releases.history import Release
@@ -385,9 +392,28 @@ class NetworkPolicy(Policy):
             in_old_form(saved.weights, saved.weight_layout) if saved else in_old_form(graph.weights, "named")
         )
 
+    def get_state(self) -> Any:
+        state = super().get_state()
+        is_converted = self.has_network and self.network.saved is None
+        if is_converted and self._release().policy_state_is_a_dict:  # no config can rebuild its network
+            state["converted"] = self.network.policy
+        return state
+
+    def set_state(self, state: Any) -> None:
+        if isinstance(state, Mapping):
+            self.start_from(state.get("converted"))
+        super().set_state(state)
+
+    def start_from(self, source: Found | None) -> None:
+        """Without a network, restore one from the policy that a state was taken of."""
+        if source is not None and not self.has_network:
+            self.adopt(restore(source, self.settings, is_declared=True))
+
     def set_weights(self, weights: Any) -> None:
         if self.has_network and (saved := self.network.saved):
             self.adopt(restore_policy(with_weights(saved, weights), {}, is_declared=False))
+        elif self.has_network:
+            self.adopt(restore(converted_with_weights(self.network.policy, weights), {}, is_declared=False))
         else:
             bare = with_weights(self._unweighted(), weights)
             self.adopt(restore_policy(replace(bare, release=release_of(bare)), self.settings))
@@ -397,6 +423,8 @@ class NetworkPolicy(Policy):
         if not isinstance(old_filter, MeanStdFilter):
             return
         if (saved := self.network.saved) is None:
+            if old_filter.has_statistics_of(self.network.filter):
+                return
             raise RayviveError(
                 f"Policy {self.policy_id!r} is converted, and keeps its filter. Restore its checkpoint."
             )

@@ -50,26 +50,32 @@ class Episode(EpisodeView):
         if env.is_suspended and env.horizon.keeps_state:
             self._states = self.worker.suspended_states
         obs, _ = env.reset()
-        is_multi = env.is_multi_agent
-
-        def by_agent(value: Any) -> Any:
-            return value if is_multi else {DUMMY_AGENT_ID: value}
-
-        acting, kept_obs = by_agent(obs), keep(obs)
+        is_multi, has_callbacks = env.is_multi_agent, "callbacks" in self._config
+        acting, kept_obs = obs if is_multi else {DUMMY_AGENT_ID: obs}, keep(obs)
         self.note(acting, {}, None)
         self._tell("on_episode_start")
         while True:
-            actions = {agent: self._act(agent, own) for agent, own in acting.items() if own is not None}
-            action = actions if is_multi else actions[DUMMY_AGENT_ID]
+            if is_multi:
+                action = {agent: self._act(agent, own) for agent, own in acting.items() if own is not None}
+            else:
+                action = self._act(DUMMY_AGENT_ID, obs)
             kept_action = keep(action)
             obs, reward, terminated, truncated, info = env.step(action)
             self.length += 1
-            self.note(by_agent(obs), by_agent(reward), by_agent(info))
-            ends = [by_agent(terminated), by_agent(truncated)]
-            terminated, truncated = (bool(end.get(ALL if is_multi else DUMMY_AGENT_ID)) for end in ends)
-            self._tell("on_episode_step")
+            if is_multi:
+                self.note(obs, reward, info)
+                acting = {
+                    agent: own
+                    for agent, own in obs.items()
+                    if not (terminated.get(agent) or truncated.get(agent))
+                }
+                terminated, truncated = terminated.get(ALL), truncated.get(ALL)
+            else:
+                self.note({DUMMY_AGENT_ID: obs}, {DUMMY_AGENT_ID: reward}, {DUMMY_AGENT_ID: info})
+            if has_callbacks:
+                self._tell("on_episode_step")
             step = Transition(
-                kept_obs, kept_action, keep(obs), keep(reward), terminated, truncated, keep(info)
+                kept_obs, kept_action, keep(obs), keep(reward), bool(terminated), bool(truncated), keep(info)
             )
             kept_obs = step.next_obs
             yield step
@@ -77,9 +83,6 @@ class Episode(EpisodeView):
                 self.worker.suspended_states = self._states
                 self._tell("on_episode_end")
                 return
-            acting = {
-                agent: own for agent, own in by_agent(obs).items() if not any(e.get(agent) for e in ends)
-            }
 
     def _map(self, agent_id: Any, episode: EpisodeView) -> Any:
         mapping = self.worker.policy_mapping_fn

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any, TypeVar
 
 from rayvive.compat.unsupported import unavailable
@@ -33,6 +34,14 @@ def shutdown(*args: Any, **cluster_options: Any) -> None:
 
 def get_gpu_ids() -> list[int]:
     return []
+
+
+def cluster_resources() -> dict[str, float]:
+    """Scripts derive their number of workers from it."""
+    return {"CPU": float(os.cpu_count() or 1)}
+
+
+available_resources = cluster_resources
 
 
 def put(value: T) -> T:

@@ -241,9 +241,18 @@ class Trainer:
             "config": self.config,
             "training_iteration": self._iteration,
         }
-        return {**described, "worker": self.local_evaluator.get_state()}
+        # Weights do not say what the saved config filled in, nor anything of a converted network.
+        sources = {
+            name: policy.network.saved or policy.network.policy
+            for name, policy in self.local_evaluator.policy_map.items()
+            if isinstance(policy, NetworkPolicy) and policy.has_network
+        }
+        return {**described, "worker": self.local_evaluator.get_state(), "sources": sources}
 
     def set_state(self, state: Mapping[str, Any]) -> None:
+        for name, source in state.get("sources", {}).items():
+            if isinstance(policy := self.get_policy(name), NetworkPolicy):
+                policy.start_from(source)
         self.local_evaluator.set_state(state["worker"])
         self._iteration = state.get("training_iteration", self._iteration)
 

@@ -31,10 +31,24 @@ from rayvive.networks.implied import declared_weights
 from rayvive.releases.algorithms import family_of
 from rayvive.releases.dating import UNDATED
 from rayvive.releases.history import Release
+from rayvive.runtime.policy import Policy
 from rayvive.stubs import active_release
 
 _restored_here: weakref.WeakSet[SavedPolicy] = weakref.WeakSet()
 _release_by_digest: dict[bytes, Release] = {}
+
+
+def converted_with_weights(policy: Policy, given: Any) -> Policy:
+    """A converted policy with some or all of its weights replaced, by name."""
+    graph, (_, arrays) = policy.spec.graph, _named_arrays(given)
+    for name, array in arrays.items():
+        if name not in graph.weights or graph.weights[name].shape != array.shape:
+            raise RayviveError(
+                f"set_weights: this converted agent has no weight {name!r} of shape {array.shape}. Pass "
+                "what its get_weights returned, or restore the checkpoint that it was converted from."
+            )
+    weights = {name: arrays.get(name, old).astype(old.dtype) for name, old in graph.weights.items()}
+    return Policy(replace(policy.spec, graph=replace(graph, weights=weights)))
 
 
 def in_old_form(weights: Mapping[str, Array], layout: WeightLayout) -> Any:
@@ -43,8 +57,7 @@ def in_old_form(weights: Mapping[str, Array], layout: WeightLayout) -> Any:
     return copies if layout == "named" else copies[FLAT_VECTOR] if layout == "flat" else list(copies.values())
 
 
-def with_weights(saved: SavedPolicy, given: Any) -> SavedPolicy:
-    """Named weights that `saved` already has replace just those. Any others replace all."""
+def _named_arrays(given: Any) -> tuple[WeightLayout, dict[str, Array]]:
     layout: WeightLayout
     if isinstance(given, Mapping):
         layout, named = "named", {name: value for name, value in given.items() if name != OPTIMIZER_KEY}
@@ -57,6 +70,12 @@ def with_weights(saved: SavedPolicy, given: Any) -> SavedPolicy:
         refuse_non_finite(arrays)
     except Unreadable as error:
         raise RayviveError(f"set_weights: {error}. {error.advice}") from error
+    return layout, arrays
+
+
+def with_weights(saved: SavedPolicy, given: Any) -> SavedPolicy:
+    """Named weights that `saved` already has replace just those. Any others replace all."""
+    layout, arrays = _named_arrays(given)
     if layout == "named" and arrays.keys() <= saved.weights.keys():
         arrays = {**saved.weights, **arrays}
     # TensorFlow's names begin with the id of the policy that they came from.

@@ -230,7 +230,8 @@ class RolloutWorker(EnvOwner):
             step = network.step(
                 network.for_sampler, obs, state, prev_action, prev_reward, policy.rng(explore)
             )
-            action = network.scaled(step.raw_action, False, None) if self._env_scales_actions else step.action
+            env_scales = network.has_boxes and self._env_scales_actions
+            action = network.scaled(step.raw_action, False, None) if env_scales else step.action
             return action, step.raw_action, step.state
         state = policy.get_initial_state() if state is None else state
         action, state, _ = self.act(policy_id, obs, state, prev_action, prev_reward, explore)

@@ -76,6 +76,8 @@ class Probe:
         Trainer._start = lambda trainer: self._record(trainer)  # type: ignore[method-assign, assignment]
         for name in _STOPS:
             setattr(Trainer, name, lambda *args, **kwargs: self._stop())
+        resources = Inert("ray.tune.Resources", RayviveError("No cluster starts, so nothing is reserved."))
+        Trainer.default_resource_request = resources  # type: ignore[attr-defined]
         tune.start = self._start_tune
         Inert.__call__ = lambda inert, *args, **kwargs: self._call(inert, args, kwargs)  # type: ignore[method-assign]
         protect(self._request.checkpoint_files)
