@@ -357,6 +357,11 @@ def test_a_copy_keeps_what_the_saved_config_filled_in():
     np.testing.assert_allclose(action, recording.action(0), atol=1e-4)
 
 
+def test_an_input_beside_an_input_dict_is_not_dropped():
+    with pytest.raises(RayviveError, match="cannot honour prev_reward="):
+        restored(PLAIN).compute_single_action(prev_reward=1.0, input_dict={"obs": np.zeros(4)})
+
+
 def test_the_model_gives_logits_and_values(capsys, monkeypatch):
     monkeypatch.setattr("rayvive.compat.model_view.ModelView.tensor_of", lambda self, array: array)
     model, arrays = restored(PLAIN).get_policy().model, recording_of(PLAIN).arrays

@@ -365,6 +365,13 @@ class Trainer:
             clip_action = kwargs.pop("clip_actions", clip_action)
             reject_arguments("compute_single_action()", kwargs)
         if input_dict is not None:
+            given = {
+                "observation": observation,
+                "state": state,
+                "prev_action": prev_action,
+                "prev_reward": prev_reward,
+            }
+            reject_arguments("compute_single_action(input_dict=)", given)
             observation, state, prev_action, prev_reward = unpack_inputs(input_dict)
         policy = self._known_policy(policy_id)
         returns_all = full_fetch or (state is not None and len(state) > 0)
