@@ -190,6 +190,7 @@ def _choose(
         lambda setup: all(each.algorithm in (None, setup.algorithm) for each in saved.policies.values()),
         lambda setup: _agrees(setup.config, known),
         lambda setup: _agrees({key: setup.config[key] for key in ACTING_KEYS & setup.config.keys()}, known),
+        lambda setup: all(_policy_agrees(setup.config, known, name) for name in saved.policies),
         lambda setup: all(_fits(setup, each, models) for each in saved.policies.values() if each.weights),
     )
     for test in tests:
@@ -215,6 +216,13 @@ def _agrees(config: Config, known: Config) -> bool:
     """Whether `known` states none of the script's settings differently."""
     places = differing_settings(config, known)
     return all(setting_at(config, place) is ABSENT or setting_at(known, place) is ABSENT for place in places)
+
+
+def _policy_agrees(config: Config, known: Config, policy_id: str) -> bool:
+    """The same for the settings by which one policy acts, with its own overrides applied."""
+    own = policy_config(config, policy_id)
+    keys = (ACTING_KEYS - {"multiagent", "policies"}) & own.keys()
+    return _agrees({key: own[key] for key in keys}, policy_config(known, policy_id))
 
 
 def _fits(setup: TrainingSetup, policy: SavedPolicy, models: ModelSource) -> bool:

@@ -262,3 +262,13 @@ def test_a_script_cannot_change_the_checkpoint(statement, tmp_path):
     with pytest.raises(RayviveError, match="holds the checkpoint"):
         setup_of(write(f"import os\nFILE = {file!r}\n{statement}"), path)
     assert (tmp_path / file).read_bytes() == (PLAIN / "agent/checkpoint_1/checkpoint-1").read_bytes()
+
+
+def test_the_saved_config_settles_a_search_over_one_policy_s_settings():
+    script = write("""
+        prey = {"model": {"fcnet_activation": tune.grid_search(["tanh", "relu"]), "fcnet_hiddens": [24]}}
+        hunter = {"model": {"fcnet_hiddens": [20, 16, 12]}}
+        policies = {"hunter": (None, None, None, hunter), "prey": (None, None, None, prey)}
+        tune.run("PPO", config={"multiagent": {"policies": policies}})
+    """)
+    assert_matches(rayvive.load(TWO_POLICIES / "agent", script=script), TWO_POLICIES, "prey")
