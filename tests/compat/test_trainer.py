@@ -362,6 +362,33 @@ def test_an_input_beside_an_input_dict_is_not_dropped():
         restored(PLAIN).compute_single_action(prev_reward=1.0, input_dict={"obs": np.zeros(4)})
 
 
+def test_evaluation_feeds_what_an_agent_earned_since_its_last_turn():
+    fed = []
+
+    class Listener(RandomPolicy):
+        def compute_actions(self, obs_batch, state_batches=None, prev_reward_batch=None, **kwargs):
+            fed.append(prev_reward_batch[0])
+            return [0], [], {}
+
+    class Turns(MultiAgentEnv):
+        observation_space = action_space = gymnasium.spaces.Discrete(2)
+
+        def __init__(self, env_config):
+            self.t = 0
+
+        def reset(self):
+            return {"a": 0}
+
+        def step(self, actions):
+            self.t += 1
+            return {"ab"[self.t % 2]: 0}, {"a": float(self.t)}, {"__all__": self.t == 5}, {}
+
+    policies = {"p": (Listener, Turns.observation_space, Turns.action_space, {})}
+    multiagent = {"policies": policies, "policy_mapping_fn": lambda agent_id: "p"}
+    PPO({"multiagent": multiagent, "evaluation_num_episodes": 1}, Turns).evaluate()
+    assert fed == [0, 0, 1 + 2, 0, 3 + 4]
+
+
 def test_the_model_gives_logits_and_values(capsys, monkeypatch):
     monkeypatch.setattr("rayvive.compat.model_view.ModelView.tensor_of", lambda self, array: array)
     model, arrays = restored(PLAIN).get_policy().model, recording_of(PLAIN).arrays

@@ -54,16 +54,25 @@ class Episode(EpisodeView):
         acting, kept_obs = obs if is_multi else {DUMMY_AGENT_ID: obs}, keep(obs)
         self.note(acting, {}, None)
         self._tell("on_episode_start")
+        reward: Any = 0.0
+        # From Ray 1.5 an agent's rewards add up until its turn. Before, only those whose turn it was got one.
+        earned: dict[Any, float] = {}
         while True:
             if is_multi:
-                action = {agent: self._act(agent, own) for agent, own in acting.items() if own is not None}
+                action = {
+                    agent: self._act(agent, own, earned.pop(agent, 0.0))
+                    for agent, own in acting.items()
+                    if own is not None
+                }
             else:
-                action = self._act(DUMMY_AGENT_ID, obs)
+                action = self._act(DUMMY_AGENT_ID, obs, reward or 0.0)
             kept_action = keep(action)
             obs, reward, terminated, truncated, info = env.step(action)
             self.length += 1
             if is_multi:
                 self.note(obs, reward, info)
+                for agent, amount in reward.items():
+                    earned[agent] = earned.get(agent, 0.0) + (amount or 0.0)
                 acting = {
                     agent: own
                     for agent, own in obs.items()
@@ -89,8 +98,8 @@ class Episode(EpisodeView):
         mapping = mapping.resolved() if isinstance(mapping, SavedFunction) else mapping
         return call_mapping(mapping, agent_id, episode, self.worker)
 
-    def _act(self, agent: Any, obs: Any) -> Any:
-        previous = self._states.get(agent), self.last_action_for(agent), self.last_reward_for(agent)
+    def _act(self, agent: Any, obs: Any, reward: float) -> Any:
+        previous = self._states.get(agent), self.last_action_for(agent), reward
         action, self._actions[agent], self._states[agent] = self.worker.sample_action(
             self.policy_for(agent), obs, *previous, explore=self._config.get("explore")
         )
