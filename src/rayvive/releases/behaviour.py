@@ -286,6 +286,9 @@ class Behaviour:
     has_horizon = before("2.3", "The sampler ends an episode at `horizon`, or else at the spec's time limit")
     horizon_lifts_time_limit = since("1.2", "A `horizon` beyond the environment's time limit raises that")
     soft_horizon_keeps_state = before("1.1", "A recurrent policy keeps its state over a soft horizon")
+    feeds_reward_before_first_turn = before(
+        "1.1", "An agent that joins late reads the reward that comes with its first observation"
+    )
     ordered_dict_spaces = before("2.39", "A Dict space holds and samples OrderedDicts")
     returns_action_prob = since("0.7.4", "`action_prob` and `action_logp` are returned")
     returns_dist_inputs = since("0.8.5", "The logits are `action_dist_inputs`, not `behaviour_logits`")
