@@ -4,6 +4,7 @@ import json
 import random
 import statistics
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium
@@ -18,6 +19,8 @@ from small_policies import policy_with_chosen_logits
 
 import rayvive
 from rayvive.evaluation.report import Estimate, student_quantile
+from rayvive.evaluation.teams import Team
+from rayvive.runtime.policy import Policy
 from rayvive.spaces import Box, Discrete
 
 OLD_WORLD = Path(__file__).with_name("old_stack") / "old_world.py"
@@ -115,6 +118,17 @@ def test_agents_in_one_batch_act_as_each_would_alone():
         for agent, reward in rewards.items():
             earned[agent] += reward
     assert len({int(action) for _, actions, _ in crowd.log for action in actions.values()}) == 2
+
+
+@pytest.mark.parametrize(("release", "is_read"), [("0.8.5", True), ("1.13.0", False)])
+def test_a_reward_before_an_agent_s_first_turn_is_read_as_in_its_release(release, is_read):
+    spec, obs = small_policy(Box((4,)), recurrent=True).spec, np.ones(4)
+    policy = Policy(replace(spec, origin=replace(spec.origin, release=release)))
+    team = Team(policy, None)
+    team.act(list("abcd"), dict.fromkeys("abcd", obs), {"a": 5.0})
+    first = policy.step(obs, policy.initial_state(), policy.initial_action(), 5.0 * is_read)
+    np.testing.assert_allclose(team._step.logits[0], first.logits, atol=1e-5)
+    assert np.allclose(team._step.logits[0], team._step.logits[1]) != is_read
 
 
 def test_the_order_of_a_dict_is_learnt_from_the_environment(tmp_path):

@@ -99,6 +99,8 @@ class Episode(EpisodeView):
         return call_mapping(mapping, agent_id, episode, self.worker)
 
     def _act(self, agent: Any, obs: Any, reward: float) -> Any:
+        if reward and agent not in self._actions and not self.worker.release.feeds_reward_before_first_turn:
+            reward = 0.0
         previous = self._states.get(agent), self.last_action_for(agent), reward
         action, self._actions[agent], self._states[agent] = self.worker.sample_action(
             self.policy_for(agent), obs, *previous, explore=self._config.get("explore")

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from rayvive.envs.api import AgentId
+from rayvive.errors import MissingInformation
+from rayvive.releases.behaviour import Behaviour
 from rayvive.runtime.policy import Policy, Step
 from rayvive.spaces import Tuple, row_of
 
@@ -29,11 +31,17 @@ class Team:
         self._agents: Sequence[AgentId] = ()
         self._step: Step | None = None
         self._waiting: dict[AgentId, tuple[tuple[Any, ...], Any]] = {}
+        self._joined: set[AgentId] = set()
 
     def act(
         self, agents: Sequence[AgentId], observations: Mapping[AgentId, Any], earned: dict[AgentId, float]
     ) -> Sequence[Any]:
         """Return an action for each of `agents`. Their rewards since they last acted leave `earned`."""
+        if self._policy.reads_prev_reward and not self._joined.issuperset(agents):
+            for agent in set(agents) - self._joined:
+                if earned.get(agent) and not self._reads_first_reward():
+                    earned[agent] = 0.0
+            self._joined.update(agents)
         if len(agents) < _SMALLEST_BATCH:
             self._take_apart()
             return [self._act_alone(agent, observations[agent], earned.pop(agent, 0.0)) for agent in agents]
@@ -57,6 +65,22 @@ class Team:
         """Keep the states, and set each previous action to zeros."""
         self._take_apart()
         self._waiting = {agent: (state, self._start[1]) for agent, (state, _) in self._waiting.items()}
+
+    def _reads_first_reward(self) -> bool:
+        """Whether RLlib fed an agent that joined late what it had earned before its first action."""
+        release = self._policy.spec.origin.release_range
+        if release is None:
+            return True
+        first, last = (
+            Behaviour(end).feeds_reward_before_first_turn for end in (release.earliest, release.latest)
+        )
+        if first != last:
+            raise MissingInformation(
+                f"The agent is from Ray {release}, and only before 1.1 did a policy read a reward that "
+                "came before its first action. Pass --release.",
+                needs=["release"],
+            )
+        return first
 
     def _act_alone(self, agent: AgentId, observation: Any, reward: float) -> Any:
         state, previous = self._waiting.get(agent, self._start)
