@@ -79,6 +79,14 @@ def test_no_policy_plays_for_one_that_cannot_act(ppo):
         rayvive.rllib.to_config(agent, table(ppo, left=POLICY))
 
 
+def test_a_lone_policy_does_not_play_for_the_others_of_its_run(ppo):
+    policies = dict.fromkeys("ab", (None, None, None, {}))
+    agent = rayvive.Agent({"a": POLICY}, {"multiagent": {"policies": policies}})
+    with pytest.raises(RayviveError, match="'b'"):
+        rayvive.rllib.to_config(agent, table(ppo, a=POLICY, b=POLICY))
+    assert rayvive.rllib.to_config(agent, ppo, policy="a").policy_mapping_fn("b") == "a"
+
+
 def saved_agent(release="0.8.5", policy=POLICY, **config):
     spec = replace(policy.spec, origin=Origin(release, "PPO"))
     return rayvive.Agent({"default_policy": rayvive.Policy(spec)}, {"env": "CartPole-v1", **config})

@@ -22,6 +22,7 @@ from rayvive.errors import MissingInformation, RayviveError, RayviveWarning
 from rayvive.rllib.environment import Environment, Portable
 from rayvive.runtime.agent import Agent
 from rayvive.runtime.policy import Policy
+from rayvive.runtime.stored_config import trained_policy_ids
 
 Policies = Agent | Policy | Mapping[str, Policy]
 
@@ -93,7 +94,8 @@ def assign_modules(
     if callable(mapping.others):
         config.multi_agent(policy_mapping_fn=OldMapping(Portable(mapping)))
     elif mapping.policy_ids or config.policy_mapping_fn is AlgorithmConfig.DEFAULT_POLICY_MAPPING_FN:
-        chosen = {name: mapping.policy_id(name, candidates) for name in environment.spaces}
+        trained = trained_policy_ids(agent.config)
+        chosen = {name: mapping.policy_id(name, candidates, trained=trained) for name in environment.spaces}
         config.multi_agent(policy_mapping_fn=FixedMapping(chosen))
     new = sorted(set(config.policies) - set(agent.policy_ids))
     if len(new) == len(config.policies):
