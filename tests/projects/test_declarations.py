@@ -53,6 +53,14 @@ def test_a_file_that_powershell_wrote_reads_the_same(write_project, name, encodi
         ("numpy @ file:///tmp/build/80754af9/numpy_1603570489231/work", "numpy", ""),
         ("tensorflow_gpu==2.3.0", "tensorflow", "==2.3.0"),
         ("sklearn", "scikit-learn", ""),
+        ("sklearn==0.0", "scikit-learn", ""),
+        ("sklearn==0.24.1", "scikit-learn", "==0.24.1"),
+        ("yaml=0.2.5=h7b6447c_0", "pyyaml", ""),
+        ("torch==1.5.0+cu101 -f https://wheels.invalid/stable.html", "torch", "==1.5.0"),
+        ("ray[rllib]==1.0.1.post1", "ray", "==1.0.1"),
+        ("torch @ file:///gone/torch-1.7.0%2Bcu110-cp37-cp37m-linux_x86_64.whl", "torch", "==1.7.0"),
+        ("python-debian==0.1.36ubuntu1", "python-debian", "==0.1.36"),
+        ("-rotobuf==3.12.2\n-umpy==1.19.0\nWarning: cannot find svn location for a==1\nsix", "six", ""),
         ("gym>=0.17.*", "gym", ">=0.17"),
         ("https://wheels.invalid/ray-0.9.0.dev0-cp36-cp36m-manylinux1_x86_64.whl", "ray", "==0.9.0.dev0"),
         ("git+https://git.invalid/lab/my_sim.git@v1", "my-sim", "git+https://git.invalid/lab/my_sim.git@v1"),
@@ -65,7 +73,7 @@ def test_lines_as_people_leave_them(write_project, line, name, version):
 
 def test_conda_versions_keep_their_meaning(write_project):
     text = """dependencies: [
-        python=3.8.12, numpy=1.19, scipy=1.5.2, 'pandas>=1.0,<=1.2', pytorch=1.7.*, openssl=1.1.1l]"""
+        python=3.8.12, numpy=1.19, scipy=1.5.2, 'pandas >=1.0, <=1.2', pytorch=1.7.*, openssl=1.1.1l]"""
     declaration = read_declaration(write_project({"environment.yml": text}) / "environment.yml")
     assert str(declaration.python) == "==3.8.*"
     assert versions([declaration]) == {
@@ -183,3 +191,30 @@ def test_a_project_inside_counts_only_if_it_is_used(write_project):
     assert [package.name for package in project.packages] == ["my-project-project", "my-project"]
     assert project.packages[1].paths[0] == root / "kitchen" / "src"
     assert {one.module for one in project.imports} == {"ray"}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (
+            "setup.py",
+            "def main():\n  needs = ['six==1']\n  needs.append('tqdm')\n  setup(install_requires=needs)",
+        ),
+        ("setup.py", "needs = ['six==1']\nneeds.extend(['tqdm'])\nsetup(install_requires=needs)"),
+        ("setup.cfg", "[options]\ninstall_requires = six==1; tqdm"),
+    ],
+)
+def test_lists_as_setuptools_would_see_them(write_project, name, text):
+    assert versions(read_project(write_project({name: text})).declarations) == {"six": "==1", "tqdm": ""}
+
+
+def test_a_readme_gives_versions_where_no_file_does(write_project):
+    readme = """`pip install ray==0.8.5 'tensorflow-gpu==1.15' \\
+        gym[atari]==0.15.4 six==1`, or pip install six==2. We compared with torch==1.4."""
+    root = write_project({"README.md": readme, "train.py": ""})
+    assert versions(read_project(root).declarations, is_optional=True) == {
+        "tensorflow": "==1.15",
+        "gym": "==0.15.4",
+    }
+    write_project({"requirements.txt": "gym==0.17.2"})
+    assert versions(read_project(root).declarations, is_optional=True) == {}

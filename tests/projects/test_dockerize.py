@@ -7,7 +7,7 @@ import shutil
 import pytest
 from places import AGENTS
 
-from rayvive.real_ray.projects import smoke
+from rayvive.real_ray.projects import context, smoke
 from rayvive.real_ray.stacks import run, uv
 
 PROJECT = {
@@ -113,3 +113,22 @@ def test_smoke_is_never_green_for_an_agent_that_it_did_not_play(tmp_path, capsys
     smoke.prepare(agents, tmp_path / "jobs")
     assert not smoke.compare(agents, tmp_path / "jobs")
     assert capsys.readouterr().out.startswith(outcome)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"wandb.login(key='{'0a' * 20}')",
+        f"wandb login {'0a' * 20}",
+        "hf_" + "ab" * 17,
+        "https://hooks.slack.com/services/T0/B0/" + "a" * 24,
+        "torch==1.5.0 -f https://index.invalid",
+    ],
+)
+def test_keys_of_the_services_that_experiments_use_are_found(write_project, text):
+    root = write_project({"run.sh": text, "plain.sh": "wandb login $KEY; curl -f https://data.invalid"})
+    assert list(context.private_files(root, root / "docker")) == [root / "run.sh"]
+
+
+def test_an_ignore_pattern_survives_dockers_trimming():
+    assert context.escape(" my keys[1]\udcfc ") == "?my keys\\[1]??"

@@ -192,3 +192,22 @@ def test_both_architectures_get_the_same_stack_and_tensorflow_1_code_gets_its_ap
     for stack in choose_stacks("1.4.0", declared, SpecifierSet("==3.9.*"), machines, **choices):
         assert (stack.core, stack.python, stack.tensorflow1_api) == ("portable", "3.9", True)
         assert stack.versions == {"tf": "2.10", "torch": "1.10"}
+
+
+def test_the_source_archive_that_tensorflow_requires_is_not_ruled_out(index, plan):
+    index.add("wrapt==1.12.1", source="compiles")
+    index.add("wrapt==1.13.3", tag=ARM)
+    index.add("framework==2.4", requires=["wrapt~=1.12.1"], tag=ARM)
+    assert plan("framework==2.4")[0]["wrapt"] == "1.12.1"
+    assert plan("wrapt==1.12.1")[0]["wrapt"] == "1.13.3"
+
+
+def test_a_wheel_in_the_instructions_names_the_release(write_project):
+    readme = "pip install -U https://wheels.invalid/ray-0.8.6-cp36-cp36m-manylinux1_x86_64.whl"
+    assert release_of(write_project({"train.py": "", "README.md": readme})) == ("0.8.6", "README.md")
+
+
+def test_requirements_that_setup_py_computes_are_not_missed_in_silence(index, write_project):
+    root = write_project({"setup.py": "setup(install_requires=read('deps.list'))"})
+    [note] = plan_project(root, Options(release="0.8.5")).notes
+    assert note.startswith("setup.py computes its requirements")

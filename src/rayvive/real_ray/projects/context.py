@@ -15,6 +15,7 @@ _ALWAYS_LEFT_OUT = """
     .env .env.* *.env .envrc .netrc _netrc .git-credentials .pypirc .npmrc .condarc pip.conf pip.ini uv.toml
     .aws .azure .docker .gnupg .kaggle .kube .ssh .comet.config auth.toml kaggle.json
     credentials credentials.json secrets.json secrets.toml secrets.yaml secrets.yml
+    *api_key *api_key.txt *apikey.txt wandb_key wandb_key.txt client_secret*.json
     id_rsa* id_ecdsa* id_ed25519* *.key *.p12 *.pem *.pfx
 """.split()  # noqa: SIM905
 _MAX_SCANNED_BYTES = 5 << 20
@@ -28,6 +29,10 @@ _SECRETS = {
         rb"gh[pousr]_\w{36}\b",
         rb"github_pat_\w{60}",
         rb"glpat-[\w-]{20}",
+        rb"hf_[A-Za-z]{34}\b",
+        rb"xox[abp]-\d+-[\w-]{20}",
+        rb"hooks\.slack\.com/services/T\w+/B\w+/\w{20}",
+        rb"""wandb[ .]login[ (]+(?:--relogin |key ?= ?)?["']?[0-9a-f]{40}\b""",
         *(
             name + _ASSIGNED_KEY
             for name in (b"api_?key", b"API_?KEY", b"access_key", b"ACCESS_KEY", b"token", b"TOKEN")
@@ -39,7 +44,7 @@ _SECRETS = {
     ],
 }
 _INDEX = re.compile(
-    rb"""(?x) (?:index-url|INDEX_URL|\n[ \t-]*(?:-i|-f|--find-links)) [ ="']+ https?://
+    rb"""(?x) (?:index-url|INDEX_URL|--find-links|\n[ \t-]*-[if]|==\S+[ ]+-[if]) [ ="']+ https?://
     | \[\[(?:source|tool\.poetry\.source|tool\.uv\.index)\]\] | \[package\.source\] | "pipfile-spec" """
 )
 # Code and data must reach the image, so only files that say what to install are searched for an index.
@@ -100,4 +105,6 @@ def dockerignore(root: Path, prefix: str, private: list[Path]) -> str:
 
 def escape(path: str) -> str:
     """Return the ignore pattern that matches just this path."""
-    return re.sub(r"[*?\[\\]|^[!#]", lambda match: "\\" + match[0], path).replace("\n", "?")
+    pattern = re.sub(r"[*?\[\\]|^[!#]", lambda match: "\\" + match[0], path)
+    # Docker trims each line, and the file is UTF-8, which a name need not be.
+    return re.sub(r"^\s|\s\Z|[\n\r\udc80-\udcff]", "?", pattern)

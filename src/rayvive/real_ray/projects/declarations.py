@@ -8,6 +8,7 @@ import re
 import tempfile
 import tomllib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,11 @@ _CONDA_SPEC = re.compile(
 )
 _TABLE_HEADING = re.compile(r"Package\s+Version.*|-+(\s+-+)+")
 _CREDENTIALS = re.compile(r"(?<=://)[^/@\s]*:[^/@\s]*@|(?<=https://)[^/@\s]+@")
+# What `pip freeze` prints besides packages. An interrupted uninstall leaves a name such as `-rotobuf`.
+_FREEZE_NOISE = re.compile(r"[-~][\w.-]*==\d\S*|Warning: cannot find svn location .*")
+_TRAILING_INDEX = re.compile(r"\s+(?:-[fi]|--find-links|--(?:extra-)?index-url)[ =]+\S+")
+_PIP_INSTALL = re.compile(rb"\bpip3? install\b((?:\\\r?\n|(?!\. )[^\n`])*)")
+_PIN = re.compile(rb"""[\s"']([A-Za-z](?:[\w.-]*\w)?)(?:\[[\w, -]*\])?==(\d+(?:\.\d+)*)(?!\.?[\w*])""")
 _INDEX_OPTIONS = {"index_url", "extra_index_urls", "find_links"}
 
 
@@ -84,6 +90,7 @@ class Declaration:
         indexes: Whether it names a package index of its own.
         source_folder: The folder that holds the project's packages, relative to the file.
         scripts: Its console scripts, as `name = module:function`.
+        is_computed: Only running it would give its requirements.
     """
 
     path: Path
@@ -96,6 +103,7 @@ class Declaration:
     source_folder: str | None = None
     scripts: list[str] = field(default_factory=list)
     has_extensions: bool = False
+    is_computed: bool = False
 
 
 def read_declaration(path: Path) -> Declaration:
@@ -130,6 +138,23 @@ def read_requirement(text: str) -> Declaration:
     """Read one requirement that the user typed. A path is relative to the current folder."""
     declaration = Declaration(COMMAND_LINE)
     _add_lines(declaration, [text])
+    return declaration
+
+
+def read_instructions(path: Path) -> Declaration:
+    """Read the pins in a README's `pip install` commands. They give versions, and install nothing.
+
+    A package with several pins is skipped, and so is Ray, whose release is chosen by other rules.
+    """
+    commands = b" ".join(_PIP_INSTALL.findall(path.read_bytes()))
+    pins: dict[str, set[str]] = {}
+    for name, version in _PIN.findall(commands):
+        pins.setdefault(known.index_name(name.decode()), set()).add(version.decode())
+    declaration = Declaration(path)
+    for name, (version, *others) in pins.items():
+        if name != "ray" and not others:
+            with suppress(InvalidRequirement):
+                _add(declaration, f"{name}=={version}", is_optional=True)
     return declaration
 
 
@@ -169,6 +194,8 @@ def _add_file(
                 "Correct it, or name another file with --requirements."
             )
     for line in parsed.options:
+        if _FREEZE_NOISE.fullmatch(line.line.strip()):
+            continue
         declaration.indexes |= not _INDEX_OPTIONS.isdisjoint(line.options)
         for option, only_versions in (("requirements", is_optional), ("constraints", True)):
             for name in line.options.get(option, ()):
@@ -180,6 +207,14 @@ def _add(declaration: Declaration, text: str, is_optional: bool, may_be_native: 
     requirement = Requirement(text)
     shown = without_credentials(requirement.url or f"{requirement.name}{requirement.specifier}")
     requirement.specifier = SpecifierSet(re.sub(r"\+[\w.]+", "", str(requirement.specifier)))
+    if known.index_name(requirement.name) == "ray":  # 1.0.1.post1 is the release 1.0.1
+        requirement.specifier = SpecifierSet(re.sub(r"\.post\d+", "", str(requirement.specifier)))
+    pin, unrelated = (
+        exact_version(requirement.specifier),
+        known.UNRELATED_VERSIONS.get(requirement.name.lower()),
+    )
+    if pin and unrelated and SpecifierSet(unrelated).contains(pin, prereleases=True):
+        requirement.specifier = SpecifierSet()
     declaration.requirements.append(Declared(requirement, shown, is_optional, may_be_native))
 
 
@@ -194,7 +229,12 @@ def _add_link(
         declaration.folders.append(place.resolve())
     elif named and (named.name == "ray" or (is_local and not place.exists())):
         # conda's `pip freeze` names the folder in which each package was built.
-        _add(declaration, f"{named.name}{named.specifier}", is_optional)
+        wheel = re.search(r"-(\d[\w.]*)(?:\+[\w.]+)?-[^/]+\.whl$", unquote(parts.path).rpartition("/")[2])
+        _add(
+            declaration,
+            f"{named.name}=={wheel[1]}" if wheel else f"{named.name}{named.specifier}",
+            is_optional,
+        )
     else:
         stem = Path(parts.path.partition("@")[0]).name.removesuffix(".git")
         name = named.name if named else re.sub(r"[\W_]+", "-", stem).strip("-")
@@ -203,8 +243,11 @@ def _add_link(
 
 def _add_irregular(declaration: Declaration, line: str, is_optional: bool) -> bool:
     """Add a line that pip refuses today: from `conda list`, `pip list`, or with a bound like `>=1.2.*`."""
-    if _TABLE_HEADING.fullmatch(line):
+    if _TABLE_HEADING.fullmatch(line) or _FREEZE_NOISE.fullmatch(line):
         return True
+    line, indexes = _TRAILING_INDEX.subn("", line)
+    declaration.indexes |= bool(indexes)
+    line = re.sub(r"(?<=\d)[-+~.]?(?:ubuntu|build|dfsg)[\w.+~-]*$", "", line)  # from the system's Python
     try:
         _add(declaration, re.sub(r"([<>]=?\s*[\d.]*\d)\.\*?(?![\w*])", r"\1", line), is_optional)
     except InvalidRequirement:
@@ -227,7 +270,7 @@ def _read_conda(declaration: Declaration) -> None:
 
 
 def _add_conda(declaration: Declaration, text: str, is_conda: bool) -> None:
-    match = _CONDA_SPEC.fullmatch(text.strip())
+    match = _CONDA_SPEC.fullmatch(re.sub(r"\s*([,|][<>=!]*)\s*", r"\1", text.strip().replace(", ", ",")))
     if match is None:
         raise ValueError(f"{text!r} is not a conda requirement")
     name, operator, version = match["name"].strip("_"), match["operator"], match["version"]
@@ -252,7 +295,9 @@ def _add_conda(declaration: Declaration, text: str, is_conda: bool) -> None:
 
 
 def _read_setup_py(declaration: Declaration) -> None:
-    _add_setup_arguments(declaration, setup_arguments(parse_python(declaration.path.read_bytes())))
+    arguments = setup_arguments(parse_python(declaration.path.read_bytes()))
+    _add_setup_arguments(declaration, arguments)
+    declaration.is_computed = arguments.get("install_requires", ()) is None
 
 
 def _read_setup_cfg(declaration: Declaration) -> None:
@@ -261,10 +306,12 @@ def _read_setup_cfg(declaration: Declaration) -> None:
     sections = {name: dict(parser[name]) for name in parser.sections()}
     options = sections.get("options", {})
     folders = (line.partition("=") for line in options.get("package_dir", "").splitlines() if line)
+    requires = re.sub(r"^file:\s*", "-r ", options.get("install_requires", ""))
     arguments = {
         **sections.get("metadata", {}),
         **options,
-        "install_requires": re.sub(r"^file:\s*", "-r ", options.get("install_requires", "")),
+        # On one line, a semicolon separates requirements. Old setuptools allowed no marker there.
+        "install_requires": requires if "\n" in requires else re.split(r";(?![^;]*[\"'])", requires),
         "package_dir": {package.strip(): folder.strip() for package, _, folder in folders},
         "extras_require": sections.get("options.extras_require"),
         "entry_points": sections.get("options.entry_points"),

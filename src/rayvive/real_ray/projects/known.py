@@ -20,16 +20,22 @@ _FORMER_STDLIB = {
     "asyncore",
     "cgi",
     "distutils",
+    "dummy_threading",
+    "formatter",
     "imghdr",
     "imp",
     "lib2to3",
+    "parser",
     "pipes",
+    "symbol",
     "telnetlib",
 }
 
 STDLIB = frozenset({*sys.stdlib_module_names, *_FORMER_STDLIB, "__main__"})
 STACK_CHOOSES: list[str] = _TABLE["stack_chooses"]
 CONSTRAINTS: list[str] = _TABLE["constraints"]
+SOURCE_FALLBACKS: list[str] = _TABLE["source_fallbacks"]
+UNRELATED_VERSIONS: dict[str, str] = _TABLE["unrelated_versions"]
 OPENCV: list[str] = _TABLE["opencv"]
 REPACKAGED: dict[str, dict[str, list[str]]] = _TABLE["repackaged"]
 FRAMEWORKS = {"tensorflow": "tf", "torch": "torch"}

@@ -127,9 +127,8 @@ class _Report:
         ]
         have = {"ray", *frameworks, *self._solution}
         # A build may take long and fail, which is too much for a package that nobody asked for.
-        unasked = (
-            name for name in needs_compiler if name in self._selection.added and self._selection.declared
-        )
+        declares = any(not one.is_optional for one in self._selection.declared.values())
+        unasked = (name for name in needs_compiler if name in self._selection.added and declares)
         lacking = self._unavailable | dict.fromkeys(unasked, "no file declares it, and it must be compiled")
         have -= lacking.keys()
         missing: dict[str, str] = {}

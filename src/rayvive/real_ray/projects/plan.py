@@ -204,10 +204,15 @@ def _notes(project: Project, day: date) -> list[str]:
     notes = ["The index gives no dates, so unpinned packages are at their newest."] * (
         day.year == date.min.year
     )
+    has_list = any(not one.is_optional for d in project.declarations for one in d.requirements)
     for declaration in project.declarations:
         file = project.relative(declaration.path)
         if declaration.indexes:
             notes.append(f"{file} names an index of its own, which was not used. To use it, set UV_INDEX.")
+        if declaration.is_computed and not has_list:
+            notes.append(
+                f"{file} computes its requirements, so they were not read. Name them with --requirements."
+            )
         if declaration.has_extensions:
             notes.append(
                 f"The extension modules of {file} are not compiled. `pip install --no-deps -e` does that."

@@ -14,7 +14,7 @@ from packaging.version import InvalidVersion, Version
 from rayvive.errors import RayviveError
 from rayvive.outputs import PathLike, user_path
 from rayvive.real_ray.projects import known
-from rayvive.real_ray.projects.declarations import Declaration, read_declaration
+from rayvive.real_ray.projects.declarations import Declaration, read_declaration, read_instructions
 from rayvive.real_ray.projects.source import Import, project_files, read_imports
 
 _PACKAGE_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
@@ -92,6 +92,11 @@ def read_project(
             "Name the project's own folder."
         )
 
+    readmes = (
+        [] if requirement_files else [f for f in files if f.parent == root and f.stem.lower() == "readme"]
+    )
+    if not any(one.requirement.specifier for d in declarations for one in d.requirements):
+        declarations += [d for d in map(read_instructions, readmes) if d.requirements]
     declarations = [*additions, *declarations]
     packages = [_local_package(root, declarations)]
     unused = {file.parent for file in files if file.name in ("setup.py", "pyproject.toml")} - {root}

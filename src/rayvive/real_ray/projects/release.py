@@ -25,7 +25,9 @@ from rayvive.real_ray.stacks import Plan, can_get_python, framework_versions, pl
 from rayvive.releases.history import dotted
 
 _MAX_CHECKPOINTS_READ = 25
-_INSTALL_COMMAND = re.compile(rb"install\b[^\n]*?(?<![\w-])ray(?:\[[\w, ]*\])?==(\d+\.\d+\.\d+)")
+_INSTALL_COMMAND = re.compile(
+    rb"install\b[^\n]*?(?<![\w-])ray(?:(?:\[[\w, ]*\])?==|-(?=[\d.]+-cp))(\d+\.\d+\.\d+)"
+)
 _INSTRUCTIONS = re.compile(r"(?i).*\.(md|rst|sh|ipynb|ya?ml)|.*dockerfile.*|readme.*|makefile")
 
 

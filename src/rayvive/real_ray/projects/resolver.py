@@ -173,7 +173,8 @@ class Resolver:
             versions, candidates = self.installable(name), self.index.candidates(name)
             self._preferred[name] = self._prefer(name, versions)
             # Not --only-binary, which would also bind what a source archive needs for its own build.
-            excluded = sorted(candidates.keys() - set(versions))
+            unwanted = sorted(candidates.keys() - set(versions))
+            excluded = [v for v in unwanted if f"{name}=={v}" not in known.SOURCE_FALLBACKS]
             self._exclusions[name] = name + ",".join(f"!={v}" for v in excluded if candidates[v].sdist)
 
     def _prefer(self, name: str, installable: Sequence[Version]) -> Version | None:

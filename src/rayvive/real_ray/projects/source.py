@@ -102,19 +102,33 @@ def setup_arguments(tree: ast.Module) -> dict[str, Any]:
     """Return the keyword arguments of a `setup()` call. One that only running the file would give is None."""
     names: dict[str, Any] = {}
     for statement in tree.body:
-        if isinstance(statement, ast.If):  # such as `if __name__ == "__main__"`
-            for inner in statement.body if "__main__" in ast.unparse(statement.test) else ():
-                _assign(inner, names)
         _assign(statement, names)
     arguments: dict[str, Any] = {}
     for node in ast.walk(tree):
-        if isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] == "setup":
+        if isinstance(node, ast.Call) and _is_setup(node):
             arguments |= _keywords(node, names)
     return arguments
 
 
+def _is_setup(node: ast.AST) -> bool:
+    return isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] == "setup"
+
+
 def _assign(statement: ast.stmt, names: dict[str, Any]) -> None:
     match statement:
+        case ast.If(body=body) | ast.FunctionDef(body=body) if any(map(_is_setup, ast.walk(statement))):
+            for inner in body:
+                _assign(inner, names)
+        case ast.With(body=body):
+            for inner in body:
+                _assign(inner, names)
+        case ast.Expr(
+            ast.Call(
+                func=ast.Attribute(ast.Name(id=name) as target, "append" | "extend" as method), args=[value]
+            )
+        ):
+            added = ast.List([value]) if method == "append" else value
+            names[name] = _value(ast.BinOp(target, ast.Add(), added), names)
         case (
             ast.Assign(targets=[ast.Name(id=name)], value=value)
             | ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value)
