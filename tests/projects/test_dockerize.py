@@ -132,3 +132,10 @@ def test_keys_of_the_services_that_experiments_use_are_found(write_project, text
 
 def test_an_ignore_pattern_survives_dockers_trimming():
     assert context.escape(" my keys[1]\udcfc ") == "?my keys\\[1]??"
+
+
+def test_an_ignore_file_that_docker_cannot_read_is_refused(rayvive, project, write_project):
+    write_project({".dockerignore": "data".encode("utf-16")})
+    result = rayvive("dockerize", project, "-o", project / "docker")
+    assert result.exit_code == 2 and ".dockerignore: it is not UTF-8" in result.output
+    assert not (project / "docker").exists()

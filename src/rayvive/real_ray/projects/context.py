@@ -7,6 +7,7 @@ import re
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from rayvive.errors import RayviveError
 from rayvive.real_ray.projects.source import is_environment
 
 # Left out wherever they are, also if they appear after the Dockerfile was written.
@@ -94,7 +95,10 @@ def _secret_in(file: Path) -> str | None:
 def dockerignore(root: Path, prefix: str, private: list[Path]) -> str:
     """Return the ignore file of a context that has the project at `prefix`. Its own patterns hold too."""
     own = root / ".dockerignore"
-    lines = [line.strip() for line in own.read_text("utf-8-sig").splitlines()] if own.is_file() else []
+    try:
+        lines = [line.strip() for line in own.read_text("utf-8-sig").splitlines()] if own.is_file() else []
+    except UnicodeDecodeError:
+        raise RayviveError(f"{own}: it is not UTF-8, which Docker needs. Save it as UTF-8.") from None
     patterns = [
         re.sub(r"^(!?)\s*/?", rf"\1{prefix}", line) for line in lines if line and not line.startswith("#")
     ]
