@@ -8,7 +8,7 @@ from pathlib import Path
 from unittest import mock
 
 from rayvive import RayviveError, RayviveWarning
-from rayvive.networks.build import build_policy, compute_the_same
+from rayvive.networks.build import build_policy, policies_are_equivalent
 from rayvive.releases import behaviour, history
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -48,7 +48,9 @@ def proven():
                     break
                 with mock.patch.dict(fact.history, {start: other}):
                     changed = greedy_policy(saved)
-                if (spec is None) != (changed is None) or (spec and not compute_the_same(spec, changed)):
+                if (spec is None) != (changed is None) or (
+                    spec and not policies_are_equivalent(spec, changed)
+                ):
                     found.add((fact, start))
     return found
 

@@ -11,7 +11,7 @@ from rayvive.checkpoint.hints import Hints
 from rayvive.checkpoint.reader import read_checkpoint
 from rayvive.checkpoint.saved import SavedPolicy
 from rayvive.graph.policy_spec import PolicySpec
-from rayvive.networks.build import build_policy, compute_the_same
+from rayvive.networks.build import build_policy, policies_are_equivalent
 from rayvive.real_ray.verify import read_case
 from rayvive.releases.algorithms import REPRODUCED
 from rayvive.releases.history import MODEL_DEFAULTS, as_version
@@ -57,7 +57,7 @@ class Recorded:
             other = build_policy(replace(self.saved, config={**self.saved.config, "model": model}), None)
         except RayviveError:
             return True
-        return not compute_the_same(self.spec, other)
+        return not policies_are_equivalent(self.spec, other)
 
 
 def saved_policies(folders=CASE_FOLDERS):

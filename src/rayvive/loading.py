@@ -22,7 +22,7 @@ from rayvive.spaces import Space, has_dict
 if TYPE_CHECKING:
     from rayvive.checkpoint import Hints, SavedAgent, SavedPolicy
     from rayvive.graph.custom_model import ModelSource
-    from rayvive.networks.implied import Implied
+    from rayvive.networks.implied import InferredSpaces
     from rayvive.releases.history import Release
     from rayvive.training_script import Command, ScriptFindings, TrainingSetup
 
@@ -82,7 +82,7 @@ class OpenedAgent:
     saved: SavedAgent | None
     notes: tuple[str, ...]
     consulted: Consulted = field(default_factory=dict)
-    implied: dict[str, Implied] = field(default_factory=dict)
+    implied: dict[str, InferredSpaces] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -236,12 +236,12 @@ def _read_converted(
     }
     if unsettled:
         from rayvive.checkpoint import read_given_config
-        from rayvive.checkpoint.space_sources import DictObserver, agreed_dict_order
+        from rayvive.checkpoint.space_sources import DictObserver, merge_dict_orders
 
         hints["config"] = config = read_given_config(hints.get("config")).config or {}
         stated, observer = config.pop("observation_dicts", None), DictObserver(env)
         returned = {
-            policy_id: agreed_dict_order(space, stated, observer.observe(policy_id, space))
+            policy_id: merge_dict_orders(space, stated, observer.observe(policy_id, space))
             for policy_id, space in unsettled.items()
         }
         agent = _with_dict_orders(agent, returned)
@@ -312,7 +312,7 @@ def _checked_fine_tuned(spec: PolicySpec) -> Policy:
         raise RayviveError("it is damaged. Copy the whole checkpoint again.") from error
 
 
-def _explain_questions(agent: Agent, saved: SavedAgent) -> dict[str, Implied]:
+def _explain_questions(agent: Agent, saved: SavedAgent) -> dict[str, InferredSpaces]:
     """Add to each question what the weights imply, and what would be asked next."""
     asking = [
         (policy, error)

@@ -52,7 +52,7 @@ def restored_trainer(case):
 
 def errors(trainer, name, recording):
     policy = trainer.get_policy(name)
-    rewards = [policy.network.reward_as_seen(recording.prev_reward(t)) for t in range(recording.steps)]
+    rewards = [policy.network.clip_previous_reward(recording.prev_reward(t)) for t in range(recording.steps)]
     module = policy.network.saved.module
     if not module or module.is_in_policy:  # or this call would skip the filter that the recording has
         policy.network.config["enable_connectors"] = False

@@ -18,7 +18,7 @@ from rayvive.compat.policy import Policy, PolicySpec, RandomPolicy
 from rayvive.compat.restore import build
 from rayvive.envs.multi_agent import MultiAgentEnv
 from rayvive.envs.old_gym import RandomEnv
-from rayvive.networks.build import compute_the_same
+from rayvive.networks.build import policies_are_equivalent
 
 PLAIN = AGENTS / "ray085_ppo_default"
 FILTERED = AGENTS / "ray085_ppo_continuous_filter"
@@ -67,7 +67,7 @@ def test_execution_settings_in_any_combination_give_one_graph():
         trainer = restored(PLAIN, {"eager": eager, "eager_tracing": tracing, "framework": framework})
         spec = trainer.get_policy().network.spec
         assert [node.op for node in spec.graph.nodes] == [node.op for node in plain.graph.nodes]
-        assert compute_the_same(spec, plain)
+        assert policies_are_equivalent(spec, plain)
 
 
 def test_adapting_an_adapted_policy_changes_nothing():

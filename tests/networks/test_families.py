@@ -14,7 +14,7 @@ from rayvive import MissingInformation, RayviveError, RayviveWarning
 from rayvive.checkpoint.hints import Hints
 from rayvive.checkpoint.reader import read_checkpoint
 from rayvive.checkpoint.saved import FLAT_VECTOR
-from rayvive.networks.build import build_policy, compute_the_same
+from rayvive.networks.build import build_policy, policies_are_equivalent
 from rayvive.real_ray.verify import TOLERANCE, load_case_agent, read_case, relative_error, replay
 from rayvive.spaces import Discrete
 
@@ -67,7 +67,9 @@ def test_critics_and_target_networks_take_no_part_in_acting(name, unused):
     saved = saved_policy(name)
     weights = {key: w + 1 if re.fullmatch(unused, key) else w for key, w in saved.weights.items()}
     assert any(weights[key] is not saved.weights[key] for key in weights)
-    assert compute_the_same(build_policy(saved, None), build_policy(replace(saved, weights=weights), None))
+    assert policies_are_equivalent(
+        build_policy(saved, None), build_policy(replace(saved, weights=weights), None)
+    )
 
 
 @pytest.mark.parametrize(
@@ -127,12 +129,12 @@ def test_the_refused_distributional_agents_really_had_equal_q_values(name):
 def test_an_updated_target_network_tells_the_order_of_dqns_vector():
     unnamed, named = saved_policy("ray073_dqn"), saved_policy("ray073_dqn", release="0.7.3")
     assert str(unnamed.release) == "0.7.3 to 0.7.6"
-    assert compute_the_same(build_policy(unnamed, None), build_policy(named, None))
+    assert policies_are_equivalent(build_policy(unnamed, None), build_policy(named, None))
 
     later = saved_policy("ray076_dqn", release="0.7.6")
     synchronized = {FLAT_VECTOR: np.tile(np.split(later.weights[FLAT_VECTOR], 2)[0], 2)}
     unnamed = replace(later, release=unnamed.release, weights=synchronized)
-    assert compute_the_same(build_policy(unnamed, None), build_policy(later, None))
+    assert policies_are_equivalent(build_policy(unnamed, None), build_policy(later, None))
 
 
 def test_one_that_was_never_updated_leads_to_a_question():

@@ -178,7 +178,7 @@ def test_what_torch_cannot_run_is_refused_at_once(op, attributes, message):
 
 
 def test_an_operator_that_torch_gets_wrong_is_caught(monkeypatch):
-    from rayvive.rllib.torch.registry import OPERATORS
+    from rayvive.torch_graph.registry import OPERATORS
 
     monkeypatch.setitem(OPERATORS, "Tanh", OPERATORS["Sigmoid"])
     with pytest.raises(RayviveError, match="another 'logits' than in onnxruntime"):

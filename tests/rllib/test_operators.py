@@ -144,8 +144,8 @@ def reference(node, arrays, opset):
 def test_operator(op, inputs, count, opset, attributes):
     import torch
 
-    from rayvive.rllib.torch.registry import OPERATORS
-    from rayvive.rllib.torch.runners import GraphRunner
+    from rayvive.torch_graph.registry import OPERATORS
+    from rayvive.torch_graph.runners import GraphRunner
 
     names = tuple("" if array is None else f"in{index}" for index, array in enumerate(inputs))
     arrays = {name: np.asarray(array) for name, array in zip(names, inputs, strict=True) if name}
@@ -164,7 +164,7 @@ def test_operator(op, inputs, count, opset, attributes):
 
 
 def test_every_operator_has_an_example():
-    from rayvive.rllib.torch.ops_lstm import SEQUENCE_LSTM
-    from rayvive.rllib.torch.program import OPERATORS
+    from rayvive.torch_graph.ops_lstm import SEQUENCE_LSTM
+    from rayvive.torch_graph.program import OPERATORS
 
     assert OPERATORS.keys() - {entry.id for entry in EXAMPLES} == {SEQUENCE_LSTM}

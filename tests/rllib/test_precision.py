@@ -19,7 +19,7 @@ WITH_CUDNN = [
 
 @pytest.fixture
 def as_on_a_gpu(monkeypatch):
-    return lambda: monkeypatch.setattr("rayvive.rllib.torch.precision.DEVICES_WITH_TF32", {"cpu"})
+    return lambda: monkeypatch.setattr("rayvive.torch_graph.precision.DEVICES_WITH_TF32", {"cpu"})
 
 
 def settings():
@@ -41,7 +41,7 @@ def logits_and_gradients(folder, device="cpu"):
 def test_tf32_is_off_in_both_passes_and_only_then(as_on_a_gpu, monkeypatch):
     import torch
 
-    from rayvive.rllib.torch.registry import OPERATORS, Operator
+    from rayvive.torch_graph.registry import OPERATORS, Operator
 
     module, before, seen = rayvive.rllib.to_rl_module(small_policy()), settings(), []
 
@@ -66,7 +66,7 @@ def test_tf32_is_off_in_both_passes_and_only_then(as_on_a_gpu, monkeypatch):
 def test_settings_are_restored_after_a_failure(as_on_a_gpu):
     import torch
 
-    from rayvive.rllib.torch.precision import in_full_precision
+    from rayvive.torch_graph.precision import in_full_precision
 
     as_on_a_gpu()
     before = settings()

@@ -164,9 +164,9 @@ LOOPED += [input_reads_the_state, states_swapped, indices_by_row, delay]
 def test_sequences_and_their_gradients_equal_single_steps(write):
     import torch
 
-    from rayvive.rllib.torch.cross_check import first_disagreement
-    from rayvive.rllib.torch.runners import StepGraphRunner
-    from rayvive.rllib.torch.sequences import FusedPlan
+    from rayvive.rllib.cross_check import first_disagreement
+    from rayvive.torch_graph.runners import StepGraphRunner
+    from rayvive.torch_graph.sequences import FusedPlan
 
     graph = write(Network())
     runner, indices = StepGraphRunner(graph), range(len(graph.initial_state))
@@ -196,7 +196,7 @@ def test_sequences_and_their_gradients_equal_single_steps(write):
 def test_the_hard_gated_backward_pass_fits_its_forward_pass(largest_for_numpy, monkeypatch):
     import torch
 
-    from rayvive.rllib.torch import ops_lstm
+    from rayvive.torch_graph import ops_lstm
 
     monkeypatch.setattr(ops_lstm, "_LARGEST_FOR_NUMPY", largest_for_numpy)
     torch.manual_seed(0)

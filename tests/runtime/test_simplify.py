@@ -3,7 +3,7 @@
 import numpy as np
 
 from rayvive.graph.builder import GraphBuilder, int64s
-from rayvive.graph.simplify import run_each, simplified
+from rayvive.graph.simplify import run_on_inputs, simplified
 
 
 def test_a_piece_of_a_split_and_a_slice_to_the_end_become_slices_of_one_axis():
@@ -17,4 +17,4 @@ def test_a_piece_of_a_split_and_a_slice_to_the_end_become_slices_of_one_axis():
         [1],
         [1],
     ]
-    assert run_each(graph, [{"x": np.float32([range(6)])}])[0]["y"].tolist() == [[5, 4, 3]]
+    assert run_on_inputs(graph, [{"x": np.float32([range(6)])}])[0]["y"].tolist() == [[5, 4, 3]]

@@ -6,7 +6,7 @@ from types import ModuleType
 
 import pytest
 
-from rayvive.tracing.failures import LostName
+from rayvive.tracing.failures import LostNameError
 from rayvive.tracing.importing import Scope, fail_on_lost_names
 
 HELPER = "from absent import WIDTH\nDEPTH = 3\nTABLE = {'size': 1}\ndef fill(x):\n    TABLE['size'] = x\n"
@@ -76,7 +76,7 @@ def test_what_is_not_used_does_not_matter(answer, text):
     ],
 )
 def test_what_is_used_fails_with_the_first_cause(answer, text):
-    with pytest.raises(LostName) as loss:
+    with pytest.raises(LostNameError) as loss:
         answer(text)
     assert str(loss.value.cause) == "No module named 'absent'"
 
@@ -90,5 +90,5 @@ def test_the_fallback_for_a_name_of_rays_may_only_import(answer):
     text = "try:\n    from ray.absent import n\nexcept ImportError:\n    from helper import DEPTH as n\n"
     text += "    old = 1\n"
     assert answer(text + "answer = lambda: n") == 3
-    with pytest.raises(LostName):
+    with pytest.raises(LostNameError):
         answer(text + "answer = lambda: old")

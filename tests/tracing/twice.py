@@ -10,7 +10,7 @@ from rayvive.checkpoint.reader import read_checkpoint
 from rayvive.loading import build_agent
 from rayvive.real_ray.verify import read_case, replay
 from rayvive.stubs import active_release, hook
-from rayvive.stubs.inert import Inert
+from rayvive.stubs.inert import Placeholder
 from rayvive.stubs.table import TABLE
 from rayvive.tracing.sources import RegisteredModels
 
@@ -25,7 +25,7 @@ assert (sys.meta_path, active_release.current().version) == (finders, (0, 8, 5))
 
 for module, names in TABLE.items():
     for name in names:
-        assert not isinstance(getattr(importlib.import_module(module), name), Inert), (module, name)
+        assert not isinstance(getattr(importlib.import_module(module), name), Placeholder), (module, name)
 
 tf = importlib.import_module("tensorflow")
 

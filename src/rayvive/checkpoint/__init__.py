@@ -34,7 +34,7 @@ from rayvive.checkpoint.saved import (
 )
 from rayvive.checkpoint.search import POLICY_STATE
 from rayvive.checkpoint.trials import latest_checkpoints
-from rayvive.checkpoint.weights import OPTIMIZER_KEY, refuse_non_finite
+from rayvive.checkpoint.weights import OPTIMIZER_KEY, check_finite_weights
 
 __all__ = [
     "ABSENT",
@@ -55,6 +55,7 @@ __all__ = [
     "Unreadable",
     "WeightLayout",
     "acting_settings",
+    "check_finite_weights",
     "config_from_json",
     "differing_settings",
     "display_path",
@@ -68,7 +69,6 @@ __all__ = [
     "policy_config",
     "read_checkpoint",
     "read_given_config",
-    "refuse_non_finite",
     "same_setting",
     "setting_at",
     "unused_settings",

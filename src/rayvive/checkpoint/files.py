@@ -89,7 +89,7 @@ def require_pickle(head: bytes) -> None:
 
 
 @contextmanager
-def checking_line_ends(data: bytes) -> Iterator[None]:
+def report_converted_line_ends(data: bytes) -> Iterator[None]:
     """Blame a failure to parse `data` on converted line ends, where its bytes bear that out."""
     advice = "Copy it again in binary mode; for Git, mark it `binary` in .gitattributes."
     converted = Unreadable("it is damaged: its line ends were converted to CRLF, as if it were text", advice)
@@ -112,7 +112,7 @@ def checking_line_ends(data: bytes) -> Iterator[None]:
         raise
 
 
-def other_pickle(tree: Any) -> Unreadable:
+def foreign_pickle_error(tree: Any) -> Unreadable:
     if (entries := mapping(tree)) is not None:
         keys = [repr(key[:40]) for key, _ in zip(entries, range(5), strict=False) if isinstance(key, str)]
         what = f"a dict with the keys {', '.join(keys)}" if keys else "a dict"
@@ -123,7 +123,7 @@ def other_pickle(tree: Any) -> Unreadable:
     return Unreadable(f"it is some other pickle ({what}), not an RLlib checkpoint", GIVE_A_CHECKPOINT)
 
 
-def other_library(file_names: Iterable[str]) -> str | None:
+def identify_foreign_files(file_names: Iterable[str]) -> str | None:
     """What a folder or archive with these files seems to hold."""
     names = list(file_names)
     for pattern, what in _OTHER_LIBRARIES:
@@ -222,7 +222,7 @@ def read_pickle(path: Path, limit: int, budget: ReadBudget, last_key: str | None
     require_pickle(read_head(path))
     data = read_bytes(path, limit)
     budget.admit_file(len(data))
-    with checking_line_ends(data):
+    with report_converted_line_ends(data):
         return parse(data, budget, last_key)
 
 

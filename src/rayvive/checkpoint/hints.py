@@ -110,7 +110,7 @@ def read_given_config(given: Any) -> GivenConfig:
     return GivenConfig(config, {}, run if isinstance(run, str) else None, source, written, root)
 
 
-def config_beside(
+def find_adjacent_config(
     near: list[Path], far: list[Path], given: GivenConfig, has_script: bool, notes: list[str]
 ) -> Path | None:
     """The author's own config.yaml, for a trial that has none of Tune's config files.

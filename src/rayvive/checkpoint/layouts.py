@@ -12,9 +12,9 @@ from rayvive.checkpoint.files import (
     HEAD_BYTES,
     NO_MODULE,
     display_path,
+    foreign_pickle_error,
     is_file,
     is_pickle,
-    other_pickle,
     read_pickle,
     report_errors_for,
 )
@@ -146,7 +146,7 @@ def _read_file(path: Path, budget: ReadBudget) -> Stored:
             raise Unreadable(*NO_MODULE)
         worker = _worker(outer.get("worker", outer.get("evaluator")), budget)
         if worker.keys().isdisjoint(("state", "policy_states", "policy_ids")):
-            raise other_pickle(tree)
+            raise foreign_pickle_error(tree)
         return Stored(path, outer, worker, _policies_of_worker(path, worker))
 
 
@@ -224,7 +224,7 @@ def _read_policy_folder(folder: Path, expected: list[str], budget: ReadBudget) -
             tree = _read_tree(path, budget)
             state = entries(tree)
             if "weights" not in state:
-                raise other_pickle(tree)
+                raise foreign_pickle_error(tree)
     except RayviveError as problem:
         return name, StoredPolicy(path, problem=problem)
     own_name = policy_id(entries(state, "policy_spec", "config").get("__policy_id"))

@@ -17,17 +17,17 @@ from rayvive.checkpoint.config.merge import (
 from rayvive.checkpoint.files import NO_MODULE, display_path
 from rayvive.checkpoint.layouts import StoredPolicy
 from rayvive.checkpoint.limits import USE_REAL_RAY, ReadBudget, Unreadable
-from rayvive.checkpoint.new_stack.pipelines import AGENT_HINT, for_one_agent
+from rayvive.checkpoint.new_stack.pipelines import AGENT_HINT, single_agent_pipeline
 from rayvive.checkpoint.pickles.parser import attributes, entries
 from rayvive.checkpoint.pickles.values import ValueReader
 from rayvive.checkpoint.saved import Named, SavedPolicy
 from rayvive.checkpoint.space_sources import ROLES, SpaceHints, spaces_in_config
 from rayvive.checkpoint.weights import (
+    check_finite_weights,
     filter_fields,
     has_weights_key,
     read_filter,
     read_weights,
-    refuse_non_finite,
 )
 from rayvive.errors import MissingInformation, RayviveError
 from rayvive.releases import algorithms
@@ -53,7 +53,7 @@ def algorithm_of_trainer(algorithm_class: Any, config: dict[str, Any]) -> str | 
 def _algorithm_of_policy(policy_class: Named | None, trainer: str | None) -> str | None:
     if policy_class is None or not _may_be_rllibs(policy_class):
         return trainer
-    return algorithms.of_policy(policy_class.name, trainer)
+    return algorithms.algorithm_for_policy(policy_class.name, trainer)
 
 
 def algorithm_of_folder(checkpoint: Path) -> str | None:
@@ -234,7 +234,7 @@ class PolicyReader:
         policy.config = {**policy.config, "model": model}
         if module.is_in_policy or policy.problem:
             return
-        pipeline = for_one_agent(module, policy.policy_id, given.get(AGENT_HINT))
+        pipeline = single_agent_pipeline(module, policy.policy_id, given.get(AGENT_HINT))
         policy.module = replace(module, pipeline=pipeline)
         for role in ROLES:
             saved = getattr(pipeline or module, role) or (
@@ -268,7 +268,7 @@ class PolicyReader:
             if "policy_spec" in names:
                 self.marks.add("num_grad_updates" if "num_grad_updates" in names else "no num_grad_updates")
             policy.kl_coeff = self.as_number(entries(stored.state).get("current_kl_coeff"))
-        refuse_non_finite(weights.arrays)
+        check_finite_weights(weights.arrays)
 
     def as_number(self, node: Any) -> float | None:
         value = self.values.read(node)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rayvive.checkpoint import limits, trials
-from rayvive.checkpoint.config.checks import check_given, script_differences
+from rayvive.checkpoint.config.checks import check_given_config, script_differences
 from rayvive.checkpoint.config.merge import (
     ABSENT,
     Config,
@@ -21,7 +21,7 @@ from rayvive.checkpoint.config.merge import (
 )
 from rayvive.checkpoint.config.saved_config import TrialConfig, read_trial_config
 from rayvive.checkpoint.files import display_path, is_file, report_errors_for
-from rayvive.checkpoint.hints import GivenConfig, Hints, ScriptHints, config_beside, read_given_config
+from rayvive.checkpoint.hints import GivenConfig, Hints, ScriptHints, find_adjacent_config, read_given_config
 from rayvive.checkpoint.layouts import REPLAY_BUFFER, Stored, algorithm_folder, read_stored
 from rayvive.checkpoint.limits import ReadBudget
 from rayvive.checkpoint.locations import local_copy
@@ -146,7 +146,7 @@ def _read(checkpoint: Path, hints: Hints, notes: list[str]) -> SavedAgent:
         layers=(*layers, (given.source, given.config or given.user_settings)),
     )
     if given.written and "ray_params" not in given.user_settings:  # Overcooked's own, which networks reads
-        notes += check_given(given.written, given.root, given.source, saved)
+        notes += check_given_config(given.written, given.root, given.source, saved)
     saved.notes = tuple(dict.fromkeys([*notes, *spaces.env_notes()]))
     return saved
 
@@ -201,7 +201,7 @@ def _look_beside(
         raise MissingInformation(
             f"{trial.failures[0]} Or pass config; {{}} accepts the release's defaults.", needs=["config"]
         )
-    path = config_beside(*trials.other_config_files(checkpoint), given, has_script, notes)
+    path = find_adjacent_config(*trials.other_config_files(checkpoint), given, has_script, notes)
     if path is None:
         return given
     beside = replace(read_given_config(path), source=str(display_path(path)))

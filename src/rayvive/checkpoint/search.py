@@ -16,9 +16,9 @@ from rayvive.checkpoint import limits
 from rayvive.checkpoint.files import (
     GIVE_A_CHECKPOINT,
     display_path,
+    identify_foreign_files,
     is_file,
     is_pickle,
-    other_library,
     read_bytes,
     read_head,
     read_pickle,
@@ -279,7 +279,7 @@ def _damaged_checkpoint(files: list[Path]) -> Path:
         path.parent for path in files if path.name == ".is_checkpoint" or path.name.endswith(METADATA_SUFFIX)
     }
     suspects = [path for path in others if path.parent in marked or TUNE_FOLDER.fullmatch(path.parent.name)]
-    library = other_library(path.name for path in others)
+    library = identify_foreign_files(path.name for path in others)
     archives = [path for path in others if path.name.endswith(_ARCHIVE_SUFFIXES)]
     if len(suspects) == 1 or (len(others) == 1 and not (marked or library or archives)):
         return (suspects or others)[0]

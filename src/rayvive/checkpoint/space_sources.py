@@ -175,7 +175,7 @@ class SpaceHints:
         if observed is None and space and self._hints.training_script:
             observed = self._hints.training_script.observations.get(policy_id)
             observed = observed if has_dict(space) else None
-        return agreed_dict_order(space, hint, observed)
+        return merge_dict_orders(space, hint, observed)
 
 
 class DictObserver:
@@ -214,7 +214,7 @@ class DictObserver:
         return None
 
 
-def agreed_dict_order(space: Space | None, stated: Any, observed: Any) -> Any:
+def merge_dict_orders(space: Space | None, stated: Any, observed: Any) -> Any:
     """One answer to what the environment returned, of two that may each be None. They must agree."""
     if stated is None or observed is None or space is None:
         return observed if stated is None else stated
@@ -275,7 +275,7 @@ def with_environment(
         observations = _with_bounds(policy.observation_space, observations)
     if policy.action_space:
         actions = _with_bounds(policy.action_space, actions)
-    dicts = agreed_dict_order(observations, policy.observation_dicts, dicts)
+    dicts = merge_dict_orders(observations, policy.observation_dicts, dicts)
     return replace(policy, observation_space=observations, action_space=actions, observation_dicts=dicts)
 
 

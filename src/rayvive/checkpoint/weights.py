@@ -67,7 +67,7 @@ def read_weights(state: Any, budget: ReadBudget) -> Weights:
     return weights
 
 
-def refuse_non_finite(arrays: dict[str, NDArray[Any]]) -> None:
+def check_finite_weights(arrays: dict[str, NDArray[Any]]) -> None:
     for name, array in arrays.items():
         if array.dtype.kind != "f" or array.size == 0:
             continue

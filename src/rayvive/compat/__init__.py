@@ -74,8 +74,8 @@ def install_for_environment() -> None:
     if importlib.util.find_spec("ray") is None:
         _shadow_ray(None, allow_metal=False)
     else:
-        hook.install_successors(SCRIPT_TABLE)
-        hook.fill_gaps("ray")
+        hook.install_package_aliases(SCRIPT_TABLE)
+        hook.add_missing_stubs("ray")
         after_import("ray.rllib.env.multi_agent_env", _unreserve_names)
 
 
@@ -124,8 +124,8 @@ def _shadow_ray(stated: Release | None, allow_metal: bool) -> None:
 
 @functools.cache
 def _serve_libraries() -> None:
-    hook.install_successors(GYM_TABLE)
-    hook.fill_gaps("gymnasium")
+    hook.install_package_aliases(GYM_TABLE)
+    hook.add_missing_stubs("gymnasium")
     from rayvive.envs import old_gymnasium
 
     old_gymnasium.adjust()

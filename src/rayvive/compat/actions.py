@@ -24,7 +24,7 @@ from rayvive.spaces.scaling import clip_action, unsquash_action
 Scaling = Literal["none", "clip", "unsquash"]
 
 
-def states_in(input_dict: Mapping[str, Any]) -> list[Any]:
+def get_input_states(input_dict: Mapping[str, Any]) -> list[Any]:
     """The recurrent state that a sample batch holds."""
     count = sum(key.startswith("state_in_") for key in input_dict)
     return [input_dict[f"state_in_{index}"] for index in range(count)]
@@ -34,13 +34,13 @@ def unpack_inputs(input_dict: Mapping[str, Any]) -> tuple[Any, list[Any], Any, A
     """The observation, state, previous action and previous reward of a sample batch."""
     return (
         input_dict["obs"],
-        states_in(input_dict),
+        get_input_states(input_dict),
         input_dict.get("prev_actions"),
         input_dict.get("prev_rewards"),
     )
 
 
-def scaling_of(
+def resolve_action_scaling(
     config: Mapping[str, Any], release: Behaviour, unsquash: bool | None, clip: bool | None
 ) -> Scaling:
     """What the caller leaves as None follows the config, in the releases where it did."""

@@ -8,10 +8,10 @@ from typing import Any, ClassVar, Self
 from rayvive.compat.config import (
     DEFAULT_POLICY_ID,
     Config,
-    changed_from,
     deep_update,
     default_config,
     merge_dicts,
+    non_default_settings,
 )
 from rayvive.errors import RayviveError
 from rayvive.stubs import active_release
@@ -67,7 +67,7 @@ class AlgorithmConfig(dict[str, Any]):
 
     def own_settings(self) -> Config:
         """All but the defaults that the script left alone."""
-        return merge_dicts(_now(self._stated, self), changed_from(self._defaults(), self))
+        return merge_dicts(_now(self._stated, self), non_default_settings(self._defaults(), self))
 
     def __getattr__(self, name: str) -> Any:
         holder = (

@@ -9,7 +9,7 @@ from rayvive.compat.policy import policy_class
 from rayvive.compat.trainer import Trainer, trainer_class
 from rayvive.envs.tune_registry import TRAINABLE_CLASS, registry
 from rayvive.errors import RayviveError
-from rayvive.releases.algorithms import REPRODUCED, canonical, of_policy
+from rayvive.releases.algorithms import REPRODUCED, algorithm_for_policy, canonical
 
 
 def get_agent_class(alg: str, return_config: bool = False) -> Any:
@@ -38,5 +38,5 @@ def __getattr__(name: str) -> Any:
     if name.endswith("Config") and name.removesuffix("Config") in REPRODUCED:
         return trainer_class(name.removesuffix("Config")).config_class
     if name.endswith(("Policy", "PolicyGraph")):
-        return policy_class(of_policy(name, None) or name.partition("T")[0], name)
+        return policy_class(algorithm_for_policy(name, None) or name.partition("T")[0], name)
     raise AttributeError(name)

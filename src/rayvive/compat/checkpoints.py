@@ -11,7 +11,7 @@ from typing import Any
 from rayvive.checkpoint import POLICY_STATE, SavedPolicy, local_copy, local_path
 from rayvive.compat.config import POLICY_KEYS, Config, PolicySetup
 from rayvive.compat.network import note
-from rayvive.compat.restore import Found, is_scripts_release
+from rayvive.compat.restore import Found, matches_script_release
 from rayvive.compat.saved_objects import PickledSettings, with_objects
 from rayvive.errors import RayviveError
 from rayvive.loading import read_agent
@@ -138,6 +138,6 @@ def _without_policies(config: Config) -> Config:
 
 def _narrowed(release: Release) -> Release:
     stated = active_release.stated
-    if stated is None or not is_scripts_release(release):
+    if stated is None or not matches_script_release(release):
         return release
     return Release(max(stated.earliest, release.earliest), min(stated.latest, release.latest))

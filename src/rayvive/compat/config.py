@@ -18,7 +18,7 @@ from rayvive.checkpoint import (
     same_setting,
 )
 from rayvive.compat.callbacks import DefaultCallbacks
-from rayvive.compat.pickles.old_pickles import claim_old_name
+from rayvive.compat.pickles.old_pickles import assign_old_name
 from rayvive.errors import RayviveError
 from rayvive.releases.behaviour import Behaviour
 from rayvive.releases.defaults import default_config as release_defaults
@@ -44,7 +44,7 @@ def default_config(algorithm: str | None, release: Version) -> Config:
     if "multiagent" in config:
         config["multiagent"]["policies"] = {}
     if Behaviour(release).callbacks_are_a_class:
-        claim_old_name("{home}.callbacks", "DefaultCallbacks")
+        assign_old_name("{home}.callbacks", "DefaultCallbacks")
         config["callbacks"] = DefaultCallbacks
     return config
 
@@ -67,24 +67,24 @@ def deep_update(original: Config, new_dict: Mapping[str, Any], *permissions: Any
 def without_copied_defaults(defaults: Mapping[str, Any], config: Mapping[str, Any]) -> Config:
     """A config with every key of the defaults began as their copy, and only its changes are the script's."""
     if defaults.keys() <= config.keys():
-        return changed_from(defaults, config)
+        return non_default_settings(defaults, config)
     model, model_copies = (
         config.get("model"),
         (defaults["model"], model_defaults(active_release.current().version)),
     )
     for copied in model_copies:
         if isinstance(model, dict) and copied.keys() <= model.keys():
-            return {**config, "model": changed_from(copied, model)}
+            return {**config, "model": non_default_settings(copied, model)}
     return dict(config)
 
 
-def changed_from(defaults: Mapping[str, Any], config: Mapping[str, Any]) -> Config:
+def non_default_settings(defaults: Mapping[str, Any], config: Mapping[str, Any]) -> Config:
     """The settings of `config` that differ from `defaults`."""
     changed = {}
     for key, value in config.items():
         default = defaults.get(key, ABSENT)
         if isinstance(value, dict) and isinstance(default, dict):
-            if inner := changed_from(default, value):
+            if inner := non_default_settings(default, value):
                 changed[key] = inner
         elif not same_setting(value, default):
             changed[key] = value

@@ -154,7 +154,7 @@ class AgentConnectorPipeline(_Connector):
         if action is None:
             action, reward = network.policy.initial_action(), 0.0
         else:
-            reward = network.reward_as_seen(data.get("rewards", 0.0))
+            reward = network.clip_previous_reward(data.get("rewards", 0.0))
             if "rewards" not in data and network.policy.reads_prev_reward:
                 note(
                     "The policy reads the previous reward, and was given none. It gets 0, as it did on Ray, "

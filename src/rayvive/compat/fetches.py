@@ -16,7 +16,7 @@ from rayvive.releases.behaviour import Behaviour
 from rayvive.runtime.policy import Step
 from rayvive.spaces import Discrete, leaf_values
 from rayvive.stubs.catalog import ModelCatalog
-from rayvive.stubs.inert import Inert
+from rayvive.stubs.inert import Placeholder
 
 # Up to this many logits, Python's own arithmetic is faster than calls to NumPy.
 _FEW_LOGITS = 32
@@ -83,7 +83,7 @@ def distribution_class(spec: PolicySpec, action_space: Any, model_config: Mappin
         return ModelCatalog.get_action_dist(action_space, model_config, framework=framework)[0]
     except ModuleNotFoundError as error:  # scripts may read the attribute and never call it
         extra = "torch" if framework == "torch" else "tensorflow"
-        return Inert("dist_class", missing_extra(error.name or extra, extra, "policy.dist_class"))
+        return Placeholder("dist_class", missing_extra(error.name or extra, extra, "policy.dist_class"))
 
 
 def _of_categories(head: ActionHead, inputs: Array, chosen: Array) -> Any:

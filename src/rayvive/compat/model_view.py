@@ -9,15 +9,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from rayvive.compat.actions import states_in
+from rayvive.compat.actions import get_input_states
 from rayvive.compat.network import Network
 from rayvive.errors import RayviveError
 from rayvive.graph.model import LOGITS
 from rayvive.stubs import active_release
-from rayvive.stubs.active_release import real_stack_advice
+from rayvive.stubs.active_release import real_ray_advice
 
 
-class NotInView(RayviveError, AttributeError):
+class UnsupportedModelAttribute(RayviveError, AttributeError):
     """Scripts ask a model what it has."""
 
 
@@ -30,9 +30,9 @@ class ModelView:
         self.model_config, self.view_requirements = policy.config["model"], {}  # type: ignore[var-annotated]
 
     def __getattr__(self, name: str) -> Any:
-        raise NotInView(
+        raise UnsupportedModelAttribute(
             f"policy.model has no {name}: it is a traced graph, not the old Keras or torch object. "
-            f"policy.get_weights() has its weights. {real_stack_advice(active_release.script())}"
+            f"policy.get_weights() has its weights. {real_ray_advice(active_release.script())}"
         )
 
     @property
@@ -60,7 +60,7 @@ class ModelView:
     forward = __call__
 
     def from_batch(self, train_batch: Mapping[str, Any], is_training: bool = True) -> Any:
-        return self(train_batch, states_in(train_batch), train_batch.get("seq_lens"))
+        return self(train_batch, get_input_states(train_batch), train_batch.get("seq_lens"))
 
     def value_function(self) -> Any:
         if (value := self._acting().last_value) is None:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from rayvive.checkpoint import SavedAgent, SavedPolicy
-from rayvive.compat.actions import Scaling, previous_actions, scale, scaling_of
+from rayvive.compat.actions import Scaling, previous_actions, resolve_action_scaling, scale
 from rayvive.compat.config import Config
 from rayvive.compat.fetches import fetches
 from rayvive.compat.filters import MeanStdFilter, NoFilter, old_filter
@@ -126,7 +126,7 @@ class Network:
             action = [np.asarray(member)[None] for member in action]
         return action, states, self._fetches(step, explored)
 
-    def takes_row(self, obs: Any) -> bool:
+    def accepts_raw_observation(self, obs: Any) -> bool:
         """Whether `for_policy` takes `obs` as it is. Any other goes to `step_batch`."""
         return type(obs) is np.ndarray and obs.shape == self._input_shape
 
@@ -152,7 +152,7 @@ class Network:
         reject_arguments("compute_single_action()", {name: value or None for name, value in ignored.items()})
         return scale(action, self.spec.action_space, "clip" if clip else "none")
 
-    def read_dicts_like(self, obs: Any) -> None:
+    def infer_dict_order(self, obs: Any) -> None:
         """Learn from an observation of the environment in which order the sampler read its members."""
         if isinstance(obs, OrderedDict) and self.spec.preprocessing.dict_order == "by_position":
             self.for_sampler = self.for_sampler.with_dict_order(obs)
@@ -165,7 +165,7 @@ class Network:
         if timestep < sum(lengths) or (has_own_noise and not lengths):
             reject_arguments("Sampling before the exploration schedule's end", {"timestep": timestep})
 
-    def reward_as_seen(self, reward: float) -> float:
+    def clip_previous_reward(self, reward: float) -> float:
         """Only connectors clipped the reward that a network reads, and only for True or a float."""
         limit = self.config.get("clip_rewards") if self.config.get("enable_connectors") else None
         if limit is True:
@@ -257,7 +257,7 @@ class Network:
             clip = self.spec.action_rule.scaling == "clip"
         return self.settled(
             "how they scale this call's actions",
-            lambda release: scaling_of(self.config, release, unsquash, clip),
+            lambda release: resolve_action_scaling(self.config, release, unsquash, clip),
         )
 
     def _require_filter(self) -> None:

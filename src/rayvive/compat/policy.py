@@ -14,15 +14,15 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from rayvive.checkpoint import POLICY_STATE, SavedPolicy
-from rayvive.compat.actions import previous_actions, states_in, unpack_inputs
+from rayvive.compat.actions import get_input_states, previous_actions, unpack_inputs
 from rayvive.compat.callbacks import DefaultCallbacks
 from rayvive.compat.checkpoints import open_checkpoint
 from rayvive.compat.config import (
     DEFAULT_POLICY_ID,
     Config,
-    changed_from,
     default_config,
     merge_dicts,
+    non_default_settings,
     without_copied_defaults,
 )
 from rayvive.compat.connectors import ActionConnectorPipeline, AgentConnectorPipeline, PolicyPreprocessor
@@ -33,15 +33,15 @@ from rayvive.compat.model_view import ModelView
 from rayvive.compat.network import Network, Outputs, Rng
 from rayvive.compat.pickles import old_pickles
 from rayvive.compat.random_stream import RandomStream
-from rayvive.compat.restore import Found, require_any, restore, restore_policy
+from rayvive.compat.restore import Found, require_built_network, restore, restore_policy
 from rayvive.compat.subclassing import ACTING_METHODS, check_policy_class, updated
 from rayvive.compat.unsupported import reject_arguments, with_unsupported_members
 from rayvive.compat.weights import (
-    blank_weights,
     converted_with_weights,
-    in_old_form,
     release_of,
     remember,
+    to_saved_layout,
+    with_random_weights,
     with_weights,
 )
 from rayvive.errors import RayviveError
@@ -130,7 +130,7 @@ class Policy:
         opened = open_checkpoint(checkpoint, {}, filesystem=filesystem)
         opened = opened if opened.is_policy else opened.only(policy_ids)
         outcomes = {name: restore(found, {}, is_declared=False) for name, found in opened.policies.items()}
-        require_any(outcomes)
+        require_built_network(outcomes)
         policies = {}
         for name, outcome in outcomes.items():
             policies[name] = policy = policy_class(opened.algorithm)(None, None, opened.config_of(name))
@@ -151,7 +151,7 @@ class Policy:
     ) -> Any:
         return self.compute_actions(
             input_dict["obs"],
-            states_in(input_dict),
+            get_input_states(input_dict),
             prev_action_batch=input_dict.get("prev_actions"),
             prev_reward_batch=input_dict.get("prev_rewards"),
             info_batch=input_dict.get("infos"),
@@ -298,7 +298,7 @@ class NetworkPolicy(Policy):
         given = getattr(config, "own_settings", lambda: without_copied_defaults(defaults, config))()
         super().__init__(None, action_space, merge_dicts(defaults, config))
         rllibs = default_config(self.algorithm, active_release.script().version)
-        self.settings: Config = merge_dicts(changed_from(rllibs, defaults), given)
+        self.settings: Config = merge_dicts(non_default_settings(rllibs, defaults), given)
         self.policy_id, self.trainer_algorithm = DEFAULT_POLICY_ID, self.algorithm
         self.raw_observation_space = getattr(observation_space, "original_space", observation_space)
         self._failure: RayviveError | None = None
@@ -359,7 +359,7 @@ class NetworkPolicy(Policy):
 
     def _describe(self) -> None:
         if self.raw_observation_space is not None:
-            with active_release.acting_as(self.saved_by.version):
+            with active_release.use_release(self.saved_by.version):
                 self.preprocessor = Preprocessor(self.raw_observation_space)
                 self.observation_space = self.preprocessor.observation_space
                 if self.has_network:
@@ -372,7 +372,9 @@ class NetworkPolicy(Policy):
 
     @cached_property
     def _blank(self) -> Network:
-        return restore_policy(blank_weights(self._unweighted(), self.settings, self.config), self.settings)
+        return restore_policy(
+            with_random_weights(self._unweighted(), self.settings, self.config), self.settings
+        )
 
     def _unweighted(self) -> SavedPolicy:
         release = active_release.script().version
@@ -389,7 +391,9 @@ class NetworkPolicy(Policy):
     def get_weights(self) -> Any:
         saved, graph = self._described().saved, self._described().spec.graph
         return (
-            in_old_form(saved.weights, saved.weight_layout) if saved else in_old_form(graph.weights, "named")
+            to_saved_layout(saved.weights, saved.weight_layout)
+            if saved
+            else to_saved_layout(graph.weights, "named")
         )
 
     def get_state(self) -> Any:
@@ -473,7 +477,7 @@ class NetworkPolicy(Policy):
         """One preprocessed observation. The action is scaled only in the releases that did so here."""
         network = self.network
         unsquash = kwargs.pop("unsquash_actions", kwargs.pop("normalize_actions", None)) if kwargs else None
-        if kwargs or self.has_own_acting or not network.takes_row(obs):
+        if kwargs or self.has_own_acting or not network.accepts_raw_observation(obs):
             action, state, fetched = super().compute_single_action(
                 obs, state, prev_action, prev_reward, info, episode, None, explore, timestep, **kwargs
             )

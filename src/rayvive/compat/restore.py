@@ -54,7 +54,7 @@ def restore(found: Found, settings: Config, is_declared: bool) -> Network | Rayv
         return error
 
 
-def require_any(outcomes: Mapping[str, Network | RayviveError]) -> None:
+def require_built_network(outcomes: Mapping[str, Network | RayviveError]) -> None:
     """Raise if no network could be built."""
     if outcomes:
         built = {name: each.policy if isinstance(each, Network) else each for name, each in outcomes.items()}
@@ -75,7 +75,7 @@ def restore_policy(found: SavedPolicy, settings: Config, is_declared: bool = Tru
     if found.weight_layout == "flat":  # only the config can tell such a vector's framework
         own = {**own, **execution_settings(settings), **execution_settings(found.config)}
     filled_in = merge_configs(with_imported_models(found.config), own)
-    if not (is_declared and is_scripts_release(found.release)):
+    if not (is_declared and matches_script_release(found.release)):
         return build(found, filled_in)
     as_scripted = {**execution_settings(found.config), **own}
     scripted = _with_defaults(found, as_scripted)
@@ -120,7 +120,7 @@ def build(found: SavedPolicy, config: Config, consulted: Consulted | None = None
     return Network(policy, saved, in_effect, _releases_to_follow(saved.release))
 
 
-def is_scripts_release(release: Release) -> bool:
+def matches_script_release(release: Release) -> bool:
     """Whether the Ray that the script was written for can have saved a checkpoint of `release`."""
     stated = active_release.stated or Release(active_release.DEFAULT, active_release.DEFAULT)
     return stated.earliest <= release.latest and release.earliest <= stated.latest

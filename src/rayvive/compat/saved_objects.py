@@ -19,7 +19,7 @@ from rayvive.compat.network import note
 from rayvive.errors import RayviveError
 from rayvive.spaces import Space, to_gymnasium
 from rayvive.stubs import hook
-from rayvive.stubs.inert import Inert
+from rayvive.stubs.inert import Placeholder
 
 _PICKLED_CONFIGS = ("algorithm_state.pkl", "params.pkl")
 _FUNCTIONS = ("policy_mapping_fn", "custom_eval_function", "custom_evaluation_function")
@@ -71,7 +71,7 @@ class _LenientUnpickler(pickle.Unpickler):
             found = super().find_class(module, name)
         except (ImportError, AttributeError):
             found = None
-        if found is None or isinstance(found, Inert):
+        if found is None or isinstance(found, Placeholder):
             return type(name, (_Absent,), {"__module__": module})
         return found
 
@@ -123,7 +123,7 @@ def with_objects(value: Any, pickled: PickledSettings, key: Any = None) -> Any:
         if key in _CLASSES and value.module.startswith("ray.") and hook.is_installed():  # a stub
             with suppress(ImportError, AttributeError):
                 found = getattr(importlib.import_module(value.module), value.name)
-        return found if isinstance(found, type | Inert) and key in _CLASSES else value
+        return found if isinstance(found, type | Placeholder) and key in _CLASSES else value
     if type(value) is dict:
         return {name: with_objects(member, pickled, name) for name, member in value.items()}
     if type(value) in (list, tuple):

@@ -37,7 +37,7 @@ def run_script(script: str, arguments: Sequence[str], is_module: bool = False, *
     path = script if is_module else os.path.abspath(script)
     folder = os.getcwd() if is_module else os.path.dirname(os.path.realpath(script))
     source = b"" if is_module else read_source(script)
-    main = become_main(script, arguments, is_module)
+    main = prepare_main_module(script, arguments, is_module)
     install(**options)
     try:
         source_code = (
@@ -55,7 +55,7 @@ def run_script(script: str, arguments: Sequence[str], is_module: bool = False, *
         sys.exit(128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1)
 
 
-def become_main(script: str, arguments: Sequence[str], is_module: bool) -> ModuleType:
+def prepare_main_module(script: str, arguments: Sequence[str], is_module: bool) -> ModuleType:
     """Give this process the script's arguments and import path, and return a new, empty `__main__`."""
     sys.argv[:] = [script, *arguments]
     sys.path.insert(0, os.getcwd() if is_module else os.path.dirname(os.path.realpath(script)))

@@ -6,7 +6,7 @@ import os
 from typing import Any, TypeVar
 
 from rayvive.compat.unsupported import unavailable
-from rayvive.stubs.inert import Inert
+from rayvive.stubs.inert import Placeholder
 
 T = TypeVar("T")
 
@@ -55,4 +55,4 @@ def get(object_refs: T, timeout: float | None = None) -> T:
 
 def remote(*args: Any, **options: Any) -> Any:
     """A module may define tasks and actors. Starting one raises."""
-    return Inert("ray.remote", unavailable("ray.remote", "no cluster starts.")) if args else remote
+    return Placeholder("ray.remote", unavailable("ray.remote", "no cluster starts.")) if args else remote

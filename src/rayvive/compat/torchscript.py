@@ -19,8 +19,8 @@ from rayvive.graph.model import (
     state_out,
 )
 from rayvive.outputs import signed, staged
-from rayvive.rllib.torch.script import graph_module, save_traced
 from rayvive.runtime.export_check import binary_inputs, check_against_graph
+from rayvive.torch_graph.script import graph_module, save_traced
 
 _COLUMNS = {OBS: "obs", PREV_ACTION: "prev_actions", PREV_REWARD: "prev_rewards"}
 _SIGNATURE = "written_by_rayvive"

@@ -14,20 +14,20 @@ import numpy as np
 
 from rayvive.checkpoint import SavedPolicy
 from rayvive.compat import sampling
-from rayvive.compat.actions import scale, scaling_of, unpack_inputs
+from rayvive.compat.actions import resolve_action_scaling, scale, unpack_inputs
 from rayvive.compat.algorithm_config import AlgorithmConfig
 from rayvive.compat.checkpoints import Checkpoint, UnknownPolicy, open_checkpoint
 from rayvive.compat.config import (
     DEFAULT_POLICY_ID,
     Config,
-    changed_from,
     default_config,
     merge_dicts,
     multiagent_setting,
+    non_default_settings,
     without_copied_defaults,
 )
 from rayvive.compat.env_owner import is_gym_id
-from rayvive.compat.pickles.old_pickles import claim_old_name
+from rayvive.compat.pickles.old_pickles import assign_old_name
 from rayvive.compat.policy import NetworkPolicy, PolicySpec
 from rayvive.compat.saved_objects import PickledSettings, SavedFunction
 from rayvive.compat.subclassing import updated
@@ -41,7 +41,7 @@ from rayvive.releases.behaviour import Behaviour
 from rayvive.runtime import policy as runtime
 from rayvive.spaces import to_gymnasium
 from rayvive.stubs import active_release
-from rayvive.stubs.inert import Inert
+from rayvive.stubs.inert import Placeholder
 
 # Arguments that said where to log, or which of a cluster's workers to change. There is only one here.
 _LOGGING = ("remote_checkpoint_dir", "sync_function_tpl", "custom_syncer", "sync_config", "storage")
@@ -87,13 +87,13 @@ class Trainer:
         is_built = isinstance(config, AlgorithmConfig)
         given = config.own_settings() if is_built else without_copied_defaults(pristine, config)  # type: ignore[attr-defined]
         # A script may have changed DEFAULT_CONFIG itself, most often through a shallow copy.
-        settings = merge_dicts(changed_from(pristine, self._default_config), given)
+        settings = merge_dicts(non_default_settings(pristine, self._default_config), given)
         merged = merge_dicts(self._default_config, config)
         merged["env"] = settings["env"] = merged.get("env") if env is None else env
         if self._edit_config is not None:
             before = merge_dicts(merged, {})
             self._edit_config(merged)
-            settings = merge_dicts(settings, changed_from(before, merged))
+            settings = merge_dicts(settings, non_default_settings(before, merged))
         self.config: Config = self._as_config(merged, is_built)
         self.raw_user_config, self._iteration, self.logdir = config, 0, DEFAULT_RESULTS_DIR
         self.global_vars = {"timestep": 0}
@@ -132,7 +132,7 @@ class Trainer:
         if not is_built and not active_release.script().has_config_classes:
             return merged
         if self.algorithm:
-            claim_old_name(
+            assign_old_name(
                 "{home}." + REPRODUCED[self.algorithm].modules.split()[0], f"{self.algorithm}Config"
             )
         config = self.config_class()
@@ -168,7 +168,7 @@ class Trainer:
                 lambda own, config: choose(config) or own._policy
             )
         if edit := changes.pop("validate_config", None):
-            members["_edit_config"] = None if isinstance(edit, Inert) else staticmethod(edit)
+            members["_edit_config"] = None if isinstance(edit, Placeholder) else staticmethod(edit)
         return updated(cls, name, members, changes)
 
     # Weights
@@ -211,8 +211,8 @@ class Trainer:
         if policy_mapping_fn is None and list(opened.policies) != [DEFAULT_POLICY_ID]:
             policy_mapping_fn = SavedFunction(opened.pickled, "policy_mapping_fn")
         opened = opened.only(policy_ids or None)
-        claim_old_name("policy.policy", "PolicySpec")
-        claim_old_name("{home}.algorithm_config", "AlgorithmConfig")
+        assign_old_name("policy.policy", "PolicySpec")
+        assign_old_name("{home}.algorithm_config", "AlgorithmConfig")
         config = cls.config_class()
         config.update(
             merge_dicts(config, _with_policies(opened, policy_mapping_fn, policies_to_train)), env=None
@@ -444,7 +444,9 @@ class Trainer:
         if isinstance(policy, NetworkPolicy):
             return policy.network.scaled(action, unsquash, clip)
         return scale(
-            action, policy.action_space, scaling_of(self.config, active_release.script(), unsquash, clip)
+            action,
+            policy.action_space,
+            resolve_action_scaling(self.config, active_release.script(), unsquash, clip),
         )
 
     def evaluate(self, duration_fn: Any = None, **kwargs: Any) -> dict[str, Any]:
@@ -559,7 +561,7 @@ def _with_policies(opened: Checkpoint, policy_mapping_fn: Any, policies_to_train
     for name, found in opened.policies.items():
         described = found.spec if isinstance(found, runtime.Policy) else found
         spaces = (getattr(described, role, None) for role in ("observation_space", "action_space"))
-        own = changed_from(opened.config, opened.config_of(name))
+        own = non_default_settings(opened.config, opened.config_of(name))
         policies[name] = PolicySpec(None, *(space and to_gymnasium(space) for space in spaces), own)  # type: ignore[arg-type, call-arg]
     section = {
         "policies": policies,

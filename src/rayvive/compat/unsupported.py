@@ -9,8 +9,8 @@ from typing import Any, NoReturn, TypeVar
 
 from rayvive.errors import RayviveError
 from rayvive.stubs import active_release
-from rayvive.stubs.active_release import real_stack_advice
-from rayvive.stubs.inert import Inert
+from rayvive.stubs.active_release import real_ray_advice
+from rayvive.stubs.inert import Placeholder
 
 Class = TypeVar("Class", bound=type)
 
@@ -24,7 +24,7 @@ class UnsupportedArgument(RayviveError, TypeError):
 
 def unavailable(what: str, reason: str, release: object = None) -> RayviveError:
     """The error for a feature that only the real Ray has."""
-    return RayviveError(f"{what} is not available: {reason} {real_stack_advice(release)}")
+    return RayviveError(f"{what} is not available: {reason} {real_ray_advice(release)}")
 
 
 def reject_arguments(what: str, arguments: Mapping[str, object], harmless: Collection[str] = ()) -> None:
@@ -38,7 +38,7 @@ def reject_arguments(what: str, arguments: Mapping[str, object], harmless: Colle
     if names := [name for name, value in arguments.items() if value is not None and name not in harmless]:
         raise UnsupportedArgument(
             f"{what} cannot honour {', '.join(f'{name}=' for name in names)} here. Leave that out. "
-            f"{real_stack_advice(active_release.script())}"
+            f"{real_ray_advice(active_release.script())}"
         )
 
 
@@ -64,7 +64,7 @@ class _Unsupported:
         def refuse(*args: Any, **kwargs: Any) -> NoReturn:
             raise error
 
-        return refuse if self._is_method else Inert(self._what, error)
+        return refuse if self._is_method else Placeholder(self._what, error)
 
 
 def placeholder_class(name: str) -> type:

@@ -19,8 +19,8 @@ from rayvive.checkpoint import (
     SavedPolicy,
     Unreadable,
     WeightLayout,
+    check_finite_weights,
     listed_name,
-    refuse_non_finite,
 )
 from rayvive.compat.config import Config, as_saved_config
 from rayvive.compat.network import Network
@@ -51,7 +51,7 @@ def converted_with_weights(policy: Policy, given: Any) -> Policy:
     return Policy(replace(policy.spec, graph=replace(graph, weights=weights)))
 
 
-def in_old_form(weights: Mapping[str, Array], layout: WeightLayout) -> Any:
+def to_saved_layout(weights: Mapping[str, Array], layout: WeightLayout) -> Any:
     """Copies, as a dict, a list or one vector."""
     copies = OrderedDict((name, np.array(array)) for name, array in weights.items())
     return copies if layout == "named" else copies[FLAT_VECTOR] if layout == "flat" else list(copies.values())
@@ -67,7 +67,7 @@ def _named_arrays(given: Any) -> tuple[WeightLayout, dict[str, Array]]:
         layout, named = "flat", {FLAT_VECTOR: given}
     arrays = {name: _as_array(name, value) for name, value in named.items()}
     try:
-        refuse_non_finite(arrays)
+        check_finite_weights(arrays)
     except Unreadable as error:
         raise RayviveError(f"set_weights: {error}. {error.advice}") from error
     return layout, arrays
@@ -105,7 +105,7 @@ def _digest(saved: SavedPolicy) -> bytes:
     return digest.digest()
 
 
-def blank_weights(described: SavedPolicy, settings: Config, config: Config) -> SavedPolicy:
+def with_random_weights(described: SavedPolicy, settings: Config, config: Config) -> SavedPolicy:
     """`described` with random weights, under the names and in the order that old Ray had before a restore.
 
     A network that this process has restored, and that fits `settings`, shows both for certain.

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from rayvive.checkpoint import SavedPolicy
-from rayvive.compat.actions import scale, scaling_of
+from rayvive.compat.actions import resolve_action_scaling, scale
 from rayvive.compat.algorithm_config import AlgorithmConfig
 from rayvive.compat.checkpoints import Checkpoint, open_checkpoint
 from rayvive.compat.config import DEFAULT_POLICY_ID, Config, PolicySetup, multiagent_setting, policy_setups
@@ -19,17 +19,17 @@ from rayvive.compat.filters import NoFilter
 from rayvive.compat.network import Network, Outputs
 from rayvive.compat.pickles import old_pickles
 from rayvive.compat.policy import NetworkPolicy, Policy, PolicySpec
-from rayvive.compat.restore import Found, require_any, restore
+from rayvive.compat.restore import Found, require_built_network, restore
 from rayvive.compat.saved_objects import PickledSettings
 from rayvive.compat.unsupported import TRAINING, reject_arguments, unavailable
-from rayvive.compat.weights import in_old_form
+from rayvive.compat.weights import to_saved_layout
 from rayvive.envs.api import check_spaces, is_multi_agent
 from rayvive.errors import RayviveError
-from rayvive.releases.algorithms import of_policy
+from rayvive.releases.algorithms import algorithm_for_policy
 from rayvive.spaces import from_gym, needs_dict_order
 from rayvive.stubs import active_release
 from rayvive.stubs.active_release import answers
-from rayvive.stubs.inert import Inert, InertBase
+from rayvive.stubs.inert import Placeholder, PlaceholderBase
 from rayvive.stubs.preprocessors import Preprocessor
 
 # Arguments that said how to reach a cluster's workers.
@@ -86,7 +86,7 @@ class RolloutWorker(EnvOwner):
     @cached_property
     def callbacks(self) -> Any:
         given = self.config.get("callbacks")
-        return given() if isinstance(given, type) else None if isinstance(given, Inert) else given
+        return given() if isinstance(given, type) else None if isinstance(given, Placeholder) else given
 
     @contextmanager
     def configured_as(self, config: Config) -> Iterator[None]:
@@ -151,7 +151,7 @@ class RolloutWorker(EnvOwner):
     def _policy(self, policy_id: str) -> Any:
         if policy_id not in self._policies:
             cls, setup = self._class_of(policy_id), self.setups[policy_id]
-            if issubclass(cls, InertBase):
+            if issubclass(cls, PlaceholderBase):
                 raise cls.stands_for.reason
             observation_space, action_space = self.spaces_of(policy_id)
             if issubclass(cls, NetworkPolicy):
@@ -225,7 +225,7 @@ class RolloutWorker(EnvOwner):
             prev_action = network.policy.initial_action()
         if network and not (policy.has_own_acting or network.filter.has_moved):
             if state is None:
-                network.read_dicts_like(obs)
+                network.infer_dict_order(obs)
                 state = network.for_sampler.initial_state()
             step = network.step(
                 network.for_sampler, obs, state, prev_action, prev_reward, policy.rng(explore)
@@ -238,7 +238,9 @@ class RolloutWorker(EnvOwner):
         # The sampler scaled as the config says, also in releases whose `compute_action` did not.
         config = network.config if network else self.config
         unsquash = self.release.normalizes_actions and config.get("normalize_actions")
-        scaling = scaling_of(config, self.release, bool(unsquash), bool(config.get("clip_actions")))
+        scaling = resolve_action_scaling(
+            config, self.release, bool(unsquash), bool(config.get("clip_actions"))
+        )
         return scale(action, policy.action_space, scaling), action, state
 
     def add_policy(self, policy_id: str, entry: PolicySpec, made: Any = None) -> Any:
@@ -297,7 +299,7 @@ class RolloutWorker(EnvOwner):
                 self._saved_of_own[policy_id] = found
                 if policy_id in self._policies:
                     _restore_own(self._policies[policy_id], found)
-        require_any(outcomes)
+        require_built_network(outcomes)
         for policy_id, outcome in outcomes.items():
             self._policy(policy_id).adopt(outcome)
         self.follow_release(checkpoint.release)
@@ -438,7 +440,7 @@ def _algorithm_by_name(cls: type, trainer_algorithm: str | None) -> str | None:
     is_rllibs = cls.__module__ in ("types", "abc", "rayvive.compat.algorithms") or cls.__module__.startswith(
         "ray."
     )
-    return of_policy(cls.__name__, trainer_algorithm) if is_rllibs else trainer_algorithm
+    return algorithm_for_policy(cls.__name__, trainer_algorithm) if is_rllibs else trainer_algorithm
 
 
 def _space_of(env: Any, role: str, policy_id: str) -> Any:
@@ -458,6 +460,6 @@ def _restore_own(policy: Any, found: Found | None) -> None:
     if not takes_state or not isinstance(found, SavedPolicy):
         return
     if found.weights:
-        policy.set_weights(in_old_form(found.weights, found.weight_layout))
+        policy.set_weights(to_saved_layout(found.weights, found.weight_layout))
     elif found.problem is not None and policy.get_weights() is not None:
         raise found.problem

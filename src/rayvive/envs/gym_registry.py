@@ -133,7 +133,7 @@ def _make_current(name: str, kwargs: Mapping[str, Any], spec: EnvSpec | None = N
     except gymnasium.error.DeprecatedEnv as error:
         raise RayviveError(
             f"gymnasium no longer has {name}, and its successor has other rules ({error}) Name that one to "
-            f"play it even so. {active_release.real_stack_advice()}"
+            f"play it even so. {active_release.real_ray_advice()}"
         ) from error
     except gymnasium.error.Error as error:
         raise RayviveError(

@@ -29,7 +29,7 @@ def adjust() -> None:
         home.make, home.register = make, register
     for wrapper in (FilterObservation, ResizeObservation, TransformObservation, TransformReward):
         setattr(module.wrappers, wrapper.__name__, wrapper)
-    if hook.is_installed() and hook.stands_in_for("gym") and not active_release.script().uses_gymnasium:
+    if hook.is_installed() and hook.is_stubbed("gym") and not active_release.script().uses_gymnasium:
         for kind, home in itertools.product(old_spaces.MODULE_OF_KIND, (module.spaces, old_spaces)):
             copyreg.pickle(getattr(home, kind), old_spaces.reduce_as_gym)
 

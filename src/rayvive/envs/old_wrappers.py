@@ -9,9 +9,9 @@ import gymnasium
 from rayvive.envs.old_gym import Wrapper, four_values
 from rayvive.envs.old_gymnasium import EnvCompatibility
 from rayvive.errors import RayviveError
-from rayvive.stubs.inert import Inert
+from rayvive.stubs.inert import Placeholder
 
-recorder = Inert(
+recorder = Placeholder(
     "gym's recorder",
     RayviveError(
         "gym's Monitor, its video recorders and its `rendering` module are not supported. Leave them out, or "

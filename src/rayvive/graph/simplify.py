@@ -17,7 +17,9 @@ from rayvive.graph.session import make_session
 SHAPE_READERS = ("Shape", "Size")
 
 
-def run_each(graph: Graph, all_inputs: Sequence[Arrays], names: Iterable[str] | None = None) -> list[Arrays]:
+def run_on_inputs(
+    graph: Graph, all_inputs: Sequence[Arrays], names: Iterable[str] | None = None
+) -> list[Arrays]:
     """Run the unoptimized graph on each set of inputs, and return the values `names` (or its outputs)."""
     names = list(graph.outputs if names is None else names)
     model = to_model(replace(graph, outputs={}))
@@ -48,7 +50,7 @@ class Survey:
         self._from_data = self.descendants([*graph.inputs, *graph.weights])
         self._per_call = self.descendants(graph.inputs, through_shapes=True)
         self._batches = [len(next(iter(inputs.values()))) for inputs in probes]
-        results = zip(probes, run_each(graph, probes, self.producers), strict=True)
+        results = zip(probes, run_on_inputs(graph, probes, self.producers), strict=True)
         self._trials = [{**graph.weights, **graph.constants, **given, **values} for given, values in results]
 
     def descendants(self, roots: Iterable[str], through_shapes: bool = False) -> set[str]:

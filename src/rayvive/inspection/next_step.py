@@ -16,7 +16,7 @@ from rayvive.graph.preprocessing import ATARI_RAM
 from rayvive.inspection.repository import Candidates, ProjectFiles
 from rayvive.loading import OpenedAgent
 from rayvive.networks.algorithms.identify import unreproduced_algorithm
-from rayvive.networks.implied import Implied
+from rayvive.networks.implied import InferredSpaces
 from rayvive.releases.history import dotted
 from rayvive.runtime.policy import Policy
 from rayvive.spaces import Box, Space, from_gym
@@ -57,7 +57,7 @@ def propose_commands(
     blanks: Blanks = defaultdict(dict)
     for policy_id, question in policies.items():
         if isinstance(question, MissingInformation):
-            implied = opened.implied.get(policy_id, Implied())
+            implied = opened.implied.get(policy_id, InferredSpaces())
             for name, text in _blanks(saved.policies[policy_id], question, implied, found):
                 blanks[name][policy_id] = text
     given = {name: hint for name, hint in hints.items() if hint is not None and name != "filesystem"}
@@ -73,7 +73,7 @@ def propose_commands(
 
 
 def _blanks(
-    saved: SavedPolicy, question: MissingInformation, implied: Implied, found: ProjectFiles
+    saved: SavedPolicy, question: MissingInformation, implied: InferredSpaces, found: ProjectFiles
 ) -> Iterator[tuple[str, str]]:
     # A config that is still to come will have the model's settings.
     later = [need for need in implied.needs if saved.has_config or not need.startswith("config.model.")]
@@ -99,7 +99,7 @@ def _choice(candidates: Candidates, blank: str) -> str:
     return candidates.paths[0] if candidates.is_clear else f"<{' or '.join(candidates.paths)}>"
 
 
-def _observation_blank(implied: Implied) -> str:
+def _observation_blank(implied: InferredSpaces) -> str:
     if (implied.inputs,) == ATARI_RAM:  # RLlib scaled bytes otherwise than floats
         return "<Box(128) or Box(0,255,(128,),uint8)>"
     if implied.inputs:
@@ -107,7 +107,7 @@ def _observation_blank(implied: Implied) -> str:
     return f"Box(<HEIGHT>,<WIDTH>,{implied.channels})" if implied.channels else "<SPACE>"
 
 
-def _action_blank(without_bounds: Space | None, implied: Implied) -> str:
+def _action_blank(without_bounds: Space | None, implied: InferredSpaces) -> str:
     choices = [without_bounds] if without_bounds else implied.actions
     if len(choices) == 1 and not implied.may_be_composite:
         (space,) = choices

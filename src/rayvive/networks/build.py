@@ -122,7 +122,7 @@ def _build(saved: SavedPolicy, models: ModelSource | None) -> _Built:
         raise AmbiguousCheckpoint(str(error := _joined(questions)), needs=error.needs)
     chosen = next((each for each in built if VALUE in each.spec.graph.outputs), built[0])
     for other in built:
-        if other is not chosen and not compute_the_same(chosen.spec, other.spec):
+        if other is not chosen and not policies_are_equivalent(chosen.spec, other.spec):
             raise _ambiguity_error(chosen.context, other.context)
     algorithm = " or ".join(dict.fromkeys(each.context.algorithm for each in built))
     origin = Origin(str(saved.release), algorithm, chosen.context.framework)
@@ -339,7 +339,7 @@ def _ambiguity_error(first: Context, second: Context) -> MissingInformation:
     )
 
 
-def compute_the_same(first: PolicySpec, second: PolicySpec) -> bool:
+def policies_are_equivalent(first: PolicySpec, second: PolicySpec) -> bool:
     """Return whether two builds of a policy act alike.
 
     A value function that only one has is no difference.

@@ -29,7 +29,7 @@ _LAST = [
 
 
 @dataclass(frozen=True)
-class Implied:
+class InferredSpaces:
     """What a policy's weights say about the spaces that no file gives.
 
     Attributes:
@@ -64,7 +64,7 @@ def _either(choices: list[str]) -> str:
     return " or ".join(choices) if len(choices) < 3 else f"{', '.join(choices[:-1])}, or {choices[-1]}"
 
 
-def implied(saved: SavedPolicy) -> Implied:
+def implied(saved: SavedPolicy) -> InferredSpaces:
     """Infer the missing spaces, by building the policy for each size that its matrices have."""
     sizes = {
         name: array.shape[1::-1] if name.endswith(".weight") else array.shape[-2:]
@@ -81,7 +81,7 @@ def implied(saved: SavedPolicy) -> Implied:
             continue
         actions = () if saved.action_space else tuple(a for a in fits if isinstance(a, Box | Discrete))
         needs = [{need for question in asked for need in question.needs} for asked in fits.values()]
-        return Implied(
+        return InferredSpaces(
             None if saved.observation_space or not isinstance(observations, Box) else observations.size,
             actions=actions,
             may_be_composite=any(
@@ -119,7 +119,7 @@ def _try_building(
     return []
 
 
-def _by_names(saved: SavedPolicy, sizes: dict[str, tuple[int, ...]]) -> Implied:
+def _by_names(saved: SavedPolicy, sizes: dict[str, tuple[int, ...]]) -> InferredSpaces:
     """Infer the spaces from the names of RLlib's first and last layers, where building did not settle
     them.
     """
@@ -127,9 +127,11 @@ def _by_names(saved: SavedPolicy, sizes: dict[str, tuple[int, ...]]) -> Implied:
     is_custom = isinstance(model, dict) and model.get("custom_model") is not None
     firsts = [name for name in sizes if _FIRST.fullmatch(name) and (not is_custom or "conv_initial" in name)]
     if len(firsts) != 1 or any(name.endswith("_1_1/kernel") for name in sizes):
-        return Implied()
+        return InferredSpaces()
     width = None if saved.observation_space else sizes[firsts[0]][0]
-    reads = Implied(channels=width) if saved.weights[firsts[0]].ndim == 4 else Implied(inputs=width)
+    reads = (
+        InferredSpaces(channels=width) if saved.weights[firsts[0]].ndim == 4 else InferredSpaces(inputs=width)
+    )
     heads = [sizes[name][1] for pattern in _LAST for name in sizes if pattern.fullmatch(name)]
     is_plain = not any(re.search("log_std|post_fcnet", name) for name in saved.weights)
     families = {family_of(algorithm) for algorithm in candidate_algorithms(saved)}

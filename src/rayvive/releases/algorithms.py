@@ -217,7 +217,7 @@ def algorithms_using_policy(class_name: str) -> list[str]:
     return [each.name for each in ALGORITHMS.values() if start in map(_bare, each.policy_modules)]
 
 
-def of_policy(class_name: str, trainer: str | None) -> str | None:
+def algorithm_for_policy(class_name: str, trainer: str | None) -> str | None:
     """Return a policy's algorithm. Its own class outranks the trainer, which may run several kinds."""
     users = algorithms_using_policy(class_name)
     distinct = [name for name in users if not ALGORITHMS[name].acts_as]

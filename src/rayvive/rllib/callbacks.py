@@ -1,6 +1,6 @@
 """Runs callbacks that were written for the old API stack, on views of today's runners and episodes.
 
-RLlib's checkpoints name `OldCallbacks` and `make_current` by import path, so they never move.
+RLlib's checkpoints name `OldCallbacks` and `make_new_stack_callbacks` by import path, so they never move.
 """
 
 from __future__ import annotations
@@ -58,7 +58,7 @@ def wrap(get_callbacks: Callable[[], Any], timesteps_before: int) -> Callable[[]
     callbacks = get_callbacks()
     own = callbacks if isinstance(callbacks, Mapping) else _own_hooks(callbacks)
     if isinstance(callbacks, type) and _is_new(_required_arguments(callbacks)):
-        return functools.partial(make_current, get_callbacks)
+        return functools.partial(make_new_stack_callbacks, get_callbacks)
     if unused := sorted(set(own) - {*_HOOKS, "on_postprocess_traj"}):
         note = f"Today's RLlib has no counterpart for the old callbacks {unused}, so they are not called."
         warnings.warn(RayviveWarning(note), stacklevel=2)
@@ -91,7 +91,7 @@ def _required_arguments(cls: type) -> set[str]:
     return {p.name for each in signatures for p in each.parameters.values() if p.default is p.empty}
 
 
-def make_current(get_callbacks: Callable[[], type]) -> RLlibCallback:
+def make_new_stack_callbacks(get_callbacks: Callable[[], type]) -> RLlibCallback:
     """Make callbacks of the new API stack, whose base class may have been a stub when the script ran."""
     cls = get_callbacks()
     return (cls if issubclass(cls, RLlibCallback) else type(cls.__name__, (cls, RLlibCallback), {}))()

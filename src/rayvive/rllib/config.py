@@ -91,7 +91,7 @@ def to_config(
     mapping = PolicyMapping.parse(policy) if has_mapping else find_mapping(agent, policy)
     check_agents(mapping, environment.spaces)
     policy_ids = roster.assign_modules(agent, config, environment, mapping)
-    players = {name: roster.modules_playing(name, agent, config) for name in environment.spaces}
+    players = {name: roster.assignable_modules(name, agent, config) for name in environment.spaces}
     specs = {module_id: agent.policy(policy_id).spec for module_id, policy_id in policy_ids.items()}
     environment = _fit(environment, observations, players, specs, config)
     if is_saved:

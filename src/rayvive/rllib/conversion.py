@@ -13,6 +13,7 @@ from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LI
 from rayvive.errors import RayviveError
 from rayvive.graph.policy_spec import PolicySpec, with_dict_order
 from rayvive.loading import read_agent
+from rayvive.rllib.cross_check import first_disagreement
 from rayvive.rllib.module import (
     DEFAULT_MAX_SEQ_LEN,
     SOURCE_KEY,
@@ -21,7 +22,6 @@ from rayvive.rllib.module import (
     check_device,
     modules_of,
 )
-from rayvive.rllib.torch.cross_check import first_disagreement
 from rayvive.runtime.agent import Agent
 from rayvive.runtime.policy import Policy
 from rayvive.runtime.stored_config import from_stored, public_config

@@ -22,10 +22,10 @@ from rayvive.graph.model import LOGITS, OBS, VALUE, Array, state_out
 from rayvive.graph.policy_spec import PolicySpec
 from rayvive.rllib.columns import BatchReader, flat_observation, needs_float64, observation_graph, state_key
 from rayvive.rllib.distributions import distribution_class
-from rayvive.rllib.torch.program import as_tensor
-from rayvive.rllib.torch.runners import GraphRunner, StepGraphRunner
 from rayvive.runtime.policy import Policy
 from rayvive.spaces import Box, to_gymnasium
+from rayvive.torch_graph.program import as_tensor
+from rayvive.torch_graph.runners import GraphRunner, StepGraphRunner
 
 SOURCE_KEY = "rayvive_source"
 # A batch with this key passes through the module: the next connector acts on it with `as_policy`.

@@ -108,7 +108,7 @@ def assign_modules(
     return {module_id: module_id for module_id in sorted(config.policies) if module_id not in new}
 
 
-def modules_playing(agent_id: AgentId, agent: Agent, config: PPOConfig) -> list[str]:
+def assignable_modules(agent_id: AgentId, agent: Agent, config: PPOConfig) -> list[str]:
     """Return the modules that may play one of the environment's agents."""
     if not config.is_multi_agent:
         return [DEFAULT_MODULE_ID]

@@ -83,7 +83,7 @@ def export_policy(
     advice = " ".join(text for text, applies in remedies.items() if applies)
     with staged(path, replaces=signed(signature)) as scratch, _refusing(path, advice):
         if suffix == ".pt":
-            from rayvive.rllib.torch.script import save_graph
+            from rayvive.torch_graph.script import save_graph
 
             run = save_graph(graph, binary_inputs(graph, rows=3), scratch, metadata)
         else:

@@ -22,7 +22,7 @@ from rayvive.graph.model import (
 )
 from rayvive.graph.policy_spec import PolicySpec
 from rayvive.graph.preprocessing import from_raw_vector, input_shape
-from rayvive.graph.simplify import run_each
+from rayvive.graph.simplify import run_on_inputs
 from rayvive.runtime.actions import action_chooser
 from rayvive.runtime.session import Session
 from rayvive.runtime.steppers import initial_state
@@ -65,7 +65,7 @@ def check_against_policy(run: Run, exported: Graph, spec: PolicySpec, is_capped:
         )
         compare(found, expected)
         if RANDOM in exported.inputs:
-            compare(found, run_each(exported, [inputs])[0])
+            compare(found, run_on_inputs(exported, [inputs])[0])
         elif not np.isnan(found[LOGITS]).any():
             # From the file's own logits, since rounding may decide a tie either way.
             for name, action in zip(("action", "raw_action"), choose(found[LOGITS], None), strict=True):
@@ -75,7 +75,7 @@ def check_against_policy(run: Run, exported: Graph, spec: PolicySpec, is_capped:
 def check_against_graph(run: Run, graph: Graph) -> None:
     """Raise `RayviveError` unless `run` computes what `graph` computes."""
     probes = [binary_inputs(graph, rows) for rows in _ROWS_OF_STEPS]
-    for inputs, expected in zip(probes, run_each(graph, probes), strict=True):
+    for inputs, expected in zip(probes, run_on_inputs(graph, probes), strict=True):
         compare(run(inputs), expected)
 
 

@@ -57,15 +57,15 @@ def openapi_document(agent: Agent, has_token: bool) -> Schema:
 def page(agent: Agent, document: Schema) -> str:
     """Return a page that shows `document`. It loads no script, so that it also works offline."""
     specs = {name: agent.policy(name).spec for name in agent.acting_policy_ids}
-    tables = [
-        [("Route", "Purpose")]
-        + [
-            (f"{verb.upper()} {path}", each["summary"])
-            for path, verbs in document["paths"].items()
-            for verb, each in verbs.items()
-        ],
-        [("Policy", "Observations", "Actions")]
-        + [(name, str(spec.observation_space), str(spec.action_space)) for name, spec in specs.items()],
+    routes = [
+        (f"{verb.upper()} {path}", each["summary"])
+        for path, verbs in document["paths"].items()
+        for verb, each in verbs.items()
+    ]
+    spaces = [(name, str(spec.observation_space), str(spec.action_space)) for name, spec in specs.items()]
+    tables: list[list[tuple[str, ...]]] = [
+        [("Route", "Purpose"), *routes],
+        [("Policy", "Observations", "Actions"), *spaces],
         [("Request field", "Meaning"), *_MEANINGS.items()],
     ]
     return (

@@ -30,7 +30,7 @@ def choose(version: Version) -> None:
 
 
 @contextmanager
-def acting_as(version: Version) -> Iterator[None]:
+def use_release(version: Version) -> Iterator[None]:
     """Imitate this release for the length of the block."""
     global _current
     before = _current
@@ -52,7 +52,7 @@ def nearest(release: Release) -> Behaviour:
     return Behaviour(min(max(script().version, release.earliest), release.latest))
 
 
-def real_stack_advice(release: object = None) -> str:
+def real_ray_advice(release: object = None) -> str:
     """Return the sentence that points to the real Ray of `release`, by default the active one."""
     return stack_advice(release or _current)
 

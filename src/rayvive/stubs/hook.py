@@ -19,7 +19,7 @@ from rayvive.errors import RayviveError, missing_extra
 from rayvive.releases.history import Version
 from rayvive.stubs import active_release
 from rayvive.stubs.frameworks import add_tf1_aliases, restore_aliases
-from rayvive.stubs.inert import Inert
+from rayvive.stubs.inert import Placeholder
 from rayvive.stubs.table import TABLE, Table, merged
 from rayvive.stubs.watching import after_import
 
@@ -50,7 +50,7 @@ def install(release: Version, extra_table: Table | None = None, *, inert_trainin
             "A real Ray is already imported, and the old API would have to shadow it. Install the "
             "shim before anything imports ray, or use a separate process."
         )
-    install_successors(extra_table)
+    install_package_aliases(extra_table)
     if not _finder.shadows_ray:
         active_release.choose(release)
         os.environ["TF_USE_LEGACY_KERAS"] = "1"  # Keras 3 cannot run these files
@@ -59,7 +59,7 @@ def install(release: Version, extra_table: Table | None = None, *, inert_trainin
         _finder.shadows_ray, _finder.inert_training = True, inert_training
 
 
-def install_successors(extra_table: Table | None = None) -> None:
+def install_package_aliases(extra_table: Table | None = None) -> None:
     """Restore NumPy's old aliases and serve `gym` and `pickle5`, but leave `ray` alone."""
     if _finder not in sys.meta_path:
         restore_aliases()
@@ -70,7 +70,7 @@ def install_successors(extra_table: Table | None = None) -> None:
     _finder.table = merged(_finder.table, extra_table or {})
 
 
-def fill_gaps(package: str) -> None:
+def add_missing_stubs(package: str) -> None:
     """Add to the installed `package` the modules and names of the table that it lacks."""
     if package in _gaps.packages:
         return
@@ -88,7 +88,7 @@ def is_installed() -> bool:
     return _finder.shadows_ray
 
 
-def stands_in_for(package: str) -> bool:
+def is_stubbed(package: str) -> bool:
     """Return whether `package`, such as gym, is being served by its successor."""
     return package in _finder.successors
 
@@ -103,7 +103,7 @@ def _missing_stub_message(name: str) -> str:
     advice = f"docs/{page}.md says what it has."
     if _SERVING.search(name):
         advice = "To serve an agent over HTTP, use `rayvive serve AGENT`."
-    return f"rayvive has no stub for {name}. {advice} {active_release.real_stack_advice()}"
+    return f"rayvive has no stub for {name}. {advice} {active_release.real_ray_advice()}"
 
 
 class _OldFinder(MetaPathFinder, Loader):
@@ -168,7 +168,7 @@ class _OldFinder(MetaPathFinder, Loader):
         if successor and (name in ("__all__", "__version__") or not name.startswith("__")):
             return getattr(importlib.import_module(successor), name)
         if self._is_inert(full_name) and not name.startswith("__"):
-            placeholder = Inert(
+            placeholder = Placeholder(
                 full_name, RayviveError(_missing_stub_message(full_name)), home=module.__name__
             )
             return vars(module).setdefault(name, placeholder)
@@ -228,7 +228,7 @@ def _resolve(old_name: str, target: str) -> Any:
         # One file often holds a model for each framework, and only one of them is needed.
         if error.name not in _EXTRA_OF_PACKAGE:
             raise
-        return Inert(old_name, missing_extra(error.name, _EXTRA_OF_PACKAGE[error.name], old_name))
+        return Placeholder(old_name, missing_extra(error.name, _EXTRA_OF_PACKAGE[error.name], old_name))
 
 
 _finder, _gaps = _OldFinder(), _GapFinder()

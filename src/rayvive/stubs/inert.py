@@ -7,16 +7,16 @@ from typing import NoReturn
 from rayvive.errors import RayviveError
 
 
-class InertBase:
+class PlaceholderBase:
     """The real base of a class that names a placeholder as its base."""
 
-    stands_for: Inert
+    stands_for: Placeholder
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         pass
 
 
-class Inert:
+class Placeholder:
     """A placeholder that can be imported, subclassed and named in annotations.
 
     Any real use raises `reason`.
@@ -37,16 +37,18 @@ class Inert:
 
     __call__ = __setitem__ = __add__ = __radd__ = __iter__ = _use
 
-    def __getattr__(self, name: str) -> Inert:
+    def __getattr__(self, name: str) -> Placeholder:
         if name.startswith("__"):
             raise AttributeError(name)
-        member: Inert = vars(self).setdefault(name, Inert(f"{self._name}.{name}", self.reason, self._home))
+        member: Placeholder = vars(self).setdefault(
+            name, Placeholder(f"{self._name}.{name}", self.reason, self._home)
+        )
         return member
 
-    def __getitem__(self, key: object) -> Inert:
+    def __getitem__(self, key: object) -> Placeholder:
         return self
 
-    def __or__(self, other: object) -> Inert:
+    def __or__(self, other: object) -> Placeholder:
         return self
 
     __ror__ = __or__
@@ -55,13 +57,13 @@ class Inert:
         raise self.reason  # `if activation:` must not pass over one in silence
 
     def __mro_entries__(self, bases: tuple[object, ...]) -> tuple[type]:
-        return (type(self._name.rpartition(".")[2], (InertBase,), {"stands_for": self}),)
+        return (type(self._name.rpartition(".")[2], (PlaceholderBase,), {"stands_for": self}),)
 
     def __repr__(self) -> str:
         return f"<{self._name}, which has no stub>"
 
 
-class AbsentFramework(Inert):
+class AbsentFramework(Placeholder):
     """A placeholder for a framework that is not installed. It is falsy, like the None that Ray gave."""
 
     def __bool__(self) -> bool:

@@ -21,7 +21,7 @@ from rayvive.releases.defaults import model_defaults
 from rayvive.spaces.repeated import Repeated
 from rayvive.stubs import active_release
 from rayvive.stubs.catalog import construct, registered_models
-from rayvive.stubs.inert import Inert
+from rayvive.stubs.inert import Placeholder
 from rayvive.stubs.modelv2 import ModelV2, SampleBatch
 from rayvive.stubs.preprocessors import RepeatedValues, categories, gym_spaces, unpack_obs
 from rayvive.tracing.failures import TracingError
@@ -111,7 +111,7 @@ def _named_object(named: Named, cls: type) -> Any:
     reason = (
         f"its config holds {named}, an object that is known only by name. Give it a plain value with config="
     )
-    return Inert(str(named), RayviveError(reason)) if found is None else found
+    return Placeholder(str(named), RayviveError(reason)) if found is None else found
 
 
 def _network_bases() -> tuple[type, ...]:

@@ -21,7 +21,7 @@ from rayvive.graph.traced import Traced
 from rayvive.spaces import Box
 from rayvive.stubs import active_release
 from rayvive.stubs.catalog import distribution_and_size
-from rayvive.stubs.inert import Inert
+from rayvive.stubs.inert import Placeholder
 from rayvive.tracing.arguments import gym_space, model_config
 from rayvive.tracing.distribution import trace_old_distribution
 from rayvive.tracing.failures import GIVE_SETTINGS, TracingError, report_model_errors
@@ -88,7 +88,7 @@ def capture_module(cls: Any, catalog: Any, request: ModuleRequest) -> CapturedMo
 
 @contextmanager
 def _tracing_context(cls: Any, request: ModelRequest | ModuleRequest) -> Iterator[None]:
-    if isinstance(cls, Inert):
+    if isinstance(cls, Placeholder):
         raise cls.reason
     if not isinstance(cls, type):
         raise RayviveError(f"Policy {request.policy_id!r} needs a class, and {cls!r} was registered.")
@@ -96,7 +96,7 @@ def _tracing_context(cls: Any, request: ModelRequest | ModuleRequest) -> Iterato
     with (
         report_model_errors(source_path(cls), what_failed),
         fail_on_lost_names(),
-        active_release.acting_as(request.release),
+        active_release.use_release(request.release),
         _silence_output(),
     ):
         yield

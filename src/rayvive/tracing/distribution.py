@@ -27,7 +27,7 @@ from rayvive.graph.model import LOGITS, state_in, state_out
 from rayvive.graph.onnx_io import to_onnx
 from rayvive.graph.traced import GREEDY, NOISE, SAMPLED, Traced
 from rayvive.spaces import flatten_structure
-from rayvive.tracing.failures import LostName, TracingError
+from rayvive.tracing.failures import LostNameError, TracingError
 from rayvive.tracing.trace import Trace, first_difference, run, sample_inputs, simplify_trace
 
 _OPEN_INTERVAL = (2.0**-25, 1 - 2.0**-24)
@@ -175,7 +175,7 @@ def trace_distribution(
     """Trace greedy and sampled actions from `size` logits, or greedy ones alone if sampling fails."""
     try:
         return _traced(distribution, act, size, model, request, trace, samples=True)
-    except LostName:
+    except LostNameError:
         raise
     except Exception as error:
         greedy = _traced(distribution, act, size, model, request, trace, samples=False)

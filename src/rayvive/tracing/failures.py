@@ -48,7 +48,7 @@ class TracingError(Exception):
         self.frames = list(frames)
 
 
-class LostName(Exception):
+class LostNameError(Exception):
     """A name was read that is unbound because its statement failed with `cause`."""
 
     def __init__(self, name: str, cause: BaseException) -> None:
@@ -96,10 +96,10 @@ def _place(error: BaseException, path: Path) -> str:
 
 def _diagnose(error: BaseException) -> tuple[str, str, tuple[str, ...]]:
     """Return the cause, the advice, and the hints that may mend it."""
-    real_ray = active_release.real_stack_advice()
+    real_ray = active_release.real_ray_advice()
     if isinstance(error, TracingError):
         return str(error), error.advice or real_ray, error.needs
-    if isinstance(error, LostName):
+    if isinstance(error, LostNameError):
         return (
             f"it uses {error.name}, which is missing because of {described(error.cause, Path())}",
             "",

@@ -20,7 +20,7 @@ from importlib.machinery import SourceFileLoader
 from types import CodeType, ModuleType
 from typing import Any, NoReturn
 
-from rayvive.tracing.failures import LostName
+from rayvive.tracing.failures import LostNameError
 from rayvive.tracing.user_code import is_users
 
 _IMPORTS_RAY = re.compile(rb"^(from|import) ray\b", re.MULTILINE)
@@ -30,7 +30,7 @@ _CHANGES_ITS_OBJECT = re.compile(
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 # Each read of a lost name, noted in case the reader catches the error and carries on in another way.
-_reads: list[LostName] = []
+_reads: list[LostNameError] = []
 
 
 def import_leniently() -> None:
@@ -49,7 +49,7 @@ def import_leniently() -> None:
 
 @contextmanager
 def fail_on_lost_names() -> Iterator[None]:
-    """Raise `LostName` if the block reads a lost name, even if the block catches that error."""
+    """Raise `LostNameError` if the block reads a lost name, even if the block catches that error."""
     count = len(_reads)
     try:
         yield
@@ -68,7 +68,7 @@ def scope_of(namespace: object) -> Scope | None:
 
 
 def _refuse(name: str, cause: BaseException) -> NoReturn:
-    _reads.append(LostName(name, cause))
+    _reads.append(LostNameError(name, cause))
     raise _reads[-1]
 
 
@@ -102,7 +102,7 @@ class Scope(dict[str, Any]):
         exec(self._compiled(self._guarded(tree.body)), self._globals)
 
     def lose(self, name: str, cause: BaseException) -> None:
-        """Remove a name, so that reading it raises `LostName` with `cause`."""
+        """Remove a name, so that reading it raises `LostNameError` with `cause`."""
         self.lost[name] = cause
         for namespace in (self._globals, self):
             namespace.pop(name, None)
@@ -157,9 +157,9 @@ class Scope(dict[str, Any]):
         except (Exception, SystemExit) as error:
             if isinstance(error, SystemExit) and isinstance(statement, ast.Expr | ast.Raise | ast.If):
                 raise  # the author meant nothing after this to run
-            if is_member and not isinstance(error, LostName):
+            if is_member and not isinstance(error, LostNameError):
                 raise
-            cause = error.cause if isinstance(error, LostName) else error
+            cause = error.cause if isinstance(error, LostNameError) else error
             if is_member:
                 namespace.update({name: _LostMember(name, cause) for name in bound})
             elif not (_is_star(statement) and self._share_losses(statement)):

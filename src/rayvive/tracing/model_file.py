@@ -20,7 +20,7 @@ from rayvive.stubs import active_release
 from rayvive.stubs.catalog import REGISTERED
 from rayvive.stubs.modelv2 import ActionDistribution
 from rayvive.stubs.preprocessors import Preprocessor
-from rayvive.tracing.failures import LostName, described
+from rayvive.tracing.failures import LostNameError, described
 from rayvive.tracing.importing import Scope, scope_of
 
 Fits = Callable[[object], bool]
@@ -206,7 +206,7 @@ class LoadedFile:
                     found.setdefault(name, set()).update(filter(fits, map(vars(self._module).get, names)))
                     if name == wanted and not found[name] and name not in REGISTERED[kind]:
                         for lost in self._scope().lost.keys() & names:
-                            raise LostName(lost, self._scope().lost[lost])
+                            raise LostNameError(lost, self._scope().lost[lost])
         return {name: classes.pop() for name, classes in found.items() if len(classes) == 1}
 
     def _scope(self) -> Scope:

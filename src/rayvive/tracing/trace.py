@@ -32,10 +32,10 @@ from rayvive.graph.model import (
 )
 from rayvive.graph.onnx_io import from_onnx
 from rayvive.graph.preprocessing import add_preprocessing, input_shape
-from rayvive.graph.simplify import run_each, simplified
+from rayvive.graph.simplify import run_on_inputs, simplified
 from rayvive.graph.traced import Traced
 from rayvive.spaces import vector_size
-from rayvive.tracing.failures import LostName, TracingError
+from rayvive.tracing.failures import LostNameError, TracingError
 
 TOLERANCE = 1e-4
 _BATCH = 6  # neither traced nor probed at this size
@@ -86,7 +86,7 @@ def _sample(leaf: spaces.Leaf, batch: int, rng: np.random.Generator, is_wide: bo
 
 def run(graph: Graph, inputs: Arrays) -> Arrays:
     """Run a graph once."""
-    return run_each(graph, [inputs])[0]
+    return run_on_inputs(graph, [inputs])[0]
 
 
 def first_difference(ours: Arrays, theirs: Arrays) -> str | None:
@@ -103,7 +103,7 @@ def verify(graph: StepGraph, reference: Callable[[Arrays], Arrays], request: Mod
     """Check the graph against the untraced model, on a batch and on a single row."""
     batch = sample_inputs(request, graph.initial_state, _BATCH)
     single = {name: array[:1] for name, array in batch.items()}
-    ours = run_each(graph, [batch, single])
+    ours = run_on_inputs(graph, [batch, single])
     for inputs, outputs in zip((batch, single), ours, strict=True):
         if name := first_difference(outputs, reference(inputs)):
             raise TracingError(
@@ -171,7 +171,7 @@ def optional_value(cls: type, value_function: Callable[[], Any]) -> Any:
         return value_function()
     except NotImplementedError:
         return None
-    except LostName:
+    except LostNameError:
         raise
     except Exception as error:
         cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"

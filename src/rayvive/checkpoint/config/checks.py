@@ -192,7 +192,7 @@ class _Misplaced:
     odds: Literal["sure", "likely", "possible"] = "sure"
 
 
-def check_given(written: Config, root: KeyPath, source: str, saved: SavedAgent) -> list[str]:
+def check_given_config(written: Config, root: KeyPath, source: str, saved: SavedAgent) -> list[str]:
     """Refuse a misplaced setting that would change the agent, and return warnings of the doubtful ones.
 
     One that only repeats the value in effect does no harm, and neither does one that the trial also has.

@@ -11,7 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from rayvive.checkpoint import limits
-from rayvive.checkpoint.files import other_pickle, read_bytes, read_head, read_pickle, report_errors_for
+from rayvive.checkpoint.files import (
+    foreign_pickle_error,
+    read_bytes,
+    read_head,
+    read_pickle,
+    report_errors_for,
+)
 from rayvive.checkpoint.limits import OverLimit, ReadBudget, Unreadable
 from rayvive.checkpoint.pickles.arrays import is_tensor
 from rayvive.checkpoint.pickles.parser import Call, Global, argument, entries, maker, mapping, name_of, parse
@@ -52,7 +58,7 @@ class ComponentReader:
             tree = read_pickle(path, limits.MAX_PICKLED_CONFIG_BYTES, self.values.budget)
             call = entries(tree).get("ctor_args_and_kwargs")
             if not isinstance(call, tuple | list):
-                raise other_pickle(tree)
+                raise foreign_pickle_error(tree)
             return as_constructor((entries(tree).get("class"), *call[:3]))
 
     def state(self, path: Path) -> dict[Any, Any]:
@@ -66,7 +72,7 @@ class ComponentReader:
             else:  # also under the name .pt, from Ray 2.33 to 2.40
                 tree = read_pickle(path, limits.MAX_CHECKPOINT_BYTES, budget, REPLAY_BUFFER)
             if mapping(tree) is None:
-                raise other_pickle(tree)
+                raise foreign_pickle_error(tree)
             return entries(tree)
 
 

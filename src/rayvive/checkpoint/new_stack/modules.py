@@ -22,7 +22,7 @@ from rayvive.checkpoint.pickles.parser import attributes, entries, mapping, name
 from rayvive.checkpoint.pickles.values import ValueReader
 from rayvive.checkpoint.saved import FineTuned, Named, SavedModule, SavedPipeline, UnusableSpace
 from rayvive.checkpoint.search import MARKER, read_marker
-from rayvive.checkpoint.weights import refuse_non_finite
+from rayvive.checkpoint.weights import check_finite_weights
 from rayvive.errors import RayviveError, printable
 from rayvive.outputs import is_litter
 from rayvive.releases.behaviour import Behaviour
@@ -330,5 +330,5 @@ def _weights(state: dict[Any, Any], budget: ReadBudget) -> dict[str, NDArray[Any
         if not isinstance(name, str) or (array := as_array(node, budget)) is None:
             raise Unreadable(f"its entry {name!r:.80} is not an array of numbers with a name")
         weights[name] = array
-    refuse_non_finite(weights)
+    check_finite_weights(weights)
     return weights

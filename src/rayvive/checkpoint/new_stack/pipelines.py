@@ -316,7 +316,7 @@ def space_after(connector: SavedConnector, space: Space, module: SavedModule) ->
     return space
 
 
-def for_one_agent(module: SavedModule, module_id: str, asked: Any) -> SavedPipeline | None:
+def single_agent_pipeline(module: SavedModule, module_id: str, asked: Any) -> SavedPipeline | None:
     """The module's pipeline as a single agent would have it. `asked` is the caller's `AGENT_HINT`."""
     pipeline = module.pipeline
     if pipeline is None:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from rayvive.compat.pickles.bytecode import OldCode
 from rayvive.errors import RayviveError
-from rayvive.stubs.active_release import real_stack_advice
+from rayvive.stubs.active_release import real_ray_advice
 
 _COMPARISONS: Sequence[Callable[[Any, Any], Any]] = (
     *(operator.lt, operator.le, operator.eq, operator.ne, operator.gt, operator.ge),
@@ -58,7 +58,7 @@ class OldFunction:
             raise RayviveError(
                 f"{self!r} cannot be run by this one: it uses async or match, or is the bytecode of another "
                 "Python from 3.11 on. Import it from its source and put it in the config. "
-                + real_stack_advice()
+                + real_ray_advice()
             )
         signature: inspect.Signature = self.__code__.signature(
             self.__defaults__ or (), self.__kwdefaults__ or {}

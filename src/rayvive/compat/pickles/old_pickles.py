@@ -282,7 +282,7 @@ def keep_old_names() -> None:
         function.__module__ = "numpy.core.multiarray"
 
 
-def claim_old_name(module: str, name: str) -> None:
+def assign_old_name(module: str, name: str) -> None:
     """A stub gets its old name when a script imports it. A config may hold one that no script has."""
     if hook.is_installed():
         home = "algorithms" if active_release.script().has_config_classes else "agents"

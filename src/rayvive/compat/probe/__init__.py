@@ -6,7 +6,7 @@ import importlib
 import pickle
 
 from rayvive.compat import install
-from rayvive.compat.script import become_main
+from rayvive.compat.script import prepare_main_module
 from rayvive.tracing.worker import take_pipes
 
 
@@ -17,5 +17,5 @@ def main(name: str) -> None:
     install(request.release)
     # Only now: the trainers take their defaults from the release as they are imported.
     runner = importlib.import_module("rayvive.compat.probe.runner")
-    become_main(name, request.arguments, request.is_module)
+    prepare_main_module(name, request.arguments, request.is_module)
     runner.Probe(request, requests, answers).run()

@@ -33,7 +33,7 @@ from rayvive.envs.tune_registry import find_creator
 from rayvive.errors import RayviveError
 from rayvive.spaces import Space, from_gym, has_dict
 from rayvive.stubs.catalog import registered_models
-from rayvive.stubs.inert import Inert
+from rayvive.stubs.inert import Placeholder
 from rayvive.tracing.failures import described
 from rayvive.training_script import TrainingSetup
 
@@ -192,7 +192,7 @@ def _live_objects(worker: RolloutWorker) -> dict[str, object]:
         recipe = replace(recipe, registered=find_creator(recipe.env) or registered_spec(recipe.env))
     is_standard = str(getattr(recipe.registered, "entry_point", "")).startswith(("gymnasium.", "ale_py"))
     is_own_env = callable(recipe.env) or recipe.imports_code or (recipe.registered and not is_standard)
-    has_callbacks = not isinstance(callbacks, Inert) and callbacks is not DefaultCallbacks and callbacks
+    has_callbacks = not isinstance(callbacks, Placeholder) and callbacks is not DefaultCallbacks and callbacks
     objects = {
         "env_creator": functools.partial(type(recipe).create, replace(recipe, env_config={}))
         if is_own_env

@@ -32,8 +32,8 @@ from rayvive.compat.trainer import Trainer
 from rayvive.errors import RayviveError, RayviveWarning
 from rayvive.graph.custom_model import ModuleRequest, Part
 from rayvive.stubs import active_release
-from rayvive.stubs.inert import Inert
-from rayvive.tracing.failures import LostName, described
+from rayvive.stubs.inert import Placeholder
+from rayvive.tracing.failures import LostNameError, described
 from rayvive.tracing.importing import Scope, import_leniently
 from rayvive.tracing.sources import RegisteredModels
 from rayvive.tracing.user_code import is_users
@@ -76,10 +76,12 @@ class Probe:
         Trainer._start = lambda trainer: self._record(trainer)  # type: ignore[method-assign, assignment]
         for name in _STOPS:
             setattr(Trainer, name, lambda *args, **kwargs: self._stop())
-        resources = Inert("ray.tune.Resources", RayviveError("No cluster starts, so nothing is reserved."))
+        resources = Placeholder(
+            "ray.tune.Resources", RayviveError("No cluster starts, so nothing is reserved.")
+        )
         Trainer.default_resource_request = resources  # type: ignore[attr-defined]
         tune.start = self._start_tune
-        Inert.__call__ = lambda inert, *args, **kwargs: self._call(inert, args, kwargs)  # type: ignore[method-assign]
+        Placeholder.__call__ = lambda inert, *args, **kwargs: self._call(inert, args, kwargs)  # type: ignore[method-assign]
         protect(self._request.checkpoint_files)
         import_leniently()
         try:
@@ -108,7 +110,7 @@ class Probe:
             elif not (isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)):
                 exec(compile(alone, path, "exec", __future__.annotations.compiler_flag, True), vars(main))
 
-    def _call(self, inert: Inert, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+    def _call(self, inert: Placeholder, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
         """A scheduler, a reporter or a logger that has no stub can be made, since nothing will use it."""
         name = inert._name
         if not name.startswith("ray.") or name.startswith("ray.rllib."):
@@ -117,7 +119,7 @@ class Probe:
             return args[0]
         if name.startswith(_SEARCHERS) and isinstance(args[0] if args else kwargs.get("space"), dict | list):
             self._search = f"the search space of {name.rpartition('.')[2]}"
-        return Inert(f"{name}()", inert.reason)
+        return Placeholder(f"{name}()", inert.reason)
 
     def _record(self, trainer: Trainer) -> None:
         (location, loop), undecided = self._trial or (self._place(), ())
@@ -163,7 +165,7 @@ class Probe:
         if isinstance(error, RayviveError):
             error.args = (f"{location}: {error}" if location else str(error),)
             return error
-        if isinstance(error, LostName | SyntaxError):
+        if isinstance(error, LostNameError | SyntaxError):
             return RayviveError(described(error, self._path))
         if isinstance(error, SystemExit):
             cause = f"it exits with {error.code!r} before it makes a trainer.{_last_output()} {_ARGUMENTS}"

@@ -12,7 +12,7 @@ from rayvive.real_ray.projects import known
 from rayvive.real_ray.projects.index import Candidate, Index
 from rayvive.real_ray.projects.project import LocalPackage
 from rayvive.real_ray.stacks import stacks_home
-from rayvive.real_ray.stacks.portable import File, _write_wheel
+from rayvive.real_ray.stacks.portable import File, write_wheel_archive
 
 
 def write_wheel(
@@ -28,7 +28,7 @@ def write_wheel(
     members = {**files, **{f"{stem}.dist-info/{file}": text.encode() for file, text in info.items()}}
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{stem}-py3-none-any.whl"
-    _write_wheel(path, f"{stem}.dist-info", {name: File(content) for name, content in members.items()})
+    write_wheel_archive(path, f"{stem}.dist-info", {name: File(content) for name, content in members.items()})
     return path
 
 

@@ -39,7 +39,7 @@ def restore_bytecode(site: Path) -> None:
                     os.link(kept, site / compiled)
 
 
-def keep_bytecode(site: Path) -> None:
+def cache_bytecode(site: Path) -> None:
     """Keep the new byte code of a site-packages folder for later stacks."""
     store = _store(site)
     for path in site.rglob("*.pyc"):

@@ -12,7 +12,7 @@ from pathlib import Path
 from rayvive.errors import MissingDependency
 from rayvive.isolation import isolated
 from rayvive.outputs import PathLike, nothing, staged, user_path
-from rayvive.real_ray.stacks.bytecode import keep_bytecode, restore_bytecode
+from rayvive.real_ray.stacks.bytecode import cache_bytecode, restore_bytecode
 from rayvive.real_ray.stacks.catalogue import Plan, plan_stack
 from rayvive.real_ray.stacks.installers import (
     InstallFailed,
@@ -64,7 +64,7 @@ def make_stack(
         progress("Checking that Ray starts")
         restore_bytecode(site)
         _check_start(interpreter, plan)
-        keep_bytecode(site)
+        cache_bytecode(site)
         if check:
             check(interpreter)
         _bind_pip(new, plan, final)

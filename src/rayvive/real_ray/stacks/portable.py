@@ -108,7 +108,9 @@ def portable_wheel(plan: Plan, progress: Progress = silent) -> Path:
             if not wheel.exists():
                 progress(f"Making {ray.filename}")
                 with staged(wheel) as path:
-                    _write_wheel(path, f"ray-{ray.version}.dist-info", _contents(ray, path.parent, progress))
+                    write_wheel_archive(
+                        path, f"ray-{ray.version}.dist-info", _contents(ray, path.parent, progress)
+                    )
     return wheel
 
 
@@ -212,7 +214,7 @@ def _digest(content: bytes) -> str:
     return "sha256=" + base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
 
 
-def _write_wheel(path: Path, details: str, files: dict[str, File]) -> None:
+def write_wheel_archive(path: Path, details: str, files: dict[str, File]) -> None:
     """Write the same bytes for the same files: in one order, and with no date, owner or umask."""
     names = sorted(files, key=lambda name: (name.startswith(details), name))
     record = io.StringIO()

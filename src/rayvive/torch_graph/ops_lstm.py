@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rayvive.rllib.torch.registry import operator
+from rayvive.torch_graph.registry import operator
 
 SEQUENCE_LSTM = "rayvive.SequenceLSTM"
 # Up to this many numbers in a batch of states, calls take the time and not arithmetic.

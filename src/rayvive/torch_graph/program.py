@@ -17,9 +17,9 @@ from torch import Tensor
 
 from rayvive.graph.model import AnyGraph, Array, Node, needed_nodes
 from rayvive.graph.simplify import SHAPE_READERS
-from rayvive.rllib.torch import ops_image, ops_lstm, ops_shape  # noqa: F401 (they register their operators)
-from rayvive.rllib.torch.ops_math import torch_dtype
-from rayvive.rllib.torch.registry import OPERATORS
+from rayvive.torch_graph import ops_image, ops_lstm, ops_shape  # noqa: F401 (they register their operators)
+from rayvive.torch_graph.ops_math import torch_dtype
+from rayvive.torch_graph.registry import OPERATORS
 
 _MADE_ON_THE_HOST = (*SHAPE_READERS, "Range")
 

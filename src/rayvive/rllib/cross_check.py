@@ -14,9 +14,9 @@ from rayvive.graph.model import (
     state_in,
     state_out,
 )
-from rayvive.rllib.torch.program import as_tensor
-from rayvive.rllib.torch.runners import StepGraphRunner
 from rayvive.runtime.session import Session
+from rayvive.torch_graph.program import as_tensor
+from rayvive.torch_graph.runners import StepGraphRunner
 
 _SEQUENCES, _STEPS = 2, 3
 _TOLERANCE = 1e-3

@@ -16,9 +16,9 @@ from rayvive.graph.model import (
     state_in,
 )
 from rayvive.graph.simplify import simplified
-from rayvive.rllib.torch.precision import in_full_precision
-from rayvive.rllib.torch.program import Program, as_tensor, prepared
-from rayvive.rllib.torch.sequences import plan_sequences
+from rayvive.torch_graph.precision import in_full_precision
+from rayvive.torch_graph.program import Program, as_tensor, prepared
+from rayvive.torch_graph.sequences import plan_sequences
 
 
 class Constants(nn.Module):

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rayvive.graph.builder import ONNX_TYPES
-from rayvive.rllib.torch.registry import operator
+from rayvive.torch_graph.registry import operator
 
 # torch has little arithmetic for the wider unsigned types.
 _SIGNED = {"uint16": "int32", "uint32": "int64", "uint64": "int64"}

@@ -19,8 +19,8 @@ from rayvive.graph.model import (
     state_out,
 )
 from rayvive.graph.simplify import Survey
-from rayvive.rllib.torch.lstm import first_state, fuse_lstm_cells
-from rayvive.rllib.torch.program import Program, prepared
+from rayvive.torch_graph.lstm import first_state, fuse_lstm_cells
+from rayvive.torch_graph.program import Program, prepared
 
 
 def plan_sequences(graph: StepGraph) -> FusedPlan | LoopPlan:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rayvive.rllib.torch.registry import operator
+from rayvive.torch_graph.registry import operator
 
 
 def _from_the_start(indices: Tensor, size: int) -> Tensor:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rayvive.rllib.torch.registry import operator
+from rayvive.torch_graph.registry import operator
 
 Sizes = Sequence[int]
 Margins = list[tuple[int, int]]

@@ -16,9 +16,9 @@ from torch import Tensor, nn
 from rayvive.errors import RayviveError
 from rayvive.graph.model import Arrays, Graph, Node
 from rayvive.graph.simplify import Survey, simplified
-from rayvive.rllib.torch.program import as_tensor
-from rayvive.rllib.torch.registry import operator
-from rayvive.rllib.torch.runners import GraphRunner
+from rayvive.torch_graph.program import as_tensor
+from rayvive.torch_graph.registry import operator
+from rayvive.torch_graph.runners import GraphRunner
 
 
 def graph_module(graph: Graph) -> nn.Module:

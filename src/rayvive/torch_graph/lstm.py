@@ -14,7 +14,7 @@ import numpy as np
 from rayvive.graph.builder import GraphBuilder, int64s
 from rayvive.graph.model import Node, StepGraph, needed_nodes, state_in, state_out
 from rayvive.graph.simplify import SHAPE_READERS, Survey
-from rayvive.rllib.torch.ops_lstm import SEQUENCE_LSTM
+from rayvive.torch_graph.ops_lstm import SEQUENCE_LSTM
 
 
 class NoMatch(Exception):
