@@ -175,7 +175,8 @@ def test_every_name_of_the_table_can_be_imported(script):
         from rayvive.stubs.inert import Placeholder
         names = [(module, name) for module, own in {**SCRIPT_TABLE, **GYM_TABLE}.items() for name in own]
         found = {pair: getattr(importlib.import_module(pair[0]), pair[1]) for pair in names}
-        print(json.dumps([len(found), [pair for pair, value in found.items() if isinstance(value, Placeholder)]]))
+        placeholders = [pair for pair, value in found.items() if isinstance(value, Placeholder)]
+        print(json.dumps([len(found), placeholders]))
     """)
     count, placeholders = printed_json(rayvive_run(path))
     assert count > 0

@@ -64,19 +64,19 @@ def private_files(root: Path, skip: Path) -> dict[Path, str]:
     for parent, folders, names in os.walk(root):
         here = Path(parent)
         environments = [
-            name for name in folders if is_environment(here / name) and not is_always_left_out(name)
+            name for name in folders if is_environment(here / name) and not is_always_excluded(name)
         ]
         found |= {here / name: "a Python environment" for name in environments}
         folders[:] = sorted(
-            n for n in folders if not (is_always_left_out(n) or n in environments or here / n == skip)
+            n for n in folders if not (is_always_excluded(n) or n in environments or here / n == skip)
         )
-        for file in (here / name for name in sorted(names) if not is_always_left_out(name)):
+        for file in (here / name for name in sorted(names) if not is_always_excluded(name)):
             if secret := _secret_in(file):
                 found[file] = secret
     return found
 
 
-def is_always_left_out(name: str) -> bool:
+def is_always_excluded(name: str) -> bool:
     """Return whether a file or folder stays out by its name alone."""
     return any(fnmatchcase(name, pattern) for pattern in _ALWAYS_LEFT_OUT)
 

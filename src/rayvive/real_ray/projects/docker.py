@@ -211,7 +211,7 @@ def _not_copied(image: DockerPlan, folder: str, names: list[str]) -> list[str]:
     return [
         path.name
         for path in paths
-        if context.is_always_left_out(path.name)
+        if context.is_always_excluded(path.name)
         or path in image.private
         or path.is_socket()
         or path.is_fifo()

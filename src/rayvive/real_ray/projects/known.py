@@ -79,7 +79,7 @@ def any_provides(packages: Iterable[str], module: str) -> bool:
     return any(provides(package, module) for package in packages)
 
 
-def reason_to_leave_out(package: str, machine: str) -> str | None:
+def exclusion_reason(package: str, machine: str) -> str | None:
     """Return why a package has no place on a machine, if it has none."""
     if package.replace("-", "_") in STDLIB:
         return "part of Python"

@@ -74,7 +74,7 @@ class Selection:
             return
         if name in self._without:
             self.left_out[name] = "--without"
-        elif reason := known.reason_to_leave_out(name, self.stack.machine):
+        elif reason := known.exclusion_reason(name, self.stack.machine):
             self.left_out[name] = reason
         elif declared.may_be_native and not (is_imported or known.is_known(name)):
             self.left_out[name] = "from conda, and not imported"
