@@ -249,3 +249,20 @@ def test_memory_that_rllib_dropped_at_a_cut_is_not_taken_for_a_new_episode():
     midway = SingleAgentEpisode(observations=[np.zeros(3)], t_started=5, len_lookback_buffer=0)
     with pytest.raises(RayviveError, match="Raise episode_lookback_horizon"):
         AddOldInputs()(rl_module=module, batch={}, episodes=[midway])
+
+
+@pytest.mark.parametrize("count", [0, 1, 2])
+def test_old_callbacks_get_any_number_of_finished_episodes(count):
+    from types import SimpleNamespace
+
+    from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
+
+    from rayvive.rllib.callbacks import _FINISHED, _pop_finished
+
+    episodes, logger = [SimpleNamespace(length=n) for n in range(count)], MetricsLogger(root=True)
+    key = ("env_runners", _FINISHED)
+    logger.log_value(key, SimpleNamespace(), reduce="item_series")
+    logger.compile()  # an earlier iteration
+    for episode in episodes:
+        logger.log_value(key, episode, reduce="item_series")
+    assert _pop_finished(logger.compile()) == episodes

@@ -155,9 +155,9 @@ class OldCallbacks(RLlibCallback):  # type: ignore[misc]
 
     def on_train_result(self, *, algorithm: Algorithm, result: dict[str, Any], **_: Any) -> None:
         evaluation = result.get(EVALUATION_RESULTS, {})
-        if finished := evaluation.get(ENV_RUNNER_RESULTS, {}).pop(_FINISHED, None):
+        if finished := _pop_finished(evaluation):
             evaluation.update(_old_results(finished))
-        finished = result.get(ENV_RUNNER_RESULTS, {}).pop(_FINISHED, [])
+        finished = _pop_finished(result)
         self._recent.extend(finished)
         while len(self._recent) > max(len(finished), algorithm.config.metrics_num_episodes_for_smoothing):
             self._recent.popleft()
@@ -165,6 +165,12 @@ class OldCallbacks(RLlibCallback):  # type: ignore[misc]
         result["timesteps_total"] = self._timesteps_before + int(result[NUM_ENV_STEPS_SAMPLED_LIFETIME])
         trainer = _Trainer(algorithm)
         self._call("on_train_result", trainer=trainer, algorithm=trainer, result=result)
+
+
+def _pop_finished(results: dict[str, Any]) -> list[SimpleNamespace]:
+    """RLlib gives a list for several episodes, the episode itself for one, and NaN for none."""
+    logged = force_list(results.get(ENV_RUNNER_RESULTS, {}).pop(_FINISHED, None))
+    return [episode for episode in logged if isinstance(episode, SimpleNamespace)]
 
 
 def _old_results(episodes: Sequence[Any]) -> dict[str, Any]:
