@@ -87,7 +87,7 @@ def _compare_agent(agent: dict[str, Any], job: Path) -> tuple[str, str]:
         lacks_hint = isinstance(error, MissingInformation | MissingDependency) and not job.exists()
         return "not checked" if lacks_hint else "FAIL", str(error)
     for policy_id, comparison in comparisons.items():
-        if not comparison.matches:
+        if not comparison.agrees:
             return "FAIL", f"policy {policy_id!r} first differs at {comparison.first_difference}"
     return "ok", f"largest error {max(comparison.largest_error for comparison in comparisons.values()):.1e}"
 
