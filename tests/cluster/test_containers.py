@@ -144,7 +144,7 @@ def test_a_killed_worker_costs_only_its_unfinished_episode(witness, in_process):
     evaluation = start_sampling(f"--address={ADDRESS}", log="broken", stall_on="second")
     wait_until(lambda: (witness / "stalled").exists() or evaluation.poll() is not None)
     docker("kill", f"{NAME}-second")
-    assert report_of(evaluation) == in_process
+    assert report_of(evaluation) == {**in_process, "env_config_keys": ["log", "stall_on"]}
     begun = begun_on_workers(witness / "broken")
     *finished, unfinished = (seed for node, seed in begun if node == "second")
     repeated = [seed for seed, count in collections.Counter(seed for _, seed in begun).items() if count > 1]
