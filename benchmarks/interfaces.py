@@ -6,6 +6,7 @@ Each figure is a ratio of two things that were timed by turns in this run.
 from __future__ import annotations
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -212,13 +213,34 @@ def command_rows(scratch: Path) -> Iterator[Row]:
     yield Row("`rollout`", "a script with that loop", "5,000, 50,000 steps", each)
 
 
+def stack_rows(scratch: Path) -> Iterator[Row]:
+    """With a warm cache. Every stack ends by starting Ray, which is its floor."""
+
+    def make(release: str, folder: Path) -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+        python("-m", "rayvive", "stack", folder, "--core=portable", f"--release={release}")()
+
+    ratios = []
+    for release in ("0.8.5", "1.13.0"):
+        folder = scratch / "stack"
+        script = "import ray.rllib, tensorflow; ray.init(num_cpus=1)"
+        start = python("-m", "rayvive.isolation", folder / "bin" / "python", "-c", script)
+        ratios.append(ratio(partial(make, release, folder), start, rounds=1))
+    yield Row("`stack`", "importing RLlib and starting Ray there", "Ray 0.8.5, 1.13", ratios)
+
+
 def main() -> None:
     began = time.perf_counter()
     warnings.simplefilter("ignore", rayvive.RayviveWarning)
     print("| Interface | Time divided by that of | Inputs | Smallest | Largest | Median | Worst | Target |")
     print("|---" * 8 + "|")
     with tempfile.TemporaryDirectory() as scratch:
-        for rows in (acting_rows(), evaluation_rows(), command_rows(Path(scratch))):
+        for rows in (
+            acting_rows(),
+            evaluation_rows(),
+            command_rows(Path(scratch)),
+            stack_rows(Path(scratch)),
+        ):
             for row in rows:
                 print(row, flush=True)
     print(f"Measured in {time.perf_counter() - began:.0f} s.", file=sys.stderr)

@@ -7,6 +7,7 @@ ISOLATED = $(PYTHON) -m rayvive.isolation $(PYTHON)
 benchmark: $(PYTHON)
 	PATH="$(abspath $(dir $(PYTHON))):$$PATH" $(PYTHON) -m benchmarks.speed --chart docs/speed.png
 	$(PYTHON) -m benchmarks.interfaces
+	$(PYTHON) -m benchmarks.loading
 	$(PYTHON) -m benchmarks.converting
 
 benchmark-serve: $(PYTHON)
