@@ -50,10 +50,15 @@ def test_an_export_matches_its_recording(folder, runtime, tmp_path):
     assert_exports_match(folder, runtime, tmp_path)
 
 
+PAST_TRACT = ("ray1_13_0_ppo_custom_keras", "ray1_13_0_ppo_custom_torch")
+
+
 @pytest.mark.system
 @pytest.mark.parametrize("runtime", RUNTIMES)
 @pytest.mark.parametrize("folder", case_params())
-def test_so_does_that_of_every_case(folder, runtime, tmp_path):
+def test_so_does_that_of_every_case(folder, runtime, tmp_path, request):
+    if request.node.callspec.id.endswith("tract") and folder.name in PAST_TRACT:
+        request.applymarker(pytest.mark.xfail(reason="tract cannot infer this model's shapes", strict=True))
     assert_exports_match(folder, runtime, tmp_path)
 
 
