@@ -17,6 +17,7 @@ from pathlib import Path
 
 from rayvive.errors import CheckFailed, MissingDependency, RayviveError, missing_extra
 from rayvive.outputs import user_path
+from rayvive.signals import defer_signals
 
 Progress = Callable[[str], object]
 
@@ -116,30 +117,32 @@ def run(
         environment.setdefault("MACOSX_DEPLOYMENT_TARGET", _OLDEST_MACOS)
     lines = []
     started = time.monotonic()
-    with subprocess.Popen(
-        command,
-        env={**environment, "NO_COLOR": "1"},
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        errors="replace",
-        start_new_session=True,
-    ) as process:
-        timer = threading.Timer(timeout or 0, _kill_session, [process.pid])
-        try:
-            if timeout:
-                timer.start()
-            assert process.stdin and process.stdout
-            with contextlib.suppress(BrokenPipeError), process.stdin:
-                process.stdin.write(text)
-            for line in process.stdout:
-                lines.append(line.rstrip())
-                if line.startswith(("Downloading ", "Installed ")):
-                    progress(f"  {lines[-1]}")
-            process.wait()
-        finally:
-            timer.cancel()
-            _kill_session(process.pid)
+    with contextlib.ExitStack() as stop:
+        # A signal between the start and the callback would leave the process running.
+        with defer_signals():
+            process = subprocess.Popen(
+                command,
+                env={**environment, "NO_COLOR": "1"},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                errors="replace",
+                start_new_session=True,
+            )
+            stop.enter_context(process)
+            stop.callback(_kill_session, process.pid)
+        if timeout:
+            timer = threading.Timer(timeout, _kill_session, [process.pid])
+            stop.callback(timer.cancel)
+            timer.start()
+        assert process.stdin and process.stdout
+        with contextlib.suppress(BrokenPipeError), process.stdin:
+            process.stdin.write(text)
+        for line in process.stdout:
+            lines.append(line.rstrip())
+            if line.startswith(("Downloading ", "Installed ")):
+                progress(f"  {lines[-1]}")
+        process.wait()
     if process.returncode:
         ending = (
             f"was stopped after {timeout:.0f} s"
