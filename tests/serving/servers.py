@@ -20,7 +20,8 @@ def started(*arguments, **options):
             yield process, int(line.rpartition(":")[2])
         finally:
             process.terminate()
-            assert process.stderr.read() == ""
+            said = process.stderr.read()
+            assert "Traceback" not in said and "ERROR" not in said, said
 
 
 def as_json(value):

@@ -20,6 +20,8 @@ from rayvive.torch_graph.program import as_tensor
 from rayvive.torch_graph.registry import operator
 from rayvive.torch_graph.runners import GraphRunner
 
+EXPAND_TO_BATCH = "rayvive.ExpandToBatch"
+
 
 def graph_module(graph: Graph) -> nn.Module:
     """Return a module that holds the graph's weights, and maps a dict of its inputs to one of its outputs."""
@@ -28,7 +30,7 @@ def graph_module(graph: Graph) -> nn.Module:
         return GraphRunner(replace(graph, weights={}, constants={**graph.weights, **graph.constants}))
 
 
-@operator("ExpandToBatch")
+@operator(EXPAND_TO_BATCH)
 def _expand_to_batch(x: Tensor, batch: Tensor, *, sizes: list[int]) -> Tensor:
     return x.expand(batch.shape[0], *sizes)
 
@@ -42,7 +44,7 @@ def _with_traceable_batch(graph: Graph) -> Graph:
             if node.op == "ConstantOfShape":
                 constants[source] = np.reshape(node.attributes.get("value", np.float32(0)), ())
             sizes = {"sizes": list(survey.shape(result)[1:])}
-            node = Node("ExpandToBatch", (source, next(iter(graph.inputs))), node.outputs, sizes)
+            node = Node(EXPAND_TO_BATCH, (source, next(iter(graph.inputs))), node.outputs, sizes)
         nodes.append(node)
     return replace(graph, nodes=tuple(nodes), constants=constants)
 
