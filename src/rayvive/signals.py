@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import signal
+import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
 
 _ENDING = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
@@ -41,6 +45,24 @@ def defer_signals() -> Iterator[None]:
     finally:
         if received:
             signal.raise_signal(received[0])
+
+
+@contextmanager
+def child_session(command: Sequence[str | Path], **options: Any) -> Iterator[subprocess.Popen[Any]]:
+    """Start a process, and end it with all that it started once the block is over. Takes Popen's options."""
+    with ExitStack() as stop:
+        # A signal between the start and the callbacks would leave the process running.
+        with defer_signals():
+            process = stop.enter_context(subprocess.Popen(command, start_new_session=True, **options))
+            stop.callback(process.wait)
+            stop.callback(kill_session, process.pid)
+        yield process
+
+
+def kill_session(leader: int) -> None:
+    """End a process of `child_session`, and those that it started."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, signal.SIGKILL)
 
 
 @contextmanager

@@ -6,7 +6,6 @@ import contextlib
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
 import sysconfig
@@ -17,7 +16,7 @@ from pathlib import Path
 
 from rayvive.errors import CheckFailed, MissingDependency, RayviveError, missing_extra
 from rayvive.outputs import user_path
-from rayvive.signals import defer_signals
+from rayvive.signals import child_session, kill_session
 
 Progress = Callable[[str], object]
 
@@ -117,22 +116,19 @@ def run(
         environment.setdefault("MACOSX_DEPLOYMENT_TARGET", _OLDEST_MACOS)
     lines = []
     started = time.monotonic()
-    with contextlib.ExitStack() as stop:
-        # A signal between the start and the callback would leave the process running.
-        with defer_signals():
-            process = subprocess.Popen(
-                command,
-                env={**environment, "NO_COLOR": "1"},
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                errors="replace",
-                start_new_session=True,
-            )
-            stop.enter_context(process)
-            stop.callback(_kill_session, process.pid)
+    with (
+        child_session(
+            command,
+            env={**environment, "NO_COLOR": "1"},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+        ) as process,
+        contextlib.ExitStack() as stop,
+    ):
         if timeout:
-            timer = threading.Timer(timeout, _kill_session, [process.pid])
+            timer = threading.Timer(timeout, kill_session, [process.pid])
             stop.callback(timer.cancel)
             timer.start()
         assert process.stdin and process.stdout
@@ -151,11 +147,6 @@ def run(
         )
         raise _failure(f"{Path(command[0]).name} {ending}", lines)
     return "\n".join(lines)
-
-
-def _kill_session(leader: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(leader, signal.SIGKILL)
 
 
 def _failure(summary: str, lines: list[str]) -> InstallFailed:

@@ -6,7 +6,6 @@ import contextlib
 import os
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -23,7 +22,7 @@ from rayvive.outputs import user_path
 from rayvive.real_ray.docker import csv_fields, docker, require_docker
 from rayvive.real_ray.stacks import cached_stack, plan_stack, releases_here
 from rayvive.resources import recipe_root
-from rayvive.signals import defer_signals
+from rayvive.signals import child_session
 
 _ENVIRONMENT = {"PYTHONDONTWRITEBYTECODE": "1", "RAY_USAGE_STATS_ENABLED": "0", "CUDA_VISIBLE_DEVICES": ""}
 _TENSORFLOW_VERSIONS = {1: "1.15", 2: "2.10"}
@@ -100,30 +99,18 @@ class Interpreter:
         if (in_namespace := isolated(command)) is None:
             message = f"This system gives no network namespace, so {self} can reach the network."
             warnings.warn(RayviveWarning(message), stacklevel=2)
-        with contextlib.ExitStack() as stop:
-            # A signal between the start and the callback would leave the process running.
-            with defer_signals():
-                try:
-                    process = subprocess.Popen(
-                        in_namespace or command,
-                        cwd=work,
-                        env={**os.environ, **_ENVIRONMENT, "TMPDIR": str(work)},
-                        stdin=subprocess.DEVNULL,
-                        stdout=log,
-                        stderr=log,
-                        start_new_session=True,
-                    )
-                except OSError as error:
-                    raise RayviveError(f"{self}: cannot be run ({error.strerror}). Name a Python.") from error
-                stop.callback(_end_session, process)
-            return process.wait()
-
-
-def _end_session(process: subprocess.Popen[bytes]) -> None:
-    """End a process, and those that Ray or the model file started from it."""
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
+        try:
+            with child_session(
+                in_namespace or command,
+                cwd=work,
+                env={**os.environ, **_ENVIRONMENT, "TMPDIR": str(work)},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            ) as process:
+                return process.wait()
+        except OSError as error:
+            raise RayviveError(f"{self}: cannot be run ({error.strerror}). Name a Python.") from error
 
 
 def _find_interpreter(python: str) -> Interpreter:
