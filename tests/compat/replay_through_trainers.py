@@ -57,8 +57,9 @@ def errors(trainer, name, recording):
     if not module or module.is_in_policy:  # or this call would skip the filter that the recording has
         policy.network.config["enable_connectors"] = False
     state, rule = policy.get_initial_state(), policy.network.spec.action_rule
-    for t in range(recording.steps):
-        previous = recording.prev_action(t), rewards[t]
+    steps, states, infos = range(recording.steps), {}, []
+    for t in steps:
+        previous, states[t] = (recording.prev_action(t), rewards[t]), state
         action, new_state, info = trainer.compute_action(
             recording.obs(t), state, *previous, None, name, True, False
         )
@@ -75,6 +76,12 @@ def errors(trainer, name, recording):
         )
         if "logits" in recording.arrays and logits is not None:
             yield relative_error(logits, recording.arrays["logits"][t])
+        infos.append(info)
+    # Every step at once, as so many agents.
+    obs, previous = {t: recording.obs(t) for t in steps}, [recording.prev_action(t) for t in steps]
+    batched = trainer.compute_actions(obs, states, previous, rewards, None, name, True, False)[2]
+    assert batched.keys() == infos[0].keys()
+    yield from (relative_error(batched[key], [info[key] for info in infos]) for key in batched)
 
 
 def errors_of_the_sampler(trainer, name, recording):

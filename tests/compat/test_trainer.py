@@ -191,6 +191,32 @@ def test_a_batch_is_clipped_when_asked_in_any_release():
     assert all(action in space for action in trainer.compute_actions(far, clip_actions=True).values())
 
 
+@pytest.mark.parametrize("agents", [2, 9])
+def test_each_agent_of_a_batch_gets_its_own_action_and_state(agents):
+    trainer, recording, states = restored(RECURRENT), recording_of(RECURRENT), {}
+    state = trainer.get_policy().get_initial_state()
+    for t in range(agents + 1):
+        previous, states[t] = (recording.prev_action(t), recording.prev_reward(t)), state
+        state = trainer.compute_action(recording.obs(t), state, *previous, explore=False)[1]
+    order = range(agents)[::-1]
+    obs, *previous = (
+        {t: read(t) for t in order} for read in (recording.obs, recording.prev_action, recording.prev_reward)
+    )
+    actions, new_states, _ = trainer.compute_actions(obs, states, *previous, explore=False)
+    for t in order:
+        np.testing.assert_allclose(actions[t], recording.action(t), atol=1e-4)
+        np.testing.assert_allclose(new_states[t], states[t + 1], atol=1e-5)
+
+
+def test_a_policy_that_has_acted_can_be_copied():
+    trainer, recording = restored(FILTERED), recording_of(FILTERED)
+    trainer.compute_action(recording.obs(1))
+    network = pickle.loads(pickle.dumps(trainer.get_policy().network))
+    np.testing.assert_allclose(
+        network.act(recording.obs(0), None, None, None), recording.action(0), atol=1e-4
+    )
+
+
 def test_updating_the_filter_moves_it_for_the_trainer_too():
     trainer, obs = restored(FILTERED), recording_of(FILTERED).obs(0)
     live = trainer.workers.local_worker().filters["default_policy"]

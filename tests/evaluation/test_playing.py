@@ -127,8 +127,9 @@ def test_a_reward_before_an_agent_s_first_turn_is_read_as_in_its_release(release
     team = Team(policy, None)
     team.act(list("abcd"), dict.fromkeys("abcd", obs), {"a": 5.0})
     first = policy.step(obs, policy.initial_state(), policy.initial_action(), 5.0 * is_read)
-    np.testing.assert_allclose(team._step.logits[0], first.logits, atol=1e-5)
-    assert np.allclose(team._step.logits[0], team._step.logits[1]) != is_read
+    hidden = team._batch[0][0]
+    np.testing.assert_allclose(hidden[0], first.state[0], atol=1e-5)
+    assert np.allclose(hidden[0], hidden[1]) != is_read
 
 
 def test_the_order_of_a_dict_is_learnt_from_the_environment(tmp_path):

@@ -15,7 +15,7 @@ from small_policies import policy_that_shows_its_input, policy_with_chosen_logit
 
 from rayvive import MissingInformation, Policy, RayviveError, spaces
 from rayvive.graph.builder import GraphBuilder
-from rayvive.graph.policy_spec import PolicySpec
+from rayvive.graph.policy_spec import Origin, PolicySpec
 from rayvive.runtime.inputs import RawVectorWriter
 from rayvive.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Repeated, Tuple
 
@@ -24,6 +24,7 @@ ENTRY_POINTS = {
     "step_batch": lambda policy, obs: policy.step_batch([obs]),
     "episode": lambda policy, obs: policy.episode().act(obs),
     "act": lambda policy, obs: policy.act(obs),
+    "act_batch": lambda policy, obs: policy.act_batch([obs, obs]),
     "one row": lambda policy, obs: policy.step_batch(spaces.stack([obs])),
     "two rows": lambda policy, obs: policy.step_batch(spaces.stack([obs, obs])),
     "predict": lambda policy, obs: policy.predict(obs),
@@ -46,6 +47,8 @@ def recurrent():
         (Box((2,)), np.array(["1", "2"])),
         (Box((2,)), np.array([1j, 2])),
         (Box((2,)), 1.0),
+        (Box((2,)), [1.0, "2"]),
+        (Box(()), np.float32("nan")),
         (Box((2,)), None),
         (Discrete(3), np.nan),
         (Discrete(3), np.inf),
@@ -62,6 +65,11 @@ def recurrent():
 def test_an_observation_with_no_meaning_is_refused(act, space, obs):
     with pytest.raises(RayviveError, match="The observation"):
         act(policy_that_shows_its_input(space), obs)
+
+
+def test_a_ragged_list_is_refused():
+    with pytest.raises(RayviveError, match="not an array of numbers"):
+        policy_that_shows_its_input(Box((2,))).step([1.0, [2.0]])
 
 
 def test_a_masked_number_is_not_read():
@@ -238,6 +246,36 @@ def test_the_network_takes_its_own_shape_or_flat_rows_and_no_other(rows):
     for shape in [(3, 4, 2), (8, 3), (2, 4, 3)]:
         with pytest.raises(RayviveError, match=r"rows of shape \(4, 2, 3\)"):
             policy.step_network(batch.reshape(rows, *shape))
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_long_batch_keeps_its_rows_in_order(recurrent, threads):
+    policy, recording = recurrent
+    states = [policy.initial_state()]
+    for t in range(recording.steps - 1):
+        previous = recording.prev_action(t), recording.prev_reward(t)
+        states.append(policy.step(recording.obs(t), states[-1], *previous).state)
+    rows = np.random.default_rng(0).integers(recording.steps, size=2501)
+    inputs = (
+        recording.obs(rows),
+        [member[rows] for member in spaces.stack(states)],
+        recording.prev_action(rows),
+        recording.arrays["prev_reward"][rows],
+    )
+    step = policy.step_batch(*inputs, threads=threads)
+    np.testing.assert_allclose(step.logits, recording.arrays["logits"][rows], atol=1e-4)
+    np.testing.assert_allclose(step.value, recording.arrays["value"][rows], atol=1e-4)
+    np.testing.assert_allclose(policy.act_batch(*inputs)[0], recording.action(rows), atol=1e-4)
+
+
+@pytest.mark.parametrize("network", [None, "custom model Centred with LSTM"])
+def test_a_custom_model_sees_a_long_batch_whole(network):
+    builder = GraphBuilder()
+    obs = builder.input("obs", [2])
+    graph = builder.step_graph(builder.op("Sub", obs, builder.op("ReduceMean", obs, axes=[0])), 2)
+    policy = Policy(PolicySpec(Box((2,)), Discrete(2), graph, origin=Origin(network=network)))
+    batch = np.linspace(0, 1, 6000, dtype=np.float32).reshape(-1, 2)
+    np.testing.assert_allclose(policy.step_batch(batch).logits, batch - batch.mean(0), atol=1e-4)
 
 
 def test_threads_share_a_batch(recurrent):

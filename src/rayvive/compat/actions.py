@@ -15,11 +15,12 @@ from rayvive.spaces import (
     Space,
     Tuple,
     flatten_structure,
+    from_gym,
     from_vector,
     leaf_values,
     vector_size,
 )
-from rayvive.spaces.scaling import clip_action, unsquash_action
+from rayvive.spaces.scaling import action_scaler
 
 Scaling = Literal["none", "clip", "unsquash"]
 
@@ -53,10 +54,7 @@ def resolve_action_scaling(
 
 def scale(action: Any, space: Any, scaling: Scaling) -> Any:
     """Up to Ray 0.8.5 a Tuple action was a list, and it stays one."""
-    if scaling == "none":
-        return action
-    scaled = unsquash_action(action, space) if scaling == "unsquash" else clip_action(action, space)
-    return list(scaled) if isinstance(action, list) and isinstance(scaled, tuple) else scaled
+    return action if scaling == "none" else action_scaler(from_gym(space), scaling)(action)
 
 
 def softmax(x: Any, axis: int = -1, epsilon: float | None = None) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -14,9 +15,11 @@ from rayvive.graph.model import Array
 from rayvive.graph.policy_spec import ActionRule, PolicySpec
 from rayvive.releases.behaviour import Behaviour
 from rayvive.runtime.policy import Step
-from rayvive.spaces import Discrete, leaf_values
+from rayvive.spaces import Dict, Discrete, Tuple, member_at
 from rayvive.stubs.catalog import ModelCatalog
 from rayvive.stubs.inert import Placeholder
+
+Density = Callable[[Array, Any], Any]
 
 # Up to this many logits, Python's own arithmetic is faster than calls to NumPy.
 _FEW_LOGITS = 32
@@ -27,29 +30,23 @@ def fetches(spec: PolicySpec, release: Behaviour) -> Callable[[Step, bool], dict
     distribution, float32 = spec.action_rule.distribution, np.float32
     is_certain = distribution in ("q_values", "deterministic")
     returns_prob, greedy_is_certain = release.returns_action_prob, release.greedy_logp_is_zero
-    is_small = isinstance(spec.action_space, Discrete) and spec.action_space.n <= _FEW_LOGITS
+    density = None if is_certain or distribution == "traced" else log_density(spec)
     logits_keys = ["q_values"] if distribution == "q_values" else []
     if release.returns_dist_inputs or distribution == "default":
         logits_keys.append("action_dist_inputs" if release.returns_dist_inputs else "behaviour_logits")
 
-    def probabilities(logits: Array, action: Any, explored: bool) -> dict[str, Any]:
-        logp: Any
-        if is_certain or (greedy_is_certain and not explored):
-            logp = 0.0 if logits.ndim == 1 else np.zeros(len(logits))
-        elif distribution == "traced":
-            return {}
-        elif is_small and logits.ndim == 1:
-            scores = logits.tolist()
-            best = max(scores)
-            logp = scores[action] - best - math.log(sum([math.exp(score - best) for score in scores]))
-        else:
-            logp = log_probability(spec, logits, action)
-        prob = math.exp(logp) if type(logp) is float else np.exp(logp)
-        return {"action_prob": float32(prob), "action_logp": float32(logp)}
-
     def of_step(step: Step, explored: bool) -> dict[str, Any]:
         _, action, logits, value, _ = step
-        found = probabilities(logits, action, explored) if returns_prob else {}
+        found: dict[str, Any] = {}
+        if returns_prob:
+            logp: Any = None
+            if is_certain or (greedy_is_certain and not explored):
+                logp = 0.0 if logits.ndim == 1 else np.zeros(len(logits))
+            elif density:
+                logp = density(logits, action)
+            if logp is not None:
+                prob = math.exp(logp) if type(logp) is float else np.exp(logp)
+                found = {"action_prob": float32(prob), "action_logp": float32(logp)}
         for key in logits_keys:
             found[key] = logits
         if value is not None:
@@ -59,19 +56,21 @@ def fetches(spec: PolicySpec, release: Behaviour) -> Callable[[Step, bool], dict
     return of_step
 
 
-def log_probability(spec: PolicySpec, logits: Array, raw_action: Any) -> Array:
-    """The log density of `raw_action`, for one row of logits or a batch."""
-    heads = action_heads(spec.action_space, spec.action_rule)
-    total = np.zeros(logits.shape[:-1])
-    for head, action in zip(heads, leaf_values(spec.action_space, raw_action), strict=True):
-        flat = np.reshape(action, (*logits.shape[:-1], head.leaf.size))
-        inputs = logits[..., head.start : head.stop].astype(np.float64)
-        total = total + (
-            _of_categories(head, inputs, flat)
-            if head.categories
-            else _of_box(head, spec.action_rule, inputs, flat)
-        )
-    return np.asarray(total)
+def log_density(spec: PolicySpec) -> Density:
+    """A function from logits and a raw action, one row or a batch, to that action's log density."""
+    rule = spec.action_rule
+    parts = [
+        (head, _of_categories(head) if head.categories else _of_box(head, rule))
+        for head in action_heads(spec.action_space, rule)
+    ]
+    if not isinstance(spec.action_space, Tuple | Dict):
+        return parts[0][1]
+    return lambda logits, action: sum(
+        [
+            density(logits[..., head.start : head.stop], member_at(action, head.path))
+            for head, density in parts
+        ]
+    )
 
 
 def distribution_class(spec: PolicySpec, action_space: Any, model_config: Mapping[str, Any]) -> Any:
@@ -86,30 +85,53 @@ def distribution_class(spec: PolicySpec, action_space: Any, model_config: Mappin
         return Placeholder("dist_class", missing_extra(error.name or extra, extra, "policy.dist_class"))
 
 
-def _of_categories(head: ActionHead, inputs: Array, chosen: Array) -> Any:
-    total = 0.0
-    for position, scores in enumerate(np.split(inputs, np.cumsum(head.categories)[:-1], axis=-1)):
-        scores = scores - scores.max(-1, keepdims=True)
-        picked = np.take_along_axis(scores, chosen[..., position, None].astype(int), -1)[..., 0]
-        total = total + picked - np.log(np.exp(scores).sum(-1))
-    return total
+def _of_categories(head: ActionHead) -> Density:
+    ends = list(itertools.accumulate(head.categories))
+    groups = [slice(end - count, end) for end, count in zip(ends, head.categories, strict=True)]
+
+    def of_one_choice(logits: Array, chosen: Any) -> Any:
+        if logits.ndim == 1 and len(logits) <= _FEW_LOGITS:
+            few = logits.tolist()
+            best = max(few)
+            return few[int(chosen)] - best - math.log(sum([math.exp(score - best) for score in few]))
+        scores = logits.astype(np.float64)
+        scores -= np.maximum.reduce(scores, -1, keepdims=True)
+        index = np.asarray(chosen, np.intp)
+        picked = scores[index] if scores.ndim == 1 else scores[np.arange(len(scores)), index]
+        return picked - np.log(np.add.reduce(np.exp(scores), -1))
+
+    def of_choices(logits: Array, chosen: Array) -> Any:
+        columns = chosen.reshape(*logits.shape[:-1], -1).T
+        return sum(
+            [of_one_choice(logits[..., group], each) for group, each in zip(groups, columns, strict=True)]
+        )
+
+    return of_one_choice if isinstance(head.leaf, Discrete) else of_choices
 
 
-def _of_box(head: ActionHead, rule: ActionRule, inputs: Array, action: Array) -> Any:
-    if head.kind == "beta":
-        alpha, beta = np.split(
-            np.log1p(np.exp(inputs.clip(-BETA_INPUT_LIMIT, BETA_INPUT_LIMIT))) + 1, 2, axis=-1
-        )
-        lgamma = np.vectorize(math.lgamma)
-        normalizer = lgamma(alpha) + lgamma(beta) - lgamma(alpha + beta)
-        return ((alpha - 1) * np.log(action) + (beta - 1) * np.log1p(-action) - normalizer).sum(-1)
-    mean, log_std = np.split(inputs, 2, axis=-1)
-    stretch = 0.0
-    if head.kind == "squashed_gaussian":
-        log_std, inside = (
-            log_std.clip(*rule.log_std_range),
-            action.astype(np.float64).clip(-1 + 1e-6, 1 - 1e-6),
-        )
-        action, stretch = np.arctanh(inside), np.log(1 - inside**2 + 1e-6)
-    density = -0.5 * ((action - mean) / np.exp(log_std)) ** 2 - log_std - 0.5 * math.log(2 * math.pi)
-    return (density - stretch).sum(-1)
+def _of_box(head: ActionHead, rule: ActionRule) -> Density:
+    size = head.leaf.size
+    first, second = (..., slice(size)), (..., slice(size, None))
+    lowest, highest = rule.log_std_range
+    constant, lgamma = size * 0.5 * math.log(2 * math.pi), np.frompyfunc(math.lgamma, 1, 1)
+
+    def beta(logits: Array, raw_action: Array) -> Any:
+        inputs = logits.astype(np.float64).clip(-BETA_INPUT_LIMIT, BETA_INPUT_LIMIT)
+        concentrations = np.log1p(np.exp(inputs)) + 1
+        a, b = concentrations[first], concentrations[second]
+        action, normalizer = raw_action.reshape(a.shape), lgamma(a) + lgamma(b) - lgamma(a + b)
+        terms = (a - 1) * np.log(action) + (b - 1) * np.log1p(-action) - normalizer.astype(np.float64)
+        return np.add.reduce(terms, -1)
+
+    def gaussian(logits: Array, raw_action: Array) -> Any:
+        inputs = logits.astype(np.float64)
+        mean, log_std = inputs[first], inputs[second]
+        action = raw_action.reshape(mean.shape).astype(np.float64)
+        log_scale = log_std
+        if head.kind == "squashed_gaussian":
+            log_std, inside = log_std.clip(lowest, highest), action.clip(-1 + 1e-6, 1 - 1e-6)
+            action, log_scale = np.arctanh(inside), log_std + np.log(1 + 1e-6 - inside * inside)
+        z = (action - mean) / np.exp(log_std)
+        return -constant - np.add.reduce(0.5 * z * z + log_scale, -1)
+
+    return beta if head.kind == "beta" else gaussian

@@ -12,20 +12,21 @@ from typing import Any, TypeVar
 import numpy as np
 
 from rayvive.checkpoint import SavedAgent, SavedPolicy
-from rayvive.compat.actions import Scaling, previous_actions, resolve_action_scaling, scale
+from rayvive.compat.actions import Scaling, previous_actions, resolve_action_scaling
 from rayvive.compat.config import Config
 from rayvive.compat.fetches import fetches
 from rayvive.compat.filters import MeanStdFilter, NoFilter, old_filter
 from rayvive.compat.unsupported import reject_arguments
 from rayvive.errors import MissingInformation, RayviveError, RayviveWarning
-from rayvive.graph.model import Array
 from rayvive.graph.policy_spec import Preprocessing
 from rayvive.graph.preprocessing import input_shape
 from rayvive.loading import Consulted, build_agent
 from rayvive.releases.behaviour import Behaviour, candidates
 from rayvive.releases.history import Release
 from rayvive.runtime.policy import Policy, Step
-from rayvive.spaces import Box, Dict, Discrete, Tuple, flatten_structure, leaves, row_of, stack
+from rayvive.runtime.steppers import Actor
+from rayvive.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple, flatten_structure, leaves, row_of, stack
+from rayvive.spaces.scaling import action_scaler
 from rayvive.stubs import active_release
 from rayvive.tracing.sources import RegisteredModels
 
@@ -34,6 +35,11 @@ Outputs = tuple[Any, list[Any], dict[str, Any]]
 """What the old API returned: the action, the next state and the other outputs."""
 Rng = np.random.Generator | None
 """None for greedy actions."""
+
+_INTEGERS = (int, np.integer)
+_NUMBERS = (float, np.floating, *_INTEGERS)
+# These hold closures or buffers that are bound to onnxruntime, so a copy makes its own.
+_NOT_COPIED = {"_last", "_fetches", "_scalers", "_trainer_actor", "_sampler_actor"}
 
 
 def note(message: str) -> None:
@@ -57,6 +63,8 @@ class Network:
         releases: Those that may have saved it. A call asks where they would answer it differently.
     """
 
+    _last: Step | Actor | None = None
+
     def __init__(self, policy: Policy, saved: SavedPolicy | None, config: Config, releases: Release) -> None:
         self.policy, self.spec, self.saved, self.config = policy, policy.spec, saved, config
         self.release, self._releases = active_release.nearest(releases), releases
@@ -64,37 +72,48 @@ class Network:
             isinstance(self.spec.action_space, Tuple) and self.release.tuple_actions_are_batches
         )
         self.has_boxes = any(isinstance(leaf, Box) for _, leaf in leaves(self.spec.action_space))
-        self._last_value: Any = None
-        self._last_obs: Array | None = None  # in place of the value, which `act` leaves out
         self._name = f"Policy {saved.policy_id!r}" if saved else "This policy"
         self._input_shape = input_shape(self.spec.observation_space, self.spec.preprocessing)
         self._is_recurrent = policy.is_recurrent
         self._reads_previous = policy.reads_prev_action or policy.reads_prev_reward
-        self.can_act_directly = not (self._is_recurrent or self._reads_previous or self.has_batched_tuples)
+        self.can_act_directly = not (self._is_recurrent or self.has_batched_tuples)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in _NOT_COPIED}
 
     @property
     def last_value(self) -> Any:
         """The value estimate of the latest step, which the model's `value_function` gave."""
-        return self._last_value if self._last_obs is None else self.for_trainer.step(self._last_obs).value
+        return self._last.last_value() if isinstance(self._last, Actor) else self._last and self._last.value
 
-    def act(self, obs: Array, rng: Rng) -> Any:
+    def act(self, obs: Any, prev_action: Any, prev_reward: Any, rng: Rng) -> Any:
         """The trainer's commonest call, which returns the action alone. It needs `can_act_directly`."""
-        action, raw_action, _ = self.for_trainer.act(obs, (), None, None, rng)
-        self._last_obs = obs.copy()
-        if not self.has_boxes or self._scales_as_runtime:
-            return action
-        return scale(raw_action, self.spec.action_space, self._default_scaling)
+        if self._reads_previous:
+            prev_action, prev_reward = self._previous_row(prev_action, prev_reward)
+        self._last = actor = self._trainer_actor
+        action, raw_action, _ = actor.act(obs, (), prev_action, prev_reward, rng)
+        return (
+            action if not self.has_boxes or self._scales_as_runtime else self.scaled(raw_action, None, None)
+        )
+
+    def sample(self, obs: Any, state: Any, prev_action: Any, prev_reward: Any, rng: Rng) -> tuple[Any, ...]:
+        """As in training: the environment's action, the raw one, and the next state. No state is a start."""
+        if state is None:
+            self._infer_dict_order(obs)
+            state = self.for_sampler.initial_state()
+        if self._reads_previous:
+            prev_action, prev_reward = self._previous_row(prev_action, prev_reward)
+        self._last = actor = self._sampler_actor
+        return actor.act(obs, state, prev_action, prev_reward, rng)
 
     def step(
         self, policy: Policy, obs: Any, state: Any, prev_action: Any, prev_reward: Any, rng: Rng
     ) -> Step:
-        """One step of `policy`, which is `for_trainer`, `for_policy` or `for_sampler`."""
-        action, reward = (
-            self._previous_row(prev_action, prev_reward) if self._reads_previous else (None, None)
-        )
+        """One step of `policy`, which is `for_trainer` or `for_policy`."""
+        if self._reads_previous:
+            prev_action, prev_reward = self._previous_row(prev_action, prev_reward)
         state = self._checked_state(state) if self._is_recurrent else ()
-        step = policy.step(obs, state, action, reward, rng is not None, rng)
-        self._last_value, self._last_obs = step.value, None
+        self._last = step = policy.step(obs, state, prev_action, prev_reward, rng is not None, rng)
         return step
 
     def step_batch(self, obs: Any, state: Any, prev_action: Any, prev_reward: Any, rng: Rng) -> Step:
@@ -109,11 +128,22 @@ class Network:
                 obs = stack(obs)
             if isinstance(obs, Mapping | tuple):
                 run, first = self._unfiltered.step_batch, flatten_structure(obs)[0]
-        previous = self._previous(prev_action, prev_reward, len(np.atleast_1d(first)))
-        step = run(
-            obs, self._checked_state(state) if self._is_recurrent else (), *previous, rng is not None, rng
-        )
-        self._last_value, self._last_obs = step.value, None
+        previous = None, None
+        if self._reads_previous:
+            previous = self._previous(prev_action, prev_reward, len(np.atleast_1d(first)))
+        state = self._checked_state(state) if self._is_recurrent else ()
+        self._last = step = run(obs, state, *previous, rng is not None, rng)
+        return step
+
+    def step_agents(
+        self, obs: list[Any], states: list[Any], prev_actions: Any, prev_rewards: Any, rng: Rng
+    ) -> Step:
+        """One step of `for_trainer` for several agents. Each list has an entry for each, or is None."""
+        if isinstance(self.spec.observation_space, Tuple):
+            obs = list(map(tuple, obs))  # or the list could be read as the members of one observation
+        state = list(zip(*map(self._checked_state, states), strict=False)) if self._is_recurrent else ()
+        previous = self._previous(prev_actions, prev_rewards, len(obs))
+        self._last = step = self.for_trainer.step_batch(obs, state, *previous, rng is not None, rng)
         return step
 
     def outputs(self, step: Step, explored: bool, batch_axes: int = 0) -> Outputs:
@@ -134,10 +164,10 @@ class Network:
         """The action as `compute_single_action` returned it. None stands for the default."""
         if not self.has_boxes:
             return action
-        scaling = (
-            self._default_scaling if unsquash is None and clip is None else self._scaling(unsquash, clip)
-        )
-        return scale(action, self.spec.action_space, scaling)
+        if (scale := self._scalers.get((unsquash, clip))) is None:
+            scale = action_scaler(self.spec.action_space, self._scaling(unsquash, clip))
+            self._scalers[unsquash, clip] = scale
+        return scale(action)
 
     def scaled_by_policy(self, action: Any, unsquash: bool | None, clip: bool | None) -> Any:
         """The same for a policy's `compute_single_action`, where few releases scaled."""
@@ -145,17 +175,14 @@ class Network:
             return action
         if self._policy_scales:
             return self.scaled(action, unsquash, clip)
+        if not (unsquash or clip):
+            return action
         ignored = {
             "unsquash_actions": unsquash,
             "clip_actions": clip and not self.release.single_action_clips,
         }
         reject_arguments("compute_single_action()", {name: value or None for name, value in ignored.items()})
-        return scale(action, self.spec.action_space, "clip" if clip else "none")
-
-    def infer_dict_order(self, obs: Any) -> None:
-        """Learn from an observation of the environment in which order the sampler read its members."""
-        if isinstance(obs, OrderedDict) and self.spec.preprocessing.dict_order == "by_position":
-            self.for_sampler = self.for_sampler.with_dict_order(obs)
+        return action_scaler(self.spec.action_space, "clip")(action)
 
     def check_timestep(self, timestep: int) -> None:
         """A network explores as at the end of its schedule, so an earlier time cannot be honoured."""
@@ -229,6 +256,14 @@ class Network:
         return self.policy
 
     @cached_property
+    def _trainer_actor(self) -> Actor:
+        return self.for_trainer.actor()
+
+    @cached_property
+    def _sampler_actor(self) -> Actor:
+        return self.for_sampler.actor()
+
+    @cached_property
     def _unfiltered(self) -> Policy:
         return self.policy if self.spec.filter is None else Policy(replace(self.spec, filter=None))
 
@@ -246,11 +281,11 @@ class Network:
     @cached_property
     def _scales_as_runtime(self) -> bool:
         rule = self.spec.action_rule
-        return self._default_scaling == rule.scaling and not rule.clips_first
+        return self._scaling(None, None) == rule.scaling and not rule.clips_first
 
     @cached_property
-    def _default_scaling(self) -> Scaling:
-        return self._scaling(None, None)
+    def _scalers(self) -> dict[tuple[bool | None, bool | None], Callable[[Any], Any]]:
+        return {}
 
     def _scaling(self, unsquash: bool | None, clip: bool | None) -> Scaling:
         if clip is None and self.saved and self.saved.module:  # as its connectors did
@@ -259,6 +294,12 @@ class Network:
             "how they scale this call's actions",
             lambda release: resolve_action_scaling(self.config, release, unsquash, clip),
         )
+
+    def _infer_dict_order(self, obs: Any) -> None:
+        """Learn from an observation of the environment in which order the sampler read its members."""
+        if isinstance(obs, OrderedDict) and self.spec.preprocessing.dict_order == "by_position":
+            self.for_sampler = self.for_sampler.with_dict_order(obs)
+            self._sampler_actor = self.for_sampler.actor()
 
     def _require_filter(self) -> None:
         if self.spec.filter is None and self.config.get("observation_filter", "NoFilter") != "NoFilter":
@@ -284,8 +325,12 @@ class Network:
         )
 
     def _previous_row(self, action: Any, reward: Any) -> tuple[Any, Any]:
-        is_plain = isinstance(action, int | np.integer) and isinstance(self.spec.action_space, Discrete)
-        if is_plain and isinstance(reward, int | float):
+        space = self.spec.action_space
+        if type(action) is np.ndarray:
+            is_plain = isinstance(space, Box | MultiDiscrete) and action.shape == space.shape
+        else:
+            is_plain = action is None or (isinstance(action, _INTEGERS) and isinstance(space, Discrete))
+        if is_plain and (reward is None or isinstance(reward, _NUMBERS)):
             return action, reward
         actions, rewards = self._previous(None if action is None else [action], reward, rows=1)
         return None if actions is None else row_of(actions, 0), None if rewards is None else rewards[0]

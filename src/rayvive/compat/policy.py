@@ -27,7 +27,7 @@ from rayvive.compat.config import (
 )
 from rayvive.compat.connectors import ActionConnectorPipeline, AgentConnectorPipeline, PolicyPreprocessor
 from rayvive.compat.export import export_network
-from rayvive.compat.fetches import distribution_class, log_probability
+from rayvive.compat.fetches import distribution_class, log_density
 from rayvive.compat.filters import MeanStdFilter
 from rayvive.compat.model_view import ModelView
 from rayvive.compat.network import Network, Outputs, Rng
@@ -507,7 +507,7 @@ class NetworkPolicy(Policy):
         actions = previous_actions(actions, spec.action_space, len(step.logits))
         if not actions_normalized and self.network.config.get("normalize_actions"):
             actions = normalize_action(actions, spec.action_space)
-        found = log_probability(spec, step.logits, actions).astype(np.float32)
+        found = log_density(spec)(step.logits, actions).astype(np.float32)
         return self.model.tensor_of(found) if self.framework == "torch" else found
 
     @cached_property

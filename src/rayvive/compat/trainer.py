@@ -378,8 +378,8 @@ class Trainer:
         is_plain = not returns_all and unsquash_action is clip_action is timestep is None
         if is_plain and isinstance(policy, NetworkPolicy) and not policy.has_own_acting:
             network = policy.network
-            if network.can_act_directly and type(observation) is np.ndarray and not network.filter.has_moved:
-                return network.act(observation, policy.rng(explore))
+            if network.can_act_directly and not network.filter.has_moved:
+                return network.act(observation, prev_action, prev_reward, policy.rng(explore))
         action, state, fetched = self.local_evaluator.act(
             policy_id, observation, state, prev_action, prev_reward, explore, timestep, info, episode
         )
@@ -411,26 +411,22 @@ class Trainer:
         policy = self._known_policy(policy_id)
         if not getattr(policy, "saved_by", active_release.script()).batch_is_scaled:
             unsquash_actions, clip_actions = bool(unsquash_actions), bool(clip_actions)
-        actions, states, rows = {}, {}, []
-        for index, (agent, obs) in enumerate(observations.items()):
-            own_state = (
-                None if state is None else state[agent] if agent in state else policy.get_initial_state()
-            )
-            own_action, own_reward, own_info, episode = (
-                _of_agent(batch, agent, index) for batch in (prev_action, prev_reward, info or None, episodes)
-            )
-            action, states[agent], fetched = self.local_evaluator.act(
-                policy_id, obs, own_state, own_action, own_reward, explore, timestep, own_info, episode
-            )
-            actions[agent] = self._scaled(policy, action, unsquash_actions, clip_actions)
-            rows.append(fetched)
-        if state is None and not full_fetch:
-            return actions
-        return (
-            actions,
-            states,
-            {key: np.stack([row[key] for row in rows]) for key in (rows[0] if rows else ())},
+        agents = list(observations)
+        states = [
+            None if state is None else state[agent] if agent in state else policy.get_initial_state()
+            for agent in agents
+        ]
+        given = (_by_agent(batch, agents) for batch in (prev_action, prev_reward, info or None, episodes))
+        actions, states, fetched = self.local_evaluator.act_for_each(
+            policy_id, list(observations.values()), states, explore, timestep, *given
         )
+        scaled = {
+            agent: self._scaled(policy, action, unsquash_actions, clip_actions)
+            for agent, action in zip(agents, actions, strict=True)
+        }
+        if state is None and not full_fetch:
+            return scaled
+        return scaled, dict(zip(agents, states, strict=True)), fetched
 
     def _known_policy(self, policy_id: str) -> Any:
         if (policy := self.local_evaluator.get_policy(policy_id)) is None:
@@ -537,8 +533,10 @@ def trainer_class(name: str) -> type[Trainer]:
     return made
 
 
-def _of_agent(batch: Any, agent: Any, index: int) -> Any:
-    return None if batch is None else batch[agent if isinstance(batch, Mapping) else index]
+def _by_agent(batch: Any, agents: list[Any]) -> list[Any]:
+    if batch is None:
+        return [None] * len(agents)
+    return [batch[key] for key in (agents if isinstance(batch, Mapping) else range(len(agents)))]
 
 
 def saved_env(config: Config) -> Any:

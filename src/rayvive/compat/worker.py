@@ -26,7 +26,8 @@ from rayvive.compat.weights import to_saved_layout
 from rayvive.envs.api import check_spaces, is_multi_agent
 from rayvive.errors import RayviveError
 from rayvive.releases.algorithms import algorithm_for_policy
-from rayvive.spaces import from_gym, needs_dict_order
+from rayvive.runtime.policy import SMALLEST_BATCH
+from rayvive.spaces import from_gym, needs_dict_order, row_of, stack
 from rayvive.stubs import active_release
 from rayvive.stubs.active_release import answers
 from rayvive.stubs.inert import Placeholder, PlaceholderBase
@@ -210,6 +211,39 @@ class RolloutWorker(EnvOwner):
         )
         return outputs
 
+    def act_for_each(
+        self,
+        policy_id: str,
+        observations: list[Any],
+        states: list[Any],
+        explore: bool | None,
+        timestep: int | None,
+        prev_actions: list[Any],
+        prev_rewards: list[Any],
+        infos: list[Any],
+        episodes: list[Any],
+    ) -> tuple[list[Any], list[Any], dict[str, Any]]:
+        """`act` for several agents: the action and the state of each, and the other outputs as batches."""
+        policy, previous = self._policies[policy_id], (prev_actions, prev_rewards)
+        if len(observations) >= SMALLEST_BATCH and isinstance(policy, NetworkPolicy):
+            network = policy.network
+            is_plain = not (policy.has_own_acting or network.filter.has_moved or network.has_batched_tuples)
+            if is_plain and all(len({each is None for each in column}) == 1 for column in previous):
+                rng, rows = policy.rng(explore, timestep), range(len(observations))
+                actions, rewards = (None if column[0] is None else column for column in previous)
+                step = network.step_agents(observations, states, actions, rewards, rng)
+                chosen, members, fetched = network.outputs(step, rng is not None, batch_axes=1)
+                states = [[member[row] for member in members] for row in rows]
+                return [row_of(chosen, row) for row in rows], states, fetched
+        results = [
+            self.act(policy_id, obs, state, action, reward, explore, timestep, info, episode)
+            for obs, state, action, reward, info, episode in zip(
+                observations, states, *previous, infos, episodes, strict=True
+            )
+        ]
+        fetched = stack([each for *_, each in results]) if results else {}
+        return [action for action, *_ in results], [state for _, state, _ in results], fetched
+
     def sample_action(
         self, policy_id: str, obs: Any, state: Any, prev_action: Any, prev_reward: float, explore: bool | None
     ) -> tuple[Any, Any, Any]:
@@ -224,15 +258,9 @@ class RolloutWorker(EnvOwner):
         if network and prev_action is None:
             prev_action = network.policy.initial_action()
         if network and not (policy.has_own_acting or network.filter.has_moved):
-            if state is None:
-                network.infer_dict_order(obs)
-                state = network.for_sampler.initial_state()
-            step = network.step(
-                network.for_sampler, obs, state, prev_action, prev_reward, policy.rng(explore)
-            )
+            action, raw, state = network.sample(obs, state, prev_action, prev_reward, policy.rng(explore))
             env_scales = network.has_boxes and self._env_scales_actions
-            action = network.scaled(step.raw_action, False, None) if env_scales else step.action
-            return action, step.raw_action, step.state
+            return network.scaled(raw, False, None) if env_scales else action, raw, state
         state = policy.get_initial_state() if state is None else state
         action, state, _ = self.act(policy_id, obs, state, prev_action, prev_reward, explore)
         # The sampler scaled as the config says, also in releases whose `compute_action` did not.

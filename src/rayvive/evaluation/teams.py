@@ -10,10 +10,8 @@ import numpy as np
 from rayvive.envs.api import AgentId
 from rayvive.errors import MissingInformation
 from rayvive.releases.behaviour import Behaviour
-from rayvive.runtime.policy import Policy, Step
+from rayvive.runtime.policy import SMALLEST_BATCH, Policy
 from rayvive.spaces import Tuple, row_of
-
-_SMALLEST_BATCH = 4  # fewer agents are faster one by one
 
 
 class Team:
@@ -27,9 +25,9 @@ class Team:
         self._has_memory = policy.is_recurrent or policy.reads_prev_action
         self._takes_tuples = isinstance(policy.spec.observation_space, Tuple)
         self._start = policy.initial_state(), policy.initial_action()
-        # The last batch, and the state and raw action of each agent that was not in it.
+        # The last batch with its state and raw action, and those of each agent that was not in it.
         self._agents: Sequence[AgentId] = ()
-        self._step: Step | None = None
+        self._batch: tuple[tuple[Any, ...], Any] | None = None
         self._waiting: dict[AgentId, tuple[tuple[Any, ...], Any]] = {}
         self._joined: set[AgentId] = set()
 
@@ -42,24 +40,19 @@ class Team:
                 if earned.get(agent) and not self._reads_first_reward():
                     earned[agent] = 0.0
             self._joined.update(agents)
-        if len(agents) < _SMALLEST_BATCH:
+        if len(agents) < SMALLEST_BATCH:
             self._take_apart()
             return [self._act_alone(agent, observations[agent], earned.pop(agent, 0.0)) for agent in agents]
         batch = [observations[agent] for agent in agents]
         rewards = [earned.pop(agent, 0.0) for agent in agents] if self._policy.reads_prev_reward else None
         state, previous = self._recall(agents) if self._has_memory else ((), None)
-        step = self._policy.step_batch(
-            list(map(tuple, batch)) if self._takes_tuples else batch,
-            state,
-            previous,
-            rewards,
-            explore=self._rng is not None,
-            rng=self._rng,
+        action, previous, state = self._policy.act_batch(
+            list(map(tuple, batch)) if self._takes_tuples else batch, state, previous, rewards, self._rng
         )
-        self._agents, self._step = agents, step
-        if isinstance(step.action, np.ndarray):
-            return list(step.action)
-        return [row_of(step.action, row) for row in range(len(agents))]
+        self._agents, self._batch = agents, (state, previous)
+        if isinstance(action, np.ndarray):
+            return list(action)
+        return [row_of(action, row) for row in range(len(agents))]
 
     def forget_actions(self) -> None:
         """Keep the states, and set each previous action to zeros."""
@@ -89,14 +82,14 @@ class Team:
         return action
 
     def _recall(self, agents: Sequence[AgentId]) -> tuple[Sequence[Any], Any]:
-        if self._step is not None and agents == self._agents:
-            return self._step.state, self._step.raw_action
+        if self._batch is not None and agents == self._agents:
+            return self._batch
         self._take_apart()
         states, actions = zip(*(self._waiting.get(agent, self._start) for agent in agents), strict=True)
         return [np.stack(rows) for rows in zip(*states, strict=True)], list(actions)
 
     def _take_apart(self) -> None:
-        step, self._step = self._step, None
-        if step is not None and self._has_memory:
+        batch, self._batch = self._batch, None
+        if batch is not None and self._has_memory:
             for row, agent in enumerate(self._agents):
-                self._waiting[agent] = row_of(step.state, row), row_of(step.raw_action, row)
+                self._waiting[agent] = row_of(batch, row)

@@ -26,6 +26,7 @@ Chooser = Callable[[Array, "np.random.Generator | None"], tuple[Any, Any]]  # gi
 # Logits beyond this size, such as a mask's -3.4e38 on every action, would absorb the noise.
 LARGEST_UNSHIFTED = 1e6
 _MASKED = np.finfo(np.float32).min
+_FEW_BETAS = 16  # NumPy's checks of an array of parameters take as long as this many single draws
 
 
 def action_chooser(space: Space, rule: ActionRule) -> Chooser:
@@ -79,13 +80,14 @@ def _scalers(space: Space, rule: ActionRule) -> list[tuple[Callable[[Any], Any],
 
 
 def _nester(space: Space) -> Callable[[Any], Any]:
-    """`nest` for one space, without its recursion where the space has one level."""
-    if isinstance(space, Tuple) and not any(isinstance(member, Tuple | Dict) for member in space.spaces):
-        return tuple
-    if isinstance(space, Dict) and not any(isinstance(member, Tuple | Dict) for _, member in space.items):
-        keys = [key for key, _ in space.items]
-        return lambda values: dict(zip(keys, values, strict=False))
-    return functools.partial(nest, space)
+    """`nest` for one space, which walks the space only once."""
+    if isinstance(space, Tuple):
+        members = list(map(_nester, space.spaces))
+        return lambda values: tuple([member(values) for member in members])
+    if isinstance(space, Dict):
+        items = [(key, _nester(member)) for key, member in space.items]
+        return lambda values: {key: member(values) for key, member in items}
+    return next
 
 
 def _scaler(head: ActionHead, rule: ActionRule) -> Callable[[Any], Any]:
@@ -159,23 +161,21 @@ def _continuous_sampler(head: ActionHead, rule: ActionRule) -> Sampler:
         clipped = np.minimum(np.maximum(logits, least), limit)
         concentrations = np.log1p(np.exp(clipped)) + one
         a, b = concentrations[first], concentrations[second]
-        return np.asarray(a / (a + b) if rng is None else rng.beta(a, b), np.float32)
+        if rng is None:
+            return np.asarray(a / (a + b))
+        is_few = a.ndim == 1 and size <= _FEW_BETAS
+        return np.array(list(map(rng.beta, a.data, b.data)) if is_few else rng.beta(a, b), np.float32)
 
-    def gaussian(logits: Array, rng: np.random.Generator | None) -> Array:
+    def gaussian(logits: Array, rng: np.random.Generator | None) -> Any:
         mean = logits[first]
         if rng is None:
             return np.tanh(mean) if kind == "squashed_gaussian" and rule.squashes_greedy else mean.copy()
-        action: Array = rng.standard_normal(mean.shape).astype(np.float32)
+        noise = rng.standard_normal(mean.shape).astype(np.float32)
         if kind == "gaussian":
-            action *= np.exp(logits[second])
-        elif kind == "squashed_gaussian":
-            action *= np.exp(np.minimum(np.maximum(logits[second], lowest), highest))
-        else:
-            action *= stddev
-        action += mean
+            return noise * np.exp(logits[second]) + mean
         if kind == "deterministic":
-            return np.minimum(np.maximum(action, low), high, out=action)
-        return action if kind == "gaussian" else np.tanh(action, out=action)
+            return np.minimum(np.maximum(noise * stddev + mean, low), high)
+        return np.tanh(noise * np.exp(np.minimum(np.maximum(logits[second], lowest), highest)) + mean)
 
     return beta if kind == "beta" else gaussian
 

@@ -18,6 +18,7 @@ from rayvive.spaces.dict_order import keys_as_read
 from rayvive.spaces.kinds import LeafPath
 
 _SCALARS = frozenset({int, float, np.int64, np.int32, np.float32, np.float64})
+_ARRAY_LIKE = _SCALARS | {list, tuple}
 
 
 class _Ambiguous(RayviveError):
@@ -123,15 +124,17 @@ class RawVectorWriter:
             (key, self._copier(member, vector[end : (end := end + vector_size(member))], batch))
             for key, member in items
         ]
-        usual: Any = tuple
+        in_any_order: tuple[type, ...] = (tuple,) if batch else (tuple, list)  # a batch may be a list of rows
         if isinstance(space, Dict):
-            usual = None if self._misread(space, dict.fromkeys(keys)) else dict
+            in_any_order = () if self._misread(space, dict.fromkeys(keys)) else (dict,)
+            in_any_order += () if self._checks_dict_order else (OrderedDict,)
+        is_dict = isinstance(space, Dict)
 
         def copy(value: Any) -> bool:
-            if type(value) is usual:
+            if type(value) in in_any_order:
                 if len(value) != len(keys):
                     return False
-            elif usual is tuple or type(value) is not OrderedDict or list(value) != keys:
+            elif not is_dict or type(value) is not OrderedDict or list(value) != keys:
                 return False
             try:
                 for key, copy_member in copiers:
@@ -312,6 +315,11 @@ def _leaf_copier(leaf: Leaf, vector: Array, batch: tuple[int, ...]) -> Callable[
     view, counts = vector.reshape(shape), categories(leaf) or (2,) * (type(leaf) is not Box and leaf.size)
 
     def copy_box(value: Any) -> bool:
+        if type(value) in _ARRAY_LIKE:
+            try:
+                value = np.array(value)
+            except (TypeError, ValueError, RuntimeError):
+                return False
         if type(value) is ndarray and value.shape == shape and value.dtype.kind in "fiub":
             view[...] = value
             return True
@@ -328,7 +336,7 @@ def _leaf_copier(leaf: Leaf, vector: Array, batch: tuple[int, ...]) -> Callable[
         return False
 
     def copy_indices(value: Any) -> bool:
-        if not copy_box(value):
+        if type(value) is not ndarray or not copy_box(value):
             return False
         indices = vector.tolist()
         is_whole = value.dtype.kind != "f" or ((value == view).all() and all(map(float.is_integer, indices)))

@@ -18,7 +18,7 @@ from rayvive.graph.preprocessing import check_consistency, input_shape
 from rayvive.runtime.actions import as_generator
 from rayvive.runtime.inputs import as_numbers
 from rayvive.runtime.predict import Predictor
-from rayvive.runtime.steppers import RowStepper, State, Step, Steppers, initial_state
+from rayvive.runtime.steppers import Actor, RowStepper, State, Step, Steppers, initial_state
 from rayvive.runtime.stored_config import from_stored, public_config, withheld_settings
 from rayvive.spaces import Box, leaves, nest, to_gymnasium
 
@@ -27,7 +27,9 @@ if TYPE_CHECKING:
 
     Seed = np.random.Generator | int | None
 
-__all__ = ["Episode", "Policy", "Step"]
+__all__ = ["SMALLEST_BATCH", "Episode", "Policy", "Step"]
+
+SMALLEST_BATCH = 4  # fewer rows are faster one by one
 
 
 class Policy:
@@ -53,9 +55,9 @@ class Policy:
         self.missing_env_settings: tuple[str, ...] = ()
         self._steppers = Steppers(spec, is_capped)
         self._count_rows = self._steppers.observations.count_rows
+        self._actor = self.actor()
         # Steppers that no call is using. `pop` is atomic, so no two threads get the same buffers.
         self._for_step: list[RowStepper] = []
-        self._for_act: list[RowStepper] = []
         self._for_step_batch: list[RowStepper] = []
         self._for_episodes: list[deque[RowStepper]] = []
 
@@ -170,17 +172,25 @@ class Policy:
         Returns:
             The action, the raw action and the next state.
         """
-        idle = self._for_act
-        try:
-            stepper = idle.pop()
-        except IndexError:
-            stepper = self._steppers.row((), with_value=False)
-        try:
-            stepper.set_state(state)
-            action, raw_action = stepper.advance(obs, prev_action, prev_reward, rng)
-            return action, raw_action, stepper.state() if stepper.states_out else ()
-        finally:
-            idle.append(stepper)
+        return self._actor.act(obs, state, prev_action, prev_reward, rng)
+
+    def actor(self) -> Actor:
+        """Return `act` for one caller, who can ask for the value of its last step afterwards."""
+        return Actor(self._steppers)
+
+    def act_batch(
+        self,
+        obs: Any,
+        state: State = (),
+        prev_action: Any = None,
+        prev_reward: Any = None,
+        rng: np.random.Generator | None = None,
+    ) -> tuple[Any, Any, tuple[Array, ...]]:
+        """Like `act`, with the batches that `step_batch` takes and gives."""
+        steppers = self._steppers
+        rows = steppers.observations.batch(obs, steppers.dtype)
+        step = steppers.batch(with_value=False).step(rows, state, prev_action, prev_reward, rng)
+        return step.action, step.raw_action, step.state
 
     def step_batch(
         self,

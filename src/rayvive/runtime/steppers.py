@@ -25,6 +25,8 @@ Advance = Callable[[Any, Any, Any, "np.random.Generator | None"], tuple[Any, Any
 _MAX_THREADS = 256
 # One holds the last step while the next is computed, and a third the state that the last began with.
 _RING_SIZE = 3
+# A longer batch runs in parts of this many rows for each thread, so that its activations stay in the cache.
+_PART_ROWS = 512
 
 
 class Step(NamedTuple):
@@ -73,7 +75,7 @@ class Steppers:
         return steppers
 
     def value(self, stepper: RowStepper) -> float | None:
-        """Compute what a stepper of the ring left out of its last step."""
+        """Compute what a stepper left out of its last step, whose inputs it still holds."""
         if VALUE not in self.spec.graph.outputs:
             return None
         session = self._session(True, rows=1)
@@ -83,7 +85,10 @@ class Steppers:
         if not isinstance(threads, int | np.integer) or not 1 <= threads <= _MAX_THREADS:
             raise RayviveError(f"threads is {threads!r}. Pass a whole number from 1 to {_MAX_THREADS}.")
         if (key := (with_value, threads)) not in self._batch_steppers:
-            self._batch_steppers[key] = BatchStepper(self, self._session(with_value, None, int(threads)))
+            session, origin = self._session(with_value, None, int(threads)), self.spec.origin
+            may_mix_rows = origin.network is None or origin.is_custom
+            part_rows = None if may_mix_rows else _PART_ROWS * int(threads)
+            self._batch_steppers[key] = BatchStepper(self, session, part_rows)
         return self._batch_steppers[key]
 
     @cached_property
@@ -295,12 +300,42 @@ class RowStepper:
         return advance
 
 
-class BatchStepper:
-    """Steps any number of rows. It holds no buffers, so threads may share it."""
+class Actor:
+    """Steps single rows, and leaves out the value until it is asked for. Threads may share `act`."""
 
-    def __init__(self, steppers: Steppers, session: Session) -> None:
+    def __init__(self, steppers: Steppers) -> None:
+        self._steppers = steppers
+        self._idle: list[RowStepper] = []
+        self._last: RowStepper | None = None
+
+    def act(
+        self, obs: Any, state: State, prev_action: Any, prev_reward: Any, rng: np.random.Generator | None
+    ) -> tuple[Any, Any, tuple[Array, ...]]:
+        """Return the action, the raw one and the next state."""
+        idle, self._last = self._idle, None
+        try:
+            stepper = idle.pop()
+        except IndexError:
+            stepper = self._steppers.row((), with_value=False)
+        try:
+            stepper.set_state(state)
+            action, raw_action = stepper.advance(obs, prev_action, prev_reward, rng)
+            self._last = stepper
+            return action, raw_action, stepper.state() if stepper.states_out else ()
+        finally:
+            idle.append(stepper)
+
+    def last_value(self) -> float | None:
+        """Compute the value of the last step. It is None if that step was refused."""
+        return None if self._last is None else self._steppers.value(self._last)
+
+
+class BatchStepper:
+    """Steps any number of rows, `part_rows` at a time. It holds no buffers, so threads may share it."""
+
+    def __init__(self, steppers: Steppers, session: Session, part_rows: int | None) -> None:
         self._spec, self._session, self._choose = steppers.spec, session, steppers.choose
-        self._actions = steppers.actions
+        self._actions, self._part_rows = steppers.actions, part_rows
         indices = range(len(self._spec.graph.initial_state))
         self._names_in, self._names_out = [*map(state_in, indices)], [*map(state_out, indices)]
 
@@ -320,13 +355,24 @@ class BatchStepper:
             if name in ports:
                 feeds[name] = self._previous(name, given, states, batch + ports[name].shape)
 
-        results = self._session.run(feeds)
+        results = self._run(feeds, len(rows))
         logits = results[LOGITS]
         if (highest := logits.item(logits.argmax())) != highest:
             raise _nan_logits()
         action, raw_action = self._choose(logits, rng)
         next_state = tuple(map(results.__getitem__, self._names_out))
         return tuple.__new__(Step, (action, raw_action, logits, results.get(VALUE), next_state))
+
+    def _run(self, feeds: Mapping[str, Array], count: int) -> dict[str, Array]:
+        session, size = self._session, self._part_rows
+        if size is None or count < 2 * size:
+            return session.run(feeds)
+        results = {name: np.empty((count, *port.shape), port.dtype) for name, port in session.outputs.items()}
+        for start in range(0, count, size):
+            part = slice(start, start + size)
+            for name, array in session.run({name: rows[part] for name, rows in feeds.items()}).items():
+                results[name][part] = array
+        return results
 
     def _previous(self, name: str, given: Any, states: list[Array], shape: tuple[int, ...]) -> Array:
         if given is None:

@@ -88,7 +88,7 @@ class Box:
         return (
             isinstance(other, Box)
             and (self.shape, self.dtype, self.has_bounds) == (other.shape, other.dtype, other.has_bounds)
-            and all(np.array_equal(a, b) for a, b in zip(self.bounds(), other.bounds(), strict=True))
+            and bool(np.all((self.low == other.low) & (self.high == other.high)))
         )
 
     def __hash__(self) -> int:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rayvive.spaces.gym import from_gym
-from rayvive.spaces.kinds import Box, Dict, Leaf, Space, Tuple
-from rayvive.spaces.nested import map_leaves
+from rayvive.spaces.kinds import Box, Dict, Space, Tuple, leaves
+from rayvive.spaces.nested import leaf_values, nest
+
+Method = Literal["none", "clip", "unsquash", "normalize"]
 
 
 class BoxScaler:
@@ -45,7 +48,22 @@ class BoxScaler:
         return action if self._is_integer else (action - self._low) / self._half_range - 1
 
 
-_cached_scaler = functools.lru_cache(maxsize=256)(BoxScaler)
+@functools.lru_cache(maxsize=256)
+def action_scaler(space: Space, method: Method) -> Callable[[Any], Any]:
+    """Return a function that applies `BoxScaler`'s `method` to each Box of an action, or of a batch."""
+    if isinstance(space, Tuple | Dict) and method != "none":
+        scalers = [action_scaler(leaf, method) for _, leaf in leaves(space)]
+
+        def scale_nested(action: Any) -> Any:
+            scaled = nest(space, map(operator.call, scalers, leaf_values(space, action)))
+            return list(scaled) if isinstance(action, list) and isinstance(space, Tuple) else scaled
+
+        return scale_nested
+    scaler = BoxScaler(space) if isinstance(space, Box) and method != "none" else None
+    if scaler is None or (method == "unsquash" and not scaler.is_bounded):
+        return lambda action: action
+    scale = getattr(scaler, method)
+    return lambda action: scale(np.asarray(action))
 
 
 def clip_action(action: Any, action_space: Any) -> Any:
@@ -55,28 +73,17 @@ def clip_action(action: Any, action_space: Any) -> Any:
         action: One action or a batch, nested like the space.
         action_space: One of our spaces, one of gym's, or dicts and tuples of those (RLlib's "struct").
     """
-    return _scale(BoxScaler.clip, action, action_space)
+    return action_scaler(_as_space(action_space), "clip")(action)
 
 
 def unsquash_action(action: Any, action_space_struct: Any) -> Any:
     """Map each bounded Box of `action` from [-1, 1] to its bounds. Arguments as for `clip_action`."""
-    return _scale(BoxScaler.unsquash, action, action_space_struct)
+    return action_scaler(_as_space(action_space_struct), "unsquash")(action)
 
 
 def normalize_action(action: Any, action_space_struct: Any) -> Any:
     """Map each Box of `action` from its bounds to [-1, 1]. Arguments as for `clip_action`."""
-    return _scale(BoxScaler.normalize, action, action_space_struct)
-
-
-def _scale(method: Callable[[BoxScaler, NDArray[Any]], NDArray[Any]], action: Any, space: Any) -> Any:
-    def scale_leaf(value: Any, leaf: Leaf) -> Any:
-        if not isinstance(leaf, Box):
-            return value
-        scaler = _cached_scaler(leaf)
-        is_left_alone = method is BoxScaler.unsquash and not scaler.is_bounded
-        return value if is_left_alone else method(scaler, np.asarray(value))
-
-    return map_leaves(scale_leaf, action, _as_space(space))
+    return action_scaler(_as_space(action_space_struct), "normalize")(action)
 
 
 def _as_space(space: Any) -> Space:
