@@ -8,10 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from rayvive.graph.model import Array
+from rayvive.graph.model import Array, Graph
 
 MAX_STEP_BYTES = 2**30
 _FATAL_MESSAGES_ONLY = 4
+_EMBEDDED_BYTES = 4096
+
+
+def large_arrays(graph: Graph) -> dict[str, Array]:
+    """Return the arrays to supply directly: inside a model's bytes they would be copied thrice."""
+    read = {name for node in graph.nodes for name in node.inputs}
+    return {
+        name: array
+        for name, array in (*graph.weights.items(), *graph.constants.items())
+        if name in read and array.nbytes > _EMBEDDED_BYTES and array.dtype.kind == "f"
+    }
 
 
 def make_session(
@@ -20,6 +31,7 @@ def make_session(
     threads: int = 1,
     optimizes: bool = True,
     is_capped: bool = False,
+    runs_often: bool = True,
     supplied: Mapping[str, Array] | None = None,
 ) -> Any:
     """Return a silent `InferenceSession` on the CPU. onnxruntime's own exceptions pass through.
@@ -29,6 +41,7 @@ def make_session(
         threads: One by default, so that latency does not depend on the machine's cores.
         optimizes: Whether onnxruntime may rewrite the graph.
         is_capped: Whether a call fails instead of taking more than `MAX_STEP_BYTES`.
+        runs_often: Whether it pays to repack the weights, which copies them.
         supplied: Arrays that the model declares and leaves out.
     """
     import onnxruntime
@@ -38,6 +51,8 @@ def make_session(
     options.log_severity_level = _FATAL_MESSAGES_ONLY
     if not optimizes:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not runs_often:
+        options.add_session_config_entry("session.disable_prepacking", "1")
     if is_capped:
         _register_capped_memory()
         options.add_session_config_entry("session.use_env_allocators", "1")

@@ -12,7 +12,7 @@ from rayvive.graph.builder import ONNX_TYPES, int64s
 from rayvive.graph.folding import fold_constants
 from rayvive.graph.model import AnyGraph, Array, Arrays, Graph, Node
 from rayvive.graph.onnx_io import to_model
-from rayvive.graph.session import make_session
+from rayvive.graph.session import large_arrays, make_session
 
 SHAPE_READERS = ("Shape", "Size")
 
@@ -22,11 +22,12 @@ def run_on_inputs(
 ) -> list[Arrays]:
     """Run the unoptimized graph on each set of inputs, and return the values `names` (or its outputs)."""
     names = list(graph.outputs if names is None else names)
-    model = to_model(replace(graph, outputs={}))
+    supplied = large_arrays(graph)
+    model = to_model(replace(graph, outputs={}), left_out=supplied)
     for name in names:
         model.graph.output.add(name=name)
     try:
-        session = make_session(model.SerializeToString(), optimizes=False)
+        session = make_session(model.SerializeToString(), optimizes=False, runs_often=False, supplied=supplied)
         results = [session.run(names, {name: inputs[name] for name in graph.inputs}) for inputs in all_inputs]
     except Exception as error:  # onnxruntime's errors share no other base
         cause = " ".join(str(error).split())[:300]

@@ -124,7 +124,7 @@ def _save_onnx(graph: Graph, path: Path, metadata: Mapping[str, str], is_capped:
         write_onnx(graph, file, metadata, node_names(graph))
 
     with _onnxruntime_errors():
-        session = make_session(path.read_bytes(), is_capped=is_capped)
+        session = make_session(path.read_bytes(), is_capped=is_capped, runs_often=False)
 
     def run(inputs: Arrays) -> Arrays:
         with _onnxruntime_errors():

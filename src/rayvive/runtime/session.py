@@ -9,11 +9,8 @@ import numpy as np
 from rayvive.errors import RayviveError
 from rayvive.graph.model import Array, Graph
 from rayvive.graph.onnx_io import to_onnx
-from rayvive.graph.session import MAX_STEP_BYTES, make_session
+from rayvive.graph.session import MAX_STEP_BYTES, large_arrays, make_session
 from rayvive.runtime.optimize import optimized
-
-# Arrays above this size are handed over directly: inside the model's bytes they would be copied thrice.
-_EMBEDDED_BYTES = 4096
 
 
 def past_memory_limit() -> RayviveError:
@@ -48,11 +45,7 @@ class Session:
         self._output_names = list(graph.outputs)
         try:
             graph = optimized(graph, batch)
-            supplied = {
-                name: array
-                for name, array in graph.constants.items()
-                if array.nbytes > _EMBEDDED_BYTES and array.dtype.kind == "f"
-            }
+            supplied = large_arrays(graph)
             model = to_onnx(graph, batch=batch, left_out=supplied)
             self.onnxruntime = make_session(model, threads=threads, is_capped=is_capped, supplied=supplied)
         except Exception as error:
