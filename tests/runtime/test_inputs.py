@@ -94,7 +94,7 @@ def test_a_network_that_gives_nan_gives_no_action():
 @pytest.mark.parametrize(
     ("name", "value"),
     [("prev_action", x) for x in (np.nan, 0.5, -1, np.int64(99), "1")]
-    + [("prev_reward", x) for x in (np.nan, np.inf, np.float32("nan"), "1")],
+    + [("prev_reward", x) for x in (np.nan, np.inf, -1e300, np.float32("nan"), "1")],
 )
 def test_so_is_a_previous_action_or_reward(recurrent, name, value):
     policy, recording = recurrent

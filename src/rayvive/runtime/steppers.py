@@ -27,6 +27,7 @@ _MAX_THREADS = 256
 _RING_SIZE = 3
 # A longer batch runs in parts of this many rows for each thread, so that its activations stay in the cache.
 _PART_ROWS = 512
+_LARGEST_REWARD = float(np.finfo(np.float32).max)
 
 
 class Step(NamedTuple):
@@ -140,6 +141,8 @@ def _checked_reward(prev_reward: Any, batch: Batch) -> Array:
     rewards = as_numbers(prev_reward, "prev_reward", is_finite=True)
     if rewards.shape != batch:
         raise RayviveError(f"prev_reward has shape {rewards.shape}. Pass one number for each observation.")
+    if rewards.dtype.itemsize > 4 and np.abs(rewards).max() > _LARGEST_REWARD:
+        raise RayviveError("prev_reward is too large for a float32. Check where it comes from.")
     return rewards
 
 
@@ -231,7 +234,7 @@ class RowStepper:
         """
         spec, batch, rows, states = self._spec, self._batch, self.rows, self._states_in
         run, binding = session.onnxruntime.run_with_iobinding, self._buffers.binding
-        ndarray, int64, inf = np.ndarray, np.int64, np.inf
+        ndarray, int64, largest = np.ndarray, np.int64, _LARGEST_REWARD
 
         space, obs_vector = spec.observation_space, rows[OBS]
         box_shape = batch + space.shape if isinstance(space, Box) and space.size else None
@@ -270,7 +273,7 @@ class RowStepper:
                 else:
                     write_action(prev_action)
             if reward_cell is not None:
-                if type(prev_reward) is float and -inf < prev_reward < inf and not batch:
+                if type(prev_reward) is float and -largest <= prev_reward <= largest and not batch:
                     reward_cell[()] = prev_reward
                 elif prev_reward is None:
                     _check_is_start(spec, states, PREV_REWARD)
