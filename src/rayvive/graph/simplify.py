@@ -27,7 +27,9 @@ def run_on_inputs(
     for name in names:
         model.graph.output.add(name=name)
     try:
-        session = make_session(model.SerializeToString(), optimizes=False, runs_often=False, supplied=supplied)
+        session = make_session(
+            model.SerializeToString(), optimizes=False, runs_often=False, supplied=supplied
+        )
         results = [session.run(names, {name: inputs[name] for name in graph.inputs}) for inputs in all_inputs]
     except Exception as error:  # onnxruntime's errors share no other base
         cause = " ".join(str(error).split())[:300]

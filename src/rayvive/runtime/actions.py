@@ -133,7 +133,10 @@ def _categorical_sampler(head: ActionHead, rule: ActionRule) -> Sampler:
         if rng is not None:
             noise = rng.gumbel(0.0, 1.0, logits.shape)
             noise = noise if groups is None else noise.take(groups, -1)
-            if max(-logits.item(logits.argmin()), logits.item(logits.argmax())) > LARGEST_UNSHIFTED:
+            extreme = abs(logits.item(logits.argmax()))
+            if scores.ndim > 1:  # any one of several choices may have nothing but masked logits
+                extreme = max(extreme, -logits.item(logits.argmin()))
+            if extreme > LARGEST_UNSHIFTED:
                 scores = scores.astype(np.float64) - scores.max(-1, keepdims=True)
             scores = np.add(noise, scores, out=noise)
         return scores.argmax(-1) if groups is None else scores.argmax(-1).astype(dtype, copy=False)

@@ -17,8 +17,8 @@ from rayvive.spaces import Box, Dict, Discrete, Leaf, Repeated, Space, Tuple, ca
 from rayvive.spaces.dict_order import keys_as_read
 from rayvive.spaces.kinds import LeafPath
 
-_SCALARS = frozenset({int, float, np.int64, np.int32, np.float32, np.float64})
-_ARRAY_LIKE = _SCALARS | {list, tuple}
+SCALARS = frozenset({int, float, np.int64, np.int32, np.float32, np.float64})
+_ARRAY_LIKE = SCALARS | {list, tuple}
 
 
 class _Ambiguous(RayviveError):
@@ -77,7 +77,7 @@ class RawVectorWriter:
                 value = value[key]
             if type(value) is np.ndarray:
                 return len(value) if value.ndim > self._first_rank else None
-            is_batch = takes_lists and type(value) not in _SCALARS and np.ndim(value) > self._first_rank
+            is_batch = takes_lists and type(value) not in SCALARS and np.ndim(value) > self._first_rank
             return len(value) if is_batch else None
         except (LookupError, TypeError, ValueError):
             return None  # and the check of the value says what is wrong
@@ -330,7 +330,7 @@ def _leaf_copier(leaf: Leaf, vector: Array, batch: tuple[int, ...]) -> Callable[
             value = value.item()
         elif batch:
             return False
-        if type(value) in _SCALARS and 0 <= value < counts[0] and value == int(value):
+        if type(value) in SCALARS and 0 <= value < counts[0] and value == int(value):
             vector[0] = value
             return True
         return False

@@ -13,7 +13,7 @@ from rayvive.graph.model import LOGITS, OBS, PREV_ACTION, PREV_REWARD, VALUE, Ar
 from rayvive.graph.policy_spec import PolicySpec
 from rayvive.graph.preprocessing import from_raw_vector, raw_vector_dtype
 from rayvive.runtime.actions import LARGEST_UNSHIFTED, Chooser, action_chooser
-from rayvive.runtime.inputs import RawVectorWriter, as_numbers
+from rayvive.runtime.inputs import SCALARS, RawVectorWriter, as_numbers
 from rayvive.runtime.session import BoundBuffers, Session, run_failure
 from rayvive.spaces import Box, Discrete
 
@@ -273,8 +273,11 @@ class RowStepper:
                 else:
                     write_action(prev_action)
             if reward_cell is not None:
-                if type(prev_reward) is float and -largest <= prev_reward <= largest and not batch:
-                    reward_cell[()] = prev_reward
+                reward = prev_reward
+                if batch:
+                    reward = reward.item() if type(reward) is ndarray and reward.shape == batch else None
+                if type(reward) in SCALARS and -largest <= reward <= largest:
+                    reward_cell[()] = reward
                 elif prev_reward is None:
                     _check_is_start(spec, states, PREV_REWARD)
                     reward_cell.fill(0)
