@@ -74,9 +74,8 @@ class Network:
         self.has_boxes = any(isinstance(leaf, Box) for _, leaf in leaves(self.spec.action_space))
         self._name = f"Policy {saved.policy_id!r}" if saved else "This policy"
         self._input_shape = input_shape(self.spec.observation_space, self.spec.preprocessing)
-        self._is_recurrent = policy.is_recurrent
+        self.is_recurrent = policy.is_recurrent
         self._reads_previous = policy.reads_prev_action or policy.reads_prev_reward
-        self.can_act_directly = not (self._is_recurrent or self.has_batched_tuples)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in _NOT_COPIED}
@@ -87,11 +86,13 @@ class Network:
         return self._last.last_value() if isinstance(self._last, Actor) else self._last and self._last.value
 
     def act(self, obs: Any, prev_action: Any, prev_reward: Any, rng: Rng) -> Any:
-        """The trainer's commonest call, which returns the action alone. It needs `can_act_directly`."""
+        """The trainer's commonest call, which returns the action alone. It takes no state."""
         if self._reads_previous:
             prev_action, prev_reward = self._previous_row(prev_action, prev_reward)
         self._last = actor = self._trainer_actor
         action, raw_action, _ = actor.act(obs, (), prev_action, prev_reward, rng)
+        if self.has_batched_tuples:
+            return self.scaled(_as_batches(raw_action), None, None)
         return (
             action if not self.has_boxes or self._scales_as_runtime else self.scaled(raw_action, None, None)
         )
@@ -112,7 +113,7 @@ class Network:
         """One step of `policy`, which is `for_trainer` or `for_policy`."""
         if self._reads_previous:
             prev_action, prev_reward = self._previous_row(prev_action, prev_reward)
-        state = self._checked_state(state) if self._is_recurrent else ()
+        state = self._checked_state(state) if self.is_recurrent else ()
         self._last = step = policy.step(obs, state, prev_action, prev_reward, rng is not None, rng)
         return step
 
@@ -131,7 +132,7 @@ class Network:
         previous = None, None
         if self._reads_previous:
             previous = self._previous(prev_action, prev_reward, len(np.atleast_1d(first)))
-        state = self._checked_state(state) if self._is_recurrent else ()
+        state = self._checked_state(state) if self.is_recurrent else ()
         self._last = step = run(obs, state, *previous, rng is not None, rng)
         return step
 
@@ -141,7 +142,7 @@ class Network:
         """One step of `for_trainer` for several agents. Each list has an entry for each, or is None."""
         if isinstance(self.spec.observation_space, Tuple):
             obs = list(map(tuple, obs))  # or the list could be read as the members of one observation
-        state = list(zip(*map(self._checked_state, states), strict=False)) if self._is_recurrent else ()
+        state = list(zip(*map(self._checked_state, states), strict=False)) if self.is_recurrent else ()
         previous = self._previous(prev_actions, prev_rewards, len(obs))
         self._last = step = self.for_trainer.step_batch(obs, state, *previous, rng is not None, rng)
         return step
@@ -151,9 +152,9 @@ class Network:
         states = list(step.state)
         for index in self.spec.graph.memory_states:  # attention gave a memory's newest row alone
             states[index] = np.take(states[index], -1, batch_axes)
-        action = step.raw_action
-        if self.has_batched_tuples and not batch_axes:
-            action = [np.asarray(member)[None] for member in action]
+        action = (
+            _as_batches(step.raw_action) if self.has_batched_tuples and not batch_axes else step.raw_action
+        )
         return action, states, self._fetches(step, explored)
 
     def accepts_raw_observation(self, obs: Any) -> bool:
@@ -334,6 +335,10 @@ class Network:
             return action, reward
         actions, rewards = self._previous(None if action is None else [action], reward, rows=1)
         return None if actions is None else row_of(actions, 0), None if rewards is None else rewards[0]
+
+
+def _as_batches(action: tuple[Any, ...]) -> list[Any]:
+    return [np.asarray(member)[None] for member in action]
 
 
 def _detached(value: Any) -> Any:

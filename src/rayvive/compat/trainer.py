@@ -378,7 +378,7 @@ class Trainer:
         is_plain = not returns_all and unsquash_action is clip_action is timestep is None
         if is_plain and isinstance(policy, NetworkPolicy) and not policy.has_own_acting:
             network = policy.network
-            if network.can_act_directly and not network.filter.has_moved:
+            if not (network.is_recurrent or network.filter.has_moved):
                 return network.act(observation, prev_action, prev_reward, policy.rng(explore))
         action, state, fetched = self.local_evaluator.act(
             policy_id, observation, state, prev_action, prev_reward, explore, timestep, info, episode
