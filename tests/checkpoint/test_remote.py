@@ -205,3 +205,15 @@ def test_a_uri_that_a_checkpoint_names_is_never_opened(web, tmp_path, monkeypatc
     checkpoint = shutil.copytree(NEW_STACK.agent_path / "checkpoint_000001", tmp_path / "checkpoint")
     (checkpoint / "rllib_checkpoint.json").write_text(f'{{"ray_version": "2.61.0", "state_file": "{web}/x"}}')
     assert rayvive.load(checkpoint).policy() and not (tmp_path / "asked").exists()
+
+
+@on_the_web
+@pytest.mark.parametrize("is_converted", [False, True])
+def test_inspect_shows_no_secret_of_the_address(web, trial, is_converted):
+    folder = trial.with_name("converted")
+    rayvive.load(trial, **SPACES).save(folder)
+    shutil.make_archive(trial.with_name("agent"), "zip", folder if is_converted else trial)
+    address = f"{web.replace('://', '://me:secret@')}/agent.zip?signature=secret"
+    for flags in ([], ["--json"]):
+        output = CliRunner().invoke(cli, ["inspect", address, *flags]).output
+        assert "http://<CREDENTIALS>@127.0.0.1" in output and "secret" not in output

@@ -18,7 +18,7 @@ from rayvive.checkpoint.config.merge import (
     setting_at,
 )
 from rayvive.checkpoint.config.saved_config import config_from_json
-from rayvive.checkpoint.files import display_path, download, local_path
+from rayvive.checkpoint.files import display_path, download, local_path, shown_location
 from rayvive.checkpoint.hints import Hints, ScriptHints, read_given_config
 from rayvive.checkpoint.limits import Unreadable
 from rayvive.checkpoint.locations import is_uri, local_copy
@@ -71,5 +71,6 @@ __all__ = [
     "read_given_config",
     "same_setting",
     "setting_at",
+    "shown_location",
     "unused_settings",
 ]

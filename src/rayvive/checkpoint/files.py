@@ -160,6 +160,12 @@ def temporary_copy(origin: Path) -> Iterator[Path]:
             del _copies[folder]
 
 
+def shown_location(path: object) -> str:
+    """`path` for messages. A URI has blanks for its user and password, and for a query that may sign it."""
+    text = re.sub(r"^([\w+.-]+://)[^/]*@", r"\1<CREDENTIALS>@", str(path))
+    return re.sub(r"(?is)^(https?://[^?]*\?).+", r"\1<QUERY>", text)
+
+
 def display_path(path: Path) -> Path:
     """`path` as the user knows it: inside its archive or bucket, not inside our temporary copy."""
     for folder, origin in list(_copies.items()):

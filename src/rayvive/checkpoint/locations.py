@@ -9,7 +9,14 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from rayvive.checkpoint.files import download, is_archive, read_head, report_errors_for, temporary_copy
+from rayvive.checkpoint.files import (
+    download,
+    is_archive,
+    read_head,
+    report_errors_for,
+    shown_location,
+    temporary_copy,
+)
 from rayvive.checkpoint.limits import MAX_ARCHIVE_BYTES
 from rayvive.errors import RayviveError
 from rayvive.outputs import PathLike, user_path
@@ -58,7 +65,9 @@ def _file_uri_path(uri: str) -> str:
 
     host, slash, path = uri.partition("://")[2].partition("/")
     if host not in ("", "localhost"):
-        raise RayviveError(f"{uri}: a file URI takes an absolute path, as in file:///home/me/trial.")
+        raise RayviveError(
+            f"{shown_location(uri)}: a file URI takes an absolute path, as in file:///home/me/trial."
+        )
     return url2pathname(slash + path)
 
 

@@ -25,6 +25,7 @@ from rayvive.checkpoint.files import (
     is_archive,
     pending_downloads,
     report_errors_for,
+    shown_location,
     temporary_copy,
 )
 from rayvive.checkpoint.limits import MIB, OverLimit, Unreadable
@@ -46,7 +47,7 @@ class UriPath(type(Path())):  # type: ignore[misc]
     """A path that prints as the URI that it stands for."""
 
     def __str__(self) -> str:
-        return re.sub(":/", "://", super().__str__(), count=1)
+        return shown_location(re.sub(":/", "://", super().__str__(), count=1))
 
 
 @dataclass(frozen=True)

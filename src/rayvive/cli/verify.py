@@ -110,6 +110,7 @@ def verify_command(
     Example:
       rayvive verify ~/ray_results/PPO/my_trial --stack auto --model-file my_model.py
     """
+    from rayvive.checkpoint import shown_location
     from rayvive.real_ray.verify.record import verify
     from rayvive.real_ray.verify.recorders import find_stack
 
@@ -123,8 +124,8 @@ def verify_command(
         click.echo(printable(f"Not checked, since both sides were told it: {', '.join(case.assumptions)}."))
     if not all(comparison.agrees for comparison in comparisons.values()):
         raise CheckFailed(
-            f"{path}: rayvive does not compute what the old Ray does. Until that is explained, run this "
-            "agent on the old Ray; -o keeps the recording for a bug report."
+            f"{shown_location(path)}: rayvive does not compute what the old Ray does. Until that is "
+            "explained, run this agent on the old Ray; -o keeps the recording for a bug report."
         )
 
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from rayvive.checkpoint import acting_settings
+from rayvive.checkpoint import acting_settings, shown_location
 from rayvive.errors import MissingInformation, printable
 from rayvive.graph.policy_spec import Origin
 from rayvive.inspection.next_step import ANSWERED_BY_SCRIPT, propose_commands
@@ -144,7 +144,7 @@ def inspect(path: str | os.PathLike[str], **hints: Any) -> Inspection:
 
 def summarize(opened: OpenedAgent, path: str, hints: Mapping[str, Any]) -> Inspection:
     """Report on an agent that was opened from `path` with `hints`."""
-    saved = opened.saved
+    saved, path = opened.saved, shown_location(path)
     policies = {policy_id: _inspect_policy(opened, policy_id) for policy_id in opened.agent.policies}
     missing = [policy.missing for policy in policies.values() if policy.missing]
     questions = [each for each in opened.agent.policies.values() if isinstance(each, MissingInformation)]
