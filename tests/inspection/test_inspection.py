@@ -111,3 +111,19 @@ def test_no_reproduced_algorithm_had_a_setting_that_marks_a_refused_one():
         key for name in ALGORITHMS.keys() - REPRODUCED.keys() for key in ALGORITHMS[name].settings.split()
     }
     assert marks and marks.isdisjoint(top_level_keys())
+
+
+def test_a_script_that_trains_through_the_project_s_own_package_is_proposed(project):
+    runner = "from ray.tune import run_experiments\nfrom ray.tune.config_parser import make_parser\n"
+    project(
+        {
+            "lib/__init__.py": "from .runner import launch, register\n",
+            "lib/runner.py": runner + "def register(): pass\ndef launch(): run_experiments({})\n",
+            "bin/start.py": "import lib\nlib.launch()\n",
+            "bin/plot.py": "import lib\nlib.register()\n",
+            "bin/unrelated.py": "import json\nprint(json)\n",
+        }
+    )
+    inspection = rayvive.inspect("results")
+    assert inspection.found["scripts"] == ["bin/start.py", "bin/plot.py"]
+    assert flag(inspection.command, "--script") == "bin/start.py <ARGS>"

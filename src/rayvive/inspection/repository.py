@@ -11,20 +11,25 @@ from itertools import islice
 from pathlib import Path
 
 from rayvive.checkpoint import SavedAgent
+from rayvive.inspection.imports import ImportGraph
 from rayvive.networks.algorithms.identify import candidate_algorithms
 from rayvive.releases.algorithms import canonical
+from rayvive.tracing.project import project_root, source_folders
 
 MAX_FILES = 20_000
 MAX_FILE_BYTES = 2**19
 _MAX_SHOWN = 4
-# What marks the top of a project, the surest sign first.
-_ROOT_MARKERS = (".git", "setup.py", "pyproject.toml", "LICENSE*", "requirements*.txt", "*.py")
-_SKIPPED_FOLDERS = re.compile(r"\..*|__pycache__|site-packages|node_modules|checkpoint[_-]\d+")
 
 _USES_RLLIB = re.compile(r"^[ \t]*(from|import) +(ray\b|[\w.]*rllib)", re.MULTILINE)
-_TRAINS = re.compile(r"\b(tune\.run|run_experiments|Tuner)\(|(?i:trainer|algo|algorithm|agent)\.train\(\)")
+_TRAINS = re.compile(
+    r"\b(tune\.run|run_experiments|Tuner)\(|(?i:trainer|algo|algorithm|agent)\.train\(\)"
+    r"|\bray\.rllib(\.| import )train\b|from ray\.tune import [\w, ]*\brun\b"
+)
 _BUILDS_TRAINER = re.compile(r"Trainer\(|\.build(_algo)?\(\)|get_(agent|trainer)_class\(")
 _IS_PROGRAM = re.compile(r"__main__|\.automain\b|^(\w+ = )?(ray\.init|main|tune\.\w+|[\w.]+Trainer)\(", re.M)
+_CALLED = re.compile(r"\b(\w+)\(")
+_ACTS_ON_IMPORT = re.compile(r"^(for |while |[\w.]+\()", re.MULTILINE)
+_READS_EXPERIMENT = re.compile(r"\bray\.rllib(\.| import )train\b|\bconfig_parser import make_parser")
 _NEEDS_ARGUMENTS = re.compile(r"required ?= ?True|add_argument\(\s*[\"'][^-]|sys\.argv\[1\]")
 _NAMES_ALGORITHM = re.compile(r"\b(\w+)(?:Trainer|Config)\b|\b(?:run|Tuner)[\"']? ?[(:]\s*[\"']?([\w/]+)")
 _DEFINES_MODEL = re.compile(
@@ -70,11 +75,17 @@ def find_project_files(saved: SavedAgent, needs: Collection[str]) -> ProjectFile
         needs: The hints that it lacks. Only the kinds of file that may supply one are returned.
     """
     checkpoint = saved.path.resolve()
-    root = _find_root(checkpoint) if checkpoint.exists() else None  # it may lie in an archive or a bucket
+    root = project_root(checkpoint) if checkpoint.exists() else None  # it may lie in an archive or a bucket
     if root is None:
         return ProjectFiles()
     texts = dict(islice(_read_sources(root, checkpoint), MAX_FILES))
-    code = {path: text for path, text in texts.items() if path.suffix == ".py" and _USES_RLLIB.search(text)}
+    python = {path: text for path, text in texts.items() if path.suffix == ".py"}
+    code = {path: text for path, text in python.items() if _USES_RLLIB.search(text)}
+    imports = ImportGraph(python)
+    training = imports.reaching(path for path, text in code.items() if _TRAINS.search(text))
+    functions = (part for text in code.values() for part in re.split(r"\bdef ", text)[1:])
+    starters = {function.partition("(")[0] for function in functions if _TRAINS.search(function)}
+    with_experiment = imports.reaching(path for path, text in code.items() if _READS_EXPERIMENT.search(text))
 
     def depth(path: Path) -> int:
         return len(Path(os.path.commonpath([path, checkpoint])).parts)
@@ -85,7 +96,8 @@ def find_project_files(saved: SavedAgent, needs: Collection[str]) -> ProjectFile
     envs = (policy.config.get("env") for policy in saved.policies.values())
     config_names = model_names | {env for env in envs if isinstance(env, str)}
     experiments = {name for name in checkpoint.relative_to(root).parts[:-1] if not name.isalpha()}
-    names = {*config_names, *saved.policies, *experiments}
+    names = {*config_names, *saved.policies, *experiments, checkpoint.name}
+    naming = imports.reaching(path for path, text in python.items() if _count_mentions(config_names, text))
 
     def rank(files: Mapping[Path, str], words: set[str]) -> Candidates:
         scores = {}
@@ -93,22 +105,31 @@ def find_project_files(saved: SavedAgent, needs: Collection[str]) -> ProjectFile
             mentions = _count_mentions(words, f"{path.stem}\n{text}")
             named = {canonical(a or b) for a, b in _NAMES_ALGORITHM.findall(text)} - {None}
             # Beyond the nearest RLlib code, a file may belong to another project in the same repository.
-            if (mentions or depth(path) >= nearest) and not (named and named.isdisjoint(algorithms)):
+            is_near = mentions or path in naming or depth(path) >= nearest
+            if is_near and not (named and named.isdisjoint(algorithms)):
                 is_test = path.stem.startswith("test_") or path.stem.endswith("_test")
-                scores[path] = (not is_test, bool(_TRAINS.search(text)), mentions, depth(path))
+                calls = _TRAINS.search(text) or starters.intersection(_CALLED.findall(text))
+                nearness = -training.get(path, MAX_FILES), path in training and bool(calls)
+                scores[path] = (not is_test, *nearness, mentions, path in naming, depth(path))
         order = sorted(scores, key=scores.__getitem__, reverse=True)[:_MAX_SHOWN]
         return Candidates(
             tuple(map(os.path.relpath, order)),
             is_clear=len(order) == 1 or (len(order) > 1 and scores[order[0]] > scores[order[1]]),
-            takes_arguments=bool(order and _NEEDS_ARGUMENTS.search(files[order[0]])),
+            takes_arguments=any(
+                path in with_experiment or _NEEDS_ARGUMENTS.search(files[path]) for path in order[:1]
+            ),
         )
 
-    programs = {path: text for path, text in code.items() if _IS_PROGRAM.search(text)}
     scripts = {
-        path: text for path, text in programs.items() if _TRAINS.search(text) or _BUILDS_TRAINER.search(text)
+        path: text
+        for path, text in python.items()
+        if path in training or (path in code and _BUILDS_TRAINER.search(text))
+        if _IS_PROGRAM.search(text) or (_ACTS_ON_IMPORT.search(text) and not imports.is_imported(path))
     }
     if config_names and len(scripts) > _MAX_SHOWN:  # too many to offer without a sign
-        scripts = {path: text for path, text in scripts.items() if _count_mentions(names, text)}
+        scripts = {
+            path: text for path, text in scripts.items() if path in naming or _count_mentions(names, text)
+        }
     models = {path: text for path, text in code.items() if _DEFINES_MODEL.search(text)}
     named_models = {path: text for path, text in models.items() if _count_mentions(model_names, text)}
     near_models = {path: text for path, text in models.items() if depth(path) >= nearest}
@@ -132,25 +153,9 @@ def find_project_files(saved: SavedAgent, needs: Collection[str]) -> ProjectFile
     )
 
 
-def _find_root(checkpoint: Path) -> Path | None:
-    """Return the Git repository that holds the checkpoint, or else the nearest folder that looks like a
-    project.
-    """
-    too_wide = {Path.home(), *Path.home().parents}
-    folders = [folder for folder in checkpoint.parents if folder not in too_wide and len(folder.parts) > 2]
-    return next((folder for marker in _ROOT_MARKERS for folder in folders if any(folder.glob(marker))), None)
-
-
 def _read_sources(root: Path, checkpoint: Path) -> Iterator[tuple[Path, str]]:
-    for folder, folders, files in islice(os.walk(root), MAX_FILES):
-        is_installed = "pyvenv.cfg" in files or "conda-meta" in folders
-        is_ray_itself = "rllib" in folders and "tune" in folders
-        is_test_suite = os.path.basename(folder) == "tests" and not checkpoint.is_relative_to(folder)
-        if is_installed or is_ray_itself or is_test_suite:
-            folders.clear()
-            continue
-        folders[:] = sorted(name for name in folders if not _SKIPPED_FOLDERS.fullmatch(name))
-        for path in (Path(folder, name) for name in sorted(files) if name.endswith((".py", ".yaml", ".yml"))):
+    for folder, files in source_folders(root, checkpoint):
+        for path in (folder / name for name in files if name.endswith((".py", ".yaml", ".yml"))):
             with suppress(OSError):
                 if path.is_file() and path.stat().st_size <= MAX_FILE_BYTES:
                     yield path, path.read_text("utf-8-sig", errors="replace")
