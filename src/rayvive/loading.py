@@ -182,14 +182,16 @@ def read_agent(
     if is_local and (folder := converted_folder(user_path(path))):
         return _read_converted(folder, folder, model_file=model_file, script=script, **hints)
 
-    from rayvive.checkpoint import Hints, display_path, local_copy, read_checkpoint
+    from rayvive.checkpoint import Hints, ScriptHints, display_path, local_copy, read_checkpoint
 
     with local_copy(path, filesystem) as local:
         if (not is_local or local != user_path(path)) and (folder := converted_folder(local)):
             return _read_converted(
                 folder, display_path(folder), model_file=model_file, script=script, **hints
             )
-        saved = read_checkpoint(local, Hints(**hints))
+        saved = read_checkpoint(
+            local, Hints(**hints, training_script=None if script is None else ScriptHints())
+        )
         source = AgentSource(saved, None, saved.notes, model_file, model_class)
         return source if script is None else _with_script(source, script, local, Hints(**hints))
 

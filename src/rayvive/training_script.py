@@ -73,7 +73,8 @@ class TrainingSetup:
         undecided: The training settings that the script searches over, and that no file settles.
         loop: The loop or search that would have set up further trainers, which were not seen.
         environment_failure: Why the environment could not be made.
-        model_names: Those that the script registered.
+        classes: What the script registered, by kind, such as "custom_model", and by name: the class's file
+            and its own name.
         objects: Pickles for `compat.script_object`, or the reason why there is none.
         import_path: The folders that those pickles import from.
     """
@@ -88,25 +89,30 @@ class TrainingSetup:
     undecided: tuple[str, ...] = ()
     loop: str | None = None
     environment_failure: str | None = None
-    model_names: frozenset[str] = frozenset()
+    classes: Mapping[str, Mapping[str, tuple[str, str]]] = field(default_factory=dict, repr=False)
     objects: Mapping[str, bytes | RayviveError] = field(default_factory=dict, repr=False)
     import_path: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class ScriptFindings:
-    """`models` holds the script's process, and should be closed. `notes` are for the user."""
+    """`models` holds the script's process, and should be closed. `notes` are for the user.
+
+    `is_first` says whether `setup` acts like the first that the script made.
+    """
 
     setup: TrainingSetup
     models: ModelFile
     notes: tuple[str, ...]
+    request: ScriptRequest
+    is_first: bool
 
 
 def run_script(command: Command, saved: SavedAgent, given_config: Config | None = None) -> ScriptFindings:
     """Run a training script up to its trainer, and find the setup that `saved` came from.
 
     Args:
-        command: "train.py ARGS" or "-m package.train ARGS", a path, or a list of words.
+        command: "train.py ARGS" or "-m package.train ARGS", "rllib train ARGS", a path, or a list of words.
         saved: The checkpoint, read without the script.
         given_config: The user's `config` hint, which settles what the script leaves open.
 
@@ -124,7 +130,8 @@ def run_script(command: Command, saved: SavedAgent, given_config: Config | None 
     process = _ScriptProcess(request)
     with ExitStack() as on_failure:
         on_failure.enter_context(process)
-        setup = _choose(process.setups, saved, known, process)
+        setups = [_with_saved_id(each, saved) for each in process.setups]
+        setup = _choose(setups, saved, known, process)
         if setup.loop and not saved.config and given_config is None:
             raise MissingInformation(
                 f"{setup.location}: the settings depend on {setup.loop}, and no file says which run saved "
@@ -132,7 +139,8 @@ def run_script(command: Command, saved: SavedAgent, given_config: Config | None 
                 needs=["config"],
             )
         on_failure.pop_all()
-    return ScriptFindings(setup, process, tuple(filter(None, [setup.environment_failure])))
+    notes = tuple(filter(None, [setup.environment_failure]))
+    return ScriptFindings(setup, process, notes, request, not _acting_differences([setups[0], setup]))
 
 
 def _split(command: Command) -> tuple[str, ...]:
@@ -147,6 +155,8 @@ def _split(command: Command) -> tuple[str, ...]:
         ) from None
     if words and os.path.basename(words[0]).rstrip("0123456789.") == "python":
         words = words[1:]
+    if words[:2] == ["rllib", "train"]:
+        words[:2] = ["-m", "ray.rllib.train"]
     if words in ([], ["-m"]):
         raise RayviveError("script names no file. Write it as 'train.py ARGS' or '-m package.train ARGS'.")
     return (os.path.expanduser(words[0]), *words[1:])
@@ -168,7 +178,7 @@ class _ScriptProcess(ModelFile):
         self._worker = self._start_worker()
 
     def provides(self, model_name: str) -> bool:
-        return any(model_name in setup.model_names for setup in self.setups)
+        return any(model_name in setup.classes["custom_model"] for setup in self.setups)
 
     def _start_worker(self) -> WorkerProcess:
         worker = WorkerProcess(self.path, module="rayvive.compat.probe")
@@ -178,6 +188,17 @@ class _ScriptProcess(ModelFile):
             raise outcome
         self.setups = cast("list[TrainingSetup]", outcome)
         return worker
+
+
+def _with_saved_id(setup: TrainingSetup, saved: SavedAgent) -> TrainingSetup:
+    """Ray 0.6 called the only policy "default"."""
+    if list(saved.policies) != ["default"] or "multiagent" in setup.config:
+        return setup
+    fields = ("observation_spaces", "action_spaces", "observations")
+    renamed: Config = {
+        name: dict(zip(saved.policies, getattr(setup, name).values(), strict=False)) for name in fields
+    }
+    return replace(setup, **renamed)
 
 
 def _choose(

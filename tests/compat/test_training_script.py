@@ -68,6 +68,20 @@ def assert_matches(agent, case=PLAIN, policy_id="default_policy"):
         "needs = ppo.PPOTrainer.default_resource_request(config).to_json()\n"
         "tune.run(lambda config: ppo.PPOTrainer(config), config=config, resources_per_trial=needs)",
         "first, second = dqn.DQNTrainer(env='CartPole-v0'), ppo.PPOTrainer(env='CartPole-v0')\nfirst.train()",
+        "@ray.remote(num_gpus=1)\ndef train(env):\n    ppo.PPOTrainer(env=env).train()\n"
+        "ray.get([train.options(num_cpus=2).remote('CartPole-v0') for seed in (1, 2)])",
+        "@ray.remote\nclass Learner:\n    def __init__(self): self.own = ppo.PPOTrainer(env='CartPole-v0')\n"
+        "    def ready(self): pass\n    def learn(self): self.own.train()\n"
+        "actor = Learner.remote()\n[_], [] = ray.wait([actor.ready.remote()])\nactor.learn.remote()",
+        "import wandb\nfrom absent import Other\nfrom ray.rllib.models import ModelCatalog\n"
+        "def main():\n    wandb.init(project='x')\n    tune.register_env('other', Other)\n"
+        "    ModelCatalog.register_custom_model('other', Other)\n    " + TUNE.format("") + "\nmain()",
+        "from ray.rllib.agents.sac.sac_tf_model import SACTFModel\n"
+        "from ray.rllib.models.modelv2 import ModelV2\nclass Mine(SACTFModel): pass\n"
+        "assert issubclass(Mine, ModelV2) and issubclass(Mine, SACTFModel)\n" + TUNE.format(""),
+        "if ray:\n    " + TUNE.format("") + "\nelse:\n    " + TUNE.format("'model': {'dim': 1}"),
+        "agent = ppo.PPOTrainer(env='CartPole-v0')\nagent.train()\nagent.train()\n"
+        "agent = ppo.PPOTrainer(env='CartPole-v0')\nagent.restore('last')",
     ],
     ids=[
         "trainer",
@@ -79,6 +93,12 @@ def assert_matches(agent, case=PLAIN, policy_id="default_policy"):
         "grid of sizes",
         "resources",
         "two trainers",
+        "task",
+        "actor",
+        "missing packages",
+        "subclass of a placeholder",
+        "branches",
+        "trains and then plays",
     ],
 )
 def test_each_way_to_train_gives_the_recorded_agent(source):
@@ -105,10 +125,112 @@ def test_a_training_setting_that_is_searched_over_is_left_open():
     assert setup.undecided == ("lr",) and setup.config == {"env": "CartPole-v0", "gamma": 0.5}
 
 
-def test_a_loop_over_settings_is_asked_about():
-    script = write("for kind in ['relu', 'tanh']:\n    " + TUNE.format("'model': {'fcnet_activation': kind}"))
-    with pytest.raises(MissingInformation, match="depend on the loop `for kind in"):
-        rayvive.load(bare(), script=script)
+RUN = "def run(kind):\n    ppo.PPOTrainer({'model': {'fcnet_activation': kind}}, 'CartPole-v0').train()\n"
+FIRST = TUNE.format("'model': {'fcnet_activation': 'relu'}")
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        (RUN + "for kind in ['relu', 'tanh']:\n    run(kind)", "the loop `for kind in"),
+        (RUN + "[ray.remote(run).remote(kind) for kind in ['relu', 'tanh']]", "the loop `for kind in"),
+        (RUN + "run = ray.remote(run)\nray.get([run.remote('relu'), run.remote('tanh')])", "`run` .* line 8"),
+        (RUN + "if ray:\n    run('relu')\nrun('tanh')", "`run` .* line 9"),
+        (f"{FIRST}\n{TUNE.format('')}", "`tune.run` .* line 6"),
+        ("a = ppo.PPOTrainer()\nfor _ in range(9): a.train()\nb = ppo.PPOTrainer()\nb.train()", "line 8"),
+    ],
+    ids=["loop", "comprehension", "tasks", "function", "tune", "trainers"],
+)
+def test_runs_that_follow_the_first_are_asked_about(source, cause):
+    with pytest.raises(MissingInformation, match=f"depend on .*{cause}"):
+        rayvive.load(bare(), script=write(source))
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "rllib train -f runs.yaml --ray-num-cpus 4",
+        "-m ray.rllib.train --run PPO --env CartPole-v0 --config '{\"gamma\": 0.5}'",
+        "train.py -f runs.yaml --local-dir here",
+    ],
+)
+def test_rllib_train_gives_the_recorded_agent(command):
+    write("first: {run: PPO, env: CartPole-v0, config: {gamma: 0.5, lr: {grid_search: [1, 2]}}}", "runs.yaml")
+    write("""
+        from ray.rllib.train import create_parser, run
+        parser = create_parser()
+        parser.add_argument("--local-dir")
+        run(parser.parse_args(), parser)
+    """)
+    agent = rayvive.load(bare(), script=command)
+    assert_matches(agent)
+    assert agent.config["gamma"] == 0.5
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("-f absent.yaml", "absent.yaml: cannot be read"),
+        ("-f list.yaml", "no experiment file"),
+        ("", "needs -f"),
+    ],
+)
+def test_rllib_train_without_an_experiment(arguments, cause):
+    write("[1]", "list.yaml")
+    with pytest.raises(RayviveError, match=cause):
+        setup_of(f"rllib train {arguments}")
+
+
+def test_the_project_s_packages_need_no_installing(tmp_path):
+    for name in (".git", "bin", "src/games", "settings", "copy/src/games"):
+        (tmp_path / name).mkdir(parents=True)
+    write("GAMMA = 0.5", "settings/ppo.py")
+    write("NAME = 'CartPole-v0'", "src/games/__init__.py")
+    source = (
+        "import games, settings.ppo\ntune.run('PPO', config=dict(env=games.NAME, gamma=settings.ppo.GAMMA))"
+    )
+    script = write(HEAD + source, "bin/start.py")
+    path = bare()
+    assert setup_of(script, path).config == {"env": "CartPole-v0", "gamma": 0.5}
+    write("NAME = 'Acrobot-v1'", "copy/src/games/__init__.py")
+    with pytest.raises(RayviveError, match="No module named 'games'"):
+        setup_of(script, path)
+
+
+def test_a_registration_that_lacks_its_package_fails_where_it_is_used():
+    script = write("import absent\ntune.register_env('CartPole-v0', absent.Env)\n" + TUNE.format(""))
+    assert "No module named 'absent'" in setup_of(script).environment_failure
+
+
+def test_a_script_stands_in_for_a_damaged_config():
+    path = bare()
+    write("", "results/trial/params.json")
+    with pytest.warns(rayvive.RayviveWarning, match="params.json: it is empty"):
+        assert_matches(rayvive.load(path, script=write(TUNE.format(""))))
+
+
+def test_a_script_must_agree_with_the_author_s_config_file():
+    path = bare()
+    write("num_workers: 0\nmodel: {fcnet_activation: tanh}", "results/trial/config.yaml")
+    with pytest.raises(MissingInformation, match="fcnet_activation is 'relu', but was 'tanh'"):
+        rayvive.load(path, script=write(FIRST))
+
+
+def test_the_only_policy_of_ray_0_6_gets_the_environment_s_spaces():
+    case = RECORDED / "ray061_ppo"
+    policy = json.loads((case / "case.json").read_text())["policies"]["default"]
+    spaces = {name: rayvive.spaces.from_json(policy[name]) for name in ("observation_space", "action_space")}
+    script = write(f"""
+        from rayvive.spaces import to_gymnasium
+        from rayvive.spaces.formats import parse_space
+        class Env(gym.Env):
+            def __init__(self, config):
+                self.observation_space = to_gymnasium(parse_space({str(spaces["observation_space"])!r}))
+                self.action_space = to_gymnasium(parse_space({str(spaces["action_space"])!r}))
+        tune.run("PPO", config=dict(env=Env))
+    """)
+    setup = setup_of(script, case / "agent")
+    assert (setup.observation_spaces, setup.action_spaces) == tuple({"default": s} for s in spaces.values())
 
 
 def test_a_script_that_contradicts_the_saved_config_is_asked_about():

@@ -37,14 +37,15 @@ _USER_SECTIONS = ("env_config", "custom_options", "custom_model_config")
 class ScriptHints:
     """What a training script set up. It fills in what the files lack, and must agree with what they have.
 
-    `spaces` are by role and then by policy id. `observations` are first ones, by policy id.
+    `spaces` are by role and then by policy id. `observations` are first ones, by policy id. With no
+    arguments, it stands for a script that is yet to run.
     """
 
-    location: str
-    config: Config
-    algorithm: str | None
-    spaces: Mapping[str, Mapping[str, Space]]
-    observations: Mapping[str, Any]
+    location: str = ""
+    config: Config = field(default_factory=dict)
+    algorithm: str | None = None
+    spaces: Mapping[str, Mapping[str, Space]] = field(default_factory=dict)
+    observations: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -86,7 +86,7 @@ def _read(checkpoint: Path, hints: Hints, notes: list[str]) -> SavedAgent:
     for path, layer in inner.items():
         trial.add(path, layer)
     if trial.config is None and not (trial.user_settings or stored.is_folder):
-        given = _look_beside(checkpoint, trial, given, bool(hints.training_script), notes)
+        given = _look_beside(checkpoint, trial, given, hints.training_script, notes)
     notes += (f"Left out {failure}" for failure in trial.failures)
     in_files, hinted = trial.config or {}, given.config or {}
     found, script = in_files, hints.training_script
@@ -194,20 +194,21 @@ def _ask_about_script(
 
 
 def _look_beside(
-    checkpoint: Path, trial: TrialConfig, given: GivenConfig, has_script: bool, notes: list[str]
+    checkpoint: Path, trial: TrialConfig, given: GivenConfig, script: ScriptHints | None, notes: list[str]
 ) -> GivenConfig:
     """Add an author's config.yaml to a trial that has no other config. It may also name the algorithm."""
-    if trial.failures and given.config is None and not given.user_settings:
+    if trial.failures and given.config is None and not (given.user_settings or script):
         raise MissingInformation(
             f"{trial.failures[0]} Or pass config; {{}} accepts the release's defaults.", needs=["config"]
         )
-    path = find_adjacent_config(*trials.other_config_files(checkpoint), given, has_script, notes)
+    path = find_adjacent_config(*trials.other_config_files(checkpoint), given, bool(script), notes)
     if path is None:
         return given
     beside = replace(read_given_config(path), source=str(display_path(path)))
     trial.layers[path] = beside.config or {}
-    if given.config is None:
-        return beside  # checked like a hint, since a person wrote it
+    # It is checked like a hint, since a person wrote it. A script that has run must then agree with it.
+    if given.config is None and not (script and script.location):
+        return beside
     trial.config = beside.config
     return replace(given, algorithm=given.algorithm or beside.algorithm)
 

@@ -160,7 +160,7 @@ class SpaceHints:
     def _script_space(self, role: str, policy: SavedPolicy, stated: Space | None) -> Space | None:
         """That of the training script's environment, which must agree with the `stated` one."""
         script = self._hints.training_script
-        space = script.spaces[role].get(policy.policy_id) if script else None
+        space = script.spaces.get(role, {}).get(policy.policy_id) if script else None
         if script and space and stated and not _agree(role, space, stated):
             raise MissingInformation(
                 f"it was saved with the {role.replace('_', ' ')} {stated}, but {script.location} has "

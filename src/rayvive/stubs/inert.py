@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pkgutil
 from typing import NoReturn
 
 from rayvive.errors import RayviveError
@@ -56,8 +57,20 @@ class Placeholder:
     def __bool__(self) -> bool:
         raise self.reason  # `if activation:` must not pass over one in silence
 
+    def as_base(self) -> type:
+        """Return the class that it is as a base. Scripts check that what they register is a `ModelV2`."""
+        is_model = self._name.startswith("ray.rllib.") and self._name.endswith(("Model", "Network", "Net"))
+        bases = [pkgutil.resolve_name("rayvive.stubs.modelv2:ModelV2")] if is_model else []
+        return type(self._name.rpartition(".")[2], (PlaceholderBase, *bases), {"stands_for": self})
+
     def __mro_entries__(self, bases: tuple[object, ...]) -> tuple[type]:
-        return (type(self._name.rpartition(".")[2], (PlaceholderBase,), {"stands_for": self}),)
+        return (self.as_base(),)
+
+    def __subclasscheck__(self, cls: type) -> bool:
+        return any(vars(base).get("stands_for") is self for base in cls.__mro__)
+
+    def __instancecheck__(self, instance: object) -> bool:
+        return self.__subclasscheck__(type(instance))
 
     def __repr__(self) -> str:
         return f"<{self._name}, which has no stub>"

@@ -14,7 +14,7 @@ import importlib.util
 import inspect
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
 from types import CodeType, ModuleType
@@ -33,14 +33,14 @@ _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _reads: list[LostNameError] = []
 
 
-def import_leniently() -> None:
+def import_leniently(rewrite: Callable[[ast.Module], ast.Module] = lambda tree: tree) -> None:
     """From now on, pass over failing statements in the user's modules and in packages that import Ray."""
     execute = SourceFileLoader.exec_module
 
     def exec_module(self: Any, module: ModuleType) -> None:
         source = self.get_data(self.path)
         if is_users(self.path) or _IMPORTS_RAY.search(source):
-            Scope(module, self.path).run(ast.parse(source, self.path))
+            Scope(module, self.path).run(rewrite(ast.parse(source, self.path)))
         else:
             execute(self, module)
 

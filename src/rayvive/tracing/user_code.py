@@ -24,8 +24,12 @@ def _library_folders() -> tuple[Path, ...]:
 def is_users(filename: str) -> bool:
     """Return whether a file is the user's own, and not part of Python or of an installed package."""
     path = Path(filename).resolve()
-    is_installed = "site-packages" in path.parts or any(map(path.is_relative_to, _library_folders()))
-    return not is_installed and path.is_file()
+    return not is_installed(path) and path.is_file()
+
+
+def is_installed(path: Path) -> bool:
+    """Return whether a resolved path is part of Python or of an installed package."""
+    return "site-packages" in path.parts or any(map(path.is_relative_to, _library_folders()))
 
 
 def namespaces_of(cls: type) -> list[Namespace]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import sys
 from collections import OrderedDict
 from contextlib import suppress
@@ -32,9 +33,10 @@ from rayvive.envs.gym_registry import registered_spec
 from rayvive.envs.tune_registry import find_creator
 from rayvive.errors import RayviveError
 from rayvive.spaces import Space, from_gym, has_dict
-from rayvive.stubs.catalog import registered_models
+from rayvive.stubs.catalog import REGISTERED
 from rayvive.stubs.inert import Placeholder
 from rayvive.tracing.failures import described
+from rayvive.tracing.user_code import source_path
 from rayvive.training_script import TrainingSetup
 
 _SCALARS = (bool, int, float, str, type(None))
@@ -88,7 +90,10 @@ class SetupReader:
             _declared_spaces(worker, "observation_space"),
             _declared_spaces(worker, "action_space"),
             undecided=undecided,
-            model_names=frozenset(registered_models),
+            classes={
+                kind: {name: _source_of(cls) for name, cls in registered.items()}
+                for kind, registered in REGISTERED.items()
+            },
             objects={key: _pickled(value, key, location) for key, value in _live_objects(worker).items()},
             import_path=tuple(os.path.abspath(folder) for folder in sys.path),
         )
@@ -167,6 +172,10 @@ class SetupReader:
         return named
 
 
+def _source_of(cls: Any) -> tuple[str, str]:
+    return (os.path.abspath(source_path(cls)), cls.__name__) if isinstance(cls, type) else ("", "")
+
+
 def _declared_spaces(worker: RolloutWorker, role: str) -> dict[str, Space]:
     declared = {name: getattr(setup, role) for name, setup in worker.setups.items()}
     return {name: from_gym(space) for name, space in declared.items() if space is not None}
@@ -178,12 +187,17 @@ def _with_saved_values(scripted: Any, saved: Any) -> Any:
         added = {
             key: value
             for key, value in saved.items()
-            if key not in scripted and type(value) in (bool, int, float)
+            if key not in scripted and (type(value) in (bool, int, float) or _is_word(value))
         }
         own = {key: _with_saved_values(value, saved.get(key, ABSENT)) for key, value in scripted.items()}
         return OrderedDict(own | added) if isinstance(scripted, OrderedDict) else own | added
     is_path = isinstance(scripted, str) and os.path.exists(scripted) and not os.path.exists(str(saved))
     return saved if type(scripted) in _SCALARS and type(saved) in _SCALARS and not is_path else scripted
+
+
+def _is_word(value: Any) -> bool:
+    """Other text in a file may be an object's printed form."""
+    return isinstance(value, str) and re.fullmatch(r"[\w.-]+", value) is not None
 
 
 def _live_objects(worker: RolloutWorker) -> dict[str, object]:

@@ -9,6 +9,7 @@ import __future__
 
 import ast
 import faulthandler
+import importlib
 import inspect
 import os
 import pickle
@@ -22,11 +23,13 @@ from pathlib import Path
 from types import FrameType, FunctionType
 from typing import Any, BinaryIO, NoReturn
 
-from rayvive.compat import tune
+from rayvive.compat import session, tune
 from rayvive.compat.algorithms import get_agent_class
+from rayvive.compat.probe import tasks
 from rayvive.compat.probe.describe import SetupReader
 from rayvive.compat.probe.guard import protect
-from rayvive.compat.probe.search_space import enclosing_loop, trials
+from rayvive.compat.probe.imports import ProjectFinder, without_unneeded
+from rayvive.compat.probe.search_space import enclosing_loop, later_run, trials
 from rayvive.compat.script import find_module, read_source
 from rayvive.compat.trainer import Trainer
 from rayvive.errors import RayviveError, RayviveWarning
@@ -65,7 +68,7 @@ class Probe:
         self._trial: tuple[tuple[str, str | None], tuple[str, ...]] | None = (
             None  # its place, and `undecided`
         )
-        self._search: str | None = None  # one whose settings the config does not show
+        self._unseen: str | None = None  # what starts runs whose settings no config shows
         self._replying = threading.Lock()
 
     def run(self) -> NoReturn:
@@ -82,8 +85,11 @@ class Probe:
         Trainer.default_resource_request = resources  # type: ignore[attr-defined]
         tune.start = self._start_tune
         Placeholder.__call__ = lambda inert, *args, **kwargs: self._call(inert, args, kwargs)  # type: ignore[method-assign]
+        session.remote = tasks.remote
+        vars(importlib.import_module("ray"))["wait"] = tasks.wait
+        os.environ["WANDB_MODE"] = "disabled"  # or each load would add a run to the user's account
         protect(self._request.checkpoint_files)
-        import_leniently()
+        import_leniently(without_unneeded)
         try:
             self._execute()
         except BaseException as error:
@@ -94,12 +100,16 @@ class Probe:
 
     def _execute(self) -> None:
         main = sys.modules["__main__"]
+        start = Path(self._request.name.replace(".", "/") if self._request.is_module else self._request.name)
+        sys.meta_path.append(ProjectFinder(start.resolve()))
         if self._request.is_module:
-            find_module(self._request.name, main)
+            code = find_module(self._request.name, main)
+            if main.__file__ is None:  # one of Ray's own programs
+                exec(code, vars(main))
         path = str(main.__file__)
         self._path, scope = Path(path), Scope(main, path)
         scope.run(ast.Module([], []))
-        tree = ast.parse(read_source(path), path)
+        tree = without_unneeded(ast.parse(read_source(path), path))
         main.__doc__ = ast.get_docstring(tree, clean=False)
         for statement in tree.body:
             alone, failures = ast.Module([statement], []), len(scope.failures)
@@ -118,21 +128,28 @@ class Probe:
         if len(args) == 1 and isinstance(args[0], type | FunctionType):  # a decorator
             return args[0]
         if name.startswith(_SEARCHERS) and isinstance(args[0] if args else kwargs.get("space"), dict | list):
-            self._search = f"the search space of {name.rpartition('.')[2]}"
+            self._unseen = f"the search space of {name.rpartition('.')[2]}"
         return Placeholder(f"{name}()", inert.reason)
 
     def _record(self, trainer: Trainer) -> None:
         (location, loop), undecided = self._trial or (self._place(), ())
         setup = self._reader.describe(trainer, location, undecided)
-        self._trainers.append((trainer, replace(setup, loop=loop or self._search)))
+        self._trainers.append((trainer, replace(setup, loop=loop)))
+
+    def _look_ahead(self) -> None:
+        """The script will not get past its running lines. Note whether it would start another run there."""
+        runs = (later_run(frame, _STOPS) for frame, _ in self._users_frames(sys._getframe()))
+        self._unseen = self._unseen or next(filter(None, runs), None)
 
     def _stop(self) -> NoReturn:
+        self._look_ahead()
         if self._trial:
             raise _TrialEnded
         self._finish(None)
 
     def _start_tune(self, what: str, experiments: Sequence[tune.Experiment]) -> NoReturn:
         place = self._place()
+        self._look_ahead()
         try:
             for experiment in experiments:
                 run = get_agent_class(experiment.run) if isinstance(experiment.run, str) else experiment.run
@@ -148,11 +165,14 @@ class Probe:
 
     def _place(self, frame: FrameType | None = None) -> tuple[str, str | None]:
         """The innermost line of the user's that is running, and any loop around it."""
-        frames = [each for each in traceback.walk_stack(frame or sys._getframe()) if self._is_users(each[0])]
+        frames = self._users_frames(frame or sys._getframe())
         if not frames:
             return str(self._path), None
         loops = (enclosing_loop(*each) for each in frames)
         return f"{frames[0][0].f_code.co_filename}, line {frames[0][1]}", next(filter(None, loops), None)
+
+    def _users_frames(self, innermost: FrameType) -> list[tuple[FrameType, int]]:
+        return [each for each in traceback.walk_stack(innermost) if self._is_users(each[0])]
 
     def _is_users(self, frame: FrameType) -> bool:
         return is_users(frame.f_code.co_filename) or frame.f_code.co_filename == str(self._path)
@@ -193,6 +213,8 @@ class Probe:
     def _reply(self, outcome: list[TrainingSetup] | RayviveError | None) -> NoReturn:
         self._replying.acquire()  # never released: the script and the timer may both get here
         faulthandler.cancel_dump_traceback_later()
+        if isinstance(outcome, list):
+            outcome = [replace(setup, loop=setup.loop or self._unseen) for setup in outcome]
         answer: object = outcome, []
         try:
             while True:

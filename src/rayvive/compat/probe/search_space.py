@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ast
+import inspect
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sized
+import re
+from collections.abc import Collection, Iterator, Mapping, Sized
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -57,12 +59,12 @@ def trials(config: Config, known: Config, is_trainer: bool) -> tuple[list[Config
 
 def enclosing_loop(frame: FrameType, line: int) -> str | None:
     """Describe a `for` around `line` that may vary the settings, as a count or a seed does not."""
-    for node in ast.walk(ast.parse(Path(frame.f_code.co_filename).read_bytes())):
-        if isinstance(node, ast.For) and node.lineno <= line <= (node.end_lineno or line):
-            target, values = ast.unparse(node.target), ast.unparse(node.iter)
+    for node in filter(lambda node: _spans(node, line), ast.walk(_source(frame))):
+        for loop in [node] if isinstance(node, ast.For) else getattr(node, "generators", ()):
+            target, values = ast.unparse(loop.target), ast.unparse(loop.iter)
             turns = (
-                node.iter.elts
-                if isinstance(node.iter, ast.List | ast.Tuple)
+                loop.iter.elts
+                if isinstance(loop.iter, ast.List | ast.Tuple)
                 else {**frame.f_globals, **frame.f_locals}.get(values)
             )
             is_single = isinstance(turns, Sized) and len(turns) == 1
@@ -73,6 +75,54 @@ def enclosing_loop(frame: FrameType, line: int) -> str | None:
             if not (is_single or is_count or target.lower().endswith("seed")):
                 return f"the loop `for {target} in {values}`"
     return None
+
+
+def later_run(frame: FrameType, methods: Collection[str]) -> str | None:
+    """Describe a further call of what `frame` is calling. A trainer's `methods` count on a new trainer."""
+    position = inspect.getframeinfo(frame, context=0).positions
+    end = position and (position.end_lineno, position.end_col_offset)
+    later: list[Any] = []
+    running = None
+    for node in ast.walk(_source(frame)):  # from the outside in
+        if not (isinstance(node, ast.Module) or _spans(node, frame.f_lineno)):
+            continue
+        if isinstance(node, ast.FunctionDef):
+            later.clear()
+        if isinstance(node, ast.Call) and (node.end_lineno, node.end_col_offset) == end:
+            running = _callee(node)
+        for _, block in ast.iter_fields(node):
+            if isinstance(block, list) and any(_spans(each, frame.f_lineno) for each in block):
+                # A member around the line is left to its own turn, which takes only the running branch.
+                others = (each for each in block if not _spans(each, frame.f_lineno) or _is_simple(each))
+                later += [inner for each in others if isinstance(each, ast.AST) for inner in ast.walk(each)]
+    after = [n for n in later if end and (getattr(n, "lineno", 0), getattr(n, "col_offset", 0)) >= end]
+    stores = [node for node in after if isinstance(getattr(node, "ctx", None), ast.Store)]
+    method = (running or "").rpartition(".")[2]
+    for call in (node for node in after if isinstance(node, ast.Call)):
+        owner, _, name = _callee(call).rpartition(".")
+        is_new = owner.endswith("()") or any(
+            ast.unparse(n) == owner and n.lineno <= call.lineno for n in stores
+        )
+        if (name == method and is_new) if method in (*methods, "fit") else _callee(call) == running:
+            return f"which call of `{running}` is meant, as line {call.lineno} has another"
+    return None
+
+
+def _source(frame: FrameType) -> ast.Module:
+    return ast.parse(Path(frame.f_code.co_filename).read_bytes())
+
+
+def _spans(node: Any, line: int) -> bool:
+    return bool(getattr(node, "lineno", line + 1) <= line <= node.end_lineno)
+
+
+def _is_simple(node: ast.AST) -> bool:
+    return not hasattr(node, "body")
+
+
+def _callee(call: ast.Call) -> str:
+    """Such as `tune.run` or `Tuner().fit`, whether it is called here or as a task."""
+    return re.sub(r"\(.*\)", "()", ast.unparse(call.func)).replace(".options()", "").removesuffix(".remote")
 
 
 def _is_saved_as(choice: Any, saved: Any) -> bool:

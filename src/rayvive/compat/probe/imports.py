@@ -1,0 +1,109 @@
+"""What a training script imports: its project's own packages, and missing ones that no agent needs."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from importlib.abc import MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NoReturn
+
+from rayvive.errors import RayviveError
+from rayvive.stubs.inert import Placeholder
+from rayvive.tracing.failures import LostNameError, described
+from rayvive.tracing.importing import fail_on_lost_names
+from rayvive.tracing.project import project_root, source_folders
+
+# A call of these packages whose result is dropped only reports on training.
+_REPORTING = {"comet_ml", "icecream", "matplotlib", "mlflow", "neptune", "seaborn", "setproctitle", "wandb"}
+_REGISTRATIONS = ("register_custom_", "register_env", "register_trainable")
+
+
+class ProjectFinder(MetaPathFinder):
+    """The last finder: it stands in for the `pip install -e` or PYTHONPATH with which the script was run.
+
+    A module is looked for in the project's folders above the script. A package is also looked for in its
+    other folders, and taken if only one has it.
+    """
+
+    def __init__(self, script: Path) -> None:
+        self._root = project_root(script) or script.parent
+        self._above = [str(folder) for folder in script.parents if folder.is_relative_to(self._root)]
+
+    @cached_property
+    def _packages(self) -> list[Path]:
+        packages = {folder for folder, files in source_folders(self._root) if "__init__.py" in files}
+        return [folder for folder in packages if folder.parent not in packages or folder.parent == self._root]
+
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if path is not None:
+            return None
+        # A folder with no Python in it, such as the logs in `wandb`, would pass for a namespace package.
+        above = [
+            folder
+            for folder in self._above
+            if Path(folder, f"{fullname}.py").is_file() or any(Path(folder, fullname).rglob("*.py"))
+        ]
+        homes = above[:1] or [str(folder.parent) for folder in self._packages if folder.name == fullname]
+        if len(homes) != 1:
+            return None
+        sys.path += [home for home in homes if home not in sys.path]  # for whoever unpickles its objects
+        return PathFinder.find_spec(fullname, homes)
+
+
+def without_unneeded(tree: ast.Module) -> ast.Module:
+    """Rewrite the calls that report or register, so that a lost name there matters only once it is used."""
+    reporters = {
+        (alias.asname or alias.name).partition(".")[0]
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Import | ast.ImportFrom)
+        for alias in node.names
+        if (getattr(node, "module", None) or alias.name).partition(".")[0] in _REPORTING
+    }
+    for node in list(ast.walk(tree)):
+        match node:
+            case ast.Call(ast.Name(name) | ast.Attribute(_, name), [_, ast.Name() | ast.Attribute() as what]):
+                if name.startswith(_REGISTRATIONS):
+                    node.args[1] = _deferred("__registered__", what)
+            case ast.Expr(ast.Call(callee) as call):
+                if (root := ast.unparse(callee).partition(".")[0]) in reporters:
+                    is_there = _deferred("__is_there__", ast.Name(root, ast.Load()))
+                    node.value = ast.copy_location(ast.BoolOp(ast.And(), [is_there, call]), call)
+    return ast.fix_missing_locations(tree)
+
+
+def _deferred(function: str, value: ast.expr) -> ast.expr:
+    """`function(lambda: value)`."""
+    later = ast.Lambda(ast.arguments([], [], None, [], [], None, []), value)
+    return ast.copy_location(ast.Call(ast.Name(function, ast.Load()), [later], []), value)
+
+
+def _is_there(read: Callable[[], object]) -> bool:
+    with suppress(LostNameError), fail_on_lost_names():
+        read()
+        return True
+    return False
+
+
+def _registered(read: Callable[[], object]) -> object:
+    try:
+        with fail_on_lost_names():
+            return read()
+    except LostNameError as error:
+        reason = RayviveError(described(error, Path()))
+
+        def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+            raise reason
+
+        return type(error.name, (Placeholder(error.name, reason).as_base(),), {"__init__": refuse})
+
+
+vars(builtins).update(__is_there__=_is_there, __registered__=_registered)
