@@ -23,10 +23,13 @@ def run(job: Dict[str, Any], folder: Path, code: Optional[Path]) -> Dict[str, An
     from rayvive_recorder.user_models import imported_files
 
     job.update(checkpoint=str(folder / job["checkpoint"]), files=[folder / file for file in job["files"]])
-    roots = [code / root for root in job["import_roots"]]
-    job.update(model_file=code and str(code / job["model_file"]), import_roots=roots)
-    details = record(job, folder, folder)
-    return {"details": details, "imported": [str(file.relative_to(code)) for file in imported_files(roots)]}
+    roots = [Path(os.path.normpath(str(code / root))) for root in job["import_roots"]]
+    job.update(model_file=job["model_file"] and str(code / job["model_file"]), import_roots=roots)
+    details = record(job, folder, folder, code)
+    return {
+        "details": details,
+        "imported": [os.path.relpath(str(file), str(code)) for file in imported_files(roots)],
+    }
 
 
 def main() -> None:

@@ -2,7 +2,7 @@
 
 import copy
 from pathlib import Path
-from typing import Any, Dict, List, NamedTuple, Optional
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 from rayvive_recorder import spaces, unpickling
 
@@ -15,6 +15,31 @@ class Spec(NamedTuple):
     observation_space: Any = None
     action_space: Any = None
     config: Optional[Dict[str, Any]] = None
+
+
+class Setup(NamedTuple):
+    """What the training script set up on this stack. A part that is not sure can only confirm rayvive's."""
+
+    config: Dict[str, Any]
+    is_sure: bool
+    env_spaces: Tuple[Any, Any] = (None, None)
+    env_is_sure: bool = False
+
+    def spec(self, policy_id: str) -> Spec:
+        return _spec(_listed_policies(self.config).get(policy_id))
+
+    def spaces(self, policy_id: str, told: List[Any]) -> List[Any]:
+        """The policy's two spaces, or None for one that the script does not settle."""
+        declared, of_env = self.spec(policy_id)[:2], map(_space, self.env_spaces)
+        found = [
+            (a, self.is_sure) if a is not None else (b, self.env_is_sure) for a, b in zip(declared, of_env)
+        ]
+        return [
+            space
+            if space is not None and (is_sure or spaces.to_json(space) == spaces.to_json(other))
+            else None
+            for (space, is_sure), other in zip(found, told)
+        ]
 
 
 class Checkpoint:
@@ -34,9 +59,7 @@ class Checkpoint:
 
         configs = [self.trainer.get("config"), *(_read(f) for f in files if f.name in _CONFIG_FILES)]
         self.config = next((config for config in map(_as_dict, configs) if config), None)
-        multiagent = (self.config or {}).get("multiagent") or self.config or {}
-        listed = multiagent.get("policies", multiagent.get("policy_graphs"))
-        self._specs = _by_id(listed), _by_id(worker.get("policy_specs"))
+        self._specs = _listed_policies(self.config or {}), _by_id(worker.get("policy_specs"))
 
     def spec(self, policy_id: str) -> Spec:
         """The spaces are the environment's, and the config is what overrides the trainer's."""
@@ -53,6 +76,11 @@ def _read(file: Path) -> Any:
 
             return try_import_msgpack(error=True).load(content)
         return unpickling.load(content)
+
+
+def _listed_policies(config: Dict[str, Any]) -> Dict[str, Any]:
+    multiagent = config.get("multiagent") or config
+    return _by_id(multiagent.get("policies") or multiagent.get("policy_graphs"))
 
 
 def _by_id(entries: Any) -> Dict[str, Any]:

@@ -1,7 +1,7 @@
 """What a policy plays while it is recorded: one unbroken episode, which keeps all that passes."""
 
 from collections import defaultdict
-from typing import Any, Dict, Optional, Sequence, Tuple
+from typing import Any, Dict, List, Optional, Sequence, Tuple
 
 import numpy as np
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
@@ -46,10 +46,14 @@ class _GymInputs:
         return self.reset() if any(endings) else obs, reward
 
 
+def registered_ids() -> List[str]:
+    return list(getattr(gym.envs.registry, "env_specs", gym.envs.registry))
+
+
 def _choose_inputs(observation_space: Any, action_space: Any, env: Optional[str], seed: int) -> Any:
     """The agent's environment if this gym can make it with the same spaces, or else random values."""
     # Only a registered id: gym imports the module that any other `module:id` names.
-    if env in list(getattr(gym.envs.registry, "env_specs", gym.envs.registry)):
+    if env in registered_ids():
         try:
             inputs = _GymInputs(env, seed)
         except Exception as error:  # such as a missing Box2D or MuJoCo

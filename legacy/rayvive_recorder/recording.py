@@ -9,6 +9,7 @@ A job is plain data:
     algorithm, framework, model_file, import_roots, model_class, steps, seed
     policies         {id: {config, observation_space, action_space, env, observation_dicts}},
                      as rayvive read them
+    script           the training script, if one was given; verify/users_code.py lists its entries
     given            which of "config", "observation_space" and "action_space" the user gave
 
 What rayvive read is used only where the user gave it, or where Ray's own files do not have it. So a
@@ -25,19 +26,23 @@ from typing import Any, Dict, List, Optional, Tuple
 import numpy as np
 
 from rayvive_recorder import greedy, release, sampling, settings, spaces, trainer, user_models
-from rayvive_recorder.checkpoint import Checkpoint, Spec
+from rayvive_recorder.checkpoint import Checkpoint, Setup, Spec
 from rayvive_recorder.games import Enough, Game
+from rayvive_recorder.script import Script
 
 Job = Dict[str, Any]
 _SPACES = ("observation_space", "action_space")
 
 
-def record(job: Job, case: Path, scratch: Path) -> Dict[str, Any]:
+def record(job: Job, case: Path, scratch: Path, code: Optional[Path] = None) -> Dict[str, Any]:
     """Write `expected/` into the folder `case`, and return the entries of its `case.json`."""
     if job["framework"] != "torch":
         release.set_up_tensorflow(job.get("tensorflow_version"))
+    script = Script(job, code) if job.get("script") else None
     module = job["model_file"] and user_models.run(Path(job["model_file"]), job["import_roots"])
-    games, details = _play_new_stack(job) if job["new_stack"] else _play_old_stack(job, module, scratch)
+    games, details = (
+        _play_new_stack(job) if job["new_stack"] else _play_old_stack(job, module, script, scratch)
+    )
 
     (case / "expected").mkdir(parents=True)
     policies = {}
@@ -69,13 +74,22 @@ def _game(job: Job, policy_id: str, own: Spec) -> Game:
     return Game(*chosen, policy["env"], job["steps"], job["seed"], policy.get("observation_dicts") == "plain")
 
 
-def _unconfirmed_spaces(games: Dict[str, Game], checkpoint: Checkpoint) -> List[str]:
-    """Those that neither Ray's own files nor a standard environment gave."""
+def _own_spec(job: Job, policy_id: str, checkpoint: Checkpoint, setup: Optional[Setup]) -> Spec:
+    """The spaces as Ray's own files have them, or else as the script made them here."""
+    saved = checkpoint.spec(policy_id)
+    if setup is None:
+        return saved
+    scripted = setup.spaces(policy_id, [spaces.to_gym(job["policies"][policy_id][name]) for name in _SPACES])
+    return Spec(*(other if space is None else space for space, other in zip(saved, scripted)))
+
+
+def _unconfirmed_spaces(games: Dict[str, Game], specs: Dict[str, Spec]) -> List[str]:
+    """Those that neither Ray's own files, the script nor a standard environment gave."""
     return sorted(
         {
             f"the {name.replace('_', ' ')}"
             for policy_id, game in games.items()
-            for name, own in zip(_SPACES, checkpoint.spec(policy_id))
+            for name, own in zip(_SPACES, specs[policy_id])
             if game.inputs.is_random
             and (own is None or spaces.to_json(own) != spaces.to_json(getattr(game, name)))
         }
@@ -97,14 +111,20 @@ def _play_new_stack(job: Job) -> Tuple[Dict[str, Game], Dict[str, Any]]:
 
 
 def _play_old_stack(
-    job: Job, module: Optional[ModuleType], scratch: Path
+    job: Job, module: Optional[ModuleType], script: Optional[Script], scratch: Path
 ) -> Tuple[Dict[str, Game], Dict[str, Any]]:
     checkpoint = Checkpoint([Path(file) for file in job["files"]], list(job["policies"]))
-    games = {policy_id: _game(job, policy_id, checkpoint.spec(policy_id)) for policy_id in job["policies"]}
-    shared, overrides, reader = settings.choose(job, checkpoint)
-    if module:
+    setup = script and script.setup
+    specs = {policy_id: _own_spec(job, policy_id, checkpoint, setup) for policy_id in job["policies"]}
+    games = {policy_id: _game(job, policy_id, spec) for policy_id, spec in specs.items()}
+    shared, overrides, reader = settings.choose(job, checkpoint, setup)
+    if module or script:
         configs = [shared, *overrides.values()]
-        user_models.register(module, job["model_class"], configs)
+        if module:
+            user_models.register(module, job["model_class"], configs)
+        else:
+            script.register_missing(configs)
+        user_models.flatten_values(configs)
         for config in configs:
             settings.restore_printed_spaces(
                 config, [getattr(g, name) for g in games.values() for name in _SPACES]
@@ -119,4 +139,4 @@ def _play_old_stack(
         else:
             sampling.play(trainer.local_worker(built), games)
     details = {"framework": trainer.framework_of(built.config), "config_read_by": reader}
-    return games, {**details, "taken_from_rayvive": _unconfirmed_spaces(games, checkpoint)}
+    return games, {**details, "taken_from_rayvive": _unconfirmed_spaces(games, specs)}

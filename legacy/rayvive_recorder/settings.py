@@ -1,8 +1,11 @@
 """The settings that the trainer is built with: the checkpoint's own, unless the user gave others."""
 
-from typing import Any, Dict, List, Tuple
+import re
+from typing import Any, Dict, List, Optional, Tuple
 
-from rayvive_recorder.checkpoint import Checkpoint
+from ray.rllib.utils import merge_dicts
+
+from rayvive_recorder.checkpoint import Checkpoint, Setup
 from rayvive_recorder.unpickling import holds_inert
 
 Config = Dict[str, Any]
@@ -34,17 +37,36 @@ _LEFT_OUT = (
 )
 
 
-def choose(job: Dict[str, Any], checkpoint: Checkpoint) -> Tuple[Config, Dict[str, Config], str]:
+def choose(
+    job: Dict[str, Any], checkpoint: Checkpoint, setup: Optional[Setup]
+) -> Tuple[Config, Dict[str, Config], str]:
     """The trainer's config, each policy's overrides, and who read them."""
     as_read = {policy_id: _usable(policy["config"], {}) for policy_id, policy in job["policies"].items()}
     shared = _common(list(as_read.values()))
     own = {policy_id: checkpoint.spec(policy_id).config or {} for policy_id in as_read}
     is_whole = all("model" in config and "gamma" in config for config in own.values())
-    if "config" in job["given"] or not (checkpoint.config or is_whole):
-        return shared, {key: _beyond(config, shared) for key, config in as_read.items()}, "rayvive"
-    own = {policy_id: _usable(config, as_read[policy_id]) for policy_id, config in own.items()}
-    shared = _usable(checkpoint.config, shared) if checkpoint.config else _common(list(own.values()))
-    return shared, {key: _beyond(config, shared) for key, config in own.items()}, "ray"
+    if "config" not in job["given"] and (checkpoint.config or is_whole):
+        own = {policy_id: _usable(config, as_read[policy_id]) for policy_id, config in own.items()}
+        shared = _usable(checkpoint.config, shared) if checkpoint.config else _common(list(own.values()))
+        return shared, {key: _beyond(config, shared) for key, config in own.items()}, "ray"
+    if "config" not in job["given"] and setup:
+        scripted = _usable(setup.config, {})
+        own = {policy_id: _usable(setup.spec(policy_id).config or {}, {}) for policy_id in as_read}
+        agrees = all(_states(merge_dicts(scripted, own[key]), as_read[key]) for key in own)
+        if (setup.is_sure or agrees) and not is_open([scripted, own]):
+            return scripted, own, "ray"
+    return shared, {key: _beyond(config, shared) for key, config in as_read.items()}, "rayvive"
+
+
+def is_open(settings: Any) -> bool:
+    """Whether a script's settings hold a search space, or the stand-in for a missing package."""
+    return re.search(r"grid_search|tune\.(sample|search)|MagicMock", repr(settings)) is not None
+
+
+def _states(whole: Any, part: Any) -> bool:
+    if isinstance(whole, dict) and isinstance(part, dict):
+        return all(key in whole and _states(whole[key], value) for key, value in part.items())
+    return repr(whole) == repr(part)
 
 
 def restore_printed_spaces(config: Config, spaces: List[Any]) -> None:

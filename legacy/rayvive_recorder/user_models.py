@@ -21,17 +21,27 @@ _BASE_CLASSES = {"Model", "ModelV2"}
 
 def register(module: ModuleType, model_class: Optional[str], configs: List[Dict[str, Any]]) -> None:
     """`configs` are the trainer's and then the policies'."""
-    model_file = Path(module.__file__)
-    names = {config.get("model", {}).get("custom_model") for config in configs} - {None}
+    model_file, names = Path(module.__file__), _model_names(configs)
     if model_class and not names:
         configs[0].setdefault("model", {})["custom_model"] = model_class
-        names = {model_class}
-    for name in sorted(names):
+        names = [model_class]
+    for name in names:
         if (model_class and len(names) == 1) or not _global_registry.contains(RLLIB_MODEL, name):
             ModelCatalog.register_custom_model(name, _find_class(module, model_file, name, model_class))
-        for cls in inspect.getmro(_global_registry.get(RLLIB_MODEL, name)):
-            if "value_function" in vars(cls) and not cls.__module__.startswith("ray."):
-                _flatten_values(cls)
+
+
+def flatten_values(configs: List[Dict[str, Any]]) -> None:
+    """Give each registered model that `configs` name a value of shape (B,)."""
+    for name in _model_names(configs):
+        if _global_registry.contains(RLLIB_MODEL, name):
+            for cls in inspect.getmro(_global_registry.get(RLLIB_MODEL, name)):
+                if "value_function" in vars(cls) and not cls.__module__.startswith("ray."):
+                    _flatten_values(cls)
+
+
+def _model_names(configs: List[Dict[str, Any]]) -> List[str]:
+    names = (config.get("model", {}).get("custom_model") for config in configs)
+    return sorted({name for name in names if isinstance(name, str)})
 
 
 def run(model_file: Path, roots: List[Path]) -> ModuleType:
@@ -41,7 +51,7 @@ def run(model_file: Path, roots: List[Path]) -> ModuleType:
         itertools.takewhile(lambda folder: (folder / "__init__.py").is_file(), model_file.parents)
     )
     name = ".".join([*(folder.name for folder in reversed(packages)), model_file.stem])
-    with mock.patch("builtins.__import__", _tolerant_import(roots)):
+    with mock.patch("builtins.__import__", tolerant_import(roots, [])):
         for depth, folder in enumerate(reversed(packages), 1):
             _import_package(".".join(name.split(".")[:depth]), folder)
         if packages:
@@ -63,11 +73,14 @@ def _import_package(name: str, folder: Path) -> None:
         package.__path__, package.__file__ = [str(folder)], str(folder / "__init__.py")
 
 
-def _tolerant_import(roots: List[Path]) -> Callable[..., Any]:
-    """An author's import that fails does not matter unless the network uses it, and then no tensor comes."""
+def tolerant_import(roots: List[Path], failed: List[str]) -> Callable[..., Any]:
+    """An author's import that fails does not matter unless the network uses it, and then no tensor comes.
+
+    It gets a stand-in, and its name is added to `failed`.
+    """
     real_import = builtins.__import__
 
-    def tolerant_import(
+    def tolerant(
         name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
     ) -> Any:
         importer = Path(str((globals or {}).get("__file__")))
@@ -79,6 +92,7 @@ def _tolerant_import(roots: List[Path]) -> Callable[..., Any]:
             if _is_guarded(sys._getframe(1)):
                 raise
             print(f"{name} cannot be imported, and is taken to be unused: {error!r}")
+            failed.append(name)
             package = name.partition(".")[0]
             return (
                 sys.modules[package] if not fromlist and package in sys.modules else mock.MagicMock(name=name)
@@ -87,11 +101,12 @@ def _tolerant_import(roots: List[Path]) -> Callable[..., Any]:
         if not absent or _is_guarded(sys._getframe(1)):
             return module
         print(f"{name} has no {', '.join(absent)}, which is taken to be unused")
+        failed.append(name)
         return SimpleNamespace(
             **{each: getattr(module, each, mock.MagicMock(name=each)) for each in fromlist}
         )
 
-    return tolerant_import
+    return tolerant
 
 
 def _is_guarded(frame: FrameType) -> bool:

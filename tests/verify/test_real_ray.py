@@ -127,3 +127,51 @@ def test_the_old_ray_is_given_the_kind_of_dicts_that_was_named(kind):
     flags = ["--stack=auto", f"--observation-space={space}", f"--config={config}"]
     output = run("verify", AGENTS / "ray085_ppo_default/agent", *flags)
     assert f'told it: observation_dicts="{kind}", the action space, the observation space.' in output
+
+
+TRAINING = """
+import gym, ray
+from ray import tune
+from ray.rllib.agents.ppo import PPOTrainer
+class Env(gym.Env):
+    observation_space, action_space = {spaces}
+    def __init__(self, config): pass
+{before}
+ray.init()
+{start}
+"""
+
+
+def with_script(tmp_path, monkeypatch, case, source):
+    """The arguments of `verify` for a checkpoint that has nothing but its training script."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(case / "agent", "results", ignore=shutil.ignore_patterns("params.*"))
+    (tmp_path / "train.py").write_text(source)
+    return "verify", "results", "--stack=auto", "--script=train.py"
+
+
+@pytest.mark.parametrize("start", ["tune.run('PPO', config=dict(C, env=Env))", "PPOTrainer(C, Env).train()"])
+def test_the_old_ray_reads_a_training_script_for_itself(tmp_path, monkeypatch, start):
+    spaces = "gym.spaces.Box(-1, 1, (4,)), gym.spaces.Discrete(2)"
+    settings = "import sys\nC = dict(model=dict(fcnet_activation='relu' if {} else 'tanh'))"
+    source = TRAINING.format(spaces=spaces, before=settings, start=start)
+    verify = with_script(tmp_path, monkeypatch, AGENTS / "ray085_ppo_default", source.format(False))
+    assert "ok    default_policy" in run(*verify)
+    (tmp_path / "train.py").write_text(source.format("'rayvive' in sys.modules"))
+    assert "first difference at step 0: logits" in run(*verify, status=1)
+
+
+@pytest.mark.parametrize("before", ["", "import onnx\nassert isinstance(onnx.__version__, str)"])
+def test_a_script_gives_the_old_ray_its_model_even_if_it_fails_there(tmp_path, monkeypatch, before):
+    case = RECORDED / "ray085_torch_custom_lstm"
+    model = json.loads(next((case / "agent").rglob("params.json")).read_text())["model"]
+    source = TRAINING.format(
+        spaces="gym.spaces.Box(-9, 9, (6,)), gym.spaces.Discrete(4)",
+        before=f"{before}\nimport networks",
+        start=f"tune.run('PPO', config=dict(env=Env, use_pytorch=True, model={model}))",
+    )
+    verify = with_script(tmp_path, monkeypatch, case, source)
+    shutil.copy(case / "models.py", "networks.py")
+    assert f"{'same' if before else 'ok  '}  default_policy" in run(*verify, "-o", "case")
+    (tmp_path / "networks.py").unlink()
+    run("smoke", "case")

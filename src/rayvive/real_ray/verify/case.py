@@ -200,7 +200,7 @@ def copy_agent(case: Path, checkpoint: Path, files: list[Path]) -> tuple[str, li
     return place, places
 
 
-def copy_model(case: Path, code: Path, model_file: str, imported: Iterable[str]) -> str:
+def copy_model_files(case: Path, code: Path, model_file: str, imported: Iterable[str]) -> str:
     """The files are relative to `code`. Returns the model file's path in the case."""
     files = {model_file, *(file for file in imported if (code / file).resolve().is_relative_to(code))}
     if len(files) == 1:

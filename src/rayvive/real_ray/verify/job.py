@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
-import re
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -69,17 +66,6 @@ def _tensorflow_version(policy: SavedPolicy) -> int | None:
     in_model = model.get(TENSORFLOW_VERSION) if isinstance(model, dict) else None
     version = policy.config.get(TENSORFLOW_VERSION, in_model)
     return version if isinstance(version, int) else None
-
-
-def import_roots(model_file: Path) -> list[Path]:
-    """The folders above a model file from which it may import, from its own upwards."""
-    imported = set(re.findall(rb"^\s*(?:from|import)\s+(\w+)", model_file.read_bytes(), re.MULTILINE))
-    packages = itertools.takewhile(lambda folder: (folder / "__init__.py").is_file(), model_file.parents)
-    named = [folder for folder in model_file.parents if folder.name.encode() in imported]
-    roots = {model_file.parent, *(folder.parent for folder in [*list(packages)[-1:], *named])}
-    if any(entry.stem.encode() in imported for entry in Path.cwd().iterdir()):
-        roots.add(Path.cwd())
-    return [folder for folder in model_file.parents if folder in roots]
 
 
 def likely_releases(saved: SavedAgent) -> list[str]:
@@ -143,7 +129,7 @@ def _describe_policy(policy: SavedPolicy, models: ModelSource | None) -> dict[st
     if model.get("custom_model") and models is None:
         raise MissingInformation(
             f"{place}: the old stack needs the class of its custom model {model['custom_model']!r}. "
-            "Pass the file that defines it with --model-file."
+            "Pass the training script with --script, or the file that defines it with --model-file."
         )
     model.pop(TENSORFLOW_VERSION, None)
     if policy.module:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import pickle
 import shutil
 import tempfile
@@ -13,7 +12,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from rayvive.checkpoint import OWN_SETTINGS, is_uri, local_copy, local_path, read_given_config
+from rayvive.checkpoint import OWN_SETTINGS, is_uri, local_copy, local_path, read_given_config, shown_location
 from rayvive.errors import MissingDependency, RayviveError, RayviveWarning
 from rayvive.graph.custom_model import TENSORFLOW_VERSION
 from rayvive.loading import AgentSource, read_agent
@@ -21,14 +20,14 @@ from rayvive.outputs import PathLike, staged, user_path
 from rayvive.real_ray.verify.case import (
     Case,
     copy_agent,
-    copy_model,
     earlier_recording,
     read_case,
     write_details,
 )
-from rayvive.real_ray.verify.job import describe_job, import_roots, likely_releases, plain_settings
+from rayvive.real_ray.verify.job import describe_job, likely_releases, plain_settings
 from rayvive.real_ray.verify.recorders import AutoStack, OldStack, work_folder
 from rayvive.real_ray.verify.replay import Comparison, replay_case
+from rayvive.real_ray.verify.users_code import users_code
 from rayvive.tracing.sources import ModelFile
 
 _OLD_PICKLE_PROTOCOL = 3
@@ -88,7 +87,9 @@ def _read(path: PathLike, hints: dict[str, Any]) -> Iterator[AgentSource]:
     with local_copy(path, hints.pop("filesystem", None)) as local:
         source = read_agent(local, **hints)
         if source.saved is None:
-            raise RayviveError(f"{path}: the old stack cannot open a converted agent. Give its checkpoint.")
+            raise RayviveError(
+                f"{shown_location(path)}: the old stack cannot open a converted agent. Give its checkpoint."
+            )
         with source.findings.models if source.findings else nullcontext():
             yield source
 
@@ -104,22 +105,20 @@ def _record(
     progress: Callable[[str], None] = lambda line: None,
 ) -> Case:
     assert source.saved is not None
-    saved, model_path = source.saved, _model_path(source.model_file)
-    with ModelFile(model_path, source.model_class) if model_path else nullcontext() as models:
-        job = describe_job(saved, models)
+    saved, code = source.saved, users_code(source)
+    of_script = source.findings.models if source.findings else None
+    with ModelFile(code.model_file, source.model_class) if code.model_file else nullcontext() as of_file:
+        job = describe_job(saved, of_file or of_script)
     config_hint = plain_settings(read_given_config(hints.get("config")).config or {})
     job.update(model_class=source.model_class, steps=steps, seed=seed, given=_given(hints, config_hint))
-    roots = import_roots(model_path) if model_path else []
-    code = roots[-1] if roots else None
-    job["import_roots"] = [os.path.relpath(root, code) for root in roots]
-    job["model_file"] = model_path and os.path.relpath(model_path, code)
+    job.update(code.entries)
     if isinstance(hints.get("env"), str):
         for policy in job["policies"].values():
             policy["env"] = hints["env"]
     files, checkpoint = [local_path(file) for file in saved.files], local_path(saved.path)
     if job["new_stack"]:  # Ray reads more of such a folder than we do
         files = sorted({*files, *(file for file in checkpoint.rglob("*") if file.suffix in _STATE_SUFFIXES)})
-    inputs = [*([] if is_uri(path) else [path]), *files, *([model_path] if model_path else [])]
+    inputs = [*([] if is_uri(path) else [path]), *files, *filter(None, [code.model_file])]
 
     # Staged first, so that a place that cannot be written is known before the long part.
     with staged(output, earlier_recording(output), inputs, is_folder=True) as case:
@@ -128,7 +127,7 @@ def _record(
         progress(f"Recording on {stack}...")
         with work_folder(stack) as work:
             job["checkpoint"], job["files"] = copy_agent(work, checkpoint, files)
-            result = _run(stack, job, code, work, str(saved.path))
+            result = _run(stack, job, code.folder, work, str(saved.path))
             shutil.copytree(work / "expected", case / "expected")
         copy_agent(case, checkpoint, files)
         details = {"checkpoint": job["checkpoint"], **result["details"]}
@@ -136,20 +135,10 @@ def _record(
         if source.script:  # `smoke` will not run it
             config_hint = plain_settings(saved.merged_config)
         details |= _hints_to_keep(job, hints, config_hint)
-        if code:
-            details["model_file"] = copy_model(case, code, job["model_file"], result["imported"])
+        details |= code.copy_model(case, job, result["imported"])
         write_details(case, details)
         read_case(case)
     return read_case(output)
-
-
-def _model_path(model_file: PathLike | None) -> Path | None:
-    if model_file is None:
-        return None
-    path = user_path(model_file)
-    if not path.is_file() or path.suffix != ".py":
-        raise RayviveError(f"{path}: no such Python file. Name the .py file that defines the model.")
-    return path.resolve()
 
 
 def _given(hints: Mapping[str, Any], config_hint: Mapping[str, Any]) -> list[str]:
