@@ -40,10 +40,10 @@ def test_each_way_gives_the_same_pins(write_project, name):
     assert versions(project.declarations) == {"ray": "==0.8.5", "pillow": "==7.1.2"}
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(("encoding", "end"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")])
 @pytest.mark.parametrize("name", ["requirements.txt", "environment.yml"])
-def test_a_file_that_powershell_wrote_reads_the_same(write_project, name, encoding):
-    project = read_project(write_project({name: WAYS[name].replace("\n", "\r\n").encode(encoding)}))
+def test_a_file_from_another_system_reads_the_same(write_project, name, encoding, end):
+    project = read_project(write_project({name: WAYS[name].replace("\n", end).encode(encoding)}))
     assert versions(project.declarations) == {"ray": "==0.8.5", "pillow": "==7.1.2"}
 
 

@@ -23,7 +23,7 @@ _REQUIREMENTS = re.compile(r"(?i)(.*(requirements?|reqs|freeze).*|requirements/.
 _NOT_FOR_RUNNING = re.compile(
     r"(?i)(?<![a-z])(dev|develop|docs?|tests?|testing|lint|ci|wandb|build)(?![a-z])"
 )
-_CONDA_FILE = re.compile(rb"(?m)^dependencies:")
+_CONDA_FILE = re.compile(rb"(?m)(?:^|\r)dependencies:")
 
 
 @dataclass(frozen=True)
