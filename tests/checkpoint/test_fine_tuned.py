@@ -27,7 +27,7 @@ def change_source(checkpoint, change):
     (checkpoint / CONSTRUCTOR).write_bytes(crafting.dumps(tree))
 
 
-@pytest.mark.parametrize("name", ["single", "several"])
+@pytest.mark.parametrize("name", ["single", "several", "run", "callbacks"])
 def test_it_acts_as_the_algorithm_did_and_converts(name, tmp_path):
     agent = rayvive.load(FORMATS / name)
     assert_logits_as_saved(agent, name)

@@ -73,3 +73,8 @@ class OldStyle:
 
 def spaces_of(policy):
     return policy.observation_space, policy.action_space
+
+
+def seat_s_own_policy(agent_id):
+    """A mapping function with the one argument of Ray 0.8.5."""
+    return agent_id

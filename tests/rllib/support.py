@@ -13,7 +13,8 @@ from rayvive.graph.preprocessing import input_shape
 from rayvive.runtime.policy import Policy
 from rayvive.spaces import Box, Discrete, vector_size
 
-# Algorithm checkpoints as rayvive 0.1.0 wrote them, each beside the logits that it gave. Never rewrite them.
+# Checkpoints, each beside the logits that its torch modules gave. Never rewrite them. rayvive 0.1.0 wrote
+# `single` and `several`; 0.3.0 wrote `callbacks`, and the folder `run` with `finetune`.
 FORMATS = Path(__file__).with_name("formats")
 
 
