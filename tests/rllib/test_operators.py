@@ -164,9 +164,9 @@ def test_operator(op, inputs, count, opset, attributes):
 
 
 def test_every_operator_has_an_example():
-    from rayvive.torch_graph.ops_lstm import SEQUENCE_LSTM
+    from rayvive.torch_graph.ops_lstm import SEQUENCE_LSTM, TAKE_ROWS
     from rayvive.torch_graph.program import OPERATORS
     from rayvive.torch_graph.script import EXPAND_TO_BATCH
 
     # These two are ours, so onnxruntime cannot give their values.
-    assert OPERATORS.keys() - {entry.id for entry in EXAMPLES} == {SEQUENCE_LSTM, EXPAND_TO_BATCH}
+    assert OPERATORS.keys() - {entry.id for entry in EXAMPLES} == {SEQUENCE_LSTM, TAKE_ROWS, EXPAND_TO_BATCH}

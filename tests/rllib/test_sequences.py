@@ -192,13 +192,14 @@ def test_sequences_and_their_gradients_equal_single_steps(write):
     assert all(on_meta[name].is_meta and on_meta[name].shape == whole[name].shape for name in whole)
 
 
-@pytest.mark.parametrize("largest_for_numpy", [0, 1024])
-def test_the_hard_gated_backward_pass_fits_its_forward_pass(largest_for_numpy, monkeypatch):
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_the_hard_gated_backward_pass_fits_its_forward_pass(library, monkeypatch):
     import torch
 
     from rayvive.torch_graph import ops_lstm
 
-    monkeypatch.setattr(ops_lstm, "_LARGEST_FOR_NUMPY", largest_for_numpy)
+    if library == "torch":
+        monkeypatch.setattr(ops_lstm, "_NUMPY_DTYPES", ())
     torch.manual_seed(0)
     shapes = [(6, 2), (2, 3), (2, 3), (12, 2), (12, 3), (12,)]
     inputs = [torch.randn(shape, dtype=torch.float64).mul_(1.5).requires_grad_() for shape in shapes]

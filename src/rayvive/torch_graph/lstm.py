@@ -14,7 +14,7 @@ import numpy as np
 from rayvive.graph.builder import GraphBuilder, int64s
 from rayvive.graph.model import Node, StepGraph, needed_nodes, state_in, state_out
 from rayvive.graph.simplify import SHAPE_READERS, Survey
-from rayvive.torch_graph.ops_lstm import SEQUENCE_LSTM
+from rayvive.torch_graph.ops_lstm import SEQUENCE_LSTM, TAKE_ROWS
 
 
 class NoMatch(Exception):
@@ -141,7 +141,9 @@ class CellFinder:
             if self.width(name) != width:
                 raise NoMatch
             return self._sum(name)
-        row = self._add.op("Expand", self._add.op("Reshape", name, int64s([-1])), int64s([width]))
+        row = name
+        if self._survey.shape(name) != (width,):
+            row = self._add.op("Expand", self._add.op("Reshape", name, int64s([-1])), int64s([width]))
         return [Term(None, row, width, 0, width)]
 
     def _parts(self, name: str) -> list[str]:
@@ -261,8 +263,7 @@ def _stacked(terms: Sequence[Term], add: GraphBuilder) -> str:
         return add.concat([_rows(term, add) for term in terms], 0)
     if places == sorted(places):
         return terms[0].weight
-    quarters = add.split(terms[0].weight, [size] * 4, 0)
-    return add.concat([quarters[int(place)] for place in places], 0)
+    return add.op(TAKE_ROWS, terms[0].weight, np.concatenate([np.arange(t.start, t.stop) for t in terms]))
 
 
 def _rows(term: Term, add: GraphBuilder) -> str:

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rayvive.graph.builder import ONNX_TYPES
+from rayvive.torch_graph import cpu_kernels
 from rayvive.torch_graph.registry import operator
 
 # torch has little arithmetic for the wider unsigned types.
@@ -28,10 +29,11 @@ _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
         name: getattr(torch, name.lower())
         for name in (
             *("Abs", "Ceil", "Erf", "Exp", "Floor", "IsNaN", "Log", "Neg", "Reciprocal", "Relu", "Round"),
-            *("Sigmoid", "Sign", "Sqrt", "Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh"),
+            *("Sigmoid", "Sign", "Sqrt", "Sin", "Cos", "Tan", "Sinh", "Cosh"),
             *("Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh"),
         )
     },
+    "Tanh": cpu_kernels.tanh,
     "Identity": lambda x: x,
     "Not": torch.logical_not,
     "HardSwish": functional.hardswish,
@@ -224,6 +226,8 @@ def gemm(
     transB: int = 0,
 ) -> Tensor:
     a, b = a.T if transA else a, b.T if transB else b
+    if c is not None and alpha == beta == 1:
+        return cpu_kernels.affine(a, b, c)
     if c is not None:
         return torch.addmm(c, a, b, alpha=alpha, beta=beta)
     return a @ b if alpha == 1 else alpha * (a @ b)
