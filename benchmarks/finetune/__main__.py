@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 import rayvive
-from benchmarks.finetune import learning, step_time
+from benchmarks.finetune import learning, speed, step_time
 
 
 def main() -> None:
@@ -19,6 +19,8 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3, help="runs of training; 0 for none")
     parser.add_argument("--iterations", type=int, default=30, help="PPO iterations in each run")
     parser.add_argument("--rounds", type=int, default=21, help="turns of each module when timed; 0 for none")
+    parser.add_argument("--turns", type=int, default=3, help="turns on each other kind of agent; 0 for none")
+    parser.add_argument("--gpu", action="store_true", help="time the gradient step on a GPU")
     parser.add_argument("--chart", type=Path, help="the image to draw")
     arguments = parser.parse_args()
 
@@ -28,12 +30,14 @@ def main() -> None:
     warnings.simplefilter("ignore", rayvive.RayviveWarning)
     agent = rayvive.load(learning.HERE / "agent", model_file=learning.HERE / "old_stack" / "models.py")
     if arguments.rounds:
-        print(step_time.table(agent, arguments.rounds), end="\n\n", flush=True)
+        print(step_time.table(agent, arguments.rounds, arguments.gpu), end="\n\n", flush=True)
     if arguments.seeds:
         runs = learning.train_in_turns(agent, arguments.old_python, arguments.seeds, arguments.iterations)
-        print(learning.table(runs))
+        print(learning.table(runs), end="\n\n", flush=True)
         if arguments.chart:
             learning.draw_chart(runs, arguments.chart)
+    if arguments.turns and arguments.old_python:  # last, since a script makes this process serve old modules
+        print(speed.table(arguments.old_python, arguments.turns))
 
 
 main()

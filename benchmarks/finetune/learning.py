@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -28,15 +29,22 @@ def train_in_turns(
     runs: dict[str, list[Run]] = {}
     for seed in range(seeds):
         if old_python:
-            command = [old_python, HERE / "old_stack" / "train_on.py", str(iterations), str(seed)]
-            printed = subprocess.run(command, capture_output=True, check=True).stdout
-            runs.setdefault("Ray 0.8.5", []).append(json.loads(printed.splitlines()[-1]))
-        runs.setdefault("rayvive finetune", []).append(_finetune(agent, iterations, seed))
+            run = run_on_old_ray(old_python, HERE / "old_stack" / "train_on.py", iterations, seed)
+            runs.setdefault("Ray 0.8.5", []).append(run)
+        pairs = zip(*timed_finetune(agent, iterations, seed), strict=True)
+        run = [[row["num_episodes"], row.get("episode_return_mean", 0), seconds] for row, seconds in pairs]
+        runs.setdefault("rayvive finetune", []).append(run)
     return runs
 
 
-def _finetune(agent: rayvive.Agent, iterations: int, seed: int) -> Run:
-    """Its time includes saving and logging, which the old Ray's does not."""
+def run_on_old_ray(old_python: Path, *arguments: object) -> Any:
+    """The JSON that a script of `old_stack` prints last."""
+    printed = subprocess.run([old_python, *map(str, arguments)], capture_output=True, check=True).stdout
+    return json.loads(printed.splitlines()[-1])
+
+
+def timed_finetune(agent: rayvive.Agent, iterations: int, seed: int) -> tuple[list[Any], list[float]]:
+    """Each iteration's metrics and CPU seconds. Unlike the old Ray's, these include saving and logging."""
     clock = [time.process_time()]
     with tempfile.TemporaryDirectory() as folder:
         outcome = rayvive.rllib.finetune(
@@ -47,8 +55,7 @@ def _finetune(agent: rayvive.Agent, iterations: int, seed: int) -> Run:
             episodes=0,
             on_iteration=lambda row: clock.append(time.process_time()),
         )
-    pairs = zip(outcome.rows, np.diff(clock), strict=True)
-    return [[row["num_episodes"], row.get("episode_return_mean", 0), seconds] for row, seconds in pairs]
+    return outcome.rows, np.diff(clock).tolist()
 
 
 def _curve(runs: list[Run]) -> dict[int, Estimate]:

@@ -1,4 +1,4 @@
-"""The CPU time of training, beside RLlib's own LSTM module of the same size."""
+"""The time of a gradient step, beside RLlib's own LSTM module of the same size."""
 
 from __future__ import annotations
 
@@ -24,24 +24,25 @@ SEQUENCES = MINIBATCH // MAX_SEQ_LEN
 STEPS_PER_TURN = 5
 
 
-def table(agent: rayvive.Agent, rounds: int) -> str:
+def table(agent: rayvive.Agent, rounds: int, on_gpu: bool = False) -> str:
     """The modules take turns, so that other work on the machine slows all alike."""
+    config, timed = _config().learners(num_gpus_per_learner=int(on_gpu)), _gpu_seconds if on_gpu else _seconds
     algorithms = {
-        "RLlib's own LSTM module": _config().rl_module(model_config=SAME_SIZE).build_algo(),
-        "The old agent": rayvive.rllib.build_algorithm(agent, _config()),
-        "The same with hard-sigmoid gates": rayvive.rllib.build_algorithm(_hard_gated(agent), _config()),
+        "RLlib's own LSTM module": config.copy().rl_module(model_config=SAME_SIZE).build_algo(),
+        "The old agent": rayvive.rllib.build_algorithm(agent, config),
+        "The same with hard-sigmoid gates": rayvive.rllib.build_algorithm(_hard_gated(agent), config),
     }
     steps = [_gradient_step(algorithm) for algorithm in algorithms.values()]
-    _warm_up, *turns = ([_cpu_seconds(step) for step in steps] for _ in range(rounds + 1))
+    _warm_up, *turns = ([timed(step) for step in steps] for _ in range(rounds + 1))
     lines = [
-        f"| One gradient step on {SEQUENCES} x {MAX_SEQ_LEN} | Parameters | CPU time | Ratio |",
+        f"| One gradient step on {SEQUENCES} x {MAX_SEQ_LEN} | Parameters | Time | Ratio |",
         "|---|---|---|---|",
     ]
     for index, (label, algorithm) in enumerate(algorithms.items()):
         size = sum(array.size for array in algorithm.learner_group.get_weights()[DEFAULT_MODULE_ID].values())
         seconds = statistics.median(turn[index] for turn in turns)
         ratio = statistics.median(turn[index] / turn[0] for turn in turns)
-        lines.append(f"| {label} | {size:,} | {1e3 * seconds:.1f} ms | {ratio:.2f} |")
+        lines.append(f"| {label} | {size:,} | {1e3 * seconds:.2f} ms | {ratio:.2f} |")
         algorithm.stop()
     return "\n".join(lines)
 
@@ -71,8 +72,12 @@ def _gradient_step(algorithm: Any) -> Callable[[], Any]:
     return lambda: learner._update(minibatch)
 
 
-def _cpu_seconds(call: Callable[[], Any]) -> float:
-    start = time.process_time()
+def _gpu_seconds(call: Callable[[], Any]) -> float:
+    return _seconds(lambda: (call(), torch.cuda.synchronize()), time.perf_counter)
+
+
+def _seconds(call: Callable[[], Any], clock: Callable[[], float] = time.process_time) -> float:
+    start = clock()
     for _ in range(STEPS_PER_TURN):
         call()
-    return (time.process_time() - start) / STEPS_PER_TURN
+    return (clock() - start) / STEPS_PER_TURN

@@ -7,6 +7,7 @@ import pathlib
 import pickle
 import re
 import shlex
+import shutil
 
 import numpy as np
 import pytest
@@ -19,7 +20,10 @@ from places import AGENTS, ROOT
 from ray import tune
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.core.rl_module.rl_module import RLModule
+from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
+from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from rllib.games import Noise, OldStyle, Table, spaces_of
 from rllib.support import FORMATS, assert_logits_as_saved, columns, initial_state, small_policy, without_value
 from test_manual import blocks
@@ -28,6 +32,7 @@ import rayvive
 from rayvive.cli.main import cli
 from rayvive.graph.policy_spec import ActionRule, ObservationFilter
 from rayvive.real_ray.verify import relative_error, replay
+from rayvive.rllib.learner import OldPPOLearner
 from rayvive.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 
 RECURRENT = AGENTS / "ray084_ppo_lstm_prev_action_reward"
@@ -170,6 +175,119 @@ def test_a_checkpoint_of_the_first_release_reopens_and_trains_on(name):
     after = algorithm.learner_group.get_weights()[module_id]
     assert not any(np.array_equal(before[key], after[key]) for key in before)
     algorithm.stop()
+
+
+def test_a_checkpoint_with_old_callbacks_and_an_old_mapping_trains_on():
+    algorithm = Algorithm.from_checkpoint(FORMATS / "callbacks")
+    assert_logits_as_saved(rayvive.rllib.to_agent(algorithm), "callbacks")
+    before = algorithm.learner_group.get_weights()
+    result = algorithm.train()
+    after = algorithm.learner_group.get_weights()
+    algorithm.stop()
+    assert result["timesteps_total"] == 1136 and result["custom_metrics"]["length_max"] == 17
+    kept = {name for name in before if np.array_equal(*(w[name]["logits/kernel"] for w in (before, after)))}
+    assert kept == {"stays"}
+
+
+def test_the_folder_of_an_earlier_finetune_resumes(tmp_path):
+    folder = shutil.copytree(FORMATS / "run", tmp_path / "run")
+    saved = {"train_batch_size": 68, "sgd_minibatch_size": 34, "num_sgd_iter": 2, "num_workers": 0, "seed": 0}
+    saved |= {"env": "CartPole-v1", "horizon": 15, "clip_rewards": True}
+    agent = rayvive.Agent({"default_policy": small_policy(Box((4,)), recurrent=True)}, saved)
+    assert_logits_as_saved(rayvive.rllib.finetune(agent, folder, 1, episodes=0).agent, "run")
+    rows = rayvive.rllib.finetune(agent, folder, 2, episodes=0).rows
+    assert [row["timesteps_total"] for row in rows] == [68, 136]
+    assert [row["default_policy/curr_kl_coeff"] for row in rows] == pytest.approx([0.1, 0.05])
+
+    algorithm = Algorithm.from_checkpoint(FORMATS / "run" / "checkpoint_000001")
+    assert algorithm.train()["env_runners"]["episode_len_max"] <= 15
+    algorithm.stop()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {
+            "entropy_coeff": 0.3,
+            "clip_param": 0.02,
+            "grad_clip": 0.1,
+            "vf_loss_coeff": 0.5,
+            "vf_clip_param": 1.0,
+        },
+        {"use_kl_loss": False, "use_critic": False, "shuffle_batch_per_epoch": False},
+    ],
+    ids=["defaults", "clipped", "bare"],
+)
+def test_an_update_equals_that_of_rllib_s_own_learner(settings):
+    policies = {
+        "waits": small_policy(recurrent=True),
+        "leaves": small_policy(actions=Box((2,))),
+        "nested": small_policy(actions=Tuple((Discrete(3), Box((2,)))), recurrent=True),
+        "new": small_policy(),
+    }
+    seats = {name: spaces_of(policy) for name, policy in policies.items()}
+    config = brief_ppo().environment(Table, env_config={"seats": seats}).env_runners(num_env_runners=0)
+    config.multi_agent(policies=set(seats)).rl_module(model_config={"max_seq_len": 6, "fcnet_hiddens": [8]})
+    config.training(**settings)
+    with pytest.warns(rayvive.RayviveWarning, match="start untrained"):
+        config = rayvive.rllib.to_config({name: policies[name] for name in list(seats)[:3]}, config)
+    runner = config.build_algo().env_runner
+    episodes, results = runner.sample(num_timesteps=100), []
+    for learner_class in (PPOTorchLearner, OldPPOLearner):
+        own = config.copy(copy_frozen=False).learners(learner_class=learner_class)
+        learner = own.build_learner(spaces=runner.get_spaces())
+        learner.module.set_state(runner.module.get_state())
+        np.random.seed(0)
+        metrics = learner.update(
+            episodes=copy.deepcopy(episodes),
+            minibatch_size=24,
+            num_epochs=3,
+            shuffle_batch_per_epoch=config.shuffle_batch_per_epoch,
+        )
+        results.append((learner.module.get_state(), metrics))
+    (expected, their_metrics), (found, our_metrics) = results
+    for name, start in runner.module.get_state().items():
+        assert max(np.abs(expected[name][key] - start[key]).max() for key in start) > 0.02
+        for key in start:
+            np.testing.assert_allclose(found[name][key], expected[name][key], atol=1e-4)
+        for key in ("total_loss", "policy_loss", "vf_loss", "entropy", "mean_kl_loss"):
+            assert our_metrics[name][key].peek() == pytest.approx(their_metrics[name][key].peek(), abs=1e-3)
+
+
+def test_a_gradient_that_is_not_finite_spoils_no_weight():
+    saved = {"env": "CartPole-v1", "num_workers": 0, "train_batch_size": 64, "sgd_minibatch_size": 16}
+    algorithm = rayvive.rllib.build_algorithm(
+        rayvive.Agent({"default_policy": small_policy(Box((4,)))}, saved)
+    )
+    module = algorithm.learner_group._learner.module["default_policy"]
+    next(module.parameters()).register_hook(lambda gradient: gradient * np.nan)
+    algorithm.train()
+    assert all(np.isfinite(weight).all() for weight in module.get_state().values())
+    algorithm.stop()
+
+
+@pytest.mark.parametrize("is_multi_agent", [False, True])
+def test_our_runners_count_as_rllib_s_own(is_multi_agent):
+    spaces = spaces_of(small_policy())
+    env, env_config = (
+        (Table, {"seats": dict.fromkeys("abc", spaces)}) if is_multi_agent else (Noise, {"spaces": spaces})
+    )
+    settings = {"num_workers": 0, "seed": 0}
+    config = rayvive.rllib.to_config(small_policy(), env=env, env_config=env_config, settings=settings)
+    counts = []
+    for runner_class in (
+        config.env_runner_cls,
+        MultiAgentEnvRunner if is_multi_agent else SingleAgentEnvRunner,
+    ):
+        runner = runner_class(config=config)
+        assert all(episode.is_numpy for _ in range(2) for episode in runner.sample(num_timesteps=40))
+        runner.get_metrics()
+        runner.sample(num_timesteps=40)
+        counts.append(
+            {name: value for name, value in runner.metrics.peek().items() if name.startswith("num_")}
+        )
+    assert counts[0] == counts[1] and counts[0]["num_env_steps_sampled"] == 40
 
 
 def test_saved_settings_and_old_callbacks_in_a_remote_runner():

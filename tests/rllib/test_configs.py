@@ -154,7 +154,7 @@ def test_a_mistaken_setting_is_refused(settings, message):
 def test_the_value_loss_is_that_of_ray_0_8_5():
     import torch
 
-    from rayvive.rllib.learner import clip_values
+    from rayvive.rllib.loss import clip_values
 
     values, before, targets = torch.randn(3, 200, generator=torch.Generator().manual_seed(0)) * 10
     values.requires_grad_()

@@ -89,3 +89,20 @@ def test_choices_of_unequal_size_and_masks_leave_gradients_finite():
     ours, earlier = kind.from_logits(logits), kind.from_logits(logits.detach() * 0.999)
     loss = (ours.logp(ours.sample()) + ours.entropy() + earlier.kl(ours)).sum()
     assert loss.isfinite() and torch.autograd.grad(loss, logits)[0].isfinite().all()
+
+
+@pytest.mark.parametrize("masked", [-np.inf, np.finfo(np.float32).min])
+def test_the_loss_s_own_categorical_takes_masks_as_rllib_s_does(masked):
+    import torch
+
+    from rayvive.rllib.distributions import distribution_class
+    from rayvive.rllib.loss import _Categorical
+
+    logits = torch.tensor([[0.5, masked, 0.1, -1.0]], requires_grad=True)
+    results = []
+    for make in (_Categorical, distribution_class(*RULES["discrete"]).from_logits):
+        new, old = make(logits), make(logits.detach().flip(1).roll(-1))
+        loss = (new.logp(torch.tensor([2])) + 0.1 * new.entropy() + old.kl(new)).sum()
+        results.append([loss.item(), *torch.autograd.grad(loss, logits)[0][0].tolist()])
+    assert np.isfinite(results[0]).all()
+    np.testing.assert_allclose(*results, atol=1e-6)

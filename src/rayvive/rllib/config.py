@@ -32,6 +32,7 @@ from rayvive.graph.model import VALUE
 from rayvive.graph.policy_spec import PolicySpec, with_dict_order
 from rayvive.rllib import callbacks, connectors, roster
 from rayvive.rllib.conversion import to_rl_module
+from rayvive.rllib.env_runners import MultiAgentRunner, SingleAgentRunner
 from rayvive.rllib.environment import (
     Environment,
     Portable,
@@ -105,6 +106,8 @@ def to_config(
     sources = {name: Source(specs[name], policy_ids[name], name not in trained, described) for name in specs}
     _set_modules(config, sources, (agent.config.get("model") or {}).get("max_seq_len"))
     _set_connectors(config, are_all_old=len(sources) == len(config.policies))
+    if config.learner_class is OldPPOLearner and not (config.env_runner_cls or config.output):
+        config.env_runners(env_runner_cls=MultiAgentRunner if config.is_multi_agent else SingleAgentRunner)
     if any(map(connectors.remembers, specs.values())):
         # RLlib keeps this many steps where it cuts an episode, and each agent needs two turns of them.
         steps = max(32, 4 * len(players)) if environment.is_multi_agent else 1
@@ -123,6 +126,8 @@ def _own_copy(config: PPOConfig) -> PPOConfig:
             "The config must use RLlib's new API stack and torch: leave both at their defaults."
         )
     config = config.copy(copy_frozen=False)
+    if config.env_runner_cls in (SingleAgentRunner, MultiAgentRunner):
+        config.env_runner_cls = None
     added = [name for name in _PIPELINES if isinstance(getattr(config, name), connectors.Appended)]
     if added:
         config.add_default_connectors_to_env_to_module_pipeline = True

@@ -32,7 +32,7 @@ from rayvive.runtime.agent import Agent
 from rayvive.runtime.policy import Policy
 
 # Saving and drawing each take at most this share of the time.
-_OVERHEAD = 0.05
+_OVERHEAD = 0.01
 _LEARNER_METRICS = (
     "total_loss policy_loss vf_loss vf_explained_var entropy mean_kl_loss curr_kl_coeff "
     "curr_entropy_coeff default_optimizer_learning_rate"
