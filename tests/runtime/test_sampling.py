@@ -62,15 +62,11 @@ def test_discrete_actions_follow_the_softmax_and_never_break_a_mask(draw):
     assert 2 not in actions
 
 
-def test_single_steps_sample_the_same_way():
-    policy, logits, rng = (
-        policy_with_chosen_logits(Discrete(3)),
-        np.float32([0, 1, -1]),
-        np.random.default_rng(0),
-    )
-    assert_frequencies(
-        [policy.step(logits, explore=True, rng=rng).action for _ in range(4000)], softmax(logits)
-    )
+@pytest.mark.parametrize(("count", "offset"), [(3, 2e6), (3, -2e6), (40, 0), (40, -2e6)])
+def test_neither_the_size_nor_the_number_of_logits_changes_their_softmax(draw, count, offset):
+    logits = np.arange(count) % 3 - 1.0
+    step = draw(policy_with_chosen_logits(Discrete(count)), logits + offset)
+    assert_frequencies(step.action, softmax(logits))
 
 
 def test_each_part_of_a_nested_action_has_its_own_logits(draw):
