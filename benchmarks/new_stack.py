@@ -1,16 +1,12 @@
-"""A new-stack agent on rayvive and on today's RLlib. Run it with `make benchmark-new-stack`.
+"""A new-stack agent on rayvive and on today's RLlib.
 
 RLlib saves a PPO agent of its default size behind a MeanStdFilter, and both then act from that checkpoint.
 """
 
 from __future__ import annotations
 
-import statistics
-import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -24,12 +20,9 @@ from ray.rllib.core.rl_module import RLModule
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
 import rayvive
+from benchmarks.table import Call, Figure, Row, fastest
 
-ROUNDS, STEPS, STARTS = 15, 200, 7
 OBS = np.array([0.1, -0.4, 0.05, 0.3], np.float32)
-FIRST_ACTION = "import sys, rayvive; rayvive.load(sys.argv[1]).policy().step([0.1, -0.4, 0.05, 0.3])"
-
-Step = Callable[[], Any]
 
 
 def save_agent(folder: Path) -> None:
@@ -43,7 +36,7 @@ def save_agent(folder: Path) -> None:
     ray.shutdown()
 
 
-def rllib_steps(folder: Path) -> dict[str, Step]:
+def rllib_steps(folder: Path) -> dict[str, Call]:
     module = RLModule.from_checkpoint(folder / "learner_group/learner/rl_module/default_policy")
     to_module = EnvToModulePipeline.from_checkpoint(folder / "env_runner/env_to_module_connector")
     to_env = ModuleToEnvPipeline.from_checkpoint(folder / "env_runner/module_to_env_connector")
@@ -59,14 +52,7 @@ def rllib_steps(folder: Path) -> dict[str, Step]:
         outputs = module.forward_inference({"obs": torch.from_numpy(OBS[None])})
         return outputs["action_dist_inputs"].numpy().argmax()
 
-    return {"RLlib, with its connectors": with_connectors, "RLlib's module alone": module_alone}
-
-
-def seconds(function: Step, repeats: int = 1) -> float:
-    start = time.perf_counter()
-    for _ in range(repeats):
-        function()
-    return (time.perf_counter() - start) / repeats
+    return {"today's RLlib's": with_connectors, "its module's alone": module_alone}
 
 
 def main() -> None:
@@ -76,16 +62,13 @@ def main() -> None:
         save_agent(folder := Path(scratch))
         policy = rayvive.load(folder).policy()
         steps = {"rayvive": lambda: policy.step(OBS).action, **rllib_steps(folder)}
-        if steps["rayvive"]() != steps["RLlib, with its connectors"]():
+        if steps["rayvive"]() != steps["today's RLlib's"]():
             sys.exit("The two do not choose the same action.")
-        rounds = [{name: seconds(step, STEPS) for name, step in steps.items()} for _ in range(ROUNDS)]
-        command = [sys.executable, "-c", FIRST_ACTION, scratch]
-        starts = [seconds(lambda: subprocess.run(command, check=True)) for _ in range(STARTS)]
-    for name in steps:
-        step = statistics.median(each[name] for each in rounds)
-        share = statistics.median(each["rayvive"] / each[name] for each in rounds)
-        print(f"{name}: {step * 1e6:.0f} µs a step; rayvive takes {share:.3f} of that")
-    print(f"First action of a new process: {statistics.median(starts):.2f} s")
+        seconds = fastest(steps, number=200, rounds=15)
+    ours = seconds.pop("rayvive")
+    for peer, theirs in seconds.items():
+        figures = [Figure(theirs / ours, ours)]
+        print(Row("`policy.step`", f"Speed over {peer}", "A new-stack agent", figures, 2, is_gain=True))
 
 
 if __name__ == "__main__":

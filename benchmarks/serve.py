@@ -1,6 +1,6 @@
 """`rayvive serve` beside Ray Serve with today's RLlib. Needs Linux, two cores and `ray[serve]`.
 
-Each server has one core and the clients the other. Run it with `make benchmark-serve`.
+Each server has one core and the clients the other.
 """
 
 from __future__ import annotations
@@ -24,6 +24,7 @@ import numpy as np
 import orjson
 
 from benchmarks.speed.subjects import SUBJECTS, Subject
+from benchmarks.table import Figure, Row
 from rayvive.real_ray.verify.case import read_case
 from rayvive.real_ray.verify.replay import load_case_agent
 
@@ -124,7 +125,7 @@ def resident_mib(pid: int) -> float:
     return int(re.findall(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
 
 
-def compare(subject: Subject, seconds: float) -> str:
+def compare(subject: Subject, seconds: float) -> Figure:
     with tempfile.TemporaryDirectory() as converted:
         load_case_agent(read_case(subject.case)).save(converted)
         with server("rayvive", "serve", converted, f"--port={PORT}") as pid:
@@ -135,22 +136,20 @@ def compare(subject: Subject, seconds: float) -> str:
     with server("benchmarks.serve", "--peer", json.dumps(subject.job())):
         asyncio.run(play(subject, 2, checks_actions=False))
         theirs = asyncio.run(play(subject, min(seconds, 10), checks_actions=False))
-    return (
-        f"{subject.label}: {ours / theirs:.1f} times Ray Serve ({ours:,.0f} / {theirs:,.0f} a second). "
-        f"{ours * seconds:,.0f} right actions; memory went from {before:.0f} to {after:.0f} MiB."
-    )
+    print(f"{subject.label}: {ours * seconds:,.0f} right actions; {before:.0f} MiB, then {after:.0f}.")
+    return Figure(ours / theirs, ours)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.serve", description=__doc__)
-    parser.add_argument("--seconds", type=float, default=60, help="how long the clients play")
+    parser.add_argument("--seconds", type=float, default=30, help="how long the clients play")
     parser.add_argument("--peer", type=json.loads, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.peer:
         return run_ray_serve(arguments.peer)
     os.sched_setaffinity(0, {CORES[0]})
-    for subject in (SUBJECTS[0], SUBJECTS[-1]):
-        print(compare(subject, arguments.seconds), flush=True)
+    figures = [compare(subject, arguments.seconds) for subject in (SUBJECTS[0], SUBJECTS[-1])]
+    print(Row("`serve`", "Speed over Ray Serve's", "2 agents", figures, 2, is_gain=True, unit="a second"))
     return None
 
 

@@ -1,4 +1,4 @@
-.PHONY: test-stacks test-stacks-all test-releases portable-wheels benchmark-portable
+.PHONY: test-stacks test-stacks-all test-releases portable-wheels
 
 # These make real stacks, so they need the network.
 test-stacks: $(PYTHON)
@@ -20,6 +20,3 @@ portable-wheels: $(PYTHON)
 	$(PYTHON) -m rayvive build --core portable --arch arm64 $(call needing_wheels,linux-aarch64)
 	$(PYTHON) -m rayvive build --core portable --arch arm64 --system macos $(call needing_wheels,macos-aarch64)
 	$(PYTHON) -m rayvive audit dist
-
-benchmark-portable: $(PYTHON)
-	$(PYTHON) -m benchmarks.portable

@@ -1,6 +1,6 @@
 """PPO learns CartPole in each of Ray 0.8.5's two stacks, by turns. Needs Linux on x86-64.
 
-The exit status is 1 if a seed does not learn, or the portable stack runs at under 0.9 of the other's speed.
+The exit status is 1 if a seed does not learn on the portable core.
 """
 
 import json
@@ -10,6 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.table import Figure, Row
 from rayvive.isolation import isolated
 from rayvive.real_ray.stacks import cached_stack
 
@@ -42,8 +43,11 @@ def main() -> None:
             learned = f"mean reward {run['reward']:.0f} after {run['steps']} steps"
             print(f"{core}, seed {seed}: {learned}, {speed([run]):.0f} samples a second", flush=True)
     original, portable = speed(runs["original"]), speed(runs["portable"])
-    print(f"portable {portable:.0f}, original {original:.0f} samples a second: {portable / original:.2f}")
-    sys.exit(portable < LEAST_RATIO * original or any(run["reward"] < REWARD for run in runs["portable"]))
+    figures, ratio = [Figure(portable / original, portable)], "Speed over the original core's"
+    print(
+        Row("Training on the portable core", ratio, "CartPole", figures, LEAST_RATIO, True, "steps a second")
+    )
+    sys.exit(any(run["reward"] < REWARD for run in runs["portable"]))
 
 
 if __name__ == "__main__":

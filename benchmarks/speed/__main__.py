@@ -11,8 +11,9 @@ import sys
 from pathlib import Path
 
 from benchmarks.speed.measuring import measure
-from benchmarks.speed.reporting import draw_chart, table
+from benchmarks.speed.reporting import draw_chart, rows
 from benchmarks.speed.subjects import ROOT, SUBJECTS
+from benchmarks.table import show
 from rayvive.real_ray.stacks import cached_stack
 
 
@@ -27,9 +28,9 @@ def install_base(stacks: Path) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
     parser.add_argument("--stacks", type=Path, default=ROOT / "build" / "stacks", help="for the base install")
-    parser.add_argument("--rounds", type=int, default=31, help="turns that each peer gets at each call")
+    parser.add_argument("--rounds", type=int, default=15, help="turns that each peer gets at each call")
     parser.add_argument("--starts", type=int, default=3, help="times that each peer is started")
-    parser.add_argument("--chart", type=Path, help="the image to draw")
+    parser.add_argument("--chart", type=Path, default=ROOT / "docs" / "speed.png", help="the image to draw")
     arguments = parser.parse_args()
 
     old_python, base_python = (
@@ -41,9 +42,8 @@ def main() -> None:
         print(f"Measuring {subject.label}", file=sys.stderr)
         samples = measure(subject, base_python, old_python, arguments.rounds, arguments.starts)
         results.append((subject, samples))
-    print(table(results))
-    if arguments.chart:
-        draw_chart(results, arguments.chart)
+    show(rows(results))
+    draw_chart(results, arguments.chart)
 
 
 main()

@@ -101,7 +101,8 @@ def measure(subject: Subject, base_python: Path, old_python: Path, rounds: int, 
         workers["wide"] = running.enter_context(_started(*servers["rayvive"], cores=2))
         for worker in workers.values():
             worker.answer()
-        turns = ["ray step", "rayvive act", "rayvive step", "rayvive bare", "rllib step"]
+        turns = ["ray step", "rayvive act", "rayvive step", "rayvive bare", "rayvive bare with value"]
+        turns += ["rllib step"]
         turns += [
             f"{peer} compute_{call}" for call in ("action", "single_action") for peer in ("ray", "shim")
         ]

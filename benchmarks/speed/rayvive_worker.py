@@ -21,18 +21,15 @@ def start(job: dict[str, Any], path: str) -> None:
 
 
 def serve(job: dict[str, Any], path: str) -> None:
-    from rayvive.graph.preprocessing import from_raw_vector
-    from rayvive.runtime.session import BoundBuffers, Session
+    from benchmarks.bare import bare_call
 
     policy = rayvive.load(path).policy()
     obs, batches, logits = serving.recorded_inputs(job)
-    session = Session(from_raw_vector(policy.spec), batch=1)
-    buffers = BoundBuffers(session)
-    buffers.rows["obs"][...] = obs.ravel()
     calls = {
         "act": partial(policy.episode().act, obs),
         "step": partial(policy.step, obs, policy.initial_state()),
-        "bare": partial(session.onnxruntime.run_with_iobinding, buffers.binding),
+        "bare": bare_call(policy, with_value=False),
+        "bare with value": bare_call(policy, with_value=True),
     }
     for size, batch in batches.items():
         calls[f"batch {size}"] = partial(policy.step_batch, batch, policy.initial_state(size))

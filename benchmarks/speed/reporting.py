@@ -1,85 +1,65 @@
-"""The table of ratios, and the README's chart."""
+"""The rows of the table, and the chart above it."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.speed.measuring import Samples
 from benchmarks.speed.subjects import Subject
+from benchmarks.table import Figure, Row
 
 Results = list[tuple[Subject, Samples]]
 
-_UNITS = {"µs": 1e6, "s": 1, "MiB": 2**-20}
-
-
-@dataclass(frozen=True)
-class Row:
-    """The ratio of two measures. A `target` of None is the subject's own."""
-
-    label: str
-    numerator: str
-    denominator: str
-    unit: str
-    target: float | None
-    is_ceiling: bool = False
-
-    def ratios(self, samples: Samples) -> np.ndarray:
-        return np.divide(samples[self.numerator], samples[self.denominator])
-
-
-ROWS = (
-    Row("`episode.act`: Ray 0.8.5 / rayvive", "ray step", "rayvive act", "µs", None),
-    Row("Step: Ray 0.8.5 / rayvive", "ray step", "rayvive step", "µs", 12),
-    Row("Step: today's RLlib / rayvive", "rllib step", "rayvive step", "µs", 4),
-    Row("Step: rayvive / bare onnxruntime", "rayvive step", "rayvive bare", "µs", 1.25, is_ceiling=True),
-    Row("Batch of 32: Ray 0.8.5 / rayvive", "ray batch 32", "rayvive batch 32", "µs", 4),
-    Row("Batch of 256: Ray 0.8.5 / rayvive", "ray batch 256", "rayvive batch 256", "µs", 2),
-    Row("Batch of 256: one thread / two", "wide batch 256", "wide two threads", "µs", 1.7),
-    Row("First action: Ray 0.8.5 / converted", "ray start", "converted start", "s", 15),
-    Row("First action: Ray 0.8.5 / checkpoint", "ray start", "checkpoint start", "s", 10),
-    Row("Peak memory: Ray 0.8.5 / converted", "ray memory", "converted memory", "MiB", 5),
-    Row("Peak memory: Ray 0.8.5 / checkpoint", "ray memory", "checkpoint memory", "MiB", 5),
-    *(
-        Row(f"`{call}`, sampled: Ray 0.8.5 / shim", f"ray {call}", f"shim {call}", "µs", 25)
-        for call in ("compute_action", "compute_single_action")
-    ),
+_PEERS = {"ray": "Ray 0.8.5's", "rllib": "today's RLlib's", "wide": "one thread's"}
+# The interface, the peer's measure, ours, and the least that the first divided by the second should be.
+_ROWS = (
+    ("`episode.act`", "ray step", "rayvive act", 20),
+    ("Its floor: a bare call", "ray step", "rayvive bare", None),
+    ("`policy.step`", "ray step", "rayvive step", 12),
+    ("`policy.step`", "rllib step", "rayvive step", 4),
+    ("Shim: `compute_action`", "ray compute_action", "shim compute_action", 25),
+    ("Shim: `compute_single_action`", "ray compute_single_action", "shim compute_single_action", 25),
+    ("Its floor: a bare call with the value", "ray compute_single_action", "rayvive bare with value", None),
+    ("`step_batch` of 32", "ray batch 32", "rayvive batch 32", 4),
+    ("`step_batch` of 256", "ray batch 256", "rayvive batch 256", 2),
+    ("The same with `threads=2`", "wide batch 256", "wide two threads", 1.7),
+    ("First action, converted", "ray start", "converted start", 15),
+    ("First action, from a checkpoint", "ray start", "checkpoint start", 10),
+    ("Peak memory, converted", "ray memory", "converted memory", 5),
+    ("Peak memory, from a checkpoint", "ray memory", "checkpoint memory", 5),
 )
 
 
-def table(results: Results) -> str:
-    """Markdown. A cell has the median of the rounds' ratios, their quartiles, and both medians."""
-    lines = [["Measure", "Target", *(subject.label for subject, _ in results)]]
-    lines.append(["---"] * len(lines[0]))
-    for row in ROWS:
-        targets = dict.fromkeys(f"{row.target or subject.step_target:g}" for subject, _ in results)
-        wanted = f"{'at most' if row.is_ceiling else 'at least'} {' or '.join(targets)}"
-        lines.append([row.label, wanted, *(_cell(row, subject, samples) for subject, samples in results)])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+def _figure(samples: Samples, theirs: str, ours: str) -> Figure:
+    return Figure(
+        float(np.median(np.divide(samples[theirs], samples[ours]))), float(np.median(samples[ours]))
+    )
 
 
-def _cell(row: Row, subject: Subject, samples: Samples) -> str:
-    if row.denominator not in samples:
-        return "not measured"
-    low, median, high = np.percentile(row.ratios(samples), [25, 50, 75])
-    target = row.target or subject.step_target
-    is_met = median <= target if row.is_ceiling else median >= target
-    digits, places = 2 if median < 3 else 1, 2 if row.unit == "s" else 0
-    first, second = (np.median(samples[name]) * _UNITS[row.unit] for name in (row.numerator, row.denominator))
-    ratio = f"**{median:.{digits}f}** ({low:.{digits}f} to {high:.{digits}f}){'' if is_met else ' MISSED'}"
-    return f"{ratio}; {first:,.{places}f} / {second:,.{places}f} {row.unit}"
+def rows(results: Results) -> Iterator[Row]:
+    for interface, theirs, ours, target in _ROWS:
+        figures = [_figure(samples, theirs, ours) for _, samples in results if ours in samples]
+        peer, is_memory = _PEERS[theirs.split()[0]], ours.endswith("memory")
+        ratio, unit = (f"Saving over {peer}", "bytes") if is_memory else (f"Speed over {peer}", "s")
+        yield Row(interface, ratio, f"{len(figures)} agents", figures, target, is_gain=True, unit=unit)
 
 
 def draw_chart(results: Results, path: Path) -> None:
-    from matplotlib.figure import Figure
+    import matplotlib.figure
 
-    shown = {"One action": 0, "Batch of 32": 4, "Start to first action": 7, "Peak memory": 9}
-    figure = Figure(figsize=(7.5, 3), layout="constrained")
+    shown = {
+        "One action": ("ray step", "rayvive act"),
+        "Batch of 32": ("ray batch 32", "rayvive batch 32"),
+        "Start to first action": ("ray start", "converted start"),
+        "Peak memory": ("ray memory", "converted memory"),
+    }
+    figure = matplotlib.figure.Figure(figsize=(7.5, 3), layout="constrained")
     axes, height = figure.subplots(), 0.8 / len(results)
     for index, (subject, samples) in enumerate(results):
-        medians = [np.median(ROWS[row].ratios(samples)) for row in shown.values()]
+        medians = [_figure(samples, *measures).ratio for measures in shown.values()]
         bars = axes.barh(
             np.arange(len(shown)) + (index + 0.5) * height - 0.4, medians, height, label=subject.label
         )

@@ -16,7 +16,6 @@ class Subject:
 
     label: str
     case: Path
-    step_target: int = 30
     model: dict[str, Any] = field(default_factory=dict)
     old_model_file: Path | None = None
     old_class: str | None = None
@@ -56,7 +55,6 @@ SUBJECTS = (
     Subject(
         "custom conv + LSTM",
         _CONV_LSTM,
-        20,
         _tower("KitchenLSTM", 3, 32, 48),
         _CONV_LSTM / "models.py",
         "KitchenLSTM",
@@ -64,7 +62,6 @@ SUBJECTS = (
     Subject(
         "Overcooked LSTM",
         ROOT / "agents" / "overcooked_lstm_085",
-        20,
         _tower("MyPPOModel", 3, 64, 256),
         ROOT / "tools" / "recording" / "models" / "overcooked.py",
         "RllibLSTMPPOModel",
