@@ -39,6 +39,8 @@ def record(job: Job, case: Path, scratch: Path, code: Optional[Path] = None) -> 
     if job["framework"] != "torch":
         release.set_up_tensorflow(job.get("tensorflow_version"))
     script = Script(job, code) if job.get("script") else None
+    if script:
+        script.import_modules()
     module = job["model_file"] and user_models.run(Path(job["model_file"]), job["import_roots"])
     games, details = (
         _play_new_stack(job) if job["new_stack"] else _play_old_stack(job, module, script, scratch)

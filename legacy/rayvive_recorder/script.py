@@ -132,6 +132,14 @@ class Script:
         found = made.observation_space, made.action_space
         return self.setup._replace(env_spaces=found, env_is_sure=is_sure)
 
+    def import_modules(self) -> None:
+        """An algorithm of the new API stack often imports its RLModule only as it is built."""
+        for file in self._entry["module_files"]:
+            user_models.run(self._path(file), self._job["import_roots"])
+
+    def _path(self, file: str) -> Path:
+        return Path(os.path.normpath(str(self._code / file)))
+
     def register_missing(self, configs: List[Dict[str, Any]]) -> None:
         """Where the script stopped short of a registration, take the class from the file that rayvive saw."""
         for kind, name, file, class_name in self._entry["classes"]:
@@ -139,7 +147,7 @@ class Script:
             for each in (
                 each for each in wanted if not registry._global_registry.contains(_KINDS[kind], each)
             ):
-                path = Path(os.path.normpath(str(self._code / file)))
+                path = self._path(file)
                 is_main = str(path) == getattr(self._main, "__file__", None)
                 module = self._main if is_main else user_models.run(path, self._job["import_roots"])
                 if not inspect.isclass(getattr(module, class_name, None)):
@@ -152,9 +160,8 @@ class Script:
 
 def _register_without_pickling() -> None:
     """Ray pickles what is registered, and a stand-in for a missing package cannot be pickled."""
-    loads = registry.pickle.loads
-    registry.pickle = mock.Mock(
-        dumps=lambda value: value,
-        dumps_debug=lambda value: value,
-        loads=lambda value: loads(value) if isinstance(value, bytes) else value,
-    )
+    rays, kept = registry._global_registry, {}
+    contains, get = rays.contains, rays.get
+    rays.register = lambda category, key, value: kept.update({(category, key): value})
+    rays.contains = lambda *place: place in kept or contains(*place)
+    rays.get = lambda *place: kept[place] if place in kept else get(*place)

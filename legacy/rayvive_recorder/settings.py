@@ -52,7 +52,11 @@ def choose(
     if "config" not in job["given"] and setup:
         scripted = _usable(setup.config, {})
         own = {policy_id: _usable(setup.spec(policy_id).config or {}, {}) for policy_id in as_read}
-        agrees = all(_states(merge_dicts(scripted, own[key]), as_read[key]) for key in own)
+        any_seed = {"seed": None}  # it is often taken from the clock
+        agrees = all(
+            _states({**merge_dicts(scripted, own[key]), **any_seed}, {**as_read[key], **any_seed})
+            for key in own
+        )
         if (setup.is_sure or agrees) and not is_open([scripted, own]):
             return scripted, own, "ray"
     return shared, {key: _beyond(config, shared) for key, config in as_read.items()}, "rayvive"

@@ -13,6 +13,7 @@ gym = importlib.import_module("gymnasium" if IS_GYMNASIUM else "gym")
 
 # Wider bounds than this only stand for "any number", as CartPole's do.
 _WIDEST_RANGE = 1e6
+_WIDEST_INDEX = 2**13  # the same for signed integers, where half the range of an int16 is common
 
 
 def to_gym(form: Dict[str, Any]) -> Any:
@@ -116,6 +117,9 @@ def _sample_leaf(space: Any, rng: np.random.RandomState) -> Any:
         return flags
     low, high = space.low.astype(float), space.high.astype(float)
     has_low, has_high = np.abs(low) < _WIDEST_RANGE, np.abs(high) < _WIDEST_RANGE
+    if space.dtype.kind == "i":  # with no real bounds, the values may still index an embedding
+        is_open = (low < -_WIDEST_INDEX) & (high > _WIDEST_INDEX)
+        low, has_low, has_high = np.where(is_open, 0, low), has_low | is_open, has_high & ~is_open
     low = np.where(has_low, low, np.where(has_high, high - 2, -2))
     high = np.where(has_high, high, np.where(has_low, low + 2, 2))
     if space.dtype.kind == "f":

@@ -270,13 +270,14 @@ def test_the_environment_shows_in_which_order_a_dict_was_read(kind, first):
 
 
 TAG = """
-import numpy as np
+import numpy as np, wandb
 from ray.rllib.agents.callbacks import DefaultCallbacks
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 class Tag(MultiAgentEnv):
     def __init__(self, config):
         self.size = config["size"]
+        wandb.log({"size": self.size})
     def reset(self):
         return {"hunter_0": np.zeros(8), "prey_0": np.zeros(8)}
     def step(self, actions):

@@ -5,13 +5,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from places import AGENTS, shared_case
+from places import AGENTS, RECORDED, shared_case
 
 from rayvive import RayviveError, RayviveWarning
 from rayvive.graph.custom_model import ModuleRequest
+from rayvive.loading import read_agent
 from rayvive.spaces import Box, Discrete
 from rayvive.tracing.sources import ModelFile
 from rayvive.tracing.trace import run
+from rayvive.training_script import run_script
 
 FILE = Path(__file__).with_name("models") / "torch_variants.py"
 CASE = Path(__file__).with_name("recorded") / "ray085_ppo_custom_torch"
@@ -119,5 +121,21 @@ def test_a_class_that_the_checkpoint_names_is_found_in_the_model_files_package(t
         logits = run(models.capture_module(request).graph, {"obs": obs})["logits"]
         with pytest.raises(RayviveError, match="cannot tell which class"):
             models.capture_module(replace(request, catalog_class="kit.script.KitCatalog"))
+    np.testing.assert_allclose(logits, 2 * np.tanh(obs), rtol=1e-5)
+    assert not list(tmp_path.rglob("*.ran"))
+
+
+def test_a_module_that_a_script_has_not_imported_yet_is_found_in_its_package(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "kit").mkdir()
+    for name, text in PACKAGE.items():
+        (tmp_path / "kit" / name).write_text(text)
+    (tmp_path / "train.py").write_text("import kit\nfrom ray import tune\ntune.run('PPO')")
+    weights = {"encoder.net.mlp.0.weight": np.eye(2, dtype="f"), "encoder.net.mlp.0.bias": np.zeros(2, "f")}
+    names = "kit.module.KitModule", "kit.catalog.KitCatalog"
+    request = ModuleRequest("p", (2, 40, 0), *names, Box((2,)), Discrete(2), {"fcnet_hiddens": [2]}, weights)
+    obs = np.float32([[0.5, -1]])
+    with run_script("train.py", read_agent(RECORDED / "ray2_61_0_new_sac_box/agent").saved).models as models:
+        logits = run(models.capture_module(request).graph, {"obs": obs})["logits"]
     np.testing.assert_allclose(logits, 2 * np.tanh(obs), rtol=1e-5)
     assert not list(tmp_path.rglob("*.ran"))

@@ -161,13 +161,19 @@ def test_the_old_ray_reads_a_training_script_for_itself(tmp_path, monkeypatch, s
     assert "first difference at step 0: logits" in run(*verify, status=1)
 
 
+def test_the_old_ray_reads_an_experiment_file_for_itself(tmp_path, monkeypatch):
+    verify = with_script(tmp_path, monkeypatch, AGENTS / "ray085_ppo_default", "")[:-1]
+    (tmp_path / "runs.yaml").write_text("first: {run: PPO, env: CartPole-v0, config: {lr: 0.1}}")
+    assert "ok    default_policy" in run(*verify, "--script=rllib train -f runs.yaml")
+
+
 @pytest.mark.parametrize("before", ["", "import onnx\nassert isinstance(onnx.__version__, str)"])
 def test_a_script_gives_the_old_ray_its_model_even_if_it_fails_there(tmp_path, monkeypatch, before):
     case = RECORDED / "ray085_torch_custom_lstm"
     model = json.loads(next((case / "agent").rglob("params.json")).read_text())["model"]
     source = TRAINING.format(
         spaces="gym.spaces.Box(-9, 9, (6,)), gym.spaces.Discrete(4)",
-        before=f"{before}\nimport networks",
+        before=f"{before}\nimport runpy\nrunpy.run_path('networks.py')",
         start=f"tune.run('PPO', config=dict(env=Env, use_pytorch=True, model={model}))",
     )
     verify = with_script(tmp_path, monkeypatch, case, source)

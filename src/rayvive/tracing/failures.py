@@ -119,7 +119,7 @@ def _diagnose(error: BaseException) -> tuple[str, str, tuple[str, ...]]:
     if found := re.search(r"cannot import name '(\w+)' from '(ray\b[\w.]*)'", cause):
         return f"rayvive has no stub for {found[2]}.{found[1]}", real_ray, ()
     if isinstance(error, ModuleNotFoundError):
-        return cause, "Install that package, or put that module beside the model file.", ()
+        return cause, "Install that package, or add its folder to PYTHONPATH.", ()
     if _UNTRACEABLE.search(cause):
         summary = "Python code there depends on a tensor's value, and such control flow cannot be traced"
         return f"{summary} ({type(error).__name__})", real_ray, ()

@@ -160,22 +160,12 @@ class LoadedFile:
         return found if isinstance(found, type) else registered.get(name)
 
     def _import_class(self, module: str, name: str) -> object:
-        """Import a class that a checkpoint names, but only from a module of the file's package."""
-        parts = module.split(".")
-        if not all(map(str.isidentifier, [*parts, name])):
-            return None
-        is_in_package = parts[0] == self._package.name and (self._package / "__init__.py").is_file()
-        if not is_in_package and len(parts) > 1:
-            return None
-        base = self._package.joinpath(*parts[is_in_package:])
-        for file in (base / "__init__.py", base.with_name(f"{base.name}.py")):
-            if file.is_file() and re.search(rf"^class {name}\b".encode(), file.read_bytes(), re.MULTILINE):
-                before = set(sys.modules)
-                found = getattr(importlib.import_module(module), name)
-                self._imported |= sys.modules.keys() - before
-                self._consulted |= active_release.current().answers()
-                return found
-        return None
+        before = set(sys.modules)
+        found = class_in_package(self._package, module, name)
+        self._imported |= sys.modules.keys() - before
+        if found:
+            self._consulted |= active_release.current().answers()
+        return found
 
     def _classes(self, fits: Fits) -> list[type]:
         """Return the user's classes that the file defines; if none, those that it imports."""
@@ -230,6 +220,26 @@ class LoadedFile:
         failures = sorted(self._scope().failures, key=lambda pair: not isinstance(pair[0], ast.ClassDef))
         causes = list(dict.fromkeys(described(cause, self.path) for _, cause in failures))[:3]
         return "".join(f"\nPart of it could not run: {cause}" for cause in causes)
+
+
+def class_in_package(package: Path, module: str, name: str) -> Any:
+    """Import a class that a checkpoint names, but only from a module of `package` that defines it."""
+    return getattr(importlib.import_module(module), name) if defining_file(package, module, name) else None
+
+
+def defining_file(package: Path, module: str, name: str) -> Path | None:
+    """Return the file of `module`, if it lies in `package` and defines the class `name`."""
+    parts = module.split(".")
+    if not all(map(str.isidentifier, [*parts, name])):
+        return None
+    is_in_package = parts[0] == package.name and (package / "__init__.py").is_file()
+    if not is_in_package and len(parts) > 1:
+        return None
+    base = package.joinpath(*parts[is_in_package:])
+    for file in (base / "__init__.py", base.with_name(f"{base.name}.py")):
+        if file.is_file() and re.search(rf"^class {name}\b".encode(), file.read_bytes(), re.MULTILINE):
+            return file
+    return None
 
 
 def _derives_from(base: type) -> Fits:

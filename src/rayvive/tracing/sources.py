@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import os
+import sys
 import warnings
 from pathlib import Path
 from typing import Any, Self, cast
@@ -12,7 +13,7 @@ from rayvive.errors import RayviveError, RayviveWarning, missing_extra
 from rayvive.graph.custom_model import CapturedModel, ModelNotFound, ModelRequest, ModuleRequest, Part
 from rayvive.graph.traced import Traced
 from rayvive.stubs.catalog import REGISTERED, registered_models
-from rayvive.tracing.user_code import subclasses
+from rayvive.tracing.user_code import is_users, subclasses
 from rayvive.tracing.worker_process import WorkerProcess
 
 _EXTRAS = {
@@ -102,21 +103,25 @@ class RegisteredModels:
         return capture_part(cls, key, registered_models.get(request.model_name), request)
 
     def capture_module(self, request: ModuleRequest) -> CapturedModel:
-        """Trace an RLModule, finding its classes by name among those that the script has defined or
-        imported.
+        """Trace an RLModule, finding its classes by name among the script's own and those of the packages
+        that it has imported.
         """
         _require("torch", f"The module {request.module_class}")
         from rayvive.stubs.rl_module import RLModule
         from rayvive.stubs.rl_ppo import Catalog
         from rayvive.tracing.capture import capture_module
-        from rayvive.tracing.model_file import rllib_class
+        from rayvive.tracing.model_file import class_in_package, rllib_class
 
         def find(name: str | None, base: type) -> Any:
             if name is None or name.startswith("ray."):
                 return rllib_class(name)
-            for cls in subclasses(base):
-                if cls.__name__ == name.rpartition(".")[2]:
-                    return cls
+            module, _, last = name.rpartition(".")
+            if cls := next((cls for cls in subclasses(base) if cls.__name__ == last), None):
+                return cls
+            # An algorithm often imports its module only as it is built.
+            file = getattr(sys.modules.get(name.partition(".")[0]), "__file__", None)
+            if file and is_users(file) and (cls := class_in_package(Path(file).parent, module, last)):
+                return cls
             raise ModelNotFound(f"Policy {request.policy_id!r} needs the class {name}. Import it first.")
 
         return capture_module(

@@ -60,8 +60,13 @@ def subclasses(cls: type[object]) -> Iterator[type]:
 
 def source_path(cls: type) -> Path:
     """Return the file that defines `cls`."""
-    namespaces = namespaces_of(cls)
-    return Path(namespaces[0].get("__file__", cls.__module__) if namespaces else cls.__module__)
+    module = sys.modules.get(cls.__module__)
+    if file := getattr(module, cls.__name__, None) is cls and getattr(module, "__file__", None):
+        return Path(file)
+    # A loader of the user's may have run the file without making it a known module.
+    methods = (value for base in cls.__mro__ for value in vars(base).values() if inspect.isfunction(value))
+    files = (method.__code__.co_filename for method in methods)
+    return Path(next(filter(is_users, files), cls.__module__))
 
 
 @contextmanager

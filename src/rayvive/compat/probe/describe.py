@@ -95,7 +95,7 @@ class SetupReader:
                 for kind, registered in REGISTERED.items()
             },
             objects={key: _pickled(value, key, location) for key, value in _live_objects(worker).items()},
-            import_path=tuple(os.path.abspath(folder) for folder in sys.path),
+            import_path=_import_path(),
         )
 
     def with_environment(self, trainer: Trainer, setup: TrainingSetup) -> TrainingSetup:
@@ -115,7 +115,7 @@ class SetupReader:
             finally:
                 with suppress(Exception):
                     trainer.stop()
-        return replace(setup, **self._environments[key])
+        return replace(setup, **self._environments[key], import_path=_import_path())
 
     def _read_environment(self, worker: RolloutWorker, setup: TrainingSetup, found: dict[str, Any]) -> None:
         """Fill `found` step by step: an environment may show its spaces, and then fail to reset."""
@@ -170,6 +170,11 @@ class SetupReader:
         while self._objects.setdefault(named, value) is not value:  # another instance, or another lambda
             named = Named(first.module, f"{first.name} {len(self._objects)}")
         return named
+
+
+def _import_path() -> tuple[str, ...]:
+    """It grows as the project's packages are found, which an environment may import late."""
+    return tuple(map(os.path.abspath, sys.path))
 
 
 def _source_of(cls: Any) -> tuple[str, str]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import ast
-import builtins
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -19,6 +19,7 @@ from rayvive.stubs.inert import Placeholder
 from rayvive.tracing.failures import LostNameError, described
 from rayvive.tracing.importing import fail_on_lost_names
 from rayvive.tracing.project import project_root, source_folders
+from rayvive.tracing.user_code import is_users
 
 # A call of these packages whose result is dropped only reports on training.
 _REPORTING = {"comet_ml", "icecream", "matplotlib", "mlflow", "neptune", "seaborn", "setproctitle", "wandb"}
@@ -52,11 +53,19 @@ class ProjectFinder(MetaPathFinder):
             for folder in self._above
             if Path(folder, f"{fullname}.py").is_file() or any(Path(folder, fullname).rglob("*.py"))
         ]
-        homes = above[:1] or [str(folder.parent) for folder in self._packages if folder.name == fullname]
+        homes = above[:1]
+        if not homes and _is_users_import():
+            homes = [str(folder.parent) for folder in self._packages if folder.name == fullname]
         if len(homes) != 1:
             return None
         sys.path += [home for home in homes if home not in sys.path]  # for whoever unpickles its objects
         return PathFinder.find_spec(fullname, homes)
+
+
+def _is_users_import() -> bool:
+    """A library that tries an optional import must not get a namesake from somewhere in the project."""
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe(2)))
+    return is_users(next(file for file in files if "importlib" not in file))
 
 
 def without_unneeded(tree: ast.Module) -> ast.Module:
@@ -72,22 +81,25 @@ def without_unneeded(tree: ast.Module) -> ast.Module:
         match node:
             case ast.Call(ast.Name(name) | ast.Attribute(_, name), [_, ast.Name() | ast.Attribute() as what]):
                 if name.startswith(_REGISTRATIONS):
-                    node.args[1] = _deferred("__registered__", what)
+                    node.args[1] = _deferred(_registered, what)
             case ast.Expr(ast.Call(callee) as call):
                 if (root := ast.unparse(callee).partition(".")[0]) in reporters:
-                    is_there = _deferred("__is_there__", ast.Name(root, ast.Load()))
+                    is_there = _deferred(_is_there, ast.copy_location(ast.Name(root), call))
                     node.value = ast.copy_location(ast.BoolOp(ast.And(), [is_there, call]), call)
-    return ast.fix_missing_locations(tree)
+    return tree
 
 
-def _deferred(function: str, value: ast.expr) -> ast.expr:
-    """`function(lambda: value)`."""
-    later = ast.Lambda(ast.arguments([], [], None, [], [], None, []), value)
-    return ast.copy_location(ast.Call(ast.Name(function, ast.Load()), [later], []), value)
+def _deferred(function: Callable[..., object], value: ast.expr) -> ast.expr:
+    """`function(lambda: value)`, in a form that also works where the script's functions are unpickled."""
+    callee = f"__import__({__name__!r}, fromlist=['*']).{function.__name__}"
+    call = ast.parse(f"{callee}(lambda: {ast.unparse(value)})", mode="eval").body
+    for node in ast.walk(call):
+        ast.copy_location(node, value)
+    return call
 
 
 def _is_there(read: Callable[[], object]) -> bool:
-    with suppress(LostNameError), fail_on_lost_names():
+    with suppress(LostNameError, NameError), fail_on_lost_names():
         read()
         return True
     return False
@@ -104,6 +116,3 @@ def _registered(read: Callable[[], object]) -> object:
             raise reason
 
         return type(error.name, (Placeholder(error.name, reason).as_base(),), {"__init__": refuse})
-
-
-vars(builtins).update(__is_there__=_is_there, __registered__=_registered)

@@ -14,6 +14,7 @@ from rayvive.errors import RayviveError
 from rayvive.loading import AgentSource
 from rayvive.outputs import PathLike, user_path
 from rayvive.real_ray.verify.case import copy_model_files
+from rayvive.tracing.model_file import defining_file
 from rayvive.tracing.project import project_root
 from rayvive.tracing.user_code import is_installed
 from rayvive.training_script import ScriptFindings
@@ -38,6 +39,7 @@ class UsersCode:
                 if any(model.get(kind) in (name, own) for model in models)
             ]
             homes, names = {home for _, home, _ in used}, {n for kind, _, n in used if kind == "custom_model"}
+            homes.update(self.entries["script"]["module_files"][:1])
             file = homes.pop() if len(homes) == 1 else None
             details = {"model_class": names.pop()} if len(names) == 1 else {}
         if not (self.folder and file) or file.startswith(".."):
@@ -58,6 +60,7 @@ def users_code(source: AgentSource) -> UsersCode:
         roots = list(dict.fromkeys([start.parent, *own, *roots]))
         folder = Path(os.path.commonpath([project_root(start) or start.parent, *filter(None, [folder])]))
         script = _describe_script(source, found, start, folder)
+        script["module_files"] = [os.path.relpath(file, folder) for file in _module_files(source, roots)]
     entries = {
         "import_roots": [os.path.relpath(root, folder) for root in roots],
         "model_file": model_file and os.path.relpath(model_file, folder),
@@ -85,6 +88,20 @@ def _describe_script(source: AgentSource, found: ScriptFindings, file: Path, top
             if os.path.isfile(home)
         ],
     }
+
+
+def _module_files(source: AgentSource, roots: list[Path]) -> list[Path]:
+    """The files of the script's project that define the checkpoint's RLModules, and then their catalogs."""
+    policies = source.saved.policies.values() if source.saved else ()
+    modules = [policy.module for policy in policies if policy.module]
+    names = [name for each in modules for name in (each.module_class, each.catalog_class) if name]
+    files = (
+        defining_file(folder, name.module, name.name)
+        for name in names
+        for root in roots
+        for folder in (root / name.module.partition(".")[0], root)
+    )
+    return list(dict.fromkeys(filter(None, files)))
 
 
 def _model_path(model_file: PathLike) -> Path:
