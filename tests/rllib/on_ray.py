@@ -8,6 +8,8 @@ import pickle
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -385,6 +387,31 @@ def test_finetune_resumes_where_it_was_interrupted(tmp_path):
     assert tuned.policy().step(np.ones(4)).value != old.policy().step(np.ones(4)).value
     refused = run(4, "--set", "lr=0.1")
     assert refused.exit_code == 2 and "differs in its settings" in refused.stderr
+
+
+@pytest.mark.parametrize(
+    ("flag", "lack"), [("--workers=3", "2 CPUs.* needs 3"), ("--gpus=1", "0 GPUs.* needs 1")]
+)
+def test_finetune_gives_up_on_a_cluster_that_stays_too_small(flag, lack, tmp_path):
+    code = (
+        "from rayvive.rllib import algorithm; algorithm._MINUTES_FOR_NODES = 0.01; "
+        "from rayvive.cli.main import cli; cli()"
+    )
+    flags = ["--iterations=1", "-o", tmp_path, "--address", ray.get_runtime_context().gcs_address, flag]
+    result = subprocess.run(
+        [sys.executable, "-c", code, "finetune", DEFAULT, *flags], capture_output=True, text=True
+    )
+    assert result.returncode == 2 and re.search(f"error: The cluster has {lack}", result.stderr), (
+        result.stderr
+    )
+
+
+def test_a_driver_with_no_node_takes_its_ray_for_a_cluster(monkeypatch):
+    """As it is behind ray://."""
+    monkeypatch.setattr(ray._private.worker.global_worker, "node", None)
+    monkeypatch.setattr("rayvive.rllib.algorithm._MINUTES_FOR_NODES", 0.01)
+    with pytest.raises(rayvive.RayviveError, match="The cluster has 2 CPUs"):
+        rayvive.rllib.build_algorithm(rayvive.load(DEFAULT), settings={"num_workers": 3})
 
 
 def test_weights_that_did_not_arrive_are_noticed():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 import os
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,13 +15,16 @@ from ray._private.utils import get_num_cpus
 from ray.rllib.algorithms.ppo import PPO, PPOConfig
 from ray.rllib.core.learner.learner import Learner
 from ray.rllib.env.env_runner import EnvRunner
+from ray.util import placement_group, remove_placement_group
 
-from rayvive.errors import RayviveError
+from rayvive.errors import RayviveError, RayviveWarning
 from rayvive.evaluation.remote import init_ray
 from rayvive.graph.model import Array
 from rayvive.rllib.config import to_config
 from rayvive.rllib.module import SOURCE_KEY, StepGraphModule, check_device, modules_of
 from rayvive.rllib.roster import Policies
+
+_MINUTES_FOR_NODES = 10
 
 
 def build_algorithm(agent: Policies, config: PPOConfig | None = None, **options: Any) -> PPO:
@@ -52,9 +56,10 @@ def build(config: PPOConfig) -> PPO:
 
 
 def _check_resources(config: PPOConfig) -> None:
-    """Ray would wait for ever. A cluster is left to itself, since it may add nodes."""
+    """Ray would wait for ever."""
     if ray.is_initialized():
-        is_alone = len(ray.nodes()) == 1 and ray._private.worker.global_worker.node.head
+        node = ray._private.worker.global_worker.node  # None behind ray://
+        is_alone = len(ray.nodes()) == 1 and node is not None and node.head
     else:
         is_alone = not os.environ.get("RAY_ADDRESS")
     learner_is_here = is_alone or not config.num_learners
@@ -67,6 +72,29 @@ def _check_resources(config: PPOConfig) -> None:
             f"{config.num_env_runners} workers need more than the {cpus:g} CPUs that Ray has here. Ask for "
             "fewer: --workers N, or config.env_runners(num_env_runners=N)."
         )
+    if ray.is_initialized() and not is_alone:
+        _wait_for_nodes(config)
+
+
+def _wait_for_nodes(config: PPOConfig) -> None:
+    """Ask a cluster that is too small for what the actors need, since it may add nodes."""
+    bundles = [{"CPU": config.num_cpus_per_env_runner, "GPU": config.num_gpus_per_env_runner}]
+    bundles = bundles * config.num_env_runners + [{"GPU": config.num_gpus_per_learner}] * config.num_learners
+    present = ray.cluster_resources()
+    for kind in ("CPU", "GPU"):
+        if (needed := sum(bundle.get(kind, 0) for bundle in bundles)) > present.get(kind, 0):
+            lack = f"The cluster has {present.get(kind, 0):g} {kind}s, and this training needs {needed:g}"
+            break
+    else:
+        return
+    note = f"{lack}. It gets {_MINUTES_FOR_NODES} minutes to add nodes."
+    warnings.warn(RayviveWarning(note), stacklevel=5)
+    group = placement_group([bundle for bundle in bundles if any(bundle.values())])
+    try:
+        if not group.wait(60 * _MINUTES_FOR_NODES):
+            raise RayviveError(f"{lack}. Add nodes, or ask for fewer --workers or --gpus.")
+    finally:
+        remove_placement_group(group)
 
 
 def _confirm_weights(algorithm: PPO) -> None:
