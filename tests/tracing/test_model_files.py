@@ -43,7 +43,7 @@ def marks(folder):
     ("text", "place", "words"),
     [
         ("x = 1\nclass Model(:\n", ", line 2", "syntax error"),
-        ("\n\nimport my_absent_env\n", ", line 3", "'my_absent_env'. Install that package, or put"),
+        ("\n\nimport my_absent_env\n", ", line 3", "'my_absent_env'. Install that package, or add"),
         (
             "from ray.rllib.models.tf.absent import Net\n",
             ", line 1",
