@@ -7,7 +7,9 @@ The job's paths are relative: the model's to CODE_FOLDER, and the others to WORK
 import json
 import os
 import pickle
+import shutil
 import sys
+import tempfile
 import traceback
 from pathlib import Path
 from typing import Any, Dict, Optional
@@ -32,10 +34,21 @@ def run(job: Dict[str, Any], folder: Path, code: Optional[Path]) -> Dict[str, An
     }
 
 
+def writable(code: Path) -> Path:
+    """An image's mount is read-only, and a script makes its logs beside itself. The files become links."""
+    if not os.statvfs(str(code)).f_flag & os.ST_RDONLY:
+        return code
+    mirror = Path(tempfile.mkdtemp(), code.name)
+    shutil.copytree(str(code), str(mirror), True, shutil.ignore_patterns(".git"), os.symlink)
+    return mirror
+
+
 def main() -> None:
     folder, code = Path(sys.argv[1]), Path(sys.argv[2]) if len(sys.argv) > 2 else None
     try:
-        result = run(pickle.loads((folder / "job.pickle").read_bytes()), folder, code)
+        job = pickle.loads((folder / "job.pickle").read_bytes())
+        code = writable(code) if job.get("script") else code
+        result = run(job, folder, code)
     except (Exception, SystemExit) as error:
         traceback.print_exc()
         refusal = error if isinstance(error, Refusal) else describe(error, code)

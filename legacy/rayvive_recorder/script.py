@@ -4,12 +4,14 @@ The stack may lack the script's packages. Then it gets only as far as it can, an
 """
 
 import inspect
+import linecache
 import os
 import runpy
 import signal
 import sys
 import traceback
 from contextlib import ExitStack
+from importlib.util import decode_source
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Dict, List, Optional
@@ -84,7 +86,9 @@ class Script:
             runpy._run_module_as_main(name)
         else:
             path = self._main.__file__ = sys.argv[0] = str(self._code / name)
-            exec(compile(Path(path).read_bytes(), path, "exec"), vars(self._main))
+            source = self._entry["source"].encode("latin-1")  # of a notebook, its cells
+            linecache.cache[path] = len(source), None, decode_source(source).splitlines(True), path
+            exec(compile(source, path, "exec"), vars(self._main))
 
     def _time_out(self, *_: Any) -> None:
         print("The script ran out of time.")

@@ -5,6 +5,7 @@ import builtins
 import importlib.util
 import inspect
 import itertools
+import linecache
 import sys
 from pathlib import Path
 from types import FrameType, ModuleType, SimpleNamespace
@@ -111,7 +112,7 @@ def tolerant_import(roots: List[Path], failed: List[str]) -> Callable[..., Any]:
 
 def _is_guarded(frame: FrameType) -> bool:
     """Whether the author's own `try` is around the running line, and so has an answer to the failure."""
-    tree = ast.parse(Path(frame.f_code.co_filename).read_bytes())
+    tree = ast.parse("".join(linecache.getlines(frame.f_code.co_filename)))
     bodies = (node.body for node in ast.walk(tree) if isinstance(node, ast.Try) and node.handlers)
     lines = ([getattr(node, "lineno", None) for each in body for node in ast.walk(each)] for body in bodies)
     return any(frame.f_lineno in each for each in lines)

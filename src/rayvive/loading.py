@@ -204,7 +204,7 @@ def _with_script(source: AgentSource, script: Command, path: Path, hints: Hints)
     saved = source.saved
     assert saved is not None
     given = read_given_config(hints.config).config
-    as_trained = replace(saved, release=source.release or saved.release, config=saved.merged_config)
+    as_trained = replace(saved, release=source.release or saved.release)
     found = run_script(script, as_trained, given)
     setup = found.setup
     spaces = {"observation_space": setup.observation_spaces, "action_space": setup.action_spaces}

@@ -18,10 +18,12 @@ from typing import Any, cast
 from rayvive.checkpoint import (
     ABSENT,
     MODEL_SECTIONS,
+    OWN_SETTINGS,
     TRAINER_SETTINGS,
     SavedAgent,
     SavedPolicy,
     differing_settings,
+    is_rllib_config,
     merge_configs,
     policy_config,
     setting_at,
@@ -42,18 +44,23 @@ TIME_LIMIT_VARIABLE, DEFAULT_TIME_LIMIT = "RAYVIVE_SCRIPT_SECONDS", 120
 # The top-level settings under which two trials can act differently, or play another game.
 ACTING_KEYS = frozenset(
     {*MODEL_SECTIONS, *TRAINER_SETTINGS, "multiagent", "policies", "env", "env_config", "horizon"}
+    | {"clip_rewards", "preprocessor_pref", "_disable_preprocessor_api", "_disable_action_flattening"}
 )
 
 
 @dataclass(frozen=True)
 class ScriptRequest:
-    """What the child needs: the command, and what the checkpoint and the user have said already."""
+    """What the child needs: the command, and what the checkpoint and the user have said already.
+
+    `is_saved` says whether the files hold the trainer's config.
+    """
 
     name: str
     arguments: tuple[str, ...]
     is_module: bool
     release: Release
     known_config: Config
+    is_saved: bool
     checkpoint_files: tuple[Path, ...]
     time_limit: int
 
@@ -71,7 +78,7 @@ class TrainingSetup:
         policy_of_agent: What the policy mapping says of the agents that start an episode.
         observations: A first one for each policy that reads a Dict, which shows the order of its members.
         undecided: The training settings that the script searches over, and that no file settles.
-        loop: The loop or search that would have set up further trainers, which were not seen.
+        doubt: Why the agent may be that of a run which was not seen, such as a later one.
         environment_failure: Why the environment could not be made.
         classes: What the script registered, by kind, such as "custom_model", and by name: the class's file
             and its own name.
@@ -87,7 +94,7 @@ class TrainingSetup:
     policy_of_agent: Mapping[str, str] = field(default_factory=dict)
     observations: Mapping[str, Any] = field(default_factory=dict, repr=False)
     undecided: tuple[str, ...] = ()
-    loop: str | None = None
+    doubt: str | None = None
     environment_failure: str | None = None
     classes: Mapping[str, Mapping[str, tuple[str, str]]] = field(default_factory=dict, repr=False)
     objects: Mapping[str, bytes | RayviveError] = field(default_factory=dict, repr=False)
@@ -123,24 +130,37 @@ def run_script(command: Command, saved: SavedAgent, given_config: Config | None 
     name, *arguments = _split(command)
     if is_module := name == "-m":
         name, *arguments = arguments
-    known = merge_configs(saved.config, given_config or {})
+    known, is_saved = merge_configs(saved.merged_config, given_config or {}), is_rllib_config(saved.config)
     request = ScriptRequest(
-        name, tuple(arguments), is_module, saved.release, known, saved.files, _time_limit()
+        name, tuple(arguments), is_module, saved.release, known, is_saved, saved.files, _time_limit()
     )
     process = _ScriptProcess(request)
     with ExitStack() as on_failure:
         on_failure.enter_context(process)
         setups = [_with_saved_id(each, saved) for each in process.setups]
         setup = _choose(setups, saved, known, process)
-        if setup.loop and not saved.config and given_config is None:
+        _require_registered(setup, setups[-1])
+        # Such a hint as `tensorflow_version` answers another question.
+        is_answered = given_config is not None and (not given_config or given_config.keys() - {*OWN_SETTINGS})
+        if setup.doubt and not (is_saved or is_answered or is_rllib_config(known)):
             raise MissingInformation(
-                f"{setup.location}: the settings depend on {setup.loop}, and no file says which run saved "
-                "the checkpoint. Pass those that vary as config= (--config), or {} to take the first run's.",
+                f"{setup.location}: the settings depend on {setup.doubt}, and no file holds the agent's. "
+                "Pass those that may differ as config= (--config), or {} to take this trainer's.",
                 needs=["config"],
             )
         on_failure.pop_all()
     notes = tuple(filter(None, [setup.environment_failure]))
     return ScriptFindings(setup, process, notes, request, not _acting_differences([setups[0], setup]))
+
+
+def _require_registered(setup: TrainingSetup, last: TrainingSetup) -> None:
+    """The script's process can trace only the class that a name was given last."""
+    for kind, classes in setup.classes.items():
+        for name in (name for name, cls in classes.items() if last.classes[kind].get(name) != cls):
+            raise RayviveError(
+                f"{last.location}: the script has registered a second class as {name!r}. In place of the "
+                "script, name the agent's with model_file= and model_class= (--model-file, --model-class)."
+            )
 
 
 def _split(command: Command) -> tuple[str, ...]:
@@ -205,7 +225,7 @@ def _choose(
     setups: Sequence[TrainingSetup], saved: SavedAgent, known: Config, models: ModelSource
 ) -> TrainingSetup:
     """Each test narrows the choice. If nothing passes one, loading will say what does not fit."""
-    if saved.config:  # Tune saved only the settings that it was given
+    if saved.merged_config:  # Tune saved only the settings that it was given
         known = merge_configs({"model": dict(MODEL_DEFAULTS)}, known)
     tests = (
         lambda setup: all(each.algorithm in (None, setup.algorithm) for each in saved.policies.values()),

@@ -2,54 +2,23 @@
 
 import json
 import pickle
-import shutil
-import textwrap
 
 import numpy as np
 import pytest
 from compat.running import printed_json, python
+from compat.training_scripts import HEAD, PLAIN, TUNE, assert_matches, bare, setup_of, write
 from places import AGENTS, RECORDED
 
 import rayvive
 from rayvive import MissingInformation, RayviveError
-from rayvive.loading import read_agent
-from rayvive.training_script import run_script
 
-PLAIN, TWO_POLICIES = AGENTS / "ray085_ppo_default", AGENTS / "ray085_ppo_multiagent"
-HEAD = """
-import gym, ray
-from ray import tune
-from ray.rllib.agents import dqn, ppo
-"""
-TUNE = "tune.run('PPO', config={{'env': 'CartPole-v0', {}}})"
+TWO_POLICIES = AGENTS / "ray085_ppo_multiagent"
 ACTIVATIONS = "'model': {'fcnet_activation': tune.grid_search(['relu', 'tanh'])}"
 
 
 @pytest.fixture(autouse=True)
 def in_a_project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def write(source, name="train.py"):
-    with open(name, "w") as file:
-        file.write(HEAD * (name == "train.py") + textwrap.dedent(source))
-    return name
-
-
-def bare(case=PLAIN):
-    return shutil.copytree(case / "agent", "results/trial", ignore=shutil.ignore_patterns("params.*"))
-
-
-def setup_of(script, path=PLAIN / "agent"):
-    found = run_script(script, read_agent(path).saved)
-    found.models.close()
-    return found.setup
-
-
-def assert_matches(agent, case=PLAIN, policy_id="default_policy"):
-    recorded, policy = np.load(case / f"expected/{policy_id}.npz"), agent.policy(policy_id)
-    logits = policy.step(recorded["obs"][0], policy.initial_state()).logits
-    np.testing.assert_allclose(logits, recorded["logits"][0], atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -125,25 +94,7 @@ def test_a_training_setting_that_is_searched_over_is_left_open():
     assert setup.undecided == ("lr",) and setup.config == {"env": "CartPole-v0", "gamma": 0.5}
 
 
-RUN = "def run(kind):\n    ppo.PPOTrainer({'model': {'fcnet_activation': kind}}, 'CartPole-v0').train()\n"
 FIRST = TUNE.format("'model': {'fcnet_activation': 'relu'}")
-
-
-@pytest.mark.parametrize(
-    ("source", "cause"),
-    [
-        (RUN + "for kind in ['relu', 'tanh']:\n    run(kind)", "the loop `for kind in"),
-        (RUN + "[ray.remote(run).remote(kind) for kind in ['relu', 'tanh']]", "the loop `for kind in"),
-        (RUN + "run = ray.remote(run)\nray.get([run.remote('relu'), run.remote('tanh')])", "`run` .* line 8"),
-        (RUN + "if ray:\n    run('relu')\nrun('tanh')", "`run` .* line 9"),
-        (f"{FIRST}\n{TUNE.format('')}", "`tune.run` .* line 6"),
-        ("a = ppo.PPOTrainer()\nfor _ in range(9): a.train()\nb = ppo.PPOTrainer()\nb.train()", "line 8"),
-    ],
-    ids=["loop", "comprehension", "tasks", "function", "tune", "trainers"],
-)
-def test_runs_that_follow_the_first_are_asked_about(source, cause):
-    with pytest.raises(MissingInformation, match=f"depend on .*{cause}"):
-        rayvive.load(bare(), script=write(source))
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,19 @@ def test_verify_passes_on_a_custom_recurrent_model():
     assert "same  ppo: against Ray 0.8.5" in result.stdout and "tensorflow_version=2" in result.stdout
 
 
+def test_verify_runs_a_training_script_in_the_image(tmp_path, monkeypatch):
+    """There the project is read-only, and has another path."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(AGENTS / "ray085_ppo_default/agent", "run", ignore=shutil.ignore_patterns("params.*"))
+    for folder in (".git", "bin"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "settings.py").write_text("CONFIG = {'env': 'CartPole-v0'}")
+    (tmp_path / "bin/train.py").write_text(
+        "import ray.tune, settings\nopen(str(id(ray)), 'w')\nray.tune.run('PPO', config=settings.CONFIG)"
+    )
+    assert "ok    default_policy" in call(*RAYVIVE, "verify", "run", "--script", "bin/train.py").stdout
+
+
 def test_verify_passes_with_a_trainer_that_expects_a_cluster():
     case = read_case(AGENTS / "ray085_pg_tuple")  # nothing names its algorithm, and IMPALA's network fits
     recording = case.recordings["default_policy"]

@@ -127,3 +127,10 @@ def test_a_script_that_trains_through_the_project_s_own_package_is_proposed(proj
     inspection = rayvive.inspect("results")
     assert inspection.found["scripts"] == ["bin/start.py", "bin/plot.py"]
     assert flag(inspection.command, "--script") == "bin/start.py <ARGS>"
+
+
+def test_the_notebook_beside_a_checkpoint_is_proposed(project):
+    source = "!ls\nfrom ray.rllib.agents import ppo\nagent = ppo.PPOTrainer()\nagent.train()"
+    notebook = json.dumps({"cells": [{"cell_type": "code", "source": source}]})
+    project({"results/a.ipynb": notebook, "results/b.ipynb": "{", "other/a.py": TRAIN.format("PPO", "x")})
+    assert rayvive.inspect("results").found["scripts"] == ["results/a.ipynb"]

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 from places import AGENTS, RECORDED
@@ -181,3 +182,57 @@ def test_a_script_gives_the_old_ray_its_model_even_if_it_fails_there(tmp_path, m
     assert f"{'same' if before else 'ok  '}  default_policy" in run(*verify, "-o", "case")
     (tmp_path / "networks.py").unlink()
     run("smoke", "case")
+
+
+def test_the_old_ray_reads_a_notebook_for_itself(tmp_path, monkeypatch):
+    verify = with_script(tmp_path, monkeypatch, AGENTS / "ray085_ppo_default", "")[:-1]
+    cells = ["%matplotlib inline\nimport absent", "from ray import tune\ntune.run('PPO', config=C)"]
+    cells.insert(1, "!echo é\nC = {'env': 'CartPole-v0'}")
+    notebook = {"cells": [{"cell_type": "code", "source": [text]} for text in cells]}
+    (tmp_path / "train.ipynb").write_text(json.dumps(notebook))
+    assert "told it: the observation space." in run(*verify, "--script=train.ipynb")  # but not the config
+
+
+def test_a_script_s_game_that_lacks_a_package_there_is_not_played(tmp_path, monkeypatch):
+    """With a stand-in for `onnx`, which only rayvive's side has, it would return no numbers."""
+    game = """
+import onnx
+Env.__init__, Env.reset, Env.step = lambda env: None, lambda env: onnx.reset(), lambda env, a: onnx.step(a)
+gym.envs.register("Own-v0", entry_point="__main__:Env")
+"""
+    spaces, start = "gym.spaces.Box(-1, 1, (4,)), gym.spaces.Discrete(2)", "PPOTrainer(env='Own-v0').train()"
+    source = TRAINING.format(spaces=spaces, before=game, start=start)
+    assert "on seeded random values" in run(
+        *with_script(tmp_path, monkeypatch, AGENTS / "ray085_ppo_default", source)
+    )
+
+
+def test_random_integers_without_bounds_can_index_an_embedding(tmp_path):
+    space = "--observation-space=Box(-32768,32767,(4,),int16)"
+    run("record", AGENTS / "ray085_ppo_default/agent", "--stack=auto", space, "-o", tmp_path / "case")
+    assert set(np.load(tmp_path / "case/expected/default_policy.npz")["obs"].flat) == {0, 1, 2}
+
+
+def test_ray_2_keeps_what_a_script_registers(tmp_path, monkeypatch):
+    case = RECORDED / "ray2_5_1_torch_ppo_directory"
+    source = """
+import onnx, ray
+from ray import tune
+tune.register_env("own", lambda config: onnx.Env())
+tune.register_trainable("own", lambda config: onnx.train())
+tune.run("PPO", config={"framework": "torch"})
+"""
+    assert "no step differs" in run(*with_script(tmp_path, monkeypatch, case, source))
+
+
+def test_more_the_old_ray_imports_a_module_that_the_script_has_not(tmp_path, monkeypatch):
+    case = RECORDED / "ray2_37_0_new_ppo_custom_modules"
+    verify = with_script(tmp_path, monkeypatch, case, "import kit, ray.tune\nray.tune.run('PPO')")
+    for file in tmp_path.rglob("class_and_ctor_args.pkl"):
+        file.write_bytes(file.read_bytes().replace(b"\x06models", b"\x06kit.rl"))
+    (tmp_path / "kit").mkdir()
+    (tmp_path / "kit/__init__.py").touch()
+    shutil.copy(case / "models.py", "kit/rl.py")
+    assert "no step differs" in run(*verify, "--release=2.37.0", "-o", "case")
+    shutil.rmtree("kit")
+    assert "1 of 1 cases pass" in run("smoke", "case")

@@ -14,6 +14,7 @@ from typing import Any
 from rayvive.compat import install
 from rayvive.errors import RayviveError, missing_extra
 from rayvive.stubs.hook import UnsupportedName
+from rayvive.tracing.source import is_notebook, read_python
 
 _EXTRA_OF_MODULE = {
     "tensorflow": "tensorflow",
@@ -36,6 +37,11 @@ def run_script(script: str, arguments: Sequence[str], is_module: bool = False, *
     """
     path = script if is_module else os.path.abspath(script)
     folder = os.getcwd() if is_module else os.path.dirname(os.path.realpath(script))
+    if is_notebook(script):
+        raise RayviveError(
+            f"{script} is not a Python script. Name the .py file that loads the agent; in a notebook, call "
+            "rayvive.compat.install() before the first import of ray."
+        )
     source = b"" if is_module else read_source(script)
     main = prepare_main_module(script, arguments, is_module)
     install(**options)
@@ -88,15 +94,11 @@ def find_module(name: str, main: ModuleType) -> CodeType:
 def read_source(script: str) -> bytes:
     """The content of a Python script, with a clear error for any other file."""
     try:
-        with open(script, "rb") as file:
-            source = file.read()
+        source = read_python(script)
     except OSError as error:
         raise RayviveError(f"{script}: cannot be read ({error.strerror}). Name a Python script.") from error
-    if b"\0" in source or script.endswith(".ipynb"):
-        raise RayviveError(
-            f"{script} is not a Python script. Name the .py file that loads the agent; in a notebook, call "
-            "rayvive.compat.install() before the first import of ray."
-        )
+    if b"\0" in source:
+        raise RayviveError(f"{script} is not a Python script. Name a .py file.")
     return source
 
 

@@ -17,7 +17,7 @@ class ImportGraph:
 
     def __init__(self, texts: Mapping[Path, str]) -> None:
         by_name: dict[str, list[Path]] = defaultdict(list)
-        for path in texts:
+        for path in (path for path in texts if path.suffix == ".py"):
             parts = (path.parent if path.stem == "__init__" else path.with_suffix("")).parts
             for start in range(len(parts)):
                 by_name[".".join(parts[start:])].append(path)

@@ -11,14 +11,18 @@ from itertools import islice
 from pathlib import Path
 
 from rayvive.checkpoint import SavedAgent
+from rayvive.errors import RayviveError
 from rayvive.inspection.imports import ImportGraph
 from rayvive.networks.algorithms.identify import candidate_algorithms
 from rayvive.releases.algorithms import canonical
 from rayvive.tracing.project import project_root, source_folders
+from rayvive.tracing.source import is_notebook, read_python
 
 MAX_FILES = 20_000
 MAX_FILE_BYTES = 2**19
+MAX_NOTEBOOK_BYTES = 2**24  # with its plots
 _MAX_SHOWN = 4
+_PYTHON = (".py", ".ipynb")
 
 _USES_RLLIB = re.compile(r"^[ \t]*(from|import) +(ray\b|[\w.]*rllib)", re.MULTILINE)
 _TRAINS = re.compile(
@@ -79,7 +83,7 @@ def find_project_files(saved: SavedAgent, needs: Collection[str]) -> ProjectFile
     if root is None:
         return ProjectFiles()
     texts = dict(islice(_read_sources(root, checkpoint), MAX_FILES))
-    python = {path: text for path, text in texts.items() if path.suffix == ".py"}
+    python = {path: text for path, text in texts.items() if path.suffix in _PYTHON}
     code = {path: text for path, text in python.items() if _USES_RLLIB.search(text)}
     imports = ImportGraph(python)
     training = imports.reaching(path for path, text in code.items() if _TRAINS.search(text))
@@ -124,13 +128,17 @@ def find_project_files(saved: SavedAgent, needs: Collection[str]) -> ProjectFile
         path: text
         for path, text in python.items()
         if path in training or (path in code and _BUILDS_TRAINER.search(text))
-        if _IS_PROGRAM.search(text) or (_ACTS_ON_IMPORT.search(text) and not imports.is_imported(path))
+        if is_notebook(path)
+        or _IS_PROGRAM.search(text)
+        or (_ACTS_ON_IMPORT.search(text) and not imports.is_imported(path))
     }
     if config_names and len(scripts) > _MAX_SHOWN:  # too many to offer without a sign
         scripts = {
             path: text for path, text in scripts.items() if path in naming or _count_mentions(names, text)
         }
-    models = {path: text for path, text in code.items() if _DEFINES_MODEL.search(text)}
+    models = {
+        path: text for path, text in code.items() if _DEFINES_MODEL.search(text) and not is_notebook(path)
+    }
     named_models = {path: text for path, text in models.items() if _count_mentions(model_names, text)}
     near_models = {path: text for path, text in models.items() if depth(path) >= nearest}
     layers = {
@@ -140,7 +148,7 @@ def find_project_files(saved: SavedAgent, needs: Collection[str]) -> ProjectFile
         for part in re.split("[./]", name)
     }
     configs = {
-        path: text for path, text in texts.items() if path.suffix != ".py" and _HAS_SETTINGS.search(text)
+        path: text for path, text in texts.items() if path not in python and _HAS_SETTINGS.search(text)
     }
     models = (named_models or near_models or models) if {"config", "model_file"} & {*needs} else {}
     model_files = rank(models, model_names | layers)
@@ -155,10 +163,11 @@ def find_project_files(saved: SavedAgent, needs: Collection[str]) -> ProjectFile
 
 def _read_sources(root: Path, checkpoint: Path) -> Iterator[tuple[Path, str]]:
     for folder, files in source_folders(root, checkpoint):
-        for path in (folder / name for name in files if name.endswith((".py", ".yaml", ".yml"))):
-            with suppress(OSError):
-                if path.is_file() and path.stat().st_size <= MAX_FILE_BYTES:
-                    yield path, path.read_text("utf-8-sig", errors="replace")
+        for path in (folder / name for name in files if name.endswith((*_PYTHON, ".yaml", ".yml"))):
+            limit = MAX_NOTEBOOK_BYTES if is_notebook(path) else MAX_FILE_BYTES
+            with suppress(OSError, RayviveError):
+                if path.is_file() and path.stat().st_size <= limit:
+                    yield path, read_python(path).decode("utf-8-sig", errors="replace")
 
 
 def _model_names(saved: SavedAgent) -> set[str]:

@@ -12,6 +12,7 @@ from rayvive.errors import MissingDependency, MissingInformation, RayviveError
 from rayvive.graph.custom_model import ModelNotFound
 from rayvive.stubs import active_release
 from rayvive.stubs.hook import UnsupportedAttribute, UnsupportedName
+from rayvive.tracing.source import line_in
 from rayvive.tracing.user_code import is_users
 
 GIVE_SETTINGS = (
@@ -86,11 +87,11 @@ def described(error: BaseException, path: Path) -> str:
 
 def _place(error: BaseException, path: Path) -> str:
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
-        return f"{error.filename}, line {error.lineno}"
+        return line_in(error.filename, error.lineno)
     frames = [*traceback.extract_tb(error.__traceback__), *getattr(error, "frames", ())]
     for frame in reversed(frames):
         if is_users(frame.filename) or Path(frame.filename) == path.absolute():
-            return f"{frame.filename}, line {frame.lineno}"
+            return line_in(frame.filename, frame.lineno)
     return str(path)
 
 

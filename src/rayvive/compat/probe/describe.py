@@ -15,7 +15,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from rayvive.checkpoint import ABSENT, Named
+from rayvive.checkpoint import ABSENT, Named, same_setting
 from rayvive.compat.algorithm_config import AlgorithmConfig
 from rayvive.compat.callbacks import DefaultCallbacks
 from rayvive.compat.config import (
@@ -48,10 +48,11 @@ class SetupReader:
 
     Args:
         known_config: The saved config, with the user's merged in.
+        is_saved: Whether that is the run's whole config, so that its `env_config` lacks nothing.
     """
 
-    def __init__(self, known_config: Config) -> None:
-        self._known = known_config
+    def __init__(self, known_config: Config, is_saved: bool) -> None:
+        self._known, self._is_saved = known_config, is_saved
         self._objects: dict[Named, object] = {}
         self._environments: dict[bytes, dict[str, Any]] = {}
 
@@ -59,7 +60,7 @@ class SetupReader:
         """What the trainer's config says. This makes no environment."""
         worker = trainer.local_evaluator
         worker.config["env_config"] = _with_saved_values(
-            worker.config.get("env_config") or {}, self._known.get("env_config", ABSENT)
+            worker.config.get("env_config") or {}, self._known.get("env_config", ABSENT), self._is_saved
         )
         settings = {
             key: value for key, value in worker.settings.items() if key not in (*POLICY_KEYS, *undecided)
@@ -104,6 +105,7 @@ class SetupReader:
             return setup
         key = cloudpickle.dumps(
             [setup.config.get(name) for name in ("env", "env_config", "model", "multiagent")]
+            + [str(setup.objects.get("env_creator"))]
         )
         if key not in self._environments:
             found = self._environments[key] = dict[str, Any]()
@@ -186,23 +188,32 @@ def _declared_spaces(worker: RolloutWorker, role: str) -> dict[str, Space]:
     return {name: from_gym(space) for name, space in declared.items() if space is not None}
 
 
-def _with_saved_values(scripted: Any, saved: Any) -> Any:
-    """The run may have had other arguments. Only scalars come back from a file as they were."""
+def _with_saved_values(scripted: Any, saved: Any, is_whole: bool) -> Any:
+    """The run may have had other arguments. Only plain values come back from a file as they were."""
     if isinstance(scripted, dict) and isinstance(saved, dict):
-        added = {
-            key: value
-            for key, value in saved.items()
-            if key not in scripted and (type(value) in (bool, int, float) or _is_word(value))
+        names = {str(key) for key in scripted}  # JSON has no other keys
+        merged = {
+            key: _with_saved_values(value, saved.get(key, saved.get(str(key), ABSENT)), is_whole)
+            for key, value in scripted.items()
+            if key in saved or str(key) in saved or not (is_whole and _is_plain(value))
         }
-        own = {key: _with_saved_values(value, saved.get(key, ABSENT)) for key, value in scripted.items()}
-        return OrderedDict(own | added) if isinstance(scripted, OrderedDict) else own | added
-    is_path = isinstance(scripted, str) and os.path.exists(scripted) and not os.path.exists(str(saved))
-    return saved if type(scripted) in _SCALARS and type(saved) in _SCALARS and not is_path else scripted
+        merged |= {key: value for key, value in saved.items() if str(key) not in names and _is_plain(value)}
+        return OrderedDict(merged) if isinstance(scripted, OrderedDict) else merged
+    if type(scripted) in _SCALARS and type(saved) in _SCALARS:
+        is_path = isinstance(scripted, str) and os.path.exists(scripted) and not os.path.exists(str(saved))
+        return scripted if is_path else saved
+    if _is_plain(scripted) and _is_plain(saved) and not same_setting(scripted, saved):
+        return tuple(saved) if type(scripted) is tuple and type(saved) is list else saved
+    return scripted
 
 
-def _is_word(value: Any) -> bool:
-    """Other text in a file may be an object's printed form."""
-    return isinstance(value, str) and re.fullmatch(r"[\w.-]+", value) is not None
+def _is_plain(value: Any) -> bool:
+    """Text that is more than a word may be an object's printed form."""
+    if type(value) in (list, tuple, dict):
+        return all(_is_plain(each) for each in (value.values() if type(value) is dict else value))
+    if type(value) is str:
+        return re.fullmatch(r"[\w.-]+", value) is not None
+    return type(value) in _SCALARS or (type(value) is np.ndarray and value.dtype.kind in "biuf")
 
 
 def _live_objects(worker: RolloutWorker) -> dict[str, object]:

@@ -12,13 +12,14 @@ from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from rayvive.errors import RayviveError
 from rayvive.stubs.inert import Placeholder
 from rayvive.tracing.failures import LostNameError, described
-from rayvive.tracing.importing import fail_on_lost_names
+from rayvive.tracing.importing import fail_on_lost_names, scope_of
 from rayvive.tracing.project import project_root, source_folders
+from rayvive.tracing.source import parse_python
 from rayvive.tracing.user_code import is_users
 
 # A call of these packages whose result is dropped only reports on training.
@@ -26,11 +27,31 @@ _REPORTING = {"comet_ml", "icecream", "matplotlib", "mlflow", "neptune", "seabor
 _REGISTRATIONS = ("register_custom_", "register_env", "register_trainable")
 
 
+class Source(NamedTuple):
+    """A module of the user's that has run, or is running."""
+
+    tree: ast.Module
+    names: dict[str, Any]
+
+
+def users_globals() -> list[dict[str, Any]]:
+    """Those of each module of the user's. One comes after those that it imports, as in `sys.modules`."""
+    modules = (each for each in list(sys.modules.values()) if issubclass(type(each), ModuleType))
+    spaces = (object.__getattribute__(each, "__dict__") for each in modules)
+    own = (names for names in spaces if scope_of(names) and is_users(str(names.get("__file__"))))
+    return sorted(own, key=lambda names: names["__name__"] == "__main__")
+
+
+def users_sources() -> dict[str, Source]:
+    """By file, in the same order."""
+    return {names["__file__"]: Source(parse_python(names["__file__"]), names) for names in users_globals()}
+
+
 class ProjectFinder(MetaPathFinder):
     """The last finder: it stands in for the `pip install -e` or PYTHONPATH with which the script was run.
 
-    A module is looked for in the project's folders above the script. A package is also looked for in its
-    other folders, and taken if only one has it.
+    A module is looked for in the project's folders above the script, and then as a package in its other
+    folders. It is taken only if one folder has it.
     """
 
     def __init__(self, script: Path) -> None:
@@ -53,7 +74,8 @@ class ProjectFinder(MetaPathFinder):
             for folder in self._above
             if Path(folder, f"{fullname}.py").is_file() or any(Path(folder, fullname).rglob("*.py"))
         ]
-        homes = above[:1]
+        # A package's own folder is seldom on the path.
+        homes = [folder for folder in above if not Path(folder, "__init__.py").exists()] or above
         if not homes and _is_users_import():
             homes = [str(folder.parent) for folder in self._packages if folder.name == fullname]
         if len(homes) != 1:

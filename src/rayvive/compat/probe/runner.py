@@ -17,19 +17,21 @@ import sys
 import threading
 import traceback
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from types import FrameType, FunctionType
+from types import CodeType, FrameType, FunctionType
 from typing import Any, BinaryIO, NoReturn
 
 from rayvive.compat import session, tune
 from rayvive.compat.algorithms import get_agent_class
 from rayvive.compat.probe import tasks
+from rayvive.compat.probe.circumstances import Circumstances
 from rayvive.compat.probe.describe import SetupReader
 from rayvive.compat.probe.guard import protect
-from rayvive.compat.probe.imports import ProjectFinder, without_unneeded
-from rayvive.compat.probe.search_space import enclosing_loop, later_run, trials
+from rayvive.compat.probe.imports import ProjectFinder, users_sources, without_unneeded
+from rayvive.compat.probe.later_runs import Running, later_run
+from rayvive.compat.probe.search_space import trials
 from rayvive.compat.script import find_module, read_source
 from rayvive.compat.trainer import Trainer
 from rayvive.errors import RayviveError, RayviveWarning
@@ -38,11 +40,12 @@ from rayvive.stubs import active_release
 from rayvive.stubs.inert import Placeholder
 from rayvive.tracing.failures import LostNameError, described
 from rayvive.tracing.importing import Scope, import_leniently
+from rayvive.tracing.source import is_notebook, line_in, notebook_doubt
 from rayvive.tracing.sources import RegisteredModels
 from rayvive.tracing.user_code import is_users
 from rayvive.tracing.worker import answer_for_range
 from rayvive.tracing.worker_process import Answer, Request
-from rayvive.training_script import TIME_LIMIT_VARIABLE, ScriptRequest, TrainingSetup
+from rayvive.training_script import ACTING_KEYS, TIME_LIMIT_VARIABLE, ScriptRequest, TrainingSetup
 
 # The trainer's methods at which a script has set up all that it will.
 _STOPS = ("train", "step", "save", "restore", "load_checkpoint", "evaluate", "compute_single_action")
@@ -63,12 +66,12 @@ class Probe:
     def __init__(self, request: ScriptRequest, requests: BinaryIO, answers: BinaryIO) -> None:
         self._request, self._requests, self._answers = request, requests, answers
         self._path = Path(request.name)
-        self._reader = SetupReader(request.known_config)
-        self._trainers: list[tuple[Trainer, TrainingSetup]] = []
-        self._trial: tuple[tuple[str, str | None], tuple[str, ...]] | None = (
-            None  # its place, and `undecided`
-        )
-        self._unseen: str | None = None  # what starts runs whose settings no config shows
+        self._reader = SetupReader(request.known_config, request.is_saved)
+        self._trainers: list[TrainingSetup] = []
+        self._trial: tuple[str, tuple[str, ...]] | None = None  # its place, and `undecided`
+        self._doubt: str | None = None
+        self._is_making_env = False  # it may build and restore a trainer of its own, for an opponent
+        self._looked_at: set[tuple[tuple[CodeType, int], ...]] = set()
         self._replying = threading.Lock()
 
     def run(self) -> NoReturn:
@@ -78,14 +81,14 @@ class Probe:
         faulthandler.dump_traceback_later(limit + _GRACE_SECONDS, exit=True)  # for code that holds the GIL
         Trainer._start = lambda trainer: self._record(trainer)  # type: ignore[method-assign, assignment]
         for name in _STOPS:
-            setattr(Trainer, name, lambda *args, **kwargs: self._stop())
+            setattr(Trainer, name, lambda *args, **kwargs: self._is_making_env or self._stop())
         resources = Placeholder(
             "ray.tune.Resources", RayviveError("No cluster starts, so nothing is reserved.")
         )
         Trainer.default_resource_request = resources  # type: ignore[attr-defined]
         tune.start = self._start_tune
         Placeholder.__call__ = lambda inert, *args, **kwargs: self._call(inert, args, kwargs)  # type: ignore[method-assign]
-        session.remote = tasks.remote
+        session.remote, session.put = tasks.remote, tasks.copied
         vars(importlib.import_module("ray"))["wait"] = tasks.wait
         os.environ["WANDB_MODE"] = "disabled"  # or each load would add a run to the user's account
         protect(self._request.checkpoint_files)
@@ -93,6 +96,7 @@ class Probe:
         try:
             self._execute()
         except BaseException as error:
+            self._look_ahead(_failed_frames(error))
             self._finish(self._failure(error))
         self._finish(
             RayviveError(f"{self._path}: it ended without making a trainer or starting Tune. {_ARGUMENTS}")
@@ -110,6 +114,7 @@ class Probe:
         self._path, scope = Path(path), Scope(main, path)
         scope.run(ast.Module([], []))
         tree = without_unneeded(ast.parse(read_source(path), path))
+        self._doubt = notebook_doubt(path) if is_notebook(path) else None
         main.__doc__ = ast.get_docstring(tree, clean=False)
         for statement in tree.body:
             alone, failures = ast.Module([statement], []), len(scope.failures)
@@ -128,28 +133,49 @@ class Probe:
         if len(args) == 1 and isinstance(args[0], type | FunctionType):  # a decorator
             return args[0]
         if name.startswith(_SEARCHERS) and isinstance(args[0] if args else kwargs.get("space"), dict | list):
-            self._unseen = f"the search space of {name.rpartition('.')[2]}"
+            self._doubt = f"the search space of {name.rpartition('.')[2]}"
+        for mutated in (kwargs.get("hyperparam_mutations"), kwargs.get("hyperparam_bounds")):
+            if keys := ACTING_KEYS.intersection(mutated or ()):
+                self._doubt = f"what {name.rpartition('.')[2]} made of {min(keys)}"
         return Placeholder(f"{name}()", inert.reason)
 
     def _record(self, trainer: Trainer) -> None:
-        (location, loop), undecided = self._trial or (self._place(), ())
-        setup = self._reader.describe(trainer, location, undecided)
-        self._trainers.append((trainer, replace(setup, loop=loop)))
+        """The environment is made at once, as the script may register another under its name."""
+        if self._is_making_env:
+            return
+        self._trainers.append(self._reader.describe(trainer, *(self._trial or (self._place(), ()))))
+        self._is_making_env = True
+        self._trainers[-1] = self._reader.with_environment(trainer, self._trainers[-1])
+        self._is_making_env = False
 
-    def _look_ahead(self) -> None:
-        """The script will not get past its running lines. Note whether it would start another run there."""
-        runs = (later_run(frame, _STOPS) for frame, _ in self._users_frames(sys._getframe()))
-        self._unseen = self._unseen or next(filter(None, runs), None)
+    def _look_ahead(self, stack: Sequence[Running]) -> None:
+        """The script will not get past these frames. Note any reason why another run may be the agent's."""
+        stack = [each for each in stack if self._is_users(each.frame)]
+        place = tuple((each.frame.f_code, each.offset) for each in stack)
+        if self._doubt or self._request.is_saved or place in self._looked_at:
+            return
+        self._looked_at.add(place)
+        # Only the innermost call has failed. The others had begun, as when the script is stopped.
+        stack[1:] = [each._replace(has_failed=False) for each in stack[1:]]
+        try:
+            sources = users_sources()
+            found = Circumstances(sources, {code.co_filename for code, _ in place})
+            self._doubt = found.doubt or later_run(stack, sources, found.branches.__contains__)
+        except Exception as error:
+            self._doubt = f"code that cannot be read ({error!r:.200})"
 
     def _stop(self) -> NoReturn:
-        self._look_ahead()
+        if threading.current_thread() is not threading.main_thread():
+            self._doubt = "which of the script's threads trained it"
+        self._look_ahead(_running_frames(sys._getframe()))
         if self._trial:
             raise _TrialEnded
         self._finish(None)
 
     def _start_tune(self, what: str, experiments: Sequence[tune.Experiment]) -> NoReturn:
         place = self._place()
-        self._look_ahead()
+        self._look_ahead(_running_frames(sys._getframe()))
+        restore_settings = tasks.keep_settings()  # each trial had a process of its own
         try:
             for experiment in experiments:
                 run = get_agent_class(experiment.run) if isinstance(experiment.run, str) else experiment.run
@@ -157,22 +183,22 @@ class Probe:
                 configs, undecided = trials(experiment.config, self._request.known_config, is_trainer)
                 for config in configs:
                     self._trial = place, undecided
+                    if not is_trainer:
+                        restore_settings()
                     _start_trial(run, config, is_trainer)
         except BaseException as error:
             self._trainers.clear()  # some trials are not all of them
-            self._finish(self._failure(error, place[0]))
-        self._finish(RayviveError(f"{place[0]}: what {what} runs makes no trainer of RLlib's."))
+            self._finish(self._failure(error, place))
+        self._finish(RayviveError(f"{place}: what {what} runs makes no trainer of RLlib's."))
 
-    def _place(self, frame: FrameType | None = None) -> tuple[str, str | None]:
-        """The innermost line of the user's that is running, and any loop around it."""
-        frames = self._users_frames(frame or sys._getframe())
-        if not frames:
-            return str(self._path), None
-        loops = (enclosing_loop(*each) for each in frames)
-        return f"{frames[0][0].f_code.co_filename}, line {frames[0][1]}", next(filter(None, loops), None)
-
-    def _users_frames(self, innermost: FrameType) -> list[tuple[FrameType, int]]:
-        return [each for each in traceback.walk_stack(innermost) if self._is_users(each[0])]
+    def _place(
+        self, frames: Iterable[tuple[FrameType, int]] | None = None, otherwise: str | None = None
+    ) -> str:
+        """The innermost line of the user's, by default of those that are running."""
+        for frame, line in traceback.walk_stack(sys._getframe()) if frames is None else frames:
+            if self._is_users(frame):
+                return line_in(frame.f_code.co_filename, line)
+        return str(self._path) if otherwise is None else otherwise
 
     def _is_users(self, frame: FrameType) -> bool:
         return is_users(frame.f_code.co_filename) or frame.f_code.co_filename == str(self._path)
@@ -180,8 +206,7 @@ class Probe:
     def _failure(self, error: BaseException, location: str | None = None) -> RayviveError:
         if isinstance(error, SystemExit) and isinstance(error.__context__, Exception):
             error = error.__context__  # what the script, or its framework, was reporting
-        frames = [each for each in traceback.walk_tb(error.__traceback__) if self._is_users(each[0])]
-        location = f"{frames[-1][0].f_code.co_filename}, line {frames[-1][1]}" if frames else location
+        location = self._place(reversed(list(traceback.walk_tb(error.__traceback__))), location or "")
         if isinstance(error, RayviveError):
             error.args = (f"{location}: {error}" if location else str(error),)
             return error
@@ -197,25 +222,23 @@ class Probe:
         return RayviveError(f"{location or self._path}: {cause}")
 
     def _time_out(self) -> None:
-        location, _ = self._place(sys._current_frames()[threading.main_thread().ident or 0])
+        frame = sys._current_frames()[threading.main_thread().ident or 0]
+        location, stack = self._place(traceback.walk_stack(frame)), _running_frames(frame)
         advice = f"If it only needs longer, set {TIME_LIMIT_VARIABLE}."
         cause = f"{location}: it is still running after {self._request.time_limit} s. {advice}"
-        note = f"The script's environment was left out. {cause}"
-        self._reply(
-            [replace(setup, environment_failure=note) for _, setup in self._trainers] or RayviveError(cause)
-        )
+        if self._trial:
+            self._doubt = "the trials that there was no time for"
+        self._look_ahead(stack)
+        if self._is_making_env:
+            note = f"The script's environment was left out. {cause}"
+            self._trainers[-1] = replace(self._trainers[-1], environment_failure=note)
+        self._finish(RayviveError(cause))
 
     def _finish(self, failure: RayviveError | None) -> NoReturn:
-        """Once there is a trainer, the rest of the script does not matter."""
-        self._trial = None
-        self._reply([self._reader.with_environment(*each) for each in self._trainers] or failure)
-
-    def _reply(self, outcome: list[TrainingSetup] | RayviveError | None) -> NoReturn:
+        """Answer the parent. Once there is a trainer, a failure only ends the script."""
         self._replying.acquire()  # never released: the script and the timer may both get here
         faulthandler.cancel_dump_traceback_later()
-        if isinstance(outcome, list):
-            outcome = [replace(setup, loop=setup.loop or self._unseen) for setup in outcome]
-        answer: object = outcome, []
+        answer: object = [replace(setup, doubt=self._doubt) for setup in self._trainers] or failure, []
         try:
             while True:
                 pickle.dump(answer, self._answers, pickle.HIGHEST_PROTOCOL)
@@ -244,6 +267,19 @@ class Probe:
         return found, list(
             dict.fromkeys(str(each.message) for each in caught if each.category is RayviveWarning)
         )
+
+
+def _running_frames(innermost: FrameType) -> list[Running]:
+    return [Running(frame, frame.f_lasti) for frame, _ in traceback.walk_stack(innermost)]
+
+
+def _failed_frames(error: BaseException) -> list[Running]:
+    frames: list[Running] = []
+    entry = error.__traceback__
+    while entry:
+        frames.insert(0, Running(entry.tb_frame, entry.tb_lasti, has_failed=True))
+        entry = entry.tb_next
+    return frames
 
 
 def _start_trial(run: Any, config: dict[str, Any], is_trainer: bool) -> None:

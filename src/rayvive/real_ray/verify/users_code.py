@@ -16,6 +16,7 @@ from rayvive.outputs import PathLike, user_path
 from rayvive.real_ray.verify.case import copy_model_files
 from rayvive.tracing.model_file import defining_file
 from rayvive.tracing.project import project_root
+from rayvive.tracing.source import is_notebook, read_python
 from rayvive.tracing.user_code import is_installed
 from rayvive.training_script import ScriptFindings
 
@@ -42,7 +43,7 @@ class UsersCode:
             homes.update(self.entries["script"]["module_files"][:1])
             file = homes.pop() if len(homes) == 1 else None
             details = {"model_class": names.pop()} if len(names) == 1 else {}
-        if not (self.folder and file) or file.startswith(".."):
+        if not (self.folder and file) or file.startswith("..") or is_notebook(file):
             return {}
         return {**details, "model_file": copy_model_files(case, self.folder, file, imported)}
 
@@ -75,6 +76,7 @@ def _describe_script(source: AgentSource, found: ScriptFindings, file: Path, top
     return {
         "name": request.name if request.is_module else os.path.relpath(file, top),
         "is_module": request.is_module,
+        "source": None if request.is_module else read_python(file).decode("latin-1"),
         "arguments": list(request.arguments),
         "folder": os.path.relpath(Path.cwd(), top),
         "seconds": request.time_limit,

@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import accumulate
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 from unittest.mock import patch
@@ -24,6 +23,7 @@ from tf_keras.src import backend
 from tf_keras.src.layers.normalization.layer_normalization import LayerNormalization
 from tf_keras.src.utils import generic_utils, version_utils
 
+from rayvive.tracing.source import parse_python
 from rayvive.tracing.user_code import Namespace, swap_globals
 
 layer_name: Callable[[str], str] = generic_utils.to_snake_case
@@ -244,7 +244,7 @@ def uses_v1_names(namespaces: list[Namespace], in_functions: bool) -> bool:
     """
     for namespace in namespaces:
         with suppress(KeyError, OSError, SyntaxError):
-            nodes = _unguarded(ast.parse(Path(namespace["__file__"]).read_bytes()), in_functions)
+            nodes = _unguarded(parse_python(namespace["__file__"]), in_functions)
             if any(_is_v1_only(node, namespace) for node in nodes):
                 return True
     return False

@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from types import CodeType
 from typing import Any
 from unittest.mock import patch
@@ -26,6 +25,7 @@ from torch.overrides import TorchFunctionMode
 
 from rayvive.errors import RayviveWarning
 from rayvive.tracing.failures import TracingError
+from rayvive.tracing.source import parse_python
 from rayvive.tracing.user_code import Namespace, is_users, swap_globals
 
 _EXTREMES = {torch.max, torch.min, Tensor.max, Tensor.min}
@@ -248,7 +248,7 @@ def _lines_of_checks(code: CodeType) -> frozenset[int]:
     if not is_users(code.co_filename):
         return frozenset()
     lines: set[int] = set()
-    for node in ast.walk(ast.parse(Path(code.co_filename).read_bytes())):
+    for node in ast.walk(parse_python(code.co_filename)):
         only_reports = isinstance(node, ast.If) and all(map(_is_report, node.body + node.orelse))
         if isinstance(node, ast.Assert | ast.If) and (only_reports or isinstance(node, ast.Assert)):
             lines.update(range(node.lineno, (node.test.end_lineno or node.lineno) + 1))
