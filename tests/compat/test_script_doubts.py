@@ -79,6 +79,10 @@ ORDINARY = {
     "resources": "try:\n    import absent\nexcept ImportError:\n    absent = None\n"
     "if not os.path.exists('logs'): os.mkdir('logs')\nmodel = {'fcnet_activation': 'tanh'}\n"
     + TUNE.format("'seed': random.randint(0, 9), 'num_gpus': len(ray.get_gpu_ids()), 'model': model"),
+    "builder": "config = ppo.PPOConfig().environment('CartPole-v0').resources(num_gpus=os.cpu_count())\n"
+    "tune.Tuner('PPO', param_space=config).fit()",
+    "resumes": "def resumed(config):\n    if not os.path.exists('last'): return config\n    return config\n"
+    "tune.run('PPO', config=resumed({'env': 'CartPole-v0'}))",
     "namesake variable": "def toss():\n    kind = random.random()\nrun('tanh')",
     "changed afterwards": "config = {'model': {}}\nt = ppo.PPOTrainer(config, 'CartPole-v0')\n"
     "config['model']['fcnet_activation'] = t.config['model']['fcnet_activation'] = 'relu'\nt.train()",
@@ -108,6 +112,9 @@ UNSURE = {
     "    config.update(json.load(open('best.json')))\nppo.PPOTrainer(config).train()",
     "other branch": "def big(): ppo.PPOTrainer().train()\n"
     "if os.path.isdir('/data'): big()\nelse: make().train()",
+    "whole config": "small, big = {'model': {'fcnet_activation': 'relu'}}, {}\n"
+    "config = big if os.cpu_count() > 999 else small\ntune.run('PPO', config={**config, 'lr': 1})",
+    "branch that builds": "if os.path.exists('/data'): t = ppo.PPOTrainer({})\nelse: t = make()\nt.train()",
     "import": "try:\n    from local import KIND\nexcept ImportError:\n    KIND = 'relu'\nrun(KIND)",
     "lost name": "import absent\nkind = 'relu'\ntry:\n    kind = absent.KIND\n"
     "except Exception:\n    pass\nrun(kind)",

@@ -25,7 +25,6 @@ _UNSURE = frozenset(
 )
 # The weights show a wrong size.
 _SETTINGS = {*TRAINER_SETTINGS, *MODEL_SETTINGS, "clip_rewards"} - {"fcnet_hiddens", "lstm_cell_size", "dim"}
-_LOADS_CONFIG = re.compile(r"(?i)\w*(conf|cfg|param)\w*(\.update\(| = ).*load")
 
 
 class Circumstances:
@@ -55,14 +54,15 @@ class Circumstances:
     def _visit(self, node: ast.AST, is_guarded: bool, function: str) -> None:
         if isinstance(node, ast.stmt) and not hasattr(node, "body"):
             is_guarded |= node.lineno in self._failed
-            if is_guarded and self._is_running and _LOADS_CONFIG.match(ast.unparse(node)):
-                self._note("the config that is read", node)
+        if isinstance(node, ast.Return) and function:  # it matters only if the function has a choice
+            returns = (each for each in ast.walk(self._functions[function]) if isinstance(each, ast.Return))
+            is_guarded &= len(set(map(ast.unparse, returns))) > 1
         for target, value in self._bindings(node, function):
             name = target if isinstance(target, str) else self._locals.get(target, target.id)
             if is_guarded or self._is_unsure(value):
                 self._names.add(name)
                 key = name.removeprefix("[")
-                is_section = key in MODEL_SECTIONS and self._is_running
+                is_section = key in (*MODEL_SECTIONS, "config", "param_space") and self._is_running
                 if key != name and (key in _SETTINGS or key.endswith("activation") or is_section):
                     self._note(key, node)
         if isinstance(node, ast.ImportFrom) and _UNSURE.intersection((node.module or "").split(".")):
@@ -102,18 +102,25 @@ class Circumstances:
                 pairs = zip(keys, values, strict=True)
                 yield from ((f"[{key.value!s}", each) for key, each in pairs if isinstance(key, ast.Constant))
             case ast.Call(callee, arguments, keywords):
-                yield from ((f"[{each.arg}", each.value) for each in keywords)
+                yield from ((f"[{each.arg}", each.value) for each in keywords if each.arg)
                 if called := self._functions.get(_called(callee)):
                     own = [self._locals[each] for each in called.args.args if each.arg != "self"]
                     yield from zip(own, arguments, strict=False)
                     yield from ((f"{called.lineno}:{each.arg}", each.value) for each in keywords)
+                elif _called(callee).endswith("Trainer"):
+                    yield from (("[config", each) for each in arguments[:1])
+                elif isinstance(callee, ast.Attribute) and callee.attr == "update":
+                    whole = (each for each in arguments if not isinstance(each, ast.Dict))
+                    yield from ((name, each) for each in whole for name in _targets(callee.value))
                 elif _called(callee) == "shuffle":
                     yield from ((name, callee) for each in arguments for name in _targets(each))
 
     def _is_unsure(self, node: ast.AST) -> bool:
-        """A dict is not unsure for one of its values, nor a function's result for one of its arguments."""
+        """A dict is not unsure for one of its values, nor a call of the user's for an argument."""
         match node:
-            case ast.Dict() | ast.Call(ast.Name("dict"), []):
+            case ast.Dict(keys, values):
+                return any(self._is_unsure(each) for key, each in zip(keys, values, strict=True) if not key)
+            case ast.keyword(str()):
                 return False
             case ast.Call(callee) if _called(callee) in self._functions:
                 return _called(callee) in self._names
