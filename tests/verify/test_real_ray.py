@@ -213,16 +213,15 @@ def test_random_integers_without_bounds_can_index_an_embedding(tmp_path):
     assert set(np.load(tmp_path / "case/expected/default_policy.npz")["obs"].flat) == {0, 1, 2}
 
 
-def test_ray_2_keeps_what_a_script_registers(tmp_path, monkeypatch):
-    case = RECORDED / "ray2_5_1_torch_ppo_directory"
+def test_more_ray_2_finds_its_connectors_beside_what_a_script_registers(tmp_path, monkeypatch):
+    case = RECORDED / "ray2_2_0_torch_connectors"
     source = """
 import onnx, ray
 from ray import tune
 tune.register_env("own", lambda config: onnx.Env())
-tune.register_trainable("own", lambda config: onnx.train())
 tune.run("PPO", config={"framework": "torch"})
 """
-    assert "no step differs" in run(*with_script(tmp_path, monkeypatch, case, source))
+    assert "no step differs" in run(*with_script(tmp_path, monkeypatch, case, source), "--release=2.2.0")
 
 
 def test_more_the_old_ray_imports_a_module_that_the_script_has_not(tmp_path, monkeypatch):
