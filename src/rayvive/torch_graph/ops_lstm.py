@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from rayvive.torch_graph.cpu_kernels import FEWEST_FOR_PRODUCT, product
-from rayvive.torch_graph.cuda_graphs import replayed
 from rayvive.torch_graph.registry import operator
 
 SEQUENCE_LSTM = "rayvive.SequenceLSTM"
@@ -58,14 +57,14 @@ class _HardGatedLSTM(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Tensor) -> tuple[Tensor, ...]:
         *_, w, r, _, lines = arguments
-        y, h, c, *kept = replayed(_forward, *arguments)
+        y, h, c, *kept = _forward(*arguments)
         ctx.save_for_backward(w, r, lines, *kept)
         return y, h, c
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        return *replayed(_backward, *gradients, *ctx.saved_tensors), None
+        return *_backward(*gradients, *ctx.saved_tensors), None
 
 
 def _on_arrays(function: Callable[..., tuple[Any, ...]]) -> Callable[..., tuple[Tensor, ...]]:
