@@ -363,12 +363,13 @@ def test_finetune_resumes_where_it_was_interrupted(tmp_path):
     def run(iterations, *more):
         flags = ["--iterations", str(iterations), "-o", str(tmp_path), "--workers", "0", "--episodes", "3"]
         settings = ["--set=train_batch_size=100", "--set=minibatch_size=50", "--set=num_sgd_iter=2"]
+        settings.append("--set=kl_target=10")  # so that every iteration halves the coefficient
         return CliRunner().invoke(cli, ["finetune", str(DEFAULT), *flags, *settings, *more])
 
     def interrupt(row):
         raise KeyboardInterrupt
 
-    settings = {"train_batch_size": 100, "minibatch_size": 50, "num_sgd_iter": 2}
+    settings = {"train_batch_size": 100, "minibatch_size": 50, "num_sgd_iter": 2, "kl_target": 10}
     with pytest.raises(KeyboardInterrupt):
         rayvive.rllib.finetune(DEFAULT, tmp_path, 3, settings=settings, workers=0, on_iteration=interrupt)
     assert run(1).exit_code == 0
