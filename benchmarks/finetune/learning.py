@@ -23,14 +23,13 @@ Run = list[list[float]]  # for each iteration: the episodes that ended, their me
 
 
 def train_in_turns(
-    agent: rayvive.Agent, old_python: Path | None, seeds: int, iterations: int
+    agent: rayvive.Agent, old_python: Path, seeds: int, iterations: int
 ) -> dict[str, list[Run]]:
     """The trainers take turns, so that other work on the machine slows both alike."""
     runs: dict[str, list[Run]] = {}
     for seed in range(seeds):
-        if old_python:
-            run = run_on_old_ray(old_python, HERE / "old_stack" / "train_on.py", iterations, seed)
-            runs.setdefault("Ray 0.8.5", []).append(run)
+        run = run_on_old_ray(old_python, HERE / "old_stack" / "train_on.py", iterations, seed)
+        runs.setdefault("Ray 0.8.5", []).append(run)
         pairs = zip(*timed_finetune(agent, iterations, seed), strict=True)
         run = [[row["num_episodes"], row.get("episode_return_mean", 0), seconds] for row, seconds in pairs]
         runs.setdefault("rayvive finetune", []).append(run)
@@ -69,6 +68,11 @@ def _curve(runs: list[Run]) -> dict[int, Estimate]:
     return curve
 
 
+def steps_a_second(runs: list[Run]) -> float:
+    """Without the first iteration, which also builds the trainer."""
+    return float(STEPS_PER_ITERATION / np.array(runs)[:, 1:, 2].mean())
+
+
 def table(runs: dict[str, list[Run]]) -> str:
     def cell(estimate: Estimate) -> str:
         return f"{estimate.mean:.0f}" + (
@@ -79,8 +83,7 @@ def table(runs: dict[str, list[Run]]) -> str:
     steps = [f"{count:,}" for count in next(iter(curves.values()))]
     lines = [f"| Return up to step | {' | '.join(steps)} | Steps a second |", "|---" * (len(steps) + 2) + "|"]
     for name, curve in curves.items():
-        # The first iteration also builds the trainer.
-        speed = STEPS_PER_ITERATION / np.array(runs[name])[:, 1:, 2].mean()
+        speed = steps_a_second(runs[name])
         lines.append(f"| {name} | {' | '.join(map(cell, curve.values()))} | {speed:,.0f} |")
     return "\n".join(lines)
 

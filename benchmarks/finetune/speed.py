@@ -5,24 +5,34 @@ from __future__ import annotations
 import shlex
 import statistics
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import rayvive
 from benchmarks.finetune import learning
+from benchmarks.table import Figure, Row
 
 SCRIPT = learning.HERE / "old_stack" / "subjects.py"
 SUBJECTS = ("default PPO", "continuous actions", "multi-agent", "convolutional LSTM")
 ITERATIONS = 5
 
 
-def table(old_python: Path, turns: int) -> str:
-    lines = ["| Steps a second | Ray 0.8.5 | `rayvive finetune` | Ratio |", "|---|---|---|---|"]
+def rows(old_python: Path, turns: int) -> Iterator[Row]:
     for name in SUBJECTS:
         speeds = [_turn(old_python, name) for _ in range(turns)]
-        old, new = map(statistics.median, zip(*speeds, strict=True))
-        ratio = statistics.median(ours / theirs for theirs, ours in speeds)
-        lines.append(f"| {name} | {old:,.0f} | {new:,.0f} | {ratio:.2f} |")
-    return "\n".join(lines)
+        yield row(name, *map(statistics.median, zip(*speeds, strict=True)))
+
+
+def row(agent: str, theirs: float, ours: float) -> Row:
+    return Row(
+        "`finetune`",
+        "Speed over Ray 0.8.5's",
+        agent,
+        [Figure(ours / theirs, ours)],
+        2,
+        True,
+        "steps a second",
+    )
 
 
 def _turn(old_python: Path, name: str) -> tuple[float, float]:

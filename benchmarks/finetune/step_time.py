@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import torch
 import tree
 from ray.rllib.algorithms.ppo import PPOConfig
-from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
 import rayvive
+from benchmarks.table import Figure, Row
 
 MINIBATCH, MAX_SEQ_LEN = 250, 20
 SAME_SIZE = DefaultModelConfig(
@@ -24,27 +24,25 @@ SEQUENCES = MINIBATCH // MAX_SEQ_LEN
 STEPS_PER_TURN = 5
 
 
-def table(agent: rayvive.Agent, rounds: int, on_gpu: bool = False) -> str:
+def rows(agent: rayvive.Agent, rounds: int, on_gpu: bool = False) -> Iterator[Row]:
     """The modules take turns, so that other work on the machine slows all alike."""
     config, timed = _config().learners(num_gpus_per_learner=int(on_gpu)), _gpu_seconds if on_gpu else _seconds
     algorithms = {
         "RLlib's own LSTM module": config.copy().rl_module(model_config=SAME_SIZE).build_algo(),
-        "The old agent": rayvive.rllib.build_algorithm(agent, config),
-        "The same with hard-sigmoid gates": rayvive.rllib.build_algorithm(_hard_gated(agent), config),
+        "sigmoid gates": rayvive.rllib.build_algorithm(agent, config),
+        "hard-sigmoid gates": rayvive.rllib.build_algorithm(_hard_gated(agent), config),
     }
     steps = [_gradient_step(algorithm) for algorithm in algorithms.values()]
     _warm_up, *turns = ([timed(step) for step in steps] for _ in range(rounds + 1))
-    lines = [
-        f"| One gradient step on {SEQUENCES} x {MAX_SEQ_LEN} | Parameters | Time | Ratio |",
-        "|---|---|---|---|",
-    ]
-    for index, (label, algorithm) in enumerate(algorithms.items()):
-        size = sum(array.size for array in algorithm.learner_group.get_weights()[DEFAULT_MODULE_ID].values())
+    for algorithm in algorithms.values():
+        algorithm.stop()
+    inputs = f"{SEQUENCES} sequences of {MAX_SEQ_LEN}" + " on a GPU" * on_gpu
+    for index, label in list(enumerate(algorithms))[1:]:
         seconds = statistics.median(turn[index] for turn in turns)
         ratio = statistics.median(turn[index] / turn[0] for turn in turns)
-        lines.append(f"| {label} | {size:,} | {1e3 * seconds:.2f} ms | {ratio:.2f} |")
-        algorithm.stop()
-    return "\n".join(lines)
+        yield Row(
+            f"A gradient step, {label}", "Time over RLlib's own LSTM's", inputs, [Figure(ratio, seconds)], 1.2
+        )
 
 
 def _config() -> PPOConfig:
