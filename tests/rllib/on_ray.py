@@ -221,7 +221,7 @@ def test_the_folder_of_an_earlier_finetune_resumes(tmp_path):
     ],
     ids=["defaults", "clipped", "bare"],
 )
-def test_an_update_equals_that_of_rllib_s_own_learner(settings):
+def test_each_policy_s_update_equals_that_of_rllib_s_own_learner_on_it_alone(settings, monkeypatch):
     policies = {
         "waits": small_policy(recurrent=True),
         "leaves": small_policy(actions=Box((2,))),
@@ -235,21 +235,24 @@ def test_an_update_equals_that_of_rllib_s_own_learner(settings):
     with pytest.warns(rayvive.RayviveWarning, match="start untrained"):
         config = rayvive.rllib.to_config({name: policies[name] for name in list(seats)[:3]}, config)
     runner = config.build_algo().env_runner
-    episodes, results = runner.sample(num_timesteps=100), []
-    for learner_class in (PPOTorchLearner, OldPPOLearner):
+    episodes = runner.sample(num_timesteps=100)
+    monkeypatch.setattr(np.random, "permutation", lambda count: np.random.default_rng(0).permutation(count))
+
+    def update(learner_class, names):
         own = config.copy(copy_frozen=False).learners(learner_class=learner_class)
-        learner = own.build_learner(spaces=runner.get_spaces())
+        learner = own.multi_agent(policies_to_train=names).build_learner(spaces=runner.get_spaces())
         learner.module.set_state(runner.module.get_state())
-        np.random.seed(0)
         metrics = learner.update(
             episodes=copy.deepcopy(episodes),
             minibatch_size=24,
             num_epochs=3,
             shuffle_batch_per_epoch=config.shuffle_batch_per_epoch,
         )
-        results.append((learner.module.get_state(), metrics))
-    (expected, their_metrics), (found, our_metrics) = results
+        return learner.module.get_state(), metrics
+
+    found, our_metrics = update(OldPPOLearner, list(seats))
     for name, start in runner.module.get_state().items():
+        expected, their_metrics = update(PPOTorchLearner, [name])
         assert max(np.abs(expected[name][key] - start[key]).max() for key in start) > 0.02
         for key in start:
             np.testing.assert_allclose(found[name][key], expected[name][key], atol=1e-4)

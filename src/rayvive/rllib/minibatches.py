@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -15,20 +14,28 @@ from torch import Tensor
 
 
 class Minibatches:
-    """Dicts of columns by module. With one seed, they hold the rows that RLlib's would."""
+    """Dicts of columns by module. Each module gets the minibatches that RLlib would give it alone.
+
+    So each takes `epochs` epochs, as on the old Ray, where today's RLlib lets the one with the most steps set
+    the number for all. One with fewer joins late, since the last minibatch gives every module's metrics.
+    """
 
     def __init__(self, batch: Mapping[str, SampleBatch], size: int, epochs: int, shuffles: bool) -> None:
         self._batch, self._size, self._shuffles = batch, size, shuffles and epochs > 1
-        self._count: int = MiniBatchCyclicIterator.num_minibatches(
-            MultiAgentBatch(dict(batch), 0), minibatch_size=size, num_epochs=epochs
-        )
+        self._counts: dict[str, int] = {
+            name: MiniBatchCyclicIterator.num_minibatches(
+                MultiAgentBatch({name: own}, 0), minibatch_size=size, num_epochs=epochs
+            )
+            for name, own in batch.items()
+        }
 
     def __len__(self) -> int:
-        return self._count
+        return max(self._counts.values(), default=0)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        by_module = zip(*map(self._of_module, self._batch.values()), strict=True)
-        return (dict(zip(self._batch, parts, strict=True)) for parts in islice(by_module, self._count))
+        parts = {name: self._of_module(own) for name, own in self._batch.items()}
+        for left in range(len(self), 0, -1):
+            yield {name: next(parts[name]) for name, count in self._counts.items() if count >= left}
 
     def _of_module(self, batch: SampleBatch) -> Iterator[dict[str, Any]]:
         """A recurrent module's rows are sequences. An epoch's last minibatch is filled up from the next."""
