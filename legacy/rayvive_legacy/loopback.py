@@ -52,6 +52,10 @@ def patch_node(node: ModuleType) -> None:
             _require_closable_core()
             self._chose_loopback = not _is_on()
             os.environ[_VARIABLE] = "1"
+            # Ray 2's fixed port for its agent is among those that it draws for others, and then it refuses
+            # to start. 0 is any free port.
+            if getattr(ray_params, "dashboard_agent_listen_port", None):
+                ray_params.dashboard_agent_listen_port = 0
         if _is_on():
             for name in ("node_ip_address", "raylet_ip_address", "webui_host", "dashboard_host"):
                 if hasattr(ray_params, name) and (is_head or name.endswith("address")):

@@ -146,6 +146,19 @@ def test_the_readmes_stack_is_made_without_micromamba(tmp_path):
     assert "Ray 0.8.5" in made
 
 
+@on_085_tf
+def test_ray_starts_when_it_draws_the_port_of_its_own_agent(portable):
+    code = """
+import ray
+from ray._private.node import Node
+draw = Node._get_cached_port
+Node._get_cached_port = lambda node, name, **more: 52365 if "gcs" in name else draw(node, name, **more)
+ray.init(num_cpus=1)
+print(ray.get(ray.put(7)))
+"""
+    assert call(*isolated([portable("0.8.5", "tf"), "-c", code])).split()[-1] == "7"
+
+
 def test_pip_installs_an_old_gym_and_cannot_lift_numpy(portable):
     python = portable.__wrapped__("1.13.0", "torch")  # its own, since this changes it
     call(python, "-m", "pip", "install", "ray[rllib]==1.13.0", "gym==0.21.0", "opencv-python")
