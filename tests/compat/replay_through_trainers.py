@@ -91,7 +91,8 @@ def errors_of_the_sampler(trainer, name, recording):
     for t in range(recording.steps):
         previous = recording.prev_action(t), recording.prev_reward(t)
         step = network.step(network.for_sampler, recording.obs(t), state, *previous, None)
-        state = step.state
+        action, _, state = network.sample(recording.obs(t), state, *previous, None)
+        yield relative_error(action, recording.action(t))
         yield relative_error(step.action, recording.action(t))
         yield relative_error(step.logits, recording.arrays["logits"][t])
 
