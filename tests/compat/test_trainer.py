@@ -208,6 +208,14 @@ def test_each_agent_of_a_batch_gets_its_own_action_and_state(agents):
         np.testing.assert_allclose(new_states[t], states[t + 1], atol=1e-5)
 
 
+@pytest.mark.parametrize("agents", [2, 9])
+def test_one_agent_s_state_with_a_member_too_many_is_refused(agents):
+    trainer, obs = restored(RECURRENT), dict.fromkeys(range(agents), recording_of(RECURRENT).obs(0))
+    state = trainer.get_policy().get_initial_state()
+    with pytest.raises(RayviveError, match="The state"):
+        trainer.compute_actions(obs, {1: [*state, state[0]]})
+
+
 def test_a_policy_that_has_acted_can_be_copied():
     trainer, recording = restored(FILTERED), recording_of(FILTERED)
     trainer.compute_action(recording.obs(1))

@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any, TypeVar
 
 import numpy as np
@@ -142,7 +143,8 @@ class Network:
         """One step of `for_trainer` for several agents. Each list has an entry for each, or is None."""
         if isinstance(self.spec.observation_space, Tuple):
             obs = list(map(tuple, obs))  # or the list could be read as the members of one observation
-        state = list(zip(*map(self._checked_state, states), strict=False)) if self.is_recurrent else ()
+        # Padded with None, which the runtime refuses, where one agent's state has more members.
+        state = list(zip_longest(*map(self._checked_state, states))) if self.is_recurrent else ()
         previous = self._previous(prev_actions, prev_rewards, len(obs))
         self._last = step = self.for_trainer.step_batch(obs, state, *previous, rng is not None, rng)
         return step
